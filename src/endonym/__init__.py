@@ -1,0 +1,28 @@
+"""Give a low-resource language its own language model."""
+
+from endonym.corpus.steps import Decontaminate, Dedup, Ingest, Split
+from endonym.evaluate.steps import Eval
+from endonym.pipeline.errors import UserError
+from endonym.pipeline.runner import Artifact, run
+from endonym.pipeline.version import __version__
+from endonym.release.steps import Report
+from endonym.steps import run_recipe
+from endonym.tokenizer.steps import CompareTokenizers, TrainTokenizer
+from endonym.train.steps import Train
+
+__all__ = [
+    "Artifact",
+    "CompareTokenizers",
+    "Decontaminate",
+    "Dedup",
+    "Eval",
+    "Ingest",
+    "Report",
+    "Split",
+    "Train",
+    "TrainTokenizer",
+    "UserError",
+    "__version__",
+    "run",
+    "run_recipe",
+]

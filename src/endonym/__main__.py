@@ -1,0 +1,5 @@
+"""`python -m endonym`."""
+
+from endonym.cli import main
+
+main()

@@ -1,0 +1,165 @@
+"""Finds the word n-grams of reference texts, such as benchmark items, in other texts.
+
+An n-gram is the shortest run that weighs n words, so it spans more characters in a script without
+spaces. A reference that is shorter counts as one n-gram, from `SHORTEST` words up.
+
+Each n-gram's first five hashes are its anchor. Searching costs one bit test for each word, and
+only behind an anchor are longer runs looked up.
+"""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from endonym.text.ngrams import extend, run_hash
+from endonym.text.ragged import Ragged
+from endonym.text.signature import WORD, weight
+
+SHORTEST = 5
+_BITS_PER_ENTRY = 32
+
+
+class Ngrams(NamedTuple):
+    """N-grams of reference texts."""
+
+    keys: np.ndarray
+    anchors: np.ndarray
+    rows: np.ndarray
+    """Which text each is from."""
+
+
+class Index(NamedTuple):
+    """N-grams to look for. Each belongs to a numbered group, such as its benchmark."""
+
+    bits: np.ndarray
+    keys: np.ndarray
+    groups: np.ndarray
+
+    def save(self, folder: Path) -> None:
+        """Store the index for other workers."""
+        for name, array in self._asdict().items():
+            np.save(folder / f"{name}.npy", array)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Index":
+        """Map a stored index into memory."""
+        return cls(*(np.load(folder / f"{name}.npy", "c").view(np.ndarray) for name in cls._fields))
+
+
+class Overlaps(NamedTuple):
+    """What a search found."""
+
+    first: np.ndarray
+    """For each text: the index entry of its first match or -1, and that match's span in words."""
+    groups: np.ndarray
+    """For each text and group, whether they share an n-gram."""
+    entries: np.ndarray
+    """For each index entry, whether some text holds it."""
+
+
+def ngrams(references: Ragged, n: int, whole_if_short: np.ndarray) -> Ngrams:
+    """The n-grams of texts given as word hashes."""
+    size = len(references.values)
+    found = Ngrams(np.empty(size, np.uint64), np.empty(size, np.uint64), np.empty(size, np.int64))
+    count = _list_ngrams(*references, n, whole_if_short, *found)
+    return Ngrams(*(array[:count] for array in found))
+
+
+def build_index(found: Ngrams, groups: np.ndarray) -> tuple[Index, np.ndarray]:
+    """An index with one entry for each n-gram and group, and the entry of each of `found`."""
+    order = np.lexsort([groups, found.keys])
+    keys, groups = found.keys[order], groups[order]
+    new = np.concatenate([[True], (keys[1:] != keys[:-1]) | (groups[1:] != groups[:-1])])
+    entries = np.empty(len(order), np.int64)
+    entries[order] = np.cumsum(new) - 1
+    bits = np.zeros(2 ** int(_BITS_PER_ENTRY * 2 * new.sum() // 8).bit_length(), np.uint8)
+    _set_bits(bits, np.concatenate([found.keys, found.anchors]))
+    return Index(bits, keys[new], groups[new].astype(np.int64)), entries
+
+
+def search(index: Index, texts: Ragged, n: int) -> Overlaps:
+    """Look for the index's n-grams in texts given as word hashes."""
+    count = len(texts.offsets) - 1
+    found = Overlaps(
+        np.full((count, 3), -1),
+        np.zeros((count, index.groups.max() + 1), bool),
+        np.zeros(len(index.keys), bool),
+    )
+    _search(*texts, n, *index, *found)
+    return found
+
+
+@njit(inline="always")
+def _place(bits: np.ndarray, key: np.uint64) -> tuple[np.uint64, np.uint8]:
+    """A key's byte and bit. Its lowest bits carry weights, so they are not random."""
+    byte = (key >> np.uint64(24)) & np.uint64(len(bits) - 1)
+    return byte, np.uint8(1 << np.int64((key >> np.uint64(21)) & np.uint64(7)))
+
+
+@njit(inline="always")
+def _maybe(bits: np.ndarray, key: np.uint64) -> bool:
+    byte, bit = _place(bits, key)
+    return bool(bits[byte] & bit)
+
+
+@njit(cache=True, nogil=True)
+def _set_bits(bits: np.ndarray, keys: np.ndarray) -> None:
+    for key in keys:
+        byte, bit = _place(bits, key)
+        bits[byte] |= bit
+
+
+@njit(cache=True, nogil=True)
+def _list_ngrams(
+    hashes: np.ndarray,
+    bounds: np.ndarray,
+    n: int,
+    whole_if_short: np.ndarray,
+    keys: np.ndarray,
+    anchors: np.ndarray,
+    rows: np.ndarray,
+) -> int:
+    count = 0
+    for row in range(len(bounds) - 1):
+        for start in range(bounds[row], bounds[row + 1]):
+            run, total, at = np.uint64(0), 0, start
+            while total < n * WORD and at < bounds[row + 1]:
+                run, total, at = extend(run, hashes[at]), total + weight(hashes[at]), at + 1
+            whole = start == bounds[row] and whole_if_short[row] and total >= SHORTEST * WORD
+            if total < n * WORD and not whole:
+                break
+            keys[count], anchors[count], rows[count] = run, run_hash(hashes, start, SHORTEST), row
+            count += 1
+    return count
+
+
+@njit(cache=True, nogil=True)
+def _search(
+    hashes: np.ndarray,
+    bounds: np.ndarray,
+    n: int,
+    bits: np.ndarray,
+    keys: np.ndarray,
+    groups: np.ndarray,
+    first: np.ndarray,
+    found_groups: np.ndarray,
+    found_entries: np.ndarray,
+) -> None:
+    for row in range(len(bounds) - 1):
+        text = hashes[bounds[row] : bounds[row + 1]]
+        for start in range(len(text) - SHORTEST + 1):
+            if not _maybe(bits, run_hash(text, start, SHORTEST)):
+                continue
+            run, total, at = np.uint64(0), 0, start
+            while total < n * WORD and at < len(text):
+                run, total, at = extend(run, text[at]), total + weight(text[at]), at + 1
+                if total < SHORTEST * WORD or not _maybe(bits, run):
+                    continue
+                entry = np.searchsorted(keys, run)
+                while entry < len(keys) and keys[entry] == run:
+                    found_entries[entry] = found_groups[row, groups[entry]] = True
+                    if first[row, 0] < 0:
+                        first[row, 0], first[row, 1], first[row, 2] = entry, start, at
+                    entry += 1

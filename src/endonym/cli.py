@@ -1,0 +1,122 @@
+"""The `endonym` command, generated from the list of steps."""
+
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, get_args, get_origin
+
+from cyclopts import App, Parameter
+from pydantic import ValidationError
+
+from endonym.pipeline.errors import UserError
+from endonym.pipeline.progress import say
+from endonym.pipeline.recipe import complaints, load_recipe, run_steps
+from endonym.pipeline.runner import run
+from endonym.pipeline.step import COUNT, Step
+from endonym.pipeline.summary import show
+from endonym.pipeline.version import __version__
+from endonym.steps import STEPS
+
+GROUPS = {"tokenizer": "Train a tokenizer, or compare several."}
+
+Out = Annotated[Path, Parameter(help="The folder to write.")]
+Overwrite = Annotated[
+    bool, Parameter(help="Allow a training run, or another step's result, to be replaced.")
+]
+
+
+def _run_recipe(
+    recipe: Annotated[Path, Parameter(help="A TOML file of steps.")],
+    /,
+    *,
+    out: Out,
+    overrides: Annotated[
+        tuple[str, ...],
+        Parameter("--set", help="Change one setting, as step.field=value.", show_default=False),
+    ] = (),
+    overwrite: Overwrite = False,
+) -> None:
+    """Run a recipe. Finished steps are skipped, and an interrupted one resumes."""
+    for _, artifact in run_steps(load_recipe(recipe, out, STEPS, overrides), out, overwrite):
+        show(artifact)
+
+
+def _parameter(kind: type[Step], name: str, positional: bool) -> inspect.Parameter:
+    """One field as an argument or an option. The step's own class checks the value."""
+    field = kind.model_fields[name]
+    annotation: Any = str if COUNT in field.metadata else field.annotation
+    several = get_origin(annotation) is tuple
+    option = Parameter(
+        help=" ".join((field.description or "").split()),
+        # `--against a b`, as a shell expands a glob, must not turn `b` into an argument.
+        consume_multiple=several and not positional,
+        negative=None if field.default is True else (),
+        show_default=not field.is_required() and field.default not in (None, ()),
+    )
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.POSITIONAL_ONLY if positional else inspect.Parameter.KEYWORD_ONLY,
+        default=inspect.Parameter.empty if field.is_required() else field.default,
+        annotation=Annotated[list[get_args(annotation)[0]] if several else annotation, option],  # type: ignore[misc]
+    )
+
+
+def _command(kind: type[Step]) -> Callable[..., None]:
+    argument = kind.input_fields()[0]
+
+    def command(inputs: Any, /, *, out: Out, overwrite: Overwrite = False, **fields: Any) -> None:
+        try:
+            step = kind(**{argument: inputs}, **fields)
+        except ValidationError as error:
+            faults = [
+                f"--{name.replace('_', '-')}: {why}" if name else why
+                for name, why in complaints(kind, error)
+            ]
+            raise UserError("\n".join(faults)) from None
+        show(run(step, out, overwrite=overwrite))
+
+    _, out, overwrite, _ = inspect.signature(command).parameters.values()
+    # What changes the result comes before what only changes how it is reached.
+    names = sorted(kind.model_fields, key=lambda name: name in Step.model_fields)
+    options = [_parameter(kind, name, False) for name in names if name != argument]
+    signature = inspect.Signature([_parameter(kind, argument, True), out, *options, overwrite])
+    command.__signature__ = signature  # type: ignore[attr-defined]
+    command.__annotations__ = {name: p.annotation for name, p in signature.parameters.items()}
+    command.__doc__ = kind.__doc__
+    return command
+
+
+def build_app() -> App:
+    """The command and its subcommands."""
+    app = App(
+        name="endonym",
+        help="Give a low-resource language its own language model.",
+        version=__version__,
+        help_format="plaintext",
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+        suppress_keyboard_interrupt=False,
+    )
+    app.command(_run_recipe, name="run", sort_key=0)
+    for position, kind in enumerate(STEPS, 1):
+        group, _, name = kind.kind.rpartition(" ")
+        if group and group not in app:
+            app.command(App(name=group, help=GROUPS[group], sort_key=position))
+        (app[group] if group else app).command(_command(kind), name=name, sort_key=position)
+    return app
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run the command. A mistake or a failing disk ends it with one message and no traceback."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    try:
+        build_app()(arguments)
+    except UserError as error:
+        sys.exit(f"endonym: {error}")
+    except OSError as error:
+        sys.exit(f"endonym: {error}\nMend that and run the same command again: it resumes.")
+    except KeyboardInterrupt:
+        say("\nendonym: interrupted. Run the same command again to resume.")
+        sys.exit(130)

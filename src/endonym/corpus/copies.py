@@ -1,0 +1,190 @@
+"""Finds the copies in a whole corpus, while no worker holds more than a shard's worth of it.
+
+1. Each shard is sketched: its shingles and band keys go to disk.
+2. Exact copies are set aside, so that a page seen a million times costs no more than one.
+3. Documents that share a band key are linked. No copy can cross from one group to another.
+4. Batches of whole groups are judged side by side, the longest documents first.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from endonym.corpus.minhash import HASHES, Verdicts, band_keys, band_width, gather, join, judge
+from endonym.data.grouping import repeats
+from endonym.data.shards import Shard
+from endonym.data.writing import Drop
+from endonym.pipeline.job import Job
+from endonym.text.ngrams import shingles
+from endonym.text.ragged import Ragged, offsets_of, utf8
+
+_BATCH = 2**21  # shingles
+_IN_MEMORY = 2**24  # shingles; a larger group is judged from a mapped file
+
+
+class Copies(NamedTuple):
+    """Documents that copy a kept one. All are numbered through the shards; `rows` ascends."""
+
+    rows: np.ndarray
+    keepers: np.ndarray
+    similarity: np.ndarray
+    exact: np.ndarray
+    keeper_ids: pa.Array
+
+    def where(self, chosen: np.ndarray) -> "Copies":
+        """The copies at these positions."""
+        return Copies(*(column.take(chosen) for column in self))
+
+    def within(self, start: int, end: int) -> "Copies":
+        """The copies in one shard, numbered from its start."""
+        copies = self.where(np.arange(*np.searchsorted(self.rows, [start, end])))
+        return copies._replace(rows=copies.rows - start)
+
+    def drops(self, exact_reason: str, near_reason: str) -> list[Drop]:
+        """Each copy with its evidence."""
+        columns = (self.rows, self.exact, self.similarity.round(4), self.keeper_ids)
+        return [
+            Drop(row, exact_reason if exact else near_reason, {"kept": kept, "similarity": score})
+            for row, exact, score, kept in zip(*(c.tolist() for c in columns), strict=True)
+        ]
+
+
+class _Sketch(NamedTuple):
+    shingles: Path
+    facts: Path
+    """An array with a column for each document. Its rows are the band keys, then the three below."""
+
+
+_EXACT_KEY, _SHINGLE_COUNT, _LENGTH = -3, -2, -1
+
+
+def find_copies(
+    job: Job,
+    shards: Sequence[Shard],
+    protected: np.ndarray,
+    threshold: float,
+    zero_digits: bool = False,
+) -> Copies:
+    """Every document that is at least `threshold` similar to a kept one.
+
+    `protected` documents are always kept. Of the others, the longer is kept, then the earlier.
+    """
+    place, width = job.place("sketches"), band_width(threshold)
+    tasks = [(shard, place / str(n), width, zero_digits) for n, shard in enumerate(shards)]
+    sketches = job.map("Sketching", _sketch, tasks)
+    starts = offsets_of(np.array([shard.rows for shard in shards]))
+    ranked = np.lexsort([-_fact(sketches, _LENGTH).astype(np.int64), ~protected])
+
+    twins, originals = (ranked[at] for at in repeats(_fact(sketches, _EXACT_KEY)[ranked]))
+    distinct = np.ones(len(ranked), bool)
+    distinct[twins] = False
+    groups = _link(job, sketches, distinct, HASHES // width)
+    keeper, similarity = _judge_groups(job, sketches, starts, groups, ranked, protected, threshold)
+
+    # An exact copy goes with its original: to the document that the original copies, if any.
+    twins, originals = twins[~protected[twins]], originals[~protected[twins]]
+    exact = np.zeros(len(ranked), bool)
+    exact[twins] = keeper[originals] < 0
+    keeper[twins] = np.where(exact[twins], originals, keeper[originals])
+    similarity[twins] = np.where(exact[twins], 1.0, similarity[originals])
+    rows = np.flatnonzero(keeper >= 0)
+    ids = _ids(job, shards, starts, keeper[rows])
+    return Copies(rows, keeper[rows], similarity[rows], exact[rows], ids)
+
+
+def _sketch(shard: Shard, stem: Path, width: int, zero_digits: bool) -> _Sketch:
+    texts = shard.read(["text"])["text"]
+    hashes = shingles(utf8(texts), zero_digits)
+    sizes = np.array([np.diff(hashes.offsets), np.asarray(pc.utf8_length(texts))], np.uint64)
+    sketch = _Sketch(stem.with_suffix(".shingles"), stem.with_suffix(".npy"))
+    sketch.shingles.write_bytes(hashes.values.data)
+    np.save(sketch.facts, np.vstack([band_keys(hashes, width), sizes]))
+    return sketch
+
+
+def _fact(sketches: list[_Sketch], row: int) -> np.ndarray:
+    return np.concatenate([np.load(sketch.facts, "r")[row].copy() for sketch in sketches])
+
+
+def _link(job: Job, sketches: list[_Sketch], distinct: np.ndarray, bands: int) -> np.ndarray:
+    """Each document's group, named by its first member."""
+    place = job.place("links")
+    np.save(place / "distinct.npy", distinct)
+    tasks = [(sketches, band, place) for band in range(bands)]
+    parent = np.arange(len(distinct))
+    for path in job.map("Finding candidates", _link_band, tasks):
+        join(parent, *np.load(path))
+    while not np.array_equal(parent, roots := parent[parent]):
+        parent = roots
+    return parent
+
+
+def _link_band(sketches: list[_Sketch], band: int, place: Path) -> Path:
+    rows = np.flatnonzero(np.load(place / "distinct.npy"))
+    np.save(path := place / f"{band}.npy", rows[np.array(repeats(_fact(sketches, band)[rows]))])
+    return path
+
+
+def _judge_groups(
+    job: Job,
+    sketches: list[_Sketch],
+    starts: np.ndarray,
+    groups: np.ndarray,
+    ranked: np.ndarray,
+    protected: np.ndarray,
+    threshold: float,
+) -> Verdicts:
+    contested = (np.bincount(groups) > 1) & (np.bincount(groups, ~protected) > 0)
+    members = ranked[contested[groups[ranked]]]
+    members = members[np.argsort(groups[members], kind="stable")]
+    sizes = _fact(sketches, _SHINGLE_COUNT).astype(np.int64)
+    offsets = offsets_of(sizes)
+
+    firsts = np.flatnonzero(np.diff(groups[members], prepend=-1))
+    work_before = offsets_of(sizes[members] + HASHES)[firsts]
+    cuts = [*firsts[np.unique(work_before // _BATCH, return_index=True)[1]], len(members)]
+    batches = [members[start:end] for start, end in pairwise(cuts)]
+    files, place = [sketch.shingles for sketch in sketches], job.place("groups")
+    tasks = []
+    for n, rows in enumerate(batches):
+        shard = np.searchsorted(starts, rows, side="right") - 1
+        spans = np.array([shard, offsets[rows] - offsets[starts[shard]], sizes[rows]])
+        tasks.append((files, spans, protected[rows], threshold, place / str(n)))
+
+    verdicts = Verdicts(np.full(len(groups), -1), np.zeros(len(groups)))
+    for rows, found in zip(batches, job.map("Comparing", _judge_batch, tasks), strict=True):
+        verdicts.keeper[rows] = np.where(found.keeper < 0, -1, rows[found.keeper])
+        verdicts.similarity[rows] = found.similarity
+    return verdicts
+
+
+def _judge_batch(
+    files: list[Path], spans: np.ndarray, protected: np.ndarray, threshold: float, spill: Path
+) -> Verdicts:
+    shard, begins, sizes = spans
+    offsets = offsets_of(sizes)
+    if offsets[-1] > _IN_MEMORY:
+        values = np.memmap(spill, np.uint64, "w+", shape=offsets[-1]).view(np.ndarray)
+    else:
+        values = np.empty(offsets[-1], np.uint64)
+    order = np.argsort(shard)
+    for rows in np.split(order, np.flatnonzero(np.diff(shard[order])) + 1):
+        source = np.memmap(files[shard[rows[0]]], np.uint64, "r").view(np.ndarray)
+        gather(source, begins[rows], rows, values, offsets)
+    return judge(Ragged(values, offsets), protected, threshold)
+
+
+def _ids(job: Job, shards: Sequence[Shard], starts: np.ndarray, rows: np.ndarray) -> pa.Array:
+    wanted, positions = np.unique(rows, return_inverse=True)
+    parts = np.split(wanted, np.searchsorted(wanted, starts[1:-1]))
+    tasks = [(shard, parts[n] - starts[n]) for n, shard in enumerate(shards)]
+    return pa.concat_arrays(job.map("Naming", _shard_ids, tasks)).take(positions)
+
+
+def _shard_ids(shard: Shard, rows: np.ndarray) -> pa.Array:
+    return shard.read(["id"])["id"].take(rows).combine_chunks().cast(pa.large_string())

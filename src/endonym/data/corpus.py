@@ -1,0 +1,188 @@
+"""Opens any inputs as one corpus: an artifact as it is, raw files by reading them into shards."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from endonym.data.documents import read_documents
+from endonym.data.grouping import repeats, string_keys
+from endonym.data.reading import Reading
+from endonym.data.records import COMPRESSIONS, NOTHING_LOST, Piece, Rejection
+from endonym.data.rejections import RejectionLog, describe
+from endonym.data.shards import SHARD_BYTES, Shard, stage
+from endonym.data.streams import cut_at_lines
+from endonym.pipeline.errors import UserError
+from endonym.pipeline.job import Job
+from endonym.pipeline.manifest import Tally
+from endonym.pipeline.sources import Source
+from endonym.text.ragged import offsets_of
+
+_FILE_COST = 2**15  # what opening a small file costs, in bytes of a large one
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Documents in a fixed order, and what could not be read on the way."""
+
+    shards: list[Shard]
+    unread: Tally
+    licenses: list[str]
+
+    def starts(self) -> np.ndarray:
+        """The number of each shard's first document, and then the number of documents."""
+        return offsets_of(np.array([shard.rows for shard in self.shards]))
+
+
+class _Read(NamedTuple):
+    shards: list[Shard]
+    unread: Tally
+    licenses: set[str]
+    written: list[Path]
+
+
+def open_corpus(
+    job: Job, sources: Sequence[Source], reading: Reading | None = None, *, whole: bool = False
+) -> Corpus:
+    """The documents of `sources`, in order.
+
+    What cannot be read is written to the artifact's `rejected/`. With `whole` it is an error
+    instead: a benchmark or a held-out set with holes would give a wrong result unnoticed.
+    """
+    place = job.place("read")
+    rejected = place if whole else job.out / "rejected"
+    plan = [part for source in sources for part in _plan(source, as_files=reading is not None)]
+    tasks = [
+        (pieces, reading or Reading(), place / f"{n}", rejected / f"{place.name}-{n:05}.parquet")
+        for n, pieces in enumerate(plan)
+        if not isinstance(pieces, _Read)
+    ]
+    done = iter(job.map("Reading", _read, tasks))
+    parts = [part if isinstance(part, _Read) else next(done) for part in plan]
+    corpus = Corpus(
+        [shard for part in parts for shard in part.shards],
+        Tally.sum(part.unread for part in parts),
+        sorted({name for part in parts for name in part.licenses}),
+    )
+    _check(corpus, ", ".join(source.name for source in sources), whole)
+    return corpus
+
+
+def _check(corpus: Corpus, name: str, whole: bool) -> None:
+    reasons = list(corpus.unread.dropped)
+    if corpus.shards:
+        reasons = [reason for reason in reasons if whole and reason not in NOTHING_LOST]
+    elif not reasons:
+        raise UserError(f"{name} holds no documents.")
+    if reasons:
+        fault = describe(reasons[0], corpus.unread.examples[reasons[0]][0])
+        if not corpus.shards:
+            raise UserError(f"No document could be read from {name}: {fault}.")
+        raise UserError(
+            f"{name} must be read whole, but some of it is {fault}. "
+            "Mend that, or pass the folder that `endonym ingest` makes of it."
+        )
+
+
+def shard_files(source: Source) -> dict[str, Path]:
+    """The files of a corpus that endonym wrote."""
+    assert source.manifest
+    files = {name: path for name, path in source.files.items() if path.parent.name == "data"}
+    parts = sorted({name.partition("/")[0] for name in files if name.count("/") > 1})
+    if parts:
+        raise UserError(
+            f"{source.path} holds several sets. Name one, as in {source.name}/{parts[0]}: "
+            f"it has {', '.join(parts)}."
+        )
+    if not files:
+        raise UserError(f"{source.path} is the result of '{source.manifest.kind}', not a corpus.")
+    return files
+
+
+def _plan(source: Source, as_files: bool) -> Iterator[_Read | list[Piece]]:
+    """Shards that are ready, or tasks of about equal size. The number of workers plays no part."""
+    files = shard_files(source) if source.manifest else source.files
+    if source.manifest and not as_files:
+        shards = [Shard(path, pq.read_metadata(path).num_rows) for path in files.values()]
+        yield _Read(shards, Tally(), set(source.manifest.licenses), [])
+        return
+    task: list[Piece] = []
+    size = 0
+    for name, path in files.items():
+        piece, cost = Piece(path, name), path.stat().st_size
+        if cost > SHARD_BYTES and path.suffix.lower() in (".jsonl", ".ndjson"):
+            yield from [task] if task else []
+            yield from ([part] for part in cut_at_lines(piece, SHARD_BYTES))
+            task, size = [], 0
+            continue
+        task.append(piece)
+        size += _FILE_COST + cost * (4 if path.suffix.lower() in COMPRESSIONS else 1)
+        if size >= SHARD_BYTES:
+            yield task
+            task, size = [], 0
+    yield from [task] if task else []
+
+
+def _read(pieces: list[Piece], reading: Reading, stem: Path, rejected: Path) -> _Read:
+    shards: list[Shard] = []
+    licenses: set[str] = set()
+    with RejectionLog(rejected) as log:
+        for table in _shard_sized(pieces, reading, log):
+            shards.append(stage(table, stem.with_name(f"{stem.name}-{len(shards)}.arrow")))
+            licenses.update(table["license"].drop_null().unique().to_pylist())
+    return _Read(shards, log.tally, licenses, log.files())
+
+
+def _shard_sized(pieces: list[Piece], reading: Reading, log: RejectionLog) -> Iterator[pa.Table]:
+    tables: list[pa.Table] = []
+    size = 0
+    for piece in pieces:
+        for found in read_documents(piece, reading):
+            if isinstance(found, Rejection):
+                log.add(found)
+            elif len(found):
+                tables.append(found)
+                if (size := size + found.get_total_buffer_size()) >= 1.5 * SHARD_BYTES:
+                    yield pa.concat_tables(tables).combine_chunks()
+                    tables, size = [], 0
+    if tables:
+        yield pa.concat_tables(tables).combine_chunks()
+
+
+def with_unique_ids(job: Job, corpus: Corpus) -> Corpus:
+    """The same corpus, in which the second `a` is `a#2`: evidence must name one document."""
+    shards, starts = list(corpus.shards), corpus.starts()
+    while True:  # again, in case some `a#2` was there already
+        place = job.place("ids")
+        tasks = [(shard, place / f"{n}.npy") for n, shard in enumerate(shards)]
+        keys = np.concatenate([np.load(path) for path in job.map("Checking ids", _id_keys, tasks)])
+        later, firsts = repeats(keys)
+        if not len(later):
+            break
+        order = np.lexsort([later, firsts])
+        later, firsts = later[order], firsts[order]
+        copies = np.zeros(len(keys), np.int32)
+        copies[later] = np.arange(len(later)) - np.searchsorted(firsts, firsts) + 2
+        touched = np.unique(np.searchsorted(starts, later, side="right") - 1)
+        renames = [
+            (shards[n], copies[starts[n] : starts[n + 1]], place / f"{n}.arrow") for n in touched
+        ]
+        for n, shard in zip(touched, job.map("Numbering ids", _renamed, renames), strict=True):
+            shards[n] = shard
+    return Corpus(shards, corpus.unread, corpus.licenses)
+
+
+def _id_keys(shard: Shard, path: Path) -> Path:
+    np.save(path, string_keys(shard.read(["id"])["id"]))
+    return path
+
+
+def _renamed(shard: Shard, copies: np.ndarray, path: Path) -> Shard:
+    table = shard.read()
+    pairs = zip(table["id"].to_pylist(), copies.tolist(), strict=True)
+    ids = pa.array([f"{name}#{copy}" if copy else name for name, copy in pairs])
+    return stage(table.set_column(0, "id", ids), path)

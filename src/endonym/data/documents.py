@@ -1,0 +1,170 @@
+"""Turns records with any fields into documents with ours."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from endonym.data.dates import year_first
+from endonym.data.formats import read_records
+from endonym.data.reading import Reading
+from endonym.data.records import Column, Fault, Piece, Records, Rejection, by_column, values_of
+from endonym.text.passages import passages
+
+FIELDS = {
+    "id": ("id", "doc_id", "_id"),
+    "text": ("text", "content", "body", "sentence"),
+    "language": ("language", "lang"),
+    "source": ("source",),
+    "license": ("license", "licence"),
+    "url": ("url", "link"),
+    "date": ("date", "published", "timestamp"),
+}
+"""Each column, and the fields that it is taken from, in any case. The rest become `metadata`."""
+
+SCHEMA = pa.schema([(name, pa.string()) for name in (*FIELDS, "metadata")])
+EXCERPT = 200
+
+
+def read_documents(piece: Piece, reading: Reading) -> Iterator[pa.Table | Rejection]:
+    """Every record of a file, as a document or as a rejection."""
+    for found in read_records(piece, reading):
+        if isinstance(found, Fault):
+            yield _rejection(piece, reading, found)
+        else:
+            yield from _documents(piece, reading, found)
+
+
+def _source(piece: Piece, reading: Reading, whole_file: bool) -> str:
+    return reading.source or (piece.path.parent.name if whole_file else piece.plain_name.stem)
+
+
+def _rejection(piece: Piece, reading: Reading, fault: Fault) -> Rejection:
+    excerpt = fault.excerpt and fault.excerpt[:EXCERPT]
+    evidence = {"file": piece.name, "line": fault.line, "problem": fault.problem, "text": excerpt}
+    return Rejection(
+        f"{piece.name}:{fault.line}" if fault.line else piece.name,
+        _source(piece, reading, fault.line is None),
+        fault.reason,
+        {name: value for name, value in evidence.items() if value is not None},
+    )
+
+
+def _documents(piece: Piece, reading: Reading, records: Records) -> Iterator[pa.Table | Rejection]:
+    lines = records.lines
+    count = len(lines or [None])
+    rest = _with_metadata_opened(records.columns)
+    names = dict(FIELDS)
+    if reading.text_column and list(rest) != ["text"]:  # plain text has no columns to name
+        names["text"] = (reading.text_column.lower(),)
+    # The text is taken first, so that a column named `source` can be it.
+    order = sorted(names, key=lambda name: name != "text")
+    columns = {name: _take(rest, names[name], name == "text", count) for name in order}
+
+    if columns["id"].null_count:
+        places = [f"{piece.name}:{line}" for line in lines] if lines else [piece.name]
+        columns["id"] = pc.coalesce(columns["id"], pa.array(places))
+    source = _source(piece, reading, lines is None)
+    defaults = {"source": source, "language": reading.language, "license": reading.license}
+    for name, default in defaults.items():
+        if default and columns[name].null_count:
+            columns[name] = columns[name].fill_null(default)
+    if reading.date_format:
+        dates = [year_first(date, reading.date_format) for date in columns["date"].to_pylist()]
+        columns["date"] = pa.array(dates, pa.string())
+    columns["metadata"] = _metadata(rest, count)
+    table = pa.table(columns, SCHEMA)
+    if reading.max_chars:
+        table, lines = _in_passages(table, lines, reading.max_chars)
+
+    texts = table["text"]
+    blank = pc.or_(pc.equal(texts, ""), pc.utf8_is_space(texts)).fill_null(True)
+    for row in pc.indices_nonzero(blank).to_pylist():
+        line = lines[row] if lines else None
+        if texts[row].is_valid:
+            fault = Fault("empty", "its text is blank", line)
+        else:
+            problem = f"it has no text in '{names['text'][0]}'; name a --text-column"
+            fault = Fault("no_text", problem, line, table["metadata"][row].as_py())
+        yield _rejection(piece, reading, fault)._replace(
+            id=table["id"][row].as_py(), source=table["source"][row].as_py()
+        )
+    yield table.filter(pc.invert(blank)) if pc.any(blank).as_py() else table
+
+
+def _take(rest: dict[str, Column], names: tuple[str, ...], verbatim: bool, count: int) -> pa.Array:
+    """For each record, the first of these fields that holds a plain value. It leaves `rest`."""
+    taken = pa.nulls(count, pa.string())
+    for key in [key for name in names for key in rest if key.strip().lower() == name]:
+        column = rest.pop(key)
+        strings = _strings(column)
+        if not verbatim:
+            strings = pc.if_else(pc.equal(strings, ""), None, strings)
+        if taken.null_count == count and isinstance(column, pa.Array) and not _nested(column):
+            taken = strings
+            continue
+        used = pc.and_(taken.is_null(), strings.is_valid()).to_pylist()
+        pairs = zip(used, values_of(column), strict=True)
+        rest[key] = [None if gone or value == "" else value for gone, value in pairs]
+        taken = pc.coalesce(taken, strings)
+    return taken
+
+
+def _nested(column: pa.Array) -> bool:
+    return bool(pa.types.is_nested(column.type))
+
+
+def _strings(column: Column) -> pa.Array:
+    """A column as text. Numbers are written out; lists and objects are no value."""
+    if isinstance(column, pa.Array) and not _nested(column):
+        return column.cast(pa.string())
+    return pa.array([_string(value) for value in values_of(column)], pa.string())
+
+
+def _string(value: Any) -> str | None:
+    if isinstance(value, bool | int | float):
+        return orjson.dumps(value).decode().removesuffix(".0")
+    return None if value is None or isinstance(value, list | dict) else str(value)
+
+
+def _with_metadata_opened(columns: dict[str, Column]) -> dict[str, Column]:
+    """Many corpora keep the URL and date in a `metadata` object. Its fields join the others."""
+    if "metadata" not in columns:
+        return dict(columns)
+    opened = by_column([_as_object(value) for value in values_of(columns["metadata"])])
+    rest = {name: column for name, column in columns.items() if name != "metadata"}
+    return rest | {f"metadata.{n}" if n in rest else n: column for n, column in opened.items()}
+
+
+def _as_object(value: Any) -> dict[str, Any]:
+    if isinstance(value, str) and value.startswith("{"):
+        try:
+            value = orjson.loads(value)
+        except orjson.JSONDecodeError:
+            return {"metadata": value}
+    return value if isinstance(value, dict) else {"metadata": value}
+
+
+def _metadata(rest: dict[str, Column], count: int) -> pa.Array:
+    names = sorted(rest)
+    rows = zip(*(values_of(rest[name]) for name in names), strict=True)
+    objects = [
+        orjson.dumps({n: v for n, v in zip(names, row, strict=True) if v is not None}, default=str)
+        for row in rows
+    ]
+    return pa.array(objects, pa.string()) if names else pa.repeat("{}", count)
+
+
+def _in_passages(table: pa.Table, lines: Any, limit: int) -> tuple[pa.Table, Any]:
+    rows, ids, texts = [], [], []
+    whole = zip(table["id"].to_pylist(), table["text"].to_pylist(), strict=True)
+    for row, (name, text) in enumerate(whole):
+        parts = list(passages(text, limit)) if text else [text]
+        rows += [row] * len(parts)
+        ids += [f"{name}/{n + 1}" for n in range(len(parts))] if len(parts) > 1 else [name]
+        texts += parts
+    others = table.drop_columns(["id", "text"]).take(rows)
+    columns = {"id": ids, "text": texts} | {name: others[name] for name in others.column_names}
+    return pa.table(columns, SCHEMA), lines and [lines[row] for row in rows]

@@ -1,0 +1,90 @@
+"""JSON Lines, and JSON files that hold a list of records."""
+
+import io
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+import pyarrow as pa
+from pyarrow import json as arrow_json
+
+from endonym.data.reading import Reading
+from endonym.data.records import Fault, Piece, Records
+from endonym.data.streams import BLOCK, count_lines, line_blocks, read_text
+
+_EXACT = (pa.string(), pa.int64(), pa.bool_(), pa.null())
+
+
+def read_jsonl(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
+    """Arrow parses a block if it can do so exactly. If not, each line is parsed on its own."""
+    strings: dict[str, pa.DataType] = {}
+    for first, block in line_blocks(piece, reading.encoding):
+        if table := _parse_block(block, strings):
+            columns = {name: table[name].chunk(0) for name in table.column_names}
+            yield Records(columns, range(first, first + len(table)))
+        else:
+            yield from _parse_lines(block, first)
+
+
+def _parse_block(block: bytes, strings: dict[str, pa.DataType]) -> pa.Table | None:
+    """The block as a table, unless Arrow would fail on it or change a value in it.
+
+    `strings` remembers the fields that Arrow would otherwise turn into timestamps.
+    """
+    if len(block) > 2 * BLOCK or not block.startswith(b"{"):
+        return None
+    try:
+        table = arrow_json.read_json(
+            pa.BufferReader(block),
+            arrow_json.ReadOptions(use_threads=False, block_size=len(block) + 1),
+            arrow_json.ParseOptions(explicit_schema=pa.schema(strings)),
+        )
+        table.validate(full=True)
+    except (pa.ArrowException, UnicodeError):
+        return None
+    if dates := [field.name for field in table.schema if pa.types.is_timestamp(field.type)]:
+        strings.update(dict.fromkeys(dates, pa.string()))
+        return _parse_block(block, strings)
+    exact = all(field.type in _EXACT or _is_score(field) for field in table.schema)
+    lines = count_lines(block) + (not block.endswith(b"\n"))
+    return table if exact and len(table) == lines and table.num_columns else None
+
+
+def _is_score(field: pa.Field) -> bool:
+    """Fractions are safe, but Arrow also turns very long integers into them, and ids can be."""
+    return field.type == pa.float64() and not field.name.lower().endswith("id")
+
+
+def _parse_lines(block: bytes, first: int) -> Iterator[Records | Fault]:
+    values, lines = [], []
+    for number, line in enumerate(io.BytesIO(block), first):
+        try:
+            values.append(orjson.loads(line.removeprefix(b"\xef\xbb\xbf")))
+            lines.append(number)
+        except orjson.JSONDecodeError as error:
+            if line.strip():
+                excerpt = line[:400].decode(errors="replace").strip()
+                yield Fault("bad_json", f"{error.msg}, at column {error.colno}", number, excerpt)
+    yield from _objects(values, lines)
+
+
+def _objects(values: list[Any], lines: list[int]) -> Iterator[Records | Fault]:
+    rows = {}
+    for line, value in zip(lines, values, strict=True):
+        if isinstance(value, dict):
+            rows[line] = value
+        else:
+            yield Fault("bad_json", "it is not an object", line, orjson.dumps(value).decode())
+    if rows:
+        yield Records.of(list(rows.values()), rows)
+
+
+def read_json(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
+    """A list of records or a single one. Many data sets give this ending to JSON Lines too."""
+    head = next(line_blocks(piece, reading.encoding), (1, b""))[1].lstrip().partition(b"\n")[0]
+    if not head or (head.startswith(b"{") and head.rstrip().endswith(b"}")):
+        yield from read_jsonl(piece, reading)
+        return
+    value = orjson.loads(read_text(piece, reading.encoding))
+    values = value if isinstance(value, list) else [value]
+    yield from _objects(values, list(range(1, len(values) + 1)))

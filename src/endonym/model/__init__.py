@@ -1,0 +1,1 @@
+"""Loading a model, tokenising for it and scoring with it."""

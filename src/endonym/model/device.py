@@ -1,0 +1,16 @@
+"""Where a model runs, and in what precision."""
+
+import torch
+
+
+def pick_device(workers: int) -> torch.device:
+    """The GPU if there is one, and otherwise `workers` cores."""
+    torch.set_num_threads(workers)
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware multiplies in bfloat16. Where it does not, float32 is much faster."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())

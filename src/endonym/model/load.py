@@ -1,0 +1,106 @@
+"""Opens a model or its tokenizer: a folder, an adapter with its base, or a name on the Hub."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import transformers
+from tokenizers import Tokenizer
+
+from endonym.pipeline.errors import UserError
+from endonym.pipeline.sources import Source, find_source, recorded_source
+from endonym.pipeline.step import Role
+from endonym.text.tokens import for_plain_text
+
+ADAPTER_CONFIG = "adapter_config.json"
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """A model's tokenizer, and how its documents begin and end in training and in scoring."""
+
+    saved: Any
+    """The tokenizer as transformers holds it, to be stored with a trained model."""
+    plain: Tokenizer
+    start: int
+    """BOS, or EOS where there is none."""
+    end: int
+
+
+def is_adapter(source: Source) -> bool:
+    """Whether the folder holds a change to another model."""
+    return (source.path / ADAPTER_CONFIG).exists()
+
+
+def load_vocabulary(source: Source) -> Vocabulary:
+    """The tokenizer of a model or of `tokenizer train`."""
+    if is_adapter(source) and not (source.path / "tokenizer_config.json").exists():
+        return load_vocabulary(_base_of(source))
+    if not source.on_hub and not any(source.path.glob("tokenizer*")):
+        raise UserError(f"{source.path} is not a model or tokenizer folder: it has no tokenizer.")
+    with _loading(source):
+        saved = transformers.AutoTokenizer.from_pretrained(**_address(source))
+    if saved.eos_token_id is None:
+        raise UserError(f"{source.name} has no end-of-text token, so it is not a causal model's.")
+    start = saved.eos_token_id if saved.bos_token_id is None else saved.bos_token_id
+    plain = for_plain_text(saved.backend_tokenizer.to_str())
+    return Vocabulary(saved, plain, start, saved.eos_token_id)
+
+
+def load_model(source: Source, dtype: torch.dtype) -> Any:
+    """The model with its real weights. One that the files lack is an error, never a random one."""
+    if is_adapter(source):
+        from peft import PeftModel
+
+        base = load_model(_base_of(source), dtype)
+        with _loading(source):
+            return PeftModel.from_pretrained(base, source.path)
+    with _loading(source):
+        model, found = transformers.AutoModelForCausalLM.from_pretrained(
+            **_address(source), dtype=dtype, output_loading_info=True
+        )
+    if missing := sorted(found["missing_keys"]):
+        raise UserError(f"{source.name} lacks {len(missing)} of its weights, such as {missing[0]}.")
+    return model
+
+
+def context_of(model: Any) -> int | None:
+    """The most tokens that the model was made to read at once."""
+    return getattr(model.config.get_text_config(), "max_position_embeddings", None)
+
+
+def _base_of(adapter: Source) -> Source:
+    """The very weights that the adapter was trained on. On any others it would be nonsense."""
+    if not adapter.manifest:
+        config = json.loads((adapter.path / ADAPTER_CONFIG).read_text())
+        return find_source(config["base_model_name_or_path"], Role.MODEL)
+    record = next(record for record in adapter.manifest.inputs if record.field == "base")
+    if not (base := recorded_source(record, adapter.path)):
+        raise UserError(
+            f"{adapter.path} is an adapter for {record.path}, which has since moved or changed. "
+            "Put that model back, or train again."
+        )
+    return base
+
+
+def _address(source: Source) -> dict[str, Any]:
+    return {
+        "pretrained_model_name_or_path": source.name if source.on_hub else str(source.path),
+        "revision": source.digest if source.on_hub else None,
+        "trust_remote_code": False,
+    }
+
+
+@contextmanager
+def _loading(source: Source) -> Iterator[None]:
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # each file format has its own kinds
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(f"{source.name} cannot be loaded: {cause}") from error

@@ -1,0 +1,1 @@
+"""Steps, recipes, the runner and manifests."""

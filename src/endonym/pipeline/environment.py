@@ -1,0 +1,38 @@
+"""The software and hardware that a step ran on."""
+
+import platform
+import sys
+from importlib.util import find_spec
+
+from endonym.pipeline.errors import UserError
+from endonym.pipeline.step import Step
+
+LIBRARIES = ("numpy", "numba", "pyarrow", "tokenizers", "torch", "transformers", "peft")
+EXTRAS = {"train": ("torch", "transformers", "peft")}
+
+
+def check_installed(step: Step) -> None:
+    """Refuse a step whose extra is missing."""
+    if step.needs and not all(map(find_spec, EXTRAS[step.needs])):
+        raise UserError(
+            f"'{step.kind}' needs the '{step.needs}' extra. "
+            f"In endonym's folder, run: pip install '.[{step.needs}]'"
+        )
+
+
+def libraries() -> dict[str, str]:
+    """The versions of Python and of the loaded libraries that can sway a result."""
+    loaded = {name: str(sys.modules[name].__version__) for name in LIBRARIES if name in sys.modules}
+    return {"python": platform.python_version(), **loaded}
+
+
+def hardware(workers: int) -> dict[str, str | int]:
+    """The kind of machine, without its name."""
+    machine: dict[str, str | int] = {
+        "system": platform.system(),
+        "processor": platform.machine(),
+        "workers": workers,
+    }
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        machine["gpu"] = torch.cuda.get_device_name()
+    return machine

@@ -1,0 +1,146 @@
+"""An artifact's folder, and the order of writes that makes a kill at any moment safe.
+
+A step works in `.work/`. When it is done its manifest is staged there, and from that moment the
+commit can be finished by anyone: old outputs go, new ones move up, the manifest moves last.
+"""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from filelock import FileLock, Timeout
+
+from endonym.pipeline.digests import file_digest
+from endonym.pipeline.errors import UserError
+from endonym.pipeline.manifest import MANIFEST, Manifest, Output, read_manifest
+from endonym.pipeline.progress import say
+
+WORK = ".work"
+LOCK = ".endonym.lock"
+STAMP = "endonym.key"
+
+
+@contextmanager
+def written_whole(path: Path) -> Iterator[BinaryIO]:
+    """A file to write, which takes the name `path` only once it is complete and on disk."""
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+class Folder:
+    """The folder of one step's artifact, finished or not."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.work = path / WORK
+        self.out = self.work / "out"
+        self.scratch = self.work / "scratch"
+        self.checkpoint = self.work / "checkpoint"
+
+    def manifest(self) -> Manifest | None:
+        """The manifest, if the artifact is finished."""
+        return read_manifest(self.path / MANIFEST)
+
+    def begun(self) -> bool:
+        """Whether a step has started here and not yet ended."""
+        return (self.work / STAMP).exists()
+
+    def damage(self, manifest: Manifest) -> Path | None:
+        """An output that is no longer as it was written. Only touched files are hashed again."""
+        sealed = (self.path / MANIFEST).stat().st_mtime_ns
+        for name, output in manifest.outputs.items():
+            path = self.path / name
+            if not path.is_file() or (stat := path.stat()).st_size != output.size:
+                return path
+            if stat.st_mtime_ns > sealed and file_digest(path) != output.digest:
+                return path
+        return None
+
+    def check_ours(self) -> None:
+        """Refuse a place that holds somebody else's files."""
+        if not self.path.exists() or self.begun() or self.manifest():
+            return
+        if not self.path.is_dir() or {entry.name for entry in self.path.iterdir()} - {LOCK, WORK}:
+            raise UserError(
+                f"{self.path} exists and is not an artifact of endonym's, so it is left alone. "
+                "Choose a new or empty folder."
+            )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the folder, after any other process that has it, and finish its cut-off commit."""
+        self.check_ours()
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / LOCK)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            say(f"Waiting for another endonym that is writing {self.path}")
+            lock.acquire()
+        try:
+            self._publish()
+            yield
+        finally:
+            lock.release()
+
+    def resumes(self, stamp: str) -> bool:
+        """Whether the unfinished work here is that of `stamp`."""
+        return self.begun() and (self.work / STAMP).read_text() == stamp
+
+    def begin(self, stamp: str) -> None:
+        """Make the working folders, emptied unless they hold the same work."""
+        if not self.resumes(stamp):
+            self._clear_work()
+            self.work.mkdir()
+            (self.work / STAMP).write_text(stamp)
+        self.out.mkdir(exist_ok=True)
+        self.scratch.mkdir(exist_ok=True)
+
+    def outputs(self) -> dict[str, Output]:
+        """What the step has written."""
+        return {
+            path.relative_to(self.out).as_posix(): Output(
+                size=path.stat().st_size, digest=file_digest(path)
+            )
+            for path in sorted(self.out.rglob("*"))
+            if path.is_file()
+        }
+
+    def commit(self, manifest: Manifest) -> None:
+        """Turn the finished work into the artifact."""
+        with written_whole(self.work / MANIFEST) as file:
+            file.write(manifest.model_dump_json(indent=1).encode())
+        self._publish()
+
+    def _publish(self) -> None:
+        staged, replaced = self.work / MANIFEST, self.work / "replaced.json"
+        if not (manifest := read_manifest(staged)):
+            return
+        if (self.path / MANIFEST).exists():
+            (self.path / MANIFEST).replace(replaced)
+        if old := read_manifest(replaced):
+            for name in old.outputs:  # and only those: files that the user added stay
+                (self.path / name).unlink(missing_ok=True)
+                for parent in Path(name).parents[:-1]:
+                    with suppress(OSError):
+                        (self.path / parent).rmdir()
+            replaced.unlink()
+        for name in manifest.outputs:
+            if (self.out / name).exists():
+                (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+                (self.out / name).replace(self.path / name)
+        staged.replace(self.path / MANIFEST)
+        self._clear_work()
+
+    def _clear_work(self) -> None:
+        # The stamp goes first, so that half-deleted work is never resumed.
+        (self.work / STAMP).unlink(missing_ok=True)
+        if self.work.exists():
+            shutil.rmtree(self.work)

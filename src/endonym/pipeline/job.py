@@ -1,0 +1,104 @@
+"""What a running step is handed: its inputs, its folders and the cores."""
+
+import io
+import os
+import pickle
+from collections import Counter
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+from endonym.pipeline.progress import progress
+from endonym.pipeline.sources import Source
+
+Result = TypeVar("Result")
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, which under Slurm is fewer than the machine's."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1
+
+
+@dataclass
+class Job:
+    """One run of one step. Its three places survive a kill, until the step is finished."""
+
+    sources: dict[str, list[Source]]
+    """By the name of the step's field."""
+    out: Path
+    """What is written here becomes the artifact."""
+    scratch: Path
+    checkpoint: Path
+    """One file for costly progress, which is discarded only when the user says so."""
+    workers: int
+    _places: Counter[str] = field(default_factory=Counter)
+
+    def place(self, name: str) -> Path:
+        """A scratch folder of its own for each call, and the same ones again on resuming."""
+        self._places[name] += 1
+        path = self.scratch / f"{name}-{self._places[name]}"
+        path.mkdir(exist_ok=True)
+        return path
+
+    def map(
+        self, label: str, task: Callable[..., Result], arguments: Iterable[tuple[Any, ...]]
+    ) -> list[Result]:
+        """Call `task` with each tuple of arguments, on all cores, and give the results in order.
+
+        A task is idempotent and returns the paths that it wrote. On resuming, it runs again only
+        if it never finished or one of those files has changed size.
+        """
+        receipts = self.place("receipts")
+        results: dict[int, Result] = {}
+        pending: dict[int, tuple[Any, ...]] = {}
+        for index, values in enumerate(arguments):
+            try:
+                results[index] = _read_receipt(receipts / str(index))
+            except (OSError, EOFError, pickle.UnpicklingError):
+                pending[index] = values
+
+        finished: SimpleQueue[Future[Result]] = SimpleQueue()
+        pool = ThreadPoolExecutor(self.workers)
+        try:
+            running = {pool.submit(task, *values): index for index, values in pending.items()}
+            for future in running:
+                future.add_done_callback(finished.put)
+            with progress(label, len(results) + len(running), len(results)) as advance:
+                while running:
+                    try:
+                        future = finished.get(timeout=1)
+                    except Empty:
+                        advance(0)
+                        continue
+                    index = running.pop(future)
+                    results[index] = future.result()
+                    _write_receipt(receipts / str(index), results[index])
+                    advance()
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return [results[index] for index in range(len(results))]
+
+
+def _write_receipt(path: Path, result: Any) -> None:
+    sizes = {}
+
+    class Measuring(pickle.Pickler):
+        def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, Path):
+                sizes[value] = value.stat().st_size
+            return NotImplemented
+
+    pickled = io.BytesIO()
+    Measuring(pickled).dump(result)
+    path.write_bytes(pickle.dumps((str(path), sizes, pickled.getvalue())))
+
+
+def _read_receipt(path: Path) -> Any:
+    place, sizes, pickled = pickle.loads(path.read_bytes())
+    if place != str(path) or any(file.stat().st_size != size for file, size in sizes.items()):
+        raise EOFError("the work was moved or cut off")
+    return pickle.loads(pickled)

@@ -1,0 +1,151 @@
+"""`manifest.json`: what a step was given, what it wrote and what it found."""
+
+import json
+import zlib
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError, computed_field
+
+from endonym.pipeline.errors import UserError
+
+MANIFEST = "manifest.json"
+FORMAT_VERSION = 1
+KEPT = "kept"
+EXAMPLES = 5
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class Example(_Record):
+    """One dropped document."""
+
+    id: str
+    evidence: dict[str, Any]
+
+
+def pick_examples(ids: list[str]) -> list[int]:
+    """The positions of a few ids, spread at random yet the same in every run."""
+    return sorted(range(len(ids)), key=lambda at: zlib.crc32(ids[at].encode()))[:EXAMPLES]
+
+
+class Tally(_Record):
+    """What became of the documents that a step read."""
+
+    sources: dict[str, dict[str, int]] = {}
+    """For each source, how many were kept and how many were dropped for each reason."""
+    examples: dict[str, list[Example]] = {}
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def read(self) -> int:
+        return sum(sum(fates.values()) for fates in self.sources.values())
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def kept(self) -> int:
+        return sum(fates.get(KEPT, 0) for fates in self.sources.values())
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def dropped(self) -> dict[str, int]:
+        reasons: Counter[str] = Counter()
+        for fates in self.sources.values():
+            reasons.update(fates)
+        return {reason: count for reason, count in reasons.most_common() if reason != KEPT}
+
+    @classmethod
+    def sum(cls, tallies: Iterable["Tally"]) -> "Tally":
+        """The tally of several shards together."""
+        sources: dict[str, Counter[str]] = {}
+        examples: dict[str, list[Example]] = {}
+        for tally in tallies:
+            for source, fates in tally.sources.items():
+                sources.setdefault(source, Counter()).update(fates)
+            for reason, more in tally.examples.items():
+                pool = examples.get(reason, []) + more
+                examples[reason] = [pool[at] for at in pick_examples([e.id for e in pool])]
+        return cls(sources={name: dict(f) for name, f in sources.items()}, examples=examples)
+
+
+class Table(_Record):
+    """Findings that both the terminal and the report show."""
+
+    title: str
+    columns: list[str]
+    rows: list[list[str | int | float | None]]
+
+    def cells(self) -> list[list[str]]:
+        """The rows as people read them."""
+        return [[_cell(value) for value in row] for row in self.rows]
+
+
+def _cell(value: str | int | float | None) -> str:
+    if isinstance(value, float):
+        return f"{value:,.3f}"
+    return f"{value:,}" if isinstance(value, int) else value or ""
+
+
+class Outcome(_Record):
+    """What a step says about its work."""
+
+    summary: str
+    warnings: list[str] = []
+    tables: list[Table] = []
+    documents: Tally | None = None
+    licenses: list[str] = []
+    results: dict[str, Any] = {}
+
+
+class Input(_Record):
+    """One input of a step."""
+
+    field: str
+    name: str
+    digest: str
+    path: str | None
+    """Relative to the artifact, so that a tree of artifacts can move. None for a Hub model."""
+
+
+class Output(_Record):
+    """One file that a step wrote."""
+
+    size: int
+    digest: str
+
+
+class Manifest(Outcome):
+    """The record of a finished step. A folder without one is not an artifact."""
+
+    endonym: str
+    format_version: int
+    kind: str
+    version: int
+    key: str
+    settings: dict[str, Any]
+    inputs: list[Input]
+    outputs: dict[str, Output]
+    finished: str
+    seconds: float
+    libraries: dict[str, str]
+    hardware: dict[str, str | int]
+
+
+def read_manifest(path: Path) -> Manifest | None:
+    """The manifest at `path`; None if there is no such file, or if another program wrote it."""
+    try:
+        fields = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
+        return None
+    if not isinstance(fields, dict) or not {"endonym", "format_version"} <= fields.keys():
+        return None
+    if fields["format_version"] != FORMAT_VERSION:
+        raise UserError(f"{path} was written by endonym {fields['endonym']}. Upgrade to open it.")
+    try:
+        return Manifest.model_validate(fields)
+    except ValidationError:
+        raise UserError(f"{path} is damaged. Delete its folder and run that step again.") from None

@@ -1,0 +1,136 @@
+"""Turns an input as the user named it (file, folder, glob, artifact, Hub model) into its files."""
+
+import glob
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from endonym.pipeline.digests import digest, file_digest
+from endonym.pipeline.errors import UserError, suggest
+from endonym.pipeline.folder import Folder
+from endonym.pipeline.hub import hub_config, hub_file, is_hub_name
+from endonym.pipeline.manifest import Input, Manifest
+from endonym.pipeline.step import Role
+
+
+@dataclass(frozen=True)
+class Source:
+    """An input, found and fingerprinted."""
+
+    name: str
+    path: Path
+    """The file or folder; for a glob, the folder above it; for a Hub model, its cached snapshot."""
+    files: dict[str, Path]
+    """By their names below `path`, in order."""
+    digest: str
+    artifact: Path | None = None
+    """The artifact that `path` is, or is a part of."""
+    manifest: Manifest | None = None
+    on_hub: bool = False
+    """If so, `name` is the repository and `digest` its revision."""
+
+    def record(self, field: str, artifact: Path) -> Input:
+        """How the manifest of `artifact` remembers this input."""
+        path = None if self.on_hub else Path(os.path.relpath(self.path, artifact.resolve()))
+        return Input(field=field, name=self.name, digest=self.digest, path=path and path.as_posix())
+
+
+def check_exists(given: str, role: Role | None) -> None:
+    """Refuse an input that is not there, without reading any of it."""
+    if role is Role.MODEL and is_hub_name(given):
+        hub_config(given)
+    elif not (path := Path(given).expanduser()).exists() and not _matches(str(path)):
+        beside = [entry.name for entry in path.parent.glob("[!.]*")]
+        hint = suggest(path.name, beside) if beside else ""
+        raise UserError(f"{given} does not exist. {hint if hint.endswith('?') else ''}".strip())
+
+
+def find_source(given: str, role: Role | None = Role.DATA) -> Source:
+    """Find what `given` names, and hash it."""
+    if role is Role.MODEL and is_hub_name(given):
+        snapshot = hub_config(given).parent
+        return Source(given, snapshot, {}, snapshot.name, on_hub=True)
+    check_exists(given, role)
+    path = Path(os.path.abspath(Path(given).expanduser()))  # noqa: PTH100 (links keep their names)
+    if path.is_file():
+        # A file's name is no part of its identity, but its ending says how it is read.
+        return Source(path.name, path, {path.name: path}, digest([path.suffix, file_digest(path)]))
+    if path.is_dir():
+        if source := part_of_artifact(path.resolve()):
+            return source
+        files = list(_walk(path, set()))
+    else:
+        matches = _matches(str(path))
+        files = [file for match in matches for file in _walk(match, set())]
+        path = Path(os.path.commonpath([match.parent for match in matches]))
+    named = dict(sorted((file.relative_to(path).as_posix(), file) for file in files))
+    return Source(path.name, path, named, digest({n: file_digest(f) for n, f in named.items()}))
+
+
+def recorded_source(record: Input, artifact: Path) -> Source | None:
+    """The input that `artifact` was made from, if it is still there and still the same."""
+    if record.path is None:
+        snapshot = hub_file(record.name, "config.json", record.digest).parent
+        return Source(record.name, snapshot, {}, record.digest, on_hub=True)
+    try:
+        source = find_source(str(artifact / record.path))
+    except UserError:
+        return None
+    return source if source.digest == record.digest else None
+
+
+def distinct_names(sources: Sequence[Source]) -> list[str]:
+    """A name for each source. Those that would share one get as much of their paths as differs."""
+    names = [source.name for source in sources]
+    for name in {name for name in names if names.count(name) > 1}:
+        sharing = [at for at, source in enumerate(sources) if source.name == name]
+        above = os.path.commonpath([sources[at].path.parent for at in sharing])
+        for at in sharing:
+            names[at] = sources[at].path.relative_to(above).as_posix()
+    return names
+
+
+def _matches(pattern: str) -> list[Path]:
+    return [Path(match) for match in glob.glob(pattern, recursive=True)]  # noqa: PTH207
+
+
+def _walk(path: Path, above: set[Path]) -> Iterator[Path]:
+    """Files at any depth, without hidden ones and without what endonym itself has written."""
+    if not path.is_dir():
+        if not path.exists():
+            raise UserError(f"{path} is a link to nothing. Mend it or remove it.")
+        if path.is_file():
+            yield path
+    elif (real := path.resolve()) not in above:
+        for entry in path.iterdir():
+            ours = entry.is_dir() and (Folder(entry).begun() or Folder(entry).manifest())
+            if not ours and not entry.name.startswith("."):
+                yield from _walk(entry, above | {real})
+
+
+def part_of_artifact(path: Path) -> Source | None:
+    """The artifact at `path`, or the part of one. An unfinished or damaged one is refused."""
+    for root in (path, *path.parents[:2]):
+        folder = Folder(root)
+        if manifest := folder.manifest():
+            break
+        if folder.begun():
+            raise UserError(f"{root} is unfinished. Run the step that writes it again.")
+    else:
+        return None
+    if damaged := folder.damage(manifest):
+        raise UserError(
+            f"{damaged} is missing, cut off or changed since '{manifest.kind}' wrote it. "
+            "Run that step again."
+        )
+    outputs = {
+        (root / name).relative_to(path).as_posix(): output.digest
+        for name, output in manifest.outputs.items()
+        if (root / name).is_relative_to(path)
+    }
+    if not outputs:  # a folder that the user added
+        return None
+    files = {name: path / name for name in outputs}
+    name = path.relative_to(root.parent).as_posix()
+    return Source(name, path, files, digest(outputs), root, manifest)

@@ -1,0 +1,114 @@
+"""A step is declared once. Its class is the command, the recipe table and the Python call."""
+
+from __future__ import annotations
+
+import os
+from abc import abstractmethod
+from collections.abc import Iterator
+from decimal import Decimal, InvalidOperation
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+if TYPE_CHECKING:
+    from endonym.pipeline.job import Job
+    from endonym.pipeline.manifest import Outcome
+    from endonym.pipeline.sources import Source
+
+
+class Role(Enum):
+    """Marks a field that is not a plain setting."""
+
+    DATA = auto()  # files or artifacts: their content counts, their path does not
+    MODEL = auto()  # the same, or a name on the Hugging Face Hub
+    RUNTIME = auto()  # changes how the work is done, never what it gives
+
+
+def _path(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _paths(value: Any) -> Any:
+    return tuple(map(_path, value if isinstance(value, list | tuple) else [value]))
+
+
+def _count(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    scale = {"k": 10**3, "m": 10**6, "b": 10**9}.get(value[-1:].lower(), 1)
+    try:
+        return Decimal(value[:-1] if scale > 1 else value) * scale
+    except InvalidOperation:
+        raise ValueError(f"'{value}' is not a count such as 4096, 40k, 2m or 1.5b") from None
+
+
+COUNT = BeforeValidator(_count)
+
+Count = Annotated[int, COUNT, Field(gt=0)]
+OptionalCount = Annotated[int | None, COUNT, Field(gt=0)]
+Inputs = Annotated[tuple[str, ...], BeforeValidator(_paths), Field(min_length=1), Role.DATA]
+OptionalInputs = Annotated[tuple[str, ...], BeforeValidator(_paths), Role.DATA]
+Model = Annotated[str, BeforeValidator(_path), Role.MODEL]
+Models = Annotated[tuple[str, ...], BeforeValidator(_paths), Field(min_length=1), Role.MODEL]
+OptionalModel = Annotated[str | None, BeforeValidator(_path), Role.MODEL]
+
+
+class Settings(BaseModel):
+    """Frozen, documented fields that refuse unknown names."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        use_attribute_docstrings=True,
+        allow_inf_nan=False,
+        defer_build=True,
+    )
+
+
+class Step(Settings):
+    """Reads artifacts and writes one. The first input field is the command's argument."""
+
+    kind: ClassVar[str]
+    """The command's name, and the value of `use` in a recipe."""
+    version: ClassVar[int]
+    """Raise it when the same settings start to give another result."""
+    parts: ClassVar[tuple[str, ...]] = ()
+    """Subfolders that later steps take one at a time, as in `@split/train`."""
+    costly: ClassVar[bool] = False
+    """Whether a result or a checkpoint is replaced only when the user says so."""
+    needs: ClassVar[str | None] = None
+    """The extra that must be installed."""
+
+    workers: Annotated[int | None, Field(gt=0), Role.RUNTIME] = None
+    """How many cores to use. The default is all of them."""
+
+    @abstractmethod
+    def run(self, job: Job) -> Outcome:
+        """Write the artifact into `job.out`. Import the engine here, to keep `--help` quick."""
+
+    def depends_on(self, sources: list[Source]) -> list[str]:
+        """What the result depends on, besides the settings and the content of `sources`."""
+        return []
+
+    @classmethod
+    def role(cls, field: str) -> Role | None:
+        """What is special about `field`, if anything."""
+        return next((m for m in cls.model_fields[field].metadata if isinstance(m, Role)), None)
+
+    @classmethod
+    def input_fields(cls) -> list[str]:
+        """The fields that name files, artifacts or models."""
+        return [name for name in cls.model_fields if cls.role(name) in (Role.DATA, Role.MODEL)]
+
+    def inputs(self) -> Iterator[tuple[str, str]]:
+        """Each input as it was given, after the name of its field."""
+        for field in self.input_fields():
+            value = getattr(self, field) or ()
+            for given in [value] if isinstance(value, str) else value:
+                yield field, given
+
+    def settings(self, *, defaults: bool = True) -> dict[str, Any]:
+        """The fields that shape the result, inputs aside."""
+        plain = {name for name in type(self).model_fields if self.role(name) is None}
+        return self.model_dump(mode="json", include=plain, exclude_defaults=not defaults)

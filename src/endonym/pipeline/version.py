@@ -1,0 +1,3 @@
+"""The release of endonym."""
+
+__version__ = "0.1.0"

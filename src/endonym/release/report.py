@@ -1,0 +1,54 @@
+"""`report`: one page that needs no network, drawn from manifests alone."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from endonym.pipeline.job import Job
+from endonym.pipeline.manifest import KEPT, Outcome, Table, Tally
+from endonym.release.charts import curves
+from endonym.release.comparison import before_and_after, comparisons
+from endonym.release.lineage import lineage
+from endonym.release.steps import Report
+
+SOURCES_SHOWN = 20
+
+
+def report(step: Report, job: Job) -> Outcome:
+    """Write `report.html`. Everything from a document or a file name is escaped."""
+    entries = lineage(job.sources["artifacts"])
+    scores = comparisons(entries)
+    pages = Environment(
+        loader=PackageLoader("endonym.release"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters["count"] = "{:,}".format
+    page = pages.get_template("report.html").render(
+        title=step.title, entries=entries, comparisons=scores, curves=curves, by_source=_by_source
+    )
+    (job.out / "report.html").write_text(page, encoding="utf-8")
+    return Outcome(
+        summary=f"report.html tells of {len(entries)} steps",
+        warnings=[
+            f"{entry.name} was made from an earlier {name}. Run it again."
+            for entry in entries
+            for name in entry.stale
+        ],
+        tables=before_and_after(scores),
+    )
+
+
+def _by_source(tally: Tally) -> Table:
+    largest = sorted(tally.sources.items(), key=lambda pair: -sum(pair[1].values()))
+    reasons = [KEPT, *tally.dropped]
+    return Table(
+        title="By source"
+        if len(largest) <= SOURCES_SHOWN
+        else f"The {SOURCES_SHOWN} largest sources",
+        columns=["source", "read", *(reason.replace("_", " ") for reason in reasons)],
+        rows=[
+            [source, sum(fates.values()), *(fates.get(reason, 0) for reason in reasons)]
+            for source, fates in largest[:SOURCES_SHOWN]
+        ],
+    )

@@ -1,0 +1,1 @@
+"""Language facts, the signature view and n-grams."""

@@ -1,0 +1,47 @@
+"""What each character means to the signature view, in which text is compared.
+
+The view is NFKD and case-folded, without punctuation, symbols or invisible characters. Marks stay
+in their words. In a script without spaces, each character with its marks counts as a word.
+"""
+
+import unicodedata
+from enum import IntEnum
+
+import regex
+
+
+class Kind(IntEnum):
+    """How a character relates to the word before it."""
+
+    UNKNOWN = 0  # not looked up yet
+    BREAK = 1  # ends the word
+    MARK = 2  # belongs to the word, if there is one
+    LETTER = 3  # continues a word of letters, or starts one
+    IDEOGRAPH = 4  # stands alone, and is about half a word
+    SYLLABLE = 5  # stands alone, and is about a third of a word
+
+
+# Armenian writes its question and stress marks inside the word; Arabic stretches words.
+_SILENT = regex.compile(r"[\p{Default_Ignorable_Code_Point}\u055b\u055c\u055e\u055f\u0640]")
+# Unicode counts these apostrophes as letters, but people type them for ' and back.
+_BREAK = regex.compile(r"[\p{P}\p{S}\p{Z}\p{Cc}\p{Cf}\u02b9\u02bb\u02bc\u02bd]")
+# Thai and Lao "aa" follows its consonant, and is also the second half of the vowel "am".
+_MARK = regex.compile(r"[\p{M}\u0e32\u0eb2]")
+_IDEOGRAPH = regex.compile(r"[\p{Han}\p{Yi}\p{Tangut}]")
+_SYLLABLE = regex.compile(
+    r"[\p{Line_Break=SA}\p{Hiragana}\p{Katakana}\u30fc\p{Javanese}\p{Balinese}\p{Buginese}]"
+)
+
+
+def fold(character: str, zero_digits: bool) -> tuple[Kind, str]:
+    """A character's kind, and what it adds to its word."""
+    if _SILENT.match(character):
+        return Kind.MARK, ""
+    folded = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold())
+    folded = _BREAK.sub("", folded)
+    if _BREAK.match(character) or not folded:
+        return Kind.BREAK, ""
+    if folded.isdecimal():
+        return Kind.LETTER, "0" * len(folded) if zero_digits else folded
+    kinds = ((_MARK, Kind.MARK), (_IDEOGRAPH, Kind.IDEOGRAPH), (_SYLLABLE, Kind.SYLLABLE))
+    return next((kind for pattern, kind in kinds if pattern.match(folded)), Kind.LETTER), folded

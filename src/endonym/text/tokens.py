@@ -1,0 +1,45 @@
+"""Text to token ids, in bounded memory."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from endonym.text.passages import passages
+from endonym.text.ragged import Ragged, offsets_of
+
+_BATCH = 2**18  # characters; `tokenizers` takes some hundred bytes of memory for each
+
+
+def for_plain_text(serialised: str) -> Tokenizer:
+    """A tokenizer that never cuts or pads, and to which `<|endoftext|>` in a text is just text."""
+    tokenizer = Tokenizer.from_str(serialised)
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    tokenizer.encode_special_tokens = True
+    return tokenizer
+
+
+def batches(texts: Iterable[str]) -> Iterator[list[tuple[int, str]]]:
+    """Small batches of texts, each after its number. A very long text comes in several parts."""
+    batch, size = [], 0
+    for number, text in enumerate(texts):
+        for passage in passages(text, _BATCH):
+            batch.append((number, passage))
+            if (size := size + len(passage)) >= _BATCH:
+                yield batch
+                batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def encode(tokenizer: Tokenizer, texts: list[str]) -> Ragged:
+    """Each text's ids, with no special tokens."""
+    parts, sizes = [np.empty(0, np.uint32)], np.zeros(len(texts), np.int64)
+    for batch in batches(texts):
+        numbers, pieces = zip(*batch, strict=True)
+        ids = [e.ids for e in tokenizer.encode_batch_fast(pieces, add_special_tokens=False)]
+        parts.append(np.fromiter(chain.from_iterable(ids), np.uint32))
+        np.add.at(sizes, list(numbers), [len(piece) for piece in ids])
+    return Ragged(np.concatenate(parts), offsets_of(sizes))

@@ -1,0 +1,72 @@
+"""`tokenizer train`: byte-level BPE that transformers and llama.cpp both reproduce."""
+
+import json
+from collections.abc import Iterator
+
+from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
+
+from endonym.data.corpus import Corpus, open_corpus
+from endonym.data.sampling import sample
+from endonym.data.writing import unread_warnings
+from endonym.pipeline.errors import UserError
+from endonym.pipeline.job import Job
+from endonym.pipeline.manifest import Outcome
+from endonym.pipeline.progress import progress
+from endonym.text.tokens import batches
+from endonym.tokenizer.steps import TrainTokenizer
+
+# This is llama.cpp's `qwen35` split. Any change to it, or a normaliser, gives other ids there.
+PATTERN = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}"
+    r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+END_OF_TEXT = "<|endoftext|>"
+SPECIAL_TOKENS = [END_OF_TEXT, "<|im_start|>", "<|im_end|>"]
+CONFIG = {
+    # Without this name, AutoTokenizer takes the model's class, and that class's own pattern.
+    "tokenizer_class": "PreTrainedTokenizerFast",
+    "eos_token": END_OF_TEXT,
+    "pad_token": END_OF_TEXT,
+    "clean_up_tokenization_spaces": False,
+    "model_input_names": ["input_ids", "attention_mask"],
+}
+
+
+def train_tokenizer(step: TrainTokenizer, job: Job) -> Outcome:
+    """Learn the merges, and save them in a folder that `AutoTokenizer` opens."""
+    corpus = open_corpus(job, job.sources["corpus"])
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(Regex(PATTERN), "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=step.vocab_size,
+        special_tokens=SPECIAL_TOKENS,
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(_texts(corpus, step.max_bytes), trainer)
+    if (size := tokenizer.get_vocab_size()) < step.vocab_size:
+        raise UserError(
+            f"This text fills only {size:,} of {step.vocab_size:,} entries, by which point each of "
+            "its words is one token. Give more text, or a smaller --vocab-size."
+        )
+    (job.out / "tokenizer.json").write_text(tokenizer.to_str(), encoding="utf-8")
+    (job.out / "tokenizer_config.json").write_text(json.dumps(CONFIG, indent=1))
+    return Outcome(
+        summary=f"a tokenizer of {size:,} entries",
+        warnings=unread_warnings([corpus]),
+        licenses=corpus.licenses,
+    )
+
+
+def _texts(corpus: Corpus, max_bytes: int) -> Iterator[list[str]]:
+    with progress("Counting words", len(corpus.shards)) as advance:
+        for table in sample(corpus, max_bytes):
+            for batch in batches(table["text"].to_pylist()):
+                yield [text for _, text in batch]
+            advance()

@@ -1,0 +1,1 @@
+"""Mixing, packing and the training loop."""
