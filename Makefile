@@ -17,6 +17,7 @@ else
   NAME = $(or $(LANGUAGE),$(error Name the language too, as in: make $@ TEXT=folder LANGUAGE=cym))
   DATA := --set "text.corpus=$(TEXT)" --set "text.language=$(LANGUAGE)"
 endif
+DATA_FOLDER ?= ../shared/data
 OUT = work/$@-$(NAME)
 
 .PHONY: test lint demo scratch catalogue peers benchmark
@@ -45,7 +46,7 @@ peers: .venv/installed
 	$(BIN)/pip install --quiet -e ".[peers]"
 
 benchmark: peers
-	$(BIN)/python benchmarks/run.py "$(TEXT)" $(OPTIONS)
+	$(BIN)/python benchmarks/corpus_speed.py "$(DATA_FOLDER)" $(OPTIONS)
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

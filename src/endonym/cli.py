@@ -1,11 +1,12 @@
 """The `endonym` command, generated from the list of steps."""
 
+import gc
 import inspect
 import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from cyclopts import App, Parameter
 from pydantic import ValidationError
@@ -43,10 +44,10 @@ def _run_recipe(
         show(artifact)
 
 
-def _parameter(kind: type[Step], name: str, positional: bool) -> inspect.Parameter:
+def _parameter(kind: type[Step], name: str, hint: Any, positional: bool) -> inspect.Parameter:
     """One field as an argument or an option. The step's own class checks the value."""
     field = kind.model_fields[name]
-    annotation: Any = str if COUNT in field.metadata else field.annotation
+    annotation: Any = str if COUNT in field.metadata else hint
     several = get_origin(annotation) is tuple
     option = Parameter(
         help=" ".join((field.description or "").split()),
@@ -78,10 +79,13 @@ def _command(kind: type[Step]) -> Callable[..., None]:
         show(run(step, out, overwrite=overwrite))
 
     _, out, overwrite, _ = inspect.signature(command).parameters.values()
+    hints = get_type_hints(kind)
     # What changes the result comes before what only changes how it is reached.
     names = sorted(kind.model_fields, key=lambda name: name in Step.model_fields)
-    options = [_parameter(kind, name, False) for name in names if name != argument]
-    signature = inspect.Signature([_parameter(kind, argument, True), out, *options, overwrite])
+    options = [_parameter(kind, name, hints[name], False) for name in names if name != argument]
+    signature = inspect.Signature(
+        [_parameter(kind, argument, hints[argument], True), out, *options, overwrite]
+    )
     command.__signature__ = signature  # type: ignore[attr-defined]
     command.__annotations__ = {name: p.annotation for name, p in signature.parameters.items()}
     command.__doc__ = kind.__doc__
@@ -111,6 +115,9 @@ def build_app() -> App:
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. A mistake or a failing disk ends it with one message and no traceback."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or its idle threads spin at import
+    # Libraries make a million objects as they load, and collecting among them is time lost.
+    gc.set_threshold(200_000)
     try:
         build_app()(arguments)
     except UserError as error:
@@ -120,3 +127,5 @@ def main(arguments: list[str] | None = None) -> None:
     except KeyboardInterrupt:
         say("\nendonym: interrupted. Run the same command again to resume.")
         sys.exit(130)
+    finally:
+        gc.freeze()

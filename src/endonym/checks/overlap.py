@@ -7,15 +7,18 @@ Each n-gram's first five hashes are its anchor. Searching costs one bit test for
 only behind an anchor are longer runs looked up.
 """
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numba import njit
 
+from endonym.text.characters import characters
 from endonym.text.ngrams import extend, run_hash
 from endonym.text.ragged import Ragged
-from endonym.text.signature import WORD, weight
+from endonym.text.signature import WORD, weight, words
 
 SHORTEST = 5
 _BITS_PER_ENTRY = 32
@@ -28,6 +31,11 @@ class Ngrams(NamedTuple):
     anchors: np.ndarray
     rows: np.ndarray
     """Which text each is from."""
+
+    @classmethod
+    def joined(cls, parts: Sequence["Ngrams"]) -> "Ngrams":
+        """Several lists as one."""
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class Index(NamedTuple):
@@ -59,12 +67,15 @@ class Overlaps(NamedTuple):
     """For each index entry, whether some text holds it."""
 
 
-def ngrams(references: Ragged, n: int, whole_if_short: np.ndarray) -> Ngrams:
-    """The n-grams of texts given as word hashes."""
-    size = len(references.values)
-    found = Ngrams(np.empty(size, np.uint64), np.empty(size, np.uint64), np.empty(size, np.int64))
-    count = _list_ngrams(*references, n, whole_if_short, *found)
-    return Ngrams(*(array[:count] for array in found))
+def ngrams(references: pa.Array, n: int, whole_if_short: np.ndarray) -> Ngrams:
+    """The n-grams of each text."""
+    parts, done = [Ngrams(np.empty(0, np.uint64), np.empty(0, np.uint64), np.empty(0, int))], 0
+    for texts in map(words, characters(references)):
+        keys, anchors, rows = (np.empty(len(texts.values), array.dtype) for array in parts[0])
+        count = _list_ngrams(*texts, n, whole_if_short[done:], keys, anchors, rows)
+        parts.append(Ngrams(keys[:count], anchors[:count], rows[:count] + done))
+        done += len(texts.offsets) - 1
+    return Ngrams.joined(parts)
 
 
 def build_index(found: Ngrams, groups: np.ndarray) -> tuple[Index, np.ndarray]:
@@ -79,16 +90,28 @@ def build_index(found: Ngrams, groups: np.ndarray) -> tuple[Index, np.ndarray]:
     return Index(bits, keys[new], groups[new].astype(np.int64)), entries
 
 
-def search(index: Index, texts: Ragged, n: int) -> Overlaps:
-    """Look for the index's n-grams in texts given as word hashes."""
-    count = len(texts.offsets) - 1
-    found = Overlaps(
-        np.full((count, 3), -1),
-        np.zeros((count, index.groups.max() + 1), bool),
-        np.zeros(len(index.keys), bool),
-    )
-    _search(*texts, n, *index, *found)
-    return found
+def search(index: Index, texts: pa.ChunkedArray, n: int) -> Overlaps:
+    """Look for the index's n-grams in each text."""
+    first = np.full((len(texts), 3), -1)
+    groups = np.zeros((len(texts), index.groups.max() + 1), bool)
+    entries = np.zeros(len(index.keys), bool)
+    done = 0
+    for part in map(words, characters(texts)):
+        _search(*part, n, *index, first[done:], groups[done:], entries)
+        done += len(part.offsets) - 1
+    return Overlaps(first, groups, entries)
+
+
+def quote(texts: pa.ChunkedArray, spans: np.ndarray) -> Iterator[str]:
+    """Each text's span of words, as it was written."""
+    bounds = iter(spans)
+    for part in characters(texts):
+        starts = np.empty(len(part.values) + 1, np.int64)
+        places = Ragged(starts, words(part, starts=starts).offsets)
+        for row in range(len(part.offsets) - 1):
+            (first, after), begins = next(bounds), places.row(row)
+            end = begins[after] if after < len(begins) else None
+            yield part.row(row)[begins[first] : end].tobytes().decode("utf-32-le").strip()
 
 
 @njit(inline="always")

@@ -13,15 +13,15 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from endonym.corpus.minhash import HASHES, Verdicts, band_keys, band_width, gather, join, judge
 from endonym.data.grouping import repeats
 from endonym.data.shards import Shard
 from endonym.data.writing import Drop
 from endonym.pipeline.job import Job
+from endonym.text.characters import characters
 from endonym.text.ngrams import shingles
-from endonym.text.ragged import Ragged, offsets_of, utf8
+from endonym.text.ragged import Ragged, offsets_of
 
 _BATCH = 2**21  # shingles
 _IN_MEMORY = 2**24  # shingles; a larger group is judged from a mapped file
@@ -56,11 +56,12 @@ class Copies(NamedTuple):
 
 class _Sketch(NamedTuple):
     shingles: Path
+    documents: int
     facts: Path
-    """An array with a column for each document. Its rows are the band keys, then the three below."""
+    """An array with a column for each document. Its rows are those named below."""
 
 
-_EXACT_KEY, _SHINGLE_COUNT, _LENGTH = -3, -2, -1
+_SHINGLE_COUNT, _LENGTH, _EXACT_KEY, _FIRST_BAND = range(4)
 
 
 def find_copies(
@@ -98,17 +99,25 @@ def find_copies(
 
 
 def _sketch(shard: Shard, stem: Path, width: int, zero_digits: bool) -> _Sketch:
-    texts = shard.read(["text"])["text"]
-    hashes = shingles(utf8(texts), zero_digits)
-    sizes = np.array([np.diff(hashes.offsets), np.asarray(pc.utf8_length(texts))], np.uint64)
-    sketch = _Sketch(stem.with_suffix(".shingles"), stem.with_suffix(".npy"))
-    sketch.shingles.write_bytes(hashes.values.data)
-    np.save(sketch.facts, np.vstack([band_keys(hashes, width), sizes]))
+    sketch = _Sketch(stem.with_suffix(".shingles"), shard.rows, stem.with_suffix(".facts"))
+    facts = []
+    with sketch.shingles.open("wb") as file:
+        for texts in characters(shard.read(["text"])["text"]):
+            hashes = shingles(texts, zero_digits)
+            file.write(hashes.values.data)
+            sizes = np.array([hashes.sizes(), texts.sizes()], np.uint64)
+            facts.append(np.vstack([sizes, band_keys(hashes, width)]))
+    sketch.facts.write_bytes(np.hstack(facts).data)
     return sketch
 
 
 def _fact(sketches: list[_Sketch], row: int) -> np.ndarray:
-    return np.concatenate([np.load(sketch.facts, "r")[row].copy() for sketch in sketches])
+    return np.concatenate(
+        [
+            np.fromfile(s.facts, np.uint64, s.documents, offset=8 * row * s.documents)
+            for s in sketches
+        ]
+    )
 
 
 def _link(job: Job, sketches: list[_Sketch], distinct: np.ndarray, bands: int) -> np.ndarray:
@@ -126,7 +135,8 @@ def _link(job: Job, sketches: list[_Sketch], distinct: np.ndarray, bands: int) -
 
 def _link_band(sketches: list[_Sketch], band: int, place: Path) -> Path:
     rows = np.flatnonzero(np.load(place / "distinct.npy"))
-    np.save(path := place / f"{band}.npy", rows[np.array(repeats(_fact(sketches, band)[rows]))])
+    pairs = repeats(_fact(sketches, _FIRST_BAND + band)[rows])
+    np.save(path := place / f"{band}.npy", rows[np.array(pairs)])
     return path
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from endonym.checks.overlap import SHORTEST, Index, Ngrams, build_index, ngrams, search
+from endonym.checks.overlap import SHORTEST, Index, Ngrams, build_index, ngrams, quote, search
 from endonym.corpus.steps import Decontaminate
 from endonym.data.corpus import open_corpus, with_unique_ids
 from endonym.data.items import read_items
@@ -17,8 +17,6 @@ from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome, Table
 from endonym.pipeline.sources import Source, distinct_names
-from endonym.text.ragged import utf8
-from endonym.text.signature import words
 
 
 class _Benchmark(NamedTuple):
@@ -71,8 +69,8 @@ def _benchmark(source: Source, step: Decontaminate) -> _Benchmark:
     texts = list(read_items(source, step.fields))
     numbers: dict[str, int] = {}
     item_of = np.array([numbers.setdefault(text.item, len(numbers)) for text in texts], np.int64)
-    hashes = words(utf8(pa.array([text.text for text in texts], pa.large_string())))
-    found = ngrams(hashes, step.ngram, np.array([not text.is_choice for text in texts], bool))
+    strings = pa.array([text.text for text in texts], pa.large_string())
+    found = ngrams(strings, step.ngram, np.array([not text.is_choice for text in texts], bool))
     if not len(found.keys):
         where = f" in {', '.join(step.fields)}" if step.fields else ""
         raise UserError(
@@ -87,7 +85,7 @@ def _store_index(
 ) -> list[np.ndarray]:
     """Write the index, and an item for each entry. Give the entry of each benchmark's n-grams."""
     sizes = [len(benchmark.ngrams.keys) for benchmark in benchmarks]
-    together = Ngrams(*map(np.concatenate, zip(*(b.ngrams for b in benchmarks), strict=True)))
+    together = Ngrams.joined([benchmark.ngrams for benchmark in benchmarks])
     groups = np.repeat(np.arange(len(sizes)), sizes)
     index, entries = build_index(together, groups)
     index.save(place)
@@ -109,26 +107,16 @@ def _store_index(
 
 def _search_shard(shard: Shard, place: Path, n: int, out: Path, number: int) -> _Searched:
     table = shard.read()
-    found = search(Index.load(place), words(utf8(table["text"])), n)
+    found = search(Index.load(place), table["text"], n)
     rows = np.flatnonzero(found.first[:, 0] >= 0)
     entries, spans = found.first[rows, 0], found.first[rows, 1:]
     with pa.memory_map(str(place / "items.arrow")) as file:
         owners = np.load(place / "owners.npy", "r")[entries]
         items = pa.ipc.open_file(file).read_all().take(owners).to_pylist()
-    quotes = _quotes(table["text"].take(rows), spans)
+    quotes = quote(table["text"].take(rows), spans)
     drops = [
-        Drop(row, "contaminated", {**item, "shared": quote})
-        for row, item, quote in zip(rows.tolist(), items, quotes, strict=True)
+        Drop(row, "contaminated", {**item, "shared": shared})
+        for row, item, shared in zip(rows.tolist(), items, quotes, strict=True)
     ]
     written = write_shard(table, drops, out, number)
     return _Searched(written, found.groups.sum(axis=0), np.flatnonzero(found.entries))
-
-
-def _quotes(texts: pa.ChunkedArray, spans: np.ndarray) -> list[str]:
-    """Each text from one word up to another, as it was written."""
-    data, bounds = ragged = utf8(texts)
-    starts = np.empty(len(data) + 1, np.int64)
-    offsets = words(ragged, starts=starts).offsets
-    first, after = (spans + offsets[:-1, None]).T
-    ends = np.where(after < offsets[1:], starts[after], bounds[1:])
-    return [data[a:b].tobytes().decode().strip() for a, b in zip(starts[first], ends, strict=True)]

@@ -1,5 +1,6 @@
 """Kernels for near duplicates: MinHash proposes pairs, and exact Jaccard similarity decides."""
 
+from hashlib import shake_128
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,6 @@ from numba import njit
 
 from endonym.text.ngrams import extend, run_hash
 from endonym.text.ragged import Ragged
-from endonym.text.signature import mix
 
 HASHES = 112
 MISS_RATE = 1e-3
@@ -18,7 +18,7 @@ DEPTH = 16
 Pages of one template share buckets by the thousand, and comparing them all would be quadratic.
 """
 
-_TIMES, _PLUS = np.random.RandomState(0).randint(0, 2**32, (2, HASHES), np.uint32) | np.uint32(1)
+_TIMES, _PLUS = np.frombuffer(shake_128().digest(8 * HASHES), "<u4").reshape(2, -1) | np.uint32(1)
 
 
 class Verdicts(NamedTuple):
@@ -35,7 +35,7 @@ def band_width(threshold: float) -> int:
 
 
 def band_keys(shingles: Ragged, width: int) -> np.ndarray:
-    """A row of keys for each band, and a last one that is equal only for exact copies."""
+    """A row of keys that are equal only for exact copies, then a row for each band."""
     keys = np.empty((HASHES // width + 1, len(shingles.offsets) - 1), np.uint64)
     _band_keys(*shingles, _TIMES, _PLUS, width, keys)
     return keys
@@ -62,12 +62,12 @@ def _band_keys(
                 t, p = times[k], plus[k]
                 ab = min(np.uint32(t * a + p), np.uint32(t * b + p))
                 least[k] = min(least[k], ab, np.uint32(t * c + p), np.uint32(t * d + p))
-        for band in range(len(keys) - 1):
-            key = np.uint64(band + 1)
-            for k in range(band * width, (band + 1) * width):
-                key = mix(extend(key, np.uint64(least[k])))
-            keys[band, row] = key | np.uint64(1)
-        keys[-1, row] = run_hash(text, 0, len(text))
+        for band in range(1, len(keys)):
+            key = np.uint64(band)
+            for k in range((band - 1) * width, band * width):
+                key = extend(key, np.uint64(least[k]))
+            keys[band, row] = key
+        keys[0, row] = run_hash(text, 0, len(text))
 
 
 @njit(inline="always")
@@ -103,7 +103,7 @@ def judge(shingles: Ragged, protected: np.ndarray, threshold: float) -> Verdicts
     Similarity does not chain: a removed document is never a reason to remove another.
     """
     count = len(protected)
-    keys = band_keys(shingles, band_width(threshold))[:-1]
+    keys = band_keys(shingles, band_width(threshold))[1:]
     buckets = np.unique(keys.T, return_inverse=True)[1].reshape(count, -1)
     verdicts = Verdicts(np.full(count, -1), np.zeros(count))
     table = np.empty(_table_size(np.diff(shingles.offsets).max()), np.uint64)

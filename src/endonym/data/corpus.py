@@ -128,29 +128,24 @@ def _plan(source: Source, as_files: bool) -> Iterator[_Read | list[Piece]]:
 
 
 def _read(pieces: list[Piece], reading: Reading, stem: Path, rejected: Path) -> _Read:
-    shards: list[Shard] = []
-    licenses: set[str] = set()
     with RejectionLog(rejected) as log:
-        for table in _shard_sized(pieces, reading, log):
-            shards.append(stage(table, stem.with_name(f"{stem.name}-{len(shards)}.arrow")))
-            licenses.update(table["license"].drop_null().unique().to_pylist())
+        shards = list(stage(_tables(pieces, reading, log), stem))
+    licenses = {name for shard in shards for name in licenses_in(shard.read(["license"]))}
     return _Read(shards, log.tally, licenses, log.files())
 
 
-def _shard_sized(pieces: list[Piece], reading: Reading, log: RejectionLog) -> Iterator[pa.Table]:
-    tables: list[pa.Table] = []
-    size = 0
+def _tables(pieces: list[Piece], reading: Reading, log: RejectionLog) -> Iterator[pa.Table]:
     for piece in pieces:
         for found in read_documents(piece, reading):
             if isinstance(found, Rejection):
                 log.add(found)
-            elif len(found):
-                tables.append(found)
-                if (size := size + found.get_total_buffer_size()) >= 1.5 * SHARD_BYTES:
-                    yield pa.concat_tables(tables).combine_chunks()
-                    tables, size = [], 0
-    if tables:
-        yield pa.concat_tables(tables).combine_chunks()
+            else:
+                yield found
+
+
+def licenses_in(documents: pa.Table) -> list[str]:
+    """The licences that these documents name."""
+    return list(documents["license"].drop_null().unique().to_pylist())
 
 
 def with_unique_ids(job: Job, corpus: Corpus) -> Corpus:
@@ -168,9 +163,7 @@ def with_unique_ids(job: Job, corpus: Corpus) -> Corpus:
         copies = np.zeros(len(keys), np.int32)
         copies[later] = np.arange(len(later)) - np.searchsorted(firsts, firsts) + 2
         touched = np.unique(np.searchsorted(starts, later, side="right") - 1)
-        renames = [
-            (shards[n], copies[starts[n] : starts[n + 1]], place / f"{n}.arrow") for n in touched
-        ]
+        renames = [(shards[n], copies[starts[n] : starts[n + 1]], place / str(n)) for n in touched]
         for n, shard in zip(touched, job.map("Numbering ids", _renamed, renames), strict=True):
             shards[n] = shard
     return Corpus(shards, corpus.unread, corpus.licenses)
@@ -181,8 +174,8 @@ def _id_keys(shard: Shard, path: Path) -> Path:
     return path
 
 
-def _renamed(shard: Shard, copies: np.ndarray, path: Path) -> Shard:
+def _renamed(shard: Shard, copies: np.ndarray, stem: Path) -> Shard:
     table = shard.read()
     pairs = zip(table["id"].to_pylist(), copies.tolist(), strict=True)
     ids = pa.array([f"{name}#{copy}" if copy else name for name, copy in pairs])
-    return stage(table.set_column(0, "id", ids), path)
+    return next(stage([table.set_column(0, "id", ids)], stem))

@@ -1,7 +1,8 @@
 """A corpus is a list of shards, each small enough for one worker to hold."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pyarrow.parquet as pq
 from endonym.data.documents import SCHEMA
 
 SHARD_BYTES = 16 * 2**20
+_BATCH_BYTES = 2**19
 
 
 @dataclass(frozen=True)
@@ -28,11 +30,33 @@ class Shard:
             return pa.ipc.open_file(mapped).read_all().select(columns)
 
 
-def stage(table: pa.Table, path: Path) -> Shard:
-    """Keep documents for the length of one step, in the form that is cheapest to read again."""
-    with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, SCHEMA) as writer:
-        writer.write_table(table)
-    return Shard(path, len(table))
+def stage(tables: Iterable[pa.Table], stem: Path) -> Iterator[Shard]:
+    """Keep documents for the length of one step, in the form that is cheapest to read again.
+
+    They go to disk as they come, so the same few megabytes of memory serve throughout.
+    """
+    batches = _batches(tables)
+    for number, first in enumerate(batches):
+        path, rows = stem.with_name(f"{stem.name}-{number}.arrow"), 0
+        with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, SCHEMA) as writer:
+            for batch in chain([first], batches):
+                writer.write_table(batch)
+                rows += len(batch)
+                if file.tell() >= 1.5 * SHARD_BYTES:
+                    break
+        yield Shard(path, rows)
+
+
+def _batches(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Small tables joined, since every piece of a column costs a call to each kernel."""
+    waiting, size = [], 0
+    for table in filter(len, tables):
+        waiting.append(table)
+        if (size := size + table.get_total_buffer_size()) >= _BATCH_BYTES:
+            yield pa.concat_tables(waiting).combine_chunks()
+            waiting, size = [], 0
+    if waiting:
+        yield pa.concat_tables(waiting).combine_chunks()
 
 
 def store(table: pa.Table, path: Path) -> None:

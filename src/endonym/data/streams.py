@@ -1,5 +1,6 @@
 """A file's bytes, whatever its compression and encoding, within limits."""
 
+import codecs
 import io
 import json
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from xopen import xopen
 
 from endonym.data.records import MAX_DOCUMENT, Piece, Unreadable
 
-BLOCK = 2**21
+BLOCK = 2**20
 MAX_EXPANSION = 500
 """Past `MAX_DOCUMENT`, a file may unpack to this many times its size."""
 
@@ -33,8 +34,8 @@ def read_text(piece: Piece, encoding: str | None) -> str:
     return io.TextIOWrapper(io.BytesIO(data), encoding or json.detect_encoding(data)).read()
 
 
-def line_blocks(piece: Piece, encoding: str | None) -> Iterator[tuple[int, bytes]]:
-    """Whole lines in UTF-8 that is not yet checked, each block after its first line's number."""
+def line_blocks(piece: Piece, encoding: str | None) -> Iterator[tuple[range, bytes]]:
+    """Blocks of whole lines, each after its lines' numbers, in UTF-8 that is not yet checked."""
     limit = max(MAX_DOCUMENT, MAX_EXPANSION * piece.path.stat().st_size)
     line, size = piece.first_line, 0
     with unpacked(piece) as file:
@@ -54,11 +55,11 @@ def line_blocks(piece: Piece, encoding: str | None) -> Iterator[tuple[int, bytes
                     f"it unpacks to over {MAX_EXPANSION} times its size; "
                     "if that is meant, unpack it first"
                 )
-            yield line, block.removeprefix(b"\xef\xbb\xbf")
-            line += count_lines(block)
+            lines = range(line, line := line + _count_lines(block) + (not block.endswith(b"\n")))
+            yield lines, block.removeprefix(codecs.BOM_UTF8)
 
 
-def count_lines(block: bytes) -> int:
+def _count_lines(block: bytes) -> int:
     """How many line ends `block` holds. NumPy counts them several times faster than `bytes`."""
     return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
 
@@ -70,8 +71,8 @@ def cut_at_lines(piece: Piece, size: int) -> Iterator[Piece]:
             yield piece
             return
         start, first, lines = 0, 1, 0
-        while block := file.read(BLOCK // 8):
-            lines += count_lines(block)
+        while block := file.read(BLOCK // 4):
+            lines += _count_lines(block)
             if file.tell() - start >= size:
                 while (rest := file.readline(BLOCK)) and not rest.endswith(b"\n"):
                     pass

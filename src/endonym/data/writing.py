@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from endonym.data.corpus import Corpus
+from endonym.data.corpus import Corpus, licenses_in
 from endonym.data.documents import EXCERPT
 from endonym.data.records import NOTHING_LOST, Rejection
 from endonym.data.rejections import REJECTED, RejectionLog, describe
@@ -67,7 +67,7 @@ def write_shard(
             store(kept, files[-1])
             counts = kept["source"].value_counts().to_pylist()
             tallies.append(Tally(sources={c["values"]: {KEPT: c["counts"]} for c in counts}))
-            licenses.update(kept["license"].drop_null().unique().to_pylist())
+            licenses.update(licenses_in(kept))
     return Written(Tally.sum(tallies), licenses, files)
 
 

@@ -93,6 +93,9 @@ def _protect(step: Step, folder: Folder, before: Manifest | None) -> None:
 def _work(step: Step, key: str, sources: dict[str, list[Source]], folder: Folder) -> Manifest:
     started = time.monotonic()
     workers = step.workers or usable_cores()
+    # Once a block this large has been freed, glibc keeps freed memory for reuse. Until then it
+    # gives each megabyte back, and the page faults take a tenth of a corpus step's time.
+    bytes(2**24)
     outcome = step.run(Job(sources, folder.out, folder.scratch, folder.checkpoint, workers))
     return Manifest(
         **dict(outcome),

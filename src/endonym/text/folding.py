@@ -5,20 +5,19 @@ in their words. In a script without spaces, each character with its marks counts
 """
 
 import unicodedata
-from enum import IntEnum
+from enum import Enum, auto
 
 import regex
 
 
-class Kind(IntEnum):
+class Kind(Enum):
     """How a character relates to the word before it."""
 
-    UNKNOWN = 0  # not looked up yet
-    BREAK = 1  # ends the word
-    MARK = 2  # belongs to the word, if there is one
-    LETTER = 3  # continues a word of letters, or starts one
-    IDEOGRAPH = 4  # stands alone, and is about half a word
-    SYLLABLE = 5  # stands alone, and is about a third of a word
+    BREAK = auto()  # ends the word
+    MARK = auto()  # belongs to the word, if there is one
+    LETTER = auto()  # continues a word of letters, or starts one
+    IDEOGRAPH = auto()  # stands alone, and is about half a word
+    SYLLABLE = auto()  # stands alone, and is about a third of a word
 
 
 # Armenian writes its question and stress marks inside the word; Arabic stretches words.

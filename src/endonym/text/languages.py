@@ -4,11 +4,14 @@
 def language_code(given: str) -> str:
     """The three-letter ISO 639 code for a tag such as `cy`, `cym` or `cy_GB`."""
     from langcodes import Language
+    from langcodes.data_dicts import LANGUAGE_ALPHA3, LANGUAGE_ALPHA3_BIBLIOGRAPHIC
 
+    of_libraries = {b: LANGUAGE_ALPHA3[short] for short, b in LANGUAGE_ALPHA3_BIBLIOGRAPHIC.items()}
     try:
-        language = Language.get(given, normalize=False)
-        if language.is_valid() and language.language:
-            return language.to_alpha3()
+        if Language.get(given).is_valid() and Language.get(given).language:
+            # Not normalised, which would file Dari under Persian and Montenegrin under Serbian.
+            code = Language.get(given, normalize=False).to_alpha3()
+            return of_libraries.get(code, code)  # `wel` is `cym`
     except (ValueError, LookupError):
         pass
     raise ValueError(f"'{given}' is not an ISO 639 language code, such as cym or hye.")
@@ -20,6 +23,8 @@ def language_name(code: str) -> str:
     from langcodes import Language
 
     try:
-        return str(Locale("en").languages.get(Language.get(code).language or code, code))
+        return str(
+            Locale("en").languages.get(Language.get(code).prefer_macrolanguage().language, code)
+        )
     except ValueError:
         return code

@@ -5,9 +5,16 @@ from numba import njit
 from xxhash import xxh3_64_intdigest
 
 from endonym.text.ragged import Ragged, offsets_of
-from endonym.text.signature import mix, words
+from endonym.text.signature import words
 
 SHINGLE = 5
+
+
+@njit(inline="always")
+def mix(value: np.uint64) -> np.uint64:
+    """Spread every bit of `value` over the whole hash."""
+    value = (value ^ (value >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+    return value ^ (value >> np.uint64(32))
 
 
 @njit(inline="always")
@@ -28,7 +35,7 @@ def run_hash(hashes: np.ndarray, start: int, count: int) -> np.uint64:
 def shingles(texts: Ragged, zero_digits: bool = False) -> Ragged:
     """Each text's word 5-grams in order, as hashes that are never 0.
 
-    A shorter text has one shingle, of all its words. One without words has one of its bytes, so
+    A shorter text has one shingle, of all its words. One without words has one of its characters, so
     that two different rows of emoji do not become copies.
     """
     hashes, bounds = words(texts, zero_digits)

@@ -1,11 +1,11 @@
-"""The signature view as one 64-bit hash for each word, straight from UTF-8.
+"""The signature view as one 64-bit hash for each word.
 
 Each character acts on its word's hash as `hash * times + plus`. Such maps compose, so a character
 that folds to several is still one table entry, and NFC and NFD come out the same. A combining mark
-only adds, so the order of stacked marks does not matter either.
+only adds, so the order of stacked marks does not matter either. No map but that of a word's first
+character touches the two lowest bits, which hold its weight.
 """
 
-import threading
 import unicodedata
 from functools import cache
 
@@ -19,124 +19,85 @@ from endonym.text.ragged import Ragged
 WORD = 6
 """The weight of one word of a spaced script. `weight` gives less to a single character."""
 
-_BLOCK = 64
-_CODE_POINTS = 0x110000
-_UNKNOWN, _BREAK, _MARK, _LETTER = (int(kind) for kind in list(Kind)[:4])
+_IN_WORD, _LETTER, _MARK, _KNOWN = (np.uint64(1 << bit) for bit in range(4))
+_FLAGS = {
+    Kind.BREAK: _KNOWN,
+    Kind.MARK: _KNOWN | _MARK,
+    Kind.LETTER: _KNOWN | _IN_WORD | _LETTER,
+    Kind.IDEOGRAPH: _KNOWN | _IN_WORD,
+    Kind.SYLLABLE: _KNOWN | _IN_WORD,
+}
+_WEIGHT_BITS = {Kind.IDEOGRAPH: 1, Kind.SYLLABLE: 2}
 _NO_STARTS = np.empty(0, np.int64)
 
 
 class _Table:
-    """Every code point's entry. Blocks are filled when first met: all of them would take seconds."""
+    """Each code point's entry, made when it is first met. All of them would take seconds."""
 
     def __init__(self, zero_digits: bool) -> None:
         self.zero_digits = zero_digits
-        self.kinds = np.zeros(_CODE_POINTS, np.uint8)
-        self.maps = np.zeros((_CODE_POINTS, 2), np.uint64)
-        self.lock = threading.Lock()
+        self.flags = np.zeros(0x110000, np.uint8)
+        self.maps = np.zeros((0x110000, 2), np.uint64)
 
-    def fill(self, block: int) -> None:
-        with self.lock:
-            for point in range(block * _BLOCK, (block + 1) * _BLOCK):
-                kind, folded = fold(chr(point), self.zero_digits)
-                times, plus = 1, 0
-                for character in folded:
-                    code = ord(character).to_bytes(4)
-                    factor = 1 if unicodedata.combining(character) else xxh3_64_intdigest(code) | 1
-                    times, plus = times * factor, plus * factor + xxh3_64_intdigest(code, seed=1)
-                self.maps[point] = times % 2**64, plus % 2**64
-                self.kinds[point] = kind  # last, since other threads are reading
+    def learn(self, points: np.ndarray) -> None:
+        for point in np.unique(points[self.flags[points] == 0]).tolist():
+            kind, folded = fold(chr(point), self.zero_digits)
+            times, plus = 1, 0
+            for character in folded:
+                code = ord(character).to_bytes(4)
+                factor = 1 if unicodedata.combining(character) else 4 * xxh3_64_intdigest(code) + 1
+                times, plus = times * factor, plus * factor + 4 * xxh3_64_intdigest(code, seed=1)
+            self.maps[point] = times % 2**64, (plus + _WEIGHT_BITS.get(kind, 0) * times) % 2**64
+            self.flags[point] = _FLAGS[kind]  # last, since other threads are reading
 
 
 _table = cache(_Table)
 
 
 def words(texts: Ragged, zero_digits: bool = False, starts: np.ndarray = _NO_STARTS) -> Ragged:
-    """The hashes of each text's words. `starts`, if given, receives each word's byte offset."""
+    """The hashes of each text's words. `starts`, if given, receives each word's place in its text."""
     table = _table(zero_digits)
-    count = len(texts.offsets) - 1
-    # Only the pages that are written take memory.
-    hashes = np.empty(texts.offsets[-1] - texts.offsets[0] + 1, np.uint64)
-    offsets = np.zeros(count + 1, np.int64)
-    unknown = np.zeros(_CODE_POINTS // _BLOCK, np.bool_)
-    done = 0
-    while done < count:
-        done = _hash_words(*texts, done, table.kinds, table.maps, hashes, offsets, starts, unknown)
-        for block in np.flatnonzero(unknown):
-            table.fill(int(block))
-        unknown[:] = False
+    hashes = np.empty(len(texts.values) + 1, np.uint64)  # only written pages take memory
+    offsets = np.zeros(len(texts.offsets), np.int64)
+    while not _hash_words(*texts, table.flags, table.maps, hashes, offsets, starts):
+        table.learn(texts.values)
     return Ragged(hashes[: offsets[-1]], offsets)
 
 
 @njit(inline="always")
-def mix(value: np.uint64) -> np.uint64:
-    """Spread every bit of `value` over the whole word."""
-    value = (value ^ (value >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-    return value ^ (value >> np.uint64(32))
-
-
-@njit(inline="always")
 def weight(word: np.uint64) -> int:
-    """How much of a word a hash stands for, out of `WORD`. Its lowest two bits say."""
+    """How much of a word a hash stands for, out of `WORD`."""
     return (WORD, WORD // 2, WORD // 3)[np.int64(word & np.uint64(3))]
-
-
-@njit(inline="always")
-def _seal(state: np.uint64, kind: int) -> np.uint64:
-    return (mix(state) & ~np.uint64(3)) | np.uint64(kind - _LETTER)
-
-
-@njit(inline="always")
-def decode(data: np.ndarray, at: np.uint64) -> tuple[np.uint64, np.uint64]:
-    """The code point at `at` in valid UTF-8, and where the next one starts."""
-    u = np.uint64  # unsigned indices spare the check for negative ones
-    lead = u(data[at])
-    if lead < 0x80:
-        return lead, at + u(1)
-    point = (lead << u(6)) + u(data[at + u(1)])
-    if lead < 0xE0:
-        return point - u(0x3080), at + u(2)
-    point = (point << u(6)) + u(data[at + u(2)])
-    if lead < 0xF0:
-        return point - u(0xE2080), at + u(3)
-    return (point << u(6)) + u(data[at + u(3)]) - u(0x3C82080), at + u(4)
 
 
 @njit(cache=True, nogil=True)
 def _hash_words(
-    data: np.ndarray,
+    points: np.ndarray,
     bounds: np.ndarray,
-    first: int,
-    kinds: np.ndarray,
+    flags: np.ndarray,
     maps: np.ndarray,
     hashes: np.ndarray,
     offsets: np.ndarray,
     starts: np.ndarray,
-    unknown: np.ndarray,
-) -> int:
-    """Hash texts from `first` on. Stop at one with unknown characters, and say which it is."""
-    for row in range(first, len(bounds) - 1):
-        at, end = np.uint64(bounds[row]), np.uint64(bounds[row + 1])
-        count, state, within, known = offsets[row], np.uint64(0), _BREAK, True
-        while at < end:
-            point, after = decode(data, at)
-            kind = np.int64(kinds[point])
-            if kind == _MARK or (kind == _LETTER and within == _LETTER):
-                state = state * maps[point, 0] + maps[point, 1]
-            elif kind == _UNKNOWN:
-                unknown[np.int64(point) // _BLOCK] = True
-                known = False
-            else:
-                if within != _BREAK:
-                    hashes[count] = _seal(state, within)
-                    count += 1
-                state, within = maps[point, 1], kind
-                if len(starts):
-                    starts[count] = at
-            at = after
-        if not known:
-            return row
-        if within != _BREAK:
-            hashes[count] = _seal(state, within)
-            count += 1
+) -> bool:
+    """Say whether every character was known. Masks stand in for branches, which is twice as fast."""
+    zero, one = np.uint64(0), np.uint64(1)
+    count, known = zero, _KNOWN
+    for row in range(len(bounds) - 1):
+        state, within = zero, zero
+        for at in range(np.uint64(bounds[row]), np.uint64(bounds[row + 1])):
+            point = points[at]
+            flag = np.uint64(flags[point])
+            is_mark = (flag & _MARK) // _MARK
+            goes_on = is_mark | (flag & within & _LETTER) // _LETTER
+            hashes[count] = state
+            count += within & ~goes_on & one
+            if len(starts) and not goes_on:
+                starts[count] = np.int64(at) - bounds[row]
+            state = state * (maps[point, 0] & (zero - goes_on)) + maps[point, 1]
+            within = (within & (zero - is_mark)) | (flag & (_IN_WORD | _LETTER))
+            known &= flag
+        hashes[count] = state
+        count += within & one
         offsets[row + 1] = count
-    return len(bounds) - 1
+    return bool(known)

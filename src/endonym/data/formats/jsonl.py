@@ -10,7 +10,7 @@ from pyarrow import json as arrow_json
 
 from endonym.data.reading import Reading
 from endonym.data.records import Fault, Piece, Records
-from endonym.data.streams import BLOCK, count_lines, line_blocks, read_text
+from endonym.data.streams import BLOCK, line_blocks, read_text
 
 _EXACT = (pa.string(), pa.int64(), pa.bool_(), pa.null())
 
@@ -18,12 +18,12 @@ _EXACT = (pa.string(), pa.int64(), pa.bool_(), pa.null())
 def read_jsonl(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
     """Arrow parses a block if it can do so exactly. If not, each line is parsed on its own."""
     strings: dict[str, pa.DataType] = {}
-    for first, block in line_blocks(piece, reading.encoding):
-        if table := _parse_block(block, strings):
+    for lines, block in line_blocks(piece, reading.encoding):
+        if (table := _parse_block(block, strings)) and len(table) == len(lines):
             columns = {name: table[name].chunk(0) for name in table.column_names}
-            yield Records(columns, range(first, first + len(table)))
+            yield Records(columns, lines)
         else:
-            yield from _parse_lines(block, first)
+            yield from _parse_lines(block, lines.start)
 
 
 def _parse_block(block: bytes, strings: dict[str, pa.DataType]) -> pa.Table | None:
@@ -46,8 +46,7 @@ def _parse_block(block: bytes, strings: dict[str, pa.DataType]) -> pa.Table | No
         strings.update(dict.fromkeys(dates, pa.string()))
         return _parse_block(block, strings)
     exact = all(field.type in _EXACT or _is_score(field) for field in table.schema)
-    lines = count_lines(block) + (not block.endswith(b"\n"))
-    return table if exact and len(table) == lines and table.num_columns else None
+    return table if exact and table.num_columns else None
 
 
 def _is_score(field: pa.Field) -> bool:

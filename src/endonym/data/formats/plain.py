@@ -30,8 +30,8 @@ def read_plain(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
 
 
 def _lines(piece: Piece, reading: Reading) -> Iterator[tuple[int, bytes]]:
-    for first, block in line_blocks(piece, reading.encoding):
-        yield from enumerate(block.splitlines(), first)
+    for lines, block in line_blocks(piece, reading.encoding):
+        yield from enumerate(block.splitlines(), lines.start)
 
 
 def _blocks(piece: Piece, reading: Reading) -> Iterator[tuple[int, bytes]]:

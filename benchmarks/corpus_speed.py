@@ -1,0 +1,93 @@
+"""The corpus steps beside their peers, in one run: `make benchmark`. It fails if a target is missed.
+
+DATA holds `corpus/LANGUAGE/*.jsonl.gz` and `benchmarks/`, as docs/benchmarks.md describes.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from measure import cost, endonym, show, target
+
+HERE = Path(__file__).parent
+BENCHMARKS = ["belebele/*.gz", "gsm8k/test*", "sib200/hye*", "sib200/npi*", "sib200/gle*"]
+
+
+def dedup(data: Path, text: Path, work: Path) -> Iterator[bool]:
+    """Speed beside rensa, the gain from a second worker, and the result beside brute force."""
+    size = text.stat().st_size
+    one = endonym("dedup", text, "--workers", 1, out=work / "one")
+    two = endonym("dedup", text, "--workers", 2, out=work / "two")
+    peer = cost(HERE / "peers.py", "rensa", text, work / "rensa.jsonl")
+    show("dedup, one worker", one, size)
+    show("dedup, two workers", two, size)
+    show("rensa", peer, size)
+    yield target("times rensa's speed, per CPU-second", peer.cpu / one.cpu, least=4)
+    yield target("gain from a second worker", one.wall / two.wall, least=1.6)
+    outputs = [
+        json.loads((work / n / "manifest.json").read_text())["outputs"] for n in ("one", "two")
+    ]
+    yield target("the same files from one worker and two", outputs[0] == outputs[1], least=1)
+
+    cost(HERE / "brute_force.py", text, work / "one", work / "rensa.jsonl", work / "accuracy.json")
+    accuracy = json.loads((work / "accuracy.json").read_text())
+    print("  rensa: recall {recall:.4f}, precision {precision:.4f}".format(**accuracy["rensa"]))
+    for name, value in accuracy["endonym"].items():
+        yield target(f"{name} against brute force", value, least=0.99)
+
+
+def decontaminate(data: Path, text: Path, work: Path) -> Iterator[bool]:
+    """Speed beside datatrove."""
+    ours = endonym("decontaminate", text, *_against(data), "--workers", 1, out=work / "one")
+    files = _against(data)[1:]
+    peer = cost(HERE / "peers.py", "datatrove_decontaminate", text, work / "datatrove", *files)
+    show("decontaminate", ours, text.stat().st_size)
+    show("datatrove", peer, text.stat().st_size)
+    yield target("times datatrove's speed, per CPU-second", peer.cpu / ours.cpu, least=20)
+
+
+def tenfold(data: Path, text: Path, work: Path) -> Iterator[bool]:
+    """Time and memory at ten times the input."""
+    large = work / "large.jsonl"
+    cost(HERE / "texts.py", data / "corpus", large, 10 * text.stat().st_size)
+    for step in (["dedup"], ["decontaminate", *_against(data)]):
+        small = endonym(step[0], text, *step[1:], out=work / "one")
+        big = endonym(step[0], large, *step[1:], out=work / "one", repeats=1)
+        show(f"{step[0]}, ten times the input", big, large.stat().st_size)
+        yield target("times the CPU time", big.cpu / small.cpu, most=12)
+        yield target("peak MB", big.peak_mb, most=2000)
+    large.unlink()
+
+
+def start_up(data: Path, text: Path, work: Path) -> Iterator[bool]:
+    """How soon the command answers."""
+    seconds = sorted(cost("-m", "endonym", "--help").wall for _ in range(5))[2]
+    yield target("seconds for --help", seconds, most=0.7)
+
+
+def _against(data: Path) -> list[object]:
+    return ["--against", *(path for name in BENCHMARKS for path in data.glob(f"benchmarks/{name}"))]
+
+
+def main() -> None:
+    """Build the text, and run the chosen benchmarks on it."""
+    benchmarks = {run.__name__: run for run in (dedup, decontaminate, tenfold, start_up)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--megabytes", type=int, default=600)
+    parser.add_argument("--only", nargs="+", choices=benchmarks, default=list(benchmarks))
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        work = Path(folder)
+        text = work / "mixed.jsonl"
+        # Heavy work runs in children: a child's peak memory starts from its parent's.
+        cost(HERE / "texts.py", options.data / "corpus", text, options.megabytes * 10**6)
+        met = [ok for name in options.only for ok in benchmarks[name](options.data, text, work)]
+    sys.exit(not all(met))
+
+
+if __name__ == "__main__":
+    main()
