@@ -57,7 +57,7 @@ def removed(pairs: dict[int, dict[int, float]], order: Sequence[int]) -> set[int
 
 
 def _grade(source: str, ours: str, rensas: str, out: str) -> None:
-    """Recall and precision of removals. rensa keeps the first copy, so it is graded in that order."""
+    """Recall and precision of removals. rensa keeps the first copy, and is graded by that."""
     with Path(source).open("rb") as lines:
         texts = [json.loads(line)["text"] for line in lines]
     with Path(rensas).open("rb") as lines:

@@ -1,4 +1,4 @@
-"""The corpus steps beside their peers, in one run: `make benchmark`. It fails if a target is missed.
+"""The corpus steps beside their peers, in one run: `make benchmark`. A missed target fails.
 
 DATA holds `corpus/LANGUAGE/*.jsonl.gz` and `benchmarks/`, as docs/benchmarks.md describes.
 """
@@ -77,7 +77,7 @@ def main() -> None:
     benchmarks = {run.__name__: run for run in (dedup, decontaminate, tenfold, start_up)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--megabytes", type=int, default=600)
+    parser.add_argument("--megabytes", type=int, default=1000)
     parser.add_argument("--only", nargs="+", choices=benchmarks, default=list(benchmarks))
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

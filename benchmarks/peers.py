@@ -11,7 +11,7 @@ import orjson
 
 
 def rensa(source: str, out: str) -> None:
-    """112 hashes in 14 bands of 8, through the batch interface. It writes the kept lines as read."""
+    """112 hashes in 14 bands of 8, through the batch interface. Kept lines are copied."""
     from rensa import RMinHash, RMinHashLSH
 
     marks = "".join(c for c in map(chr, range(0x300, 0x2000)) if unicodedata.category(c)[0] == "M")

@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -47,12 +48,13 @@ def _run_recipe(
 def _parameter(kind: type[Step], name: str, hint: Any, positional: bool) -> inspect.Parameter:
     """One field as an argument or an option. The step's own class checks the value."""
     field = kind.model_fields[name]
-    annotation: Any = str if COUNT in field.metadata else hint
+    annotation: Any = str | int | None if COUNT in field.metadata else hint
     several = get_origin(annotation) is tuple
     option = Parameter(
         help=" ".join((field.description or "").split()),
         # `--against a b`, as a shell expands a glob, must not turn `b` into an argument.
         consume_multiple=several and not positional,
+        metavar="COUNT" if COUNT in field.metadata else None,
         negative=None if field.default is True else (),
         show_default=not field.is_required() and field.default not in (None, ()),
     )
@@ -100,6 +102,7 @@ def build_app() -> App:
         version=__version__,
         help_format="plaintext",
         default_parameter=Parameter(negative=()),
+        error_formatter=lambda error: f"endonym: {error}".replace("[", r"\["),
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
@@ -118,6 +121,8 @@ def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or its idle threads spin at import
     # Libraries make a million objects as they load, and collecting among them is time lost.
     gc.set_threshold(200_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a source's name can be in any script
     try:
         build_app()(arguments)
     except UserError as error:

@@ -3,7 +3,7 @@
 An n-gram is the shortest run that weighs n words, so it spans more characters in a script without
 spaces. A reference that is shorter counts as one n-gram, from `SHORTEST` words up.
 
-Each n-gram's first five hashes are its anchor. Searching costs one bit test for each word, and
+Each n-gram's first five hashes are its anchor. Searching costs one Bloom test for each word, and
 only behind an anchor are longer runs looked up.
 """
 
@@ -85,7 +85,7 @@ def build_index(found: Ngrams, groups: np.ndarray) -> tuple[Index, np.ndarray]:
     new = np.concatenate([[True], (keys[1:] != keys[:-1]) | (groups[1:] != groups[:-1])])
     entries = np.empty(len(order), np.int64)
     entries[order] = np.cumsum(new) - 1
-    bits = np.zeros(2 ** int(_BITS_PER_ENTRY * 2 * new.sum() // 8).bit_length(), np.uint8)
+    bits = np.zeros(2 ** int(_BITS_PER_ENTRY * new.sum() // 64).bit_length(), np.uint64)
     _set_bits(bits, np.concatenate([found.keys, found.anchors]))
     return Index(bits, keys[new], groups[new].astype(np.int64)), entries
 
@@ -115,23 +115,24 @@ def quote(texts: pa.ChunkedArray, spans: np.ndarray) -> Iterator[str]:
 
 
 @njit(inline="always")
-def _place(bits: np.ndarray, key: np.uint64) -> tuple[np.uint64, np.uint8]:
-    """A key's byte and bit. Its lowest bits carry weights, so they are not random."""
-    byte = (key >> np.uint64(24)) & np.uint64(len(bits) - 1)
-    return byte, np.uint8(1 << np.int64((key >> np.uint64(21)) & np.uint64(7)))
+def _place(bits: np.ndarray, key: np.uint64) -> tuple[np.uint64, np.uint64]:
+    """A key's word in the Bloom filter, and its two bits there. Its lowest bits are not random."""
+    u = np.uint64
+    word = (key >> u(32)) & u(len(bits) - 1)
+    return word, (u(1) << ((key >> u(26)) & u(63))) | (u(1) << ((key >> u(20)) & u(63)))
 
 
 @njit(inline="always")
 def _maybe(bits: np.ndarray, key: np.uint64) -> bool:
-    byte, bit = _place(bits, key)
-    return bool(bits[byte] & bit)
+    word, mask = _place(bits, key)
+    return bool(bits[word] & mask == mask)
 
 
 @njit(cache=True, nogil=True)
 def _set_bits(bits: np.ndarray, keys: np.ndarray) -> None:
     for key in keys:
-        byte, bit = _place(bits, key)
-        bits[byte] |= bit
+        word, mask = _place(bits, key)
+        bits[word] |= mask
 
 
 @njit(cache=True, nogil=True)
@@ -170,11 +171,14 @@ def _search(
     found_groups: np.ndarray,
     found_entries: np.ndarray,
 ) -> None:
+    candidates = np.empty(len(hashes), np.int64)
     for row in range(len(bounds) - 1):
         text = hashes[bounds[row] : bounds[row + 1]]
-        for start in range(len(text) - SHORTEST + 1):
-            if not _maybe(bits, run_hash(text, start, SHORTEST)):
-                continue
+        count = 0
+        for start in range(len(text) - SHORTEST + 1):  # without a branch, so that loads overlap
+            candidates[count] = start
+            count += _maybe(bits, run_hash(text, start, SHORTEST))
+        for start in candidates[:count]:
             run, total, at = np.uint64(0), 0, start
             while total < n * WORD and at < len(text):
                 run, total, at = extend(run, text[at]), total + weight(text[at]), at + 1

@@ -113,7 +113,7 @@ def _search_shard(shard: Shard, place: Path, n: int, out: Path, number: int) -> 
     with pa.memory_map(str(place / "items.arrow")) as file:
         owners = np.load(place / "owners.npy", "r")[entries]
         items = pa.ipc.open_file(file).read_all().take(owners).to_pylist()
-    quotes = quote(table["text"].take(rows), spans)
+    quotes = quote(table["text"].filter(found.first[:, 0] >= 0), spans)
     drops = [
         Drop(row, "contaminated", {**item, "shared": shared})
         for row, item, shared in zip(rows.tolist(), items, quotes, strict=True)

@@ -55,8 +55,8 @@ def split(step: Split, job: Job) -> Outcome:
     if unread := sum(shard.unread_dates for shard in facts):
         example = next(shard.example for shard in facts if shard.example)
         outcome.warnings.append(
-            f"{unread:,} dates, such as '{example}', do not start with the year, so their documents "
-            "count as undated. Give ingest a --date-format."
+            f"{unread:,} dates, such as '{example}', do not start with the year, so their "
+            "documents count as undated. Give ingest a --date-format."
         )
     if step.latest and days.any() and "latest" not in sets:
         outcome.warnings.append("There is no latest set: too many documents share the last dates.")

@@ -1,5 +1,6 @@
 """Opens any inputs as one corpus: an artifact as it is, raw files by reading them into shards."""
 
+import codecs
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -114,7 +115,7 @@ def _plan(source: Source, as_files: bool) -> Iterator[_Read | list[Piece]]:
     size = 0
     for name, path in files.items():
         piece, cost = Piece(path, name), path.stat().st_size
-        if cost > SHARD_BYTES and path.suffix.lower() in (".jsonl", ".ndjson"):
+        if cost > SHARD_BYTES and path.suffix.lower() in (".jsonl", ".ndjson") and _in_lines(path):
             yield from [task] if task else []
             yield from ([part] for part in cut_at_lines(piece, SHARD_BYTES))
             task, size = [], 0
@@ -125,6 +126,12 @@ def _plan(source: Source, as_files: bool) -> Iterator[_Read | list[Piece]]:
             yield task
             task, size = [], 0
     yield from [task] if task else []
+
+
+def _in_lines(path: Path) -> bool:
+    """Whether the file starts as JSON Lines in UTF-8 do, and so can be cut at any line's end."""
+    with path.open("rb") as file:
+        return file.read(8).removeprefix(codecs.BOM_UTF8).startswith(b'{"')
 
 
 def _read(pieces: list[Piece], reading: Reading, stem: Path, rejected: Path) -> _Read:

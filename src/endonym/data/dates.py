@@ -1,4 +1,4 @@
-"""Dates. A corpus keeps them as they were written, and only those that start with the year count."""
+"""Dates. A corpus keeps them as written, and only those that start with the year count."""
 
 import re
 from datetime import datetime

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
@@ -14,7 +14,7 @@ MAX_DOCUMENT = 128 * 2**20
 NOTHING_LOST = {"empty", "untranslated", "fuzzy"}
 """Reasons for passing over a record that was read well enough. They need no warning."""
 
-Column = pa.Array | list[Any]
+Column: TypeAlias = pa.Array | list[Any]
 
 
 @dataclass(frozen=True)

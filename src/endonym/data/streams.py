@@ -55,6 +55,8 @@ def line_blocks(piece: Piece, encoding: str | None) -> Iterator[tuple[range, byt
                     f"it unpacks to over {MAX_EXPANSION} times its size; "
                     "if that is meant, unpack it first"
                 )
+            if b"\n" not in block:
+                block = block.replace(b"\r", b"\n")  # as old Macs end lines
             lines = range(line, line := line + _count_lines(block) + (not block.endswith(b"\n")))
             yield lines, block.removeprefix(codecs.BOM_UTF8)
 
@@ -67,9 +69,6 @@ def _count_lines(block: bytes) -> int:
 def cut_at_lines(piece: Piece, size: int) -> Iterator[Piece]:
     """A large, uncompressed UTF-8 file as pieces of about `size` bytes, to be read side by side."""
     with piece.path.open("rb") as file:
-        if not json.detect_encoding(file.peek(4)[:4]).startswith("utf-8"):
-            yield piece
-            return
         start, first, lines = 0, 1, 0
         while block := file.read(BLOCK // 4):
             lines += _count_lines(block)

@@ -46,15 +46,15 @@ def write_shard(
 ) -> Written:
     """Write a shard's dropped rows to `rejected/`, and the rest to `data/`.
 
-    With `parts`, a mask for each name, the rest go to `NAME/data/`.
+    `drops` are in the order of their rows. With `parts`, a mask for each name, the rest go
+    to `NAME/data/`.
     """
     name = f"{number:05}.parquet"
     keep = np.ones(len(table), bool)
     with RejectionLog(out / "rejected" / name) as log:
         if drops:
-            rows = np.array([drop.row for drop in drops])
-            keep[rows] = False
-            gone = table.select(["id", "source", "text"]).take(rows)
+            keep[[drop.row for drop in drops]] = False
+            gone = table.select(["id", "source", "text"]).filter(~keep)  # `take` copies it all
             excerpts = pc.utf8_slice_codeunits(gone["text"], 0, EXCERPT)
             columns = (column.to_pylist() for column in (gone["id"], gone["source"], excerpts))
             for drop, id_, source, text in zip(drops, *columns, strict=True):

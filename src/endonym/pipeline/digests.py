@@ -11,7 +11,7 @@ from xxhash import xxh3_128
 def file_digest(path: Path) -> str:
     """The hash of a file's bytes."""
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxh3_128).hexdigest()  # type: ignore[type-var]
 
 
 def digest(value: Any) -> str:

@@ -9,7 +9,7 @@ from decimal import Decimal, InvalidOperation
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt
 
 if TYPE_CHECKING:
     from endonym.pipeline.job import Job
@@ -46,7 +46,7 @@ def _count(value: Any) -> Any:
 COUNT = BeforeValidator(_count)
 
 Count = Annotated[int, COUNT, Field(gt=0)]
-OptionalCount = Annotated[int | None, COUNT, Field(gt=0)]
+OptionalCount = Annotated[PositiveInt | None, COUNT]
 Inputs = Annotated[tuple[str, ...], BeforeValidator(_paths), Field(min_length=1), Role.DATA]
 OptionalInputs = Annotated[tuple[str, ...], BeforeValidator(_paths), Role.DATA]
 Model = Annotated[str, BeforeValidator(_path), Role.MODEL]

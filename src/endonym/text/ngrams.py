@@ -35,8 +35,8 @@ def run_hash(hashes: np.ndarray, start: int, count: int) -> np.uint64:
 def shingles(texts: Ragged, zero_digits: bool = False) -> Ragged:
     """Each text's word 5-grams in order, as hashes that are never 0.
 
-    A shorter text has one shingle, of all its words. One without words has one of its characters, so
-    that two different rows of emoji do not become copies.
+    A shorter text has one shingle, of all its words. One without words has one of its
+    characters, so that two different rows of emoji do not become copies.
     """
     hashes, bounds = words(texts, zero_digits)
     counts = np.diff(bounds)

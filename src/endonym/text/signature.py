@@ -55,7 +55,7 @@ _table = cache(_Table)
 
 
 def words(texts: Ragged, zero_digits: bool = False, starts: np.ndarray = _NO_STARTS) -> Ragged:
-    """The hashes of each text's words. `starts`, if given, receives each word's place in its text."""
+    """The hashes of each text's words. `starts`, if given, gets each one's place in its text."""
     table = _table(zero_digits)
     hashes = np.empty(len(texts.values) + 1, np.uint64)  # only written pages take memory
     offsets = np.zeros(len(texts.offsets), np.int64)
@@ -80,7 +80,7 @@ def _hash_words(
     offsets: np.ndarray,
     starts: np.ndarray,
 ) -> bool:
-    """Say whether every character was known. Masks stand in for branches, which is twice as fast."""
+    """Say whether every character was known. Masks stand in for branches, which mispredict."""
     zero, one = np.uint64(0), np.uint64(1)
     count, known = zero, _KNOWN
     for row in range(len(bounds) - 1):

@@ -14,7 +14,7 @@ def apportion(weights: Sequence[float], total: int) -> np.ndarray:
 
 
 class Mix:
-    """The rows of a whole run. Each stream's are spread evenly, so each batch has the shares too."""
+    """The rows of a whole run. Each stream's are spread evenly, so every batch has the shares."""
 
     def __init__(self, streams: Sequence[Stream], counts: np.ndarray, context: int) -> None:
         self.streams, self.context = streams, context

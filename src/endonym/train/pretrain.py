@@ -163,5 +163,7 @@ def _outcome(model: Any, plan: Plan, context: int, history: History, shares: Tab
         rows = [[name, points[0][1], points[-1][1]] for name, points in validation.items()]
         columns = ["text", "before", "after"]
         outcome.tables.append(Table(title="Held-out bits per byte", columns=columns, rows=rows))
-        outcome.warnings += [f"{name} got worse." for name, first, last in rows if last > first]
+        outcome.warnings += [
+            f"{name} got worse." for name, curve in validation.items() if curve[-1][1] > curve[0][1]
+        ]
     return outcome

@@ -36,12 +36,12 @@ def shape_for(size: int, vocab_size: int) -> Shape:
     shapes = [
         Shape(width, layers, vocab_size)
         for width in _WIDTHS
-        for layers in range(max(2, round(_depth(width) * 0.7)), round(_depth(width) * 1.4) + 2)
+        for layers in range(max(2, round(_depth(width) * 0.7)), round(_depth(width) * 1.4) + 3)
     ]
 
     def distance(shape: Shape) -> float:
         off_size, off_depth = shape.parameters / size - 1, shape.layers / _depth(shape.width) - 1
-        return abs(off_size) + 0.2 * abs(off_depth)
+        return abs(off_size) + 0.08 * abs(off_depth)
 
     best = min(shapes, key=distance)
     if abs(best.parameters / size - 1) > _TOLERANCE:

@@ -39,7 +39,7 @@ class Stream:
         inputs, targets, positions = [], [], []
         for document, begin, end in self._spans(number * context, (number + 1) * context):
             first = document[begin - 1] if begin else self.start
-            inputs += [[first], document[begin : end - 1]]
+            inputs.append(np.append(first, document[begin : end - 1]))
             targets.append(document[begin:end])
             positions.append(np.arange(end - begin))
         return Rows(*(np.concatenate(x, dtype=np.int64) for x in (inputs, targets, positions)))

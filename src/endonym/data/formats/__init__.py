@@ -4,7 +4,7 @@ import errno
 from collections.abc import Callable, Iterator
 
 from endonym.data.formats.catalogue import read_catalogue
-from endonym.data.formats.jsonl import read_json, read_jsonl
+from endonym.data.formats.jsonl import read_json
 from endonym.data.formats.parquet import read_parquet
 from endonym.data.formats.plain import read_plain
 from endonym.data.reading import Reading
@@ -17,8 +17,8 @@ READERS: dict[str, Reader] = {
     ".txt": read_plain,
     ".text": read_plain,
     ".md": read_plain,
-    ".jsonl": read_jsonl,
-    ".ndjson": read_jsonl,
+    ".jsonl": read_json,
+    ".ndjson": read_json,
     ".json": read_json,
     ".parquet": read_parquet,
     ".po": read_catalogue,

@@ -23,7 +23,7 @@ def read_catalogue(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
     with suppress(ValueError):
         language = language_code((catalogue.locale_identifier or "").partition("@")[0])
 
-    rows = {}
+    rows: dict[int, dict[str, str | None]] = {}
     for position, message in enumerate(filter(lambda message: message.id, catalogue), 1):
         line = message.lineno or position
         english, translation = _forms(message.id), _forms(message.string)

@@ -1,7 +1,9 @@
 """JSON Lines, and JSON files that hold a list of records."""
 
 import io
+import re
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import orjson
@@ -12,13 +14,22 @@ from endonym.data.reading import Reading
 from endonym.data.records import Fault, Piece, Records
 from endonym.data.streams import BLOCK, line_blocks, read_text
 
+_ONE_VALUE = re.compile(rb'\s*(\[\s*[{"]|\{\s*\n\s*")')  # a list of records, or an indented one
 _EXACT = (pa.string(), pa.int64(), pa.bool_(), pa.null())
 
 
-def read_jsonl(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
-    """Arrow parses a block if it can do so exactly. If not, each line is parsed on its own."""
+def read_json(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
+    """Either layout, under either ending, as data sets have them.
+
+    Arrow parses a block of lines if it can do so exactly. If not, each line is parsed on its own.
+    """
     strings: dict[str, pa.DataType] = {}
     for lines, block in line_blocks(piece, reading.encoding):
+        if lines.start == 1 and _ONE_VALUE.match(block):
+            value = orjson.loads(read_text(piece, reading.encoding))
+            values = value if isinstance(value, list) else [value]
+            yield from _objects(values, list(range(1, len(values) + 1)))
+            return
         if (table := _parse_block(block, strings)) and len(table) == len(lines):
             columns = {name: table[name].chunk(0) for name in table.column_names}
             yield Records(columns, lines)
@@ -39,7 +50,7 @@ def _parse_block(block: bytes, strings: dict[str, pa.DataType]) -> pa.Table | No
             arrow_json.ReadOptions(use_threads=False, block_size=len(block) + 1),
             arrow_json.ParseOptions(explicit_schema=pa.schema(strings)),
         )
-        table.validate(full=True)
+        table.validate(full=not _arrow_checks_utf8())
     except (pa.ArrowException, UnicodeError):
         return None
     if dates := [field.name for field in table.schema if pa.types.is_timestamp(field.type)]:
@@ -47,6 +58,16 @@ def _parse_block(block: bytes, strings: dict[str, pa.DataType]) -> pa.Table | No
         return _parse_block(block, strings)
     exact = all(field.type in _EXACT or _is_score(field) for field in table.schema)
     return table if exact and table.num_columns else None
+
+
+@cache
+def _arrow_checks_utf8() -> bool:
+    """Newer releases check as they parse. Checking again would take as long as the parsing."""
+    try:
+        arrow_json.read_json(pa.BufferReader(b'{"text": "\xff"}'))
+    except pa.ArrowInvalid:
+        return True
+    return False
 
 
 def _is_score(field: pa.Field) -> bool:
@@ -76,14 +97,3 @@ def _objects(values: list[Any], lines: list[int]) -> Iterator[Records | Fault]:
             yield Fault("bad_json", "it is not an object", line, orjson.dumps(value).decode())
     if rows:
         yield Records.of(list(rows.values()), rows)
-
-
-def read_json(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
-    """A list of records or a single one. Many data sets give this ending to JSON Lines too."""
-    head = next(line_blocks(piece, reading.encoding), (1, b""))[1].lstrip().partition(b"\n")[0]
-    if not head or (head.startswith(b"{") and head.rstrip().endswith(b"}")):
-        yield from read_jsonl(piece, reading)
-        return
-    value = orjson.loads(read_text(piece, reading.encoding))
-    values = value if isinstance(value, list) else [value]
-    yield from _objects(values, list(range(1, len(values) + 1)))

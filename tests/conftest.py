@@ -1,0 +1,64 @@
+import itertools
+
+import pytest
+from hypothesis import settings
+from kit import sentences, write_jsonl
+
+import endonym
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def do(tmp_path):
+    """Run a step into a new folder. A list among its inputs becomes a JSONL file."""
+    numbers = itertools.count()
+
+    def run_step(kind, corpus, **fields):
+        def as_file(value):
+            rows = isinstance(value, list) and isinstance(value[0], str | dict)
+            return write_jsonl(tmp_path / f"rows{next(numbers)}.jsonl", value) if rows else value
+
+        inputs = {name: as_file(fields.pop(name)) for name in kind.input_fields() if name in fields}
+        step = kind(**{kind.input_fields()[0]: as_file(corpus)}, **inputs, **fields)
+        return endonym.run(step, tmp_path / f"out{next(numbers)}")
+
+    return run_step
+
+
+@pytest.fixture
+def small_shards(monkeypatch):
+    """Make a few kilobytes of text span many shards and blocks."""
+    monkeypatch.setattr("endonym.data.corpus.SHARD_BYTES", 4000)
+    monkeypatch.setattr("endonym.data.streams.BLOCK", 1000)
+    monkeypatch.setattr("endonym.text.characters._SLICE", 1000)
+
+
+@pytest.fixture(scope="session")
+def text(tmp_path_factory):
+    return write_jsonl(tmp_path_factory.mktemp("text") / "text.jsonl", map(sentences, range(300)))
+
+
+@pytest.fixture(scope="session")
+def held_out(tmp_path_factory):
+    rows = map(sentences, range(1000, 1020))
+    return write_jsonl(tmp_path_factory.mktemp("held") / "held.jsonl", rows)
+
+
+@pytest.fixture(scope="session")
+def tokenizer(text, tmp_path_factory):
+    step = endonym.TrainTokenizer(corpus=text, vocab_size=400)
+    return endonym.run(step, tmp_path_factory.mktemp("made") / "tokenizer")
+
+
+@pytest.fixture(scope="session")
+def tiny(tokenizer):
+    """Settings for a model that trains in a second."""
+    return {"tokenizer": tokenizer, "size": "40k", "context": 32, "dtype": "float32", "workers": 1}
+
+
+@pytest.fixture(scope="session")
+def model(text, held_out, tiny, tmp_path_factory):
+    step = endonym.Train(corpus=text, tokens="40k", batch_tokens=256, validation=held_out, **tiny)
+    return endonym.run(step, tmp_path_factory.mktemp("made") / "model")

@@ -1,0 +1,100 @@
+import random
+
+import pytest
+from kit import kept_ids, prose, rejected, write_jsonl
+
+from endonym import Decontaminate, Ingest, UserError
+
+
+def within(text, seed=99):
+    return f"{prose(seed, 20)} {text} {prose(seed + 1, 20)}"
+
+
+def test_one_shared_13_gram_drops_a_document(do):
+    item = prose(1, 30).split()
+    documents = [within(" ".join(item[5:17])), within(", ".join(item[5:18]).upper())]
+    corpus = do(Decontaminate, documents, against=[{"question": " ".join(item)}])
+    assert kept_ids(corpus) == ["0"]
+    found = rejected(corpus)["1"]
+    assert (found["item"], found["shared"]) == ("rows0.jsonl:1", ", ".join(item[5:18]).upper())
+
+
+def test_t15_a_short_item_is_found_whole_from_five_words(do):
+    items = ["Beth yw prifddinas hen Cymru?", "Ble mae'r gath", prose(3, 12)]
+    documents = [within(item) for item in items] + [within(prose(3, 11)), items[0]]
+    corpus = do(Decontaminate, documents, against=[{"question": item} for item in items])
+    assert kept_ids(corpus) == ["1", "3"]
+    (line,) = corpus.manifest.results["benchmarks"]
+    assert (line["items"], line["too_short"], line["items_found"], line["documents"]) == (
+        3,
+        1,
+        2,
+        3,
+    )
+
+
+def test_nested_fields_count_but_short_choices_and_links_do_not(do):
+    item = {
+        "input": [{"role": "user", "content": prose(1, 7)}],
+        "choices": {"text": ["none of the above is true", prose(2, 14)]},
+        "link": "https://example.org/a/b c/d/e",
+    }
+    documents = [prose(1, 7), "none of the above is true", prose(2, 14), item["link"]]
+    assert kept_ids(do(Decontaminate, [within(text) for text in documents], against=[item])) == [
+        "1",
+        "3",
+    ]
+
+
+def test_five_characters_without_spaces_are_not_five_words(do):
+    items = [{"q": "我们是学生"}, {"q": "下面哪一个城市是中国的首都"}]
+    corpus = do(
+        Decontaminate, ["今天我们是学生吗", "请问下面哪一个城市是中国的首都呢"], against=items
+    )
+    assert kept_ids(corpus) == ["0"]
+
+
+def test_each_benchmark_is_counted_even_for_the_same_document(do, tmp_path):
+    first = write_jsonl(tmp_path / "a" / "test.jsonl", [prose(1), prose(2)])
+    second = write_jsonl(tmp_path / "b" / "test.jsonl", [prose(1), prose(3)])
+    held_out = do(Ingest, [prose(4)])
+    corpus = do(Decontaminate, [prose(n) for n in (1, 3, 4, 5)], against=(first, second, held_out))
+    report = {
+        line["benchmark"]: line["documents"] for line in corpus.manifest.results["benchmarks"]
+    }
+    assert report == {"a/test.jsonl": 1, "b/test.jsonl": 2, held_out.path.name: 1}
+
+
+@pytest.mark.parametrize("n", [5, 8, 13])
+def test_equals_brute_force(do, small_shards, n):
+    chance = random.Random(n)
+    items = [prose(seed, chance.randint(3, 30)).split() for seed in range(60)]
+    documents = []
+    for seed in range(300):
+        item = chance.choice(items)
+        documents.append(
+            within(" ".join(item[chance.randrange(3) :][: chance.randint(3, 20)]), 1000 + 2 * seed)
+        )
+    sought = [
+        " ".join(i[at : at + n])
+        for i in items
+        if len(i) >= 5
+        for at in range(max(1, len(i) - n + 1))
+    ]
+    clean = [str(at) for at, text in enumerate(documents) if not any(run in text for run in sought)]
+    corpus = do(Decontaminate, documents, against=[" ".join(item) for item in items], ngram=n)
+    assert kept_ids(corpus) == clean
+    assert all(found["shared"] in sought for found in rejected(corpus).values())
+
+
+def test_a_broken_or_useless_benchmark_is_refused(do, tmp_path):
+    (broken := tmp_path / "broken.jsonl").write_text('{"q": "a b c d e f"}\n{"q": ')
+    with pytest.raises(UserError, match=r"broken\.jsonl, line 2"):
+        do(Decontaminate, [prose(1)], against=broken)
+    with pytest.raises(UserError, match="guard nothing"):
+        do(Decontaminate, [prose(1)], against=[{"q": prose(2)}], fields=["question"])
+
+
+def test_leaving_nothing_fails_and_names_the_rule(do):
+    with pytest.raises(UserError, match=r"Nothing is left.*contaminated"):
+        do(Decontaminate, [prose(1)], against=[prose(1)])

@@ -1,0 +1,162 @@
+import gzip
+import json
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from kit import SHARED, kept_ids, kept_texts, needs_shared, prose, rejected
+
+from endonym import Dedup
+from endonym.corpus import minhash
+from endonym.data.grouping import repeats
+
+
+def jaccard(a, b):
+    first, second = (
+        {tuple(w[n : n + 5]) for n in range(len(w) - 4)} for w in (a.split(), b.split())
+    )
+    return len(first & second) / len(first | second)
+
+
+def edited(text, seed, edits):
+    chance, words = random.Random(seed), text.split()
+    for n in range(edits):
+        words[chance.randrange(len(words))] = prose(f"{seed}/{n}", 1) + "x" * chance.randrange(4)
+    return " ".join(words)
+
+
+def test_the_longest_copy_stays_and_is_named(do):
+    text = prose(1, 100)
+    corpus = do(Dedup, [text, longer := f"{text} a b c", text.upper(), prose(2)])
+    assert kept_ids(corpus) == ["1", "3"]
+    for evidence in rejected(corpus).values():
+        assert (evidence["kept"], evidence["reason"]) == ("1", "near_duplicate")
+        assert evidence["similarity"] == pytest.approx(jaccard(text, longer), abs=1e-4)
+
+
+def test_t3_sums_that_differ_in_their_numbers(do):
+    sums = ["Siân has 12 apples and buys 30 more", "Siân has 14 apples and buys 31 more"]
+    assert kept_texts(do(Dedup, sums)) == sums
+    assert kept_texts(do(Dedup, sums, zero_digits=True)) == sums[:1]
+
+
+def test_t4_short_and_unspaced_documents(do):
+    thai = "ภาษาไทยเป็นภาษาที่มีระดับเสียงของคำแน่นอนและเขียนติดกันโดยไม่เว้นวรรคระหว่างคำ"
+    chinese = "这是一段没有空格的中文文字我们用它来检查重复的文章是否能够被正确地找到并且去掉"
+    texts = ["un dau tri", thai, chinese, "Bore da", "👍", "👎"]
+    corpus = do(Dedup, [*texts, "Un, dau, tri", thai[:-2], chinese, "👍"])
+    assert kept_texts(corpus) == [*texts[1:], "Un, dau, tri"]
+
+
+def test_t5_similarity_does_not_chain(do):
+    words = prose(1, 130).split()
+    a, b, c = (
+        " ".join(words[start : start + size]) for start, size in [(0, 102), (12, 101), (24, 100)]
+    )
+    assert min(jaccard(a, b), jaccard(b, c)) > 0.72 > jaccard(a, c)
+    assert kept_texts(do(Dedup, [a, b, c])) == [a, c]
+
+
+def test_t6_no_duplicates_and_copies_in_different_shards(do, small_shards):
+    texts = [prose(n) for n in range(100)]
+    assert kept_texts(corpus := do(Dedup, texts)) == texts
+    assert rejected(corpus) == {}
+    assert len(list(corpus.path.glob("data/*"))) > 5
+    assert kept_texts(do(Dedup, texts + texts[::-1])) == texts
+
+
+def test_t6_a_hundred_thousand_copies_are_never_compared(do, monkeypatch):
+    monkeypatch.setattr("endonym.corpus.copies.judge", None)
+    corpus = do(Dedup, [prose(1)] * 100_000)
+    assert kept_ids(corpus) == ["0"]
+    assert corpus.manifest.documents.dropped == {"exact_duplicate": 99_999}
+
+
+def test_t6_pages_of_one_template_stay_and_their_copies_go(do):
+    """Comparing all pairs here would take a quarter of an hour."""
+    template = prose(0, 150)
+    own = np.random.default_rng(0).integers(10**6, size=(100_000, 50)).astype(str).tolist()
+    pages = [f"{template} {' '.join(words)}" for words in own]
+    copies = [page.rsplit(" ", 3)[0] for page in pages[::1000]]
+    corpus = do(Dedup, pages + copies)
+    assert {name: found["kept"] for name, found in rejected(corpus).items()} == {
+        str(100_000 + n): str(1000 * n) for n in range(100)
+    }
+
+
+@pytest.mark.parametrize("threshold", [0.4, 0.72, 0.9, 1])
+def test_equals_brute_force(do, small_shards, monkeypatch, threshold):
+    monkeypatch.setattr("endonym.corpus.copies._BATCH", 2000)
+    monkeypatch.setattr("endonym.corpus.copies._IN_MEMORY", 1000)
+    texts = [edited(prose(n % 25, 80), n, n % 6) for n in range(200)]
+    survivors = []
+    for n in sorted(range(len(texts)), key=lambda n: -len(texts[n])):
+        if all(jaccard(texts[n], texts[other]) < threshold for other in survivors):
+            survivors.append(n)
+    corpus = do(Dedup, texts, threshold=threshold)
+    assert kept_ids(corpus) == [str(n) for n in sorted(survivors)]
+    for name, found in rejected(corpus).items():
+        assert int(found["kept"]) in survivors
+        truth = jaccard(texts[int(name)], texts[int(found["kept"])])
+        assert found["similarity"] == pytest.approx(truth, abs=1e-4)
+
+
+def test_against_an_older_corpus_even_if_ours_is_longer(do):
+    older = [{"id": "old", "text": prose(1)}, {"id": "twin", "text": prose(1)}]
+    corpus = do(Dedup, [prose(1) + " more", prose(2)], against=older)
+    assert kept_ids(corpus) == ["1"]
+    assert (rejected(corpus)["0"]["kept"], rejected(corpus)["0"]["kept_in"]) == ("old", "against")
+
+
+def test_workers_do_not_change_a_byte(do, small_shards):
+    texts = [edited(prose(n % 40), n, n % 3) for n in range(200)]
+    one, three = (
+        do(Dedup, [{"text": t, "id": n, "source": "s"} for n, t in enumerate(texts)], workers=w)
+        for w in (1, 3)
+    )
+    assert one.manifest.outputs == three.manifest.outputs
+    assert one.manifest.key == three.manifest.key
+
+
+@given(st.lists(st.integers(0, 9)))
+def test_repeats(keys):
+    later, firsts = repeats(np.array(keys, np.uint64))
+    expected = {at: keys.index(key) for at, key in enumerate(keys) if keys.index(key) != at}
+    assert dict(zip(later.tolist(), firsts.tolist(), strict=True)) == expected
+
+
+@given(st.lists(st.tuples(st.integers(0, 11), st.integers(0, 11)), min_size=1))
+def test_join_finds_connected_groups(pairs):
+    groups = [{n} for n in range(12)]
+    for a, b in pairs:
+        for member in (merged := groups[a] | groups[b]):
+            groups[member] = merged
+    parent = np.arange(12)
+    minhash.join(parent, *np.array(pairs).T.copy())
+    for _ in range(12):
+        parent = parent[parent]
+    assert parent.tolist() == [min(group) for group in groups]
+
+
+@needs_shared
+@pytest.mark.parametrize("language", ["npi", "gle"])
+def test_real_text_against_brute_force(do, language):
+    pytest.importorskip("scipy")
+    import brute_force
+
+    files = [
+        path for path in (SHARED / "corpus" / language).iterdir() if "garbled" not in path.name
+    ]
+    rows = [
+        json.loads(line)
+        for path in sorted(files)
+        for line in gzip.decompress(path.read_bytes()).splitlines()
+    ]
+    texts = [row["text"] for row in rows if row["text"].strip()]
+    truth = brute_force.removed(
+        brute_force.similar_pairs(texts, 0.72), brute_force.longest_first(texts)
+    )
+    found = set(map(int, rejected(do(Dedup, texts))))
+    assert len(found & truth) >= 0.99 * max(len(found), len(truth)) > 0

@@ -1,0 +1,238 @@
+import bz2
+import gzip
+import json
+import lzma
+import subprocess
+import sys
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from babel.messages import mofile, pofile
+from hypothesis import given
+from hypothesis import strategies as st
+from kit import kept, kept_ids, kept_texts, prose, rejected, write_jsonl
+
+from endonym import Dedup, Ingest, UserError
+from endonym.data.documents import read_documents
+from endonym.data.reading import Reading
+from endonym.data.records import Piece
+
+ROWS = [
+    {"id": "a", "text": "Բարև աշխարհ", "date": "2024-01-02", "topic": "news", "views": 3},
+    {"id": "b", "text": "Bore da,\nbyd", "url": "https://example.org/b", "license": "MIT"},
+]
+CLEAN = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
+
+
+def ingest(do, tmp_path, name, data, **options):
+    (path := tmp_path / name).write_bytes(data if isinstance(data, bytes) else data.encode())
+    return do(Ingest, path, **options)
+
+
+def test_fields_become_columns_and_the_rest_metadata(do, tmp_path):
+    first, second = kept(ingest(do, tmp_path, "news.jsonl", CLEAN, language="hy"))
+    assert first == {
+        "id": "a",
+        "text": "Բարև աշխարհ",
+        "language": "hye",
+        "source": "news",
+        "license": None,
+        "url": None,
+        "date": "2024-01-02",
+        "metadata": '{"topic":"news","views":3}',
+    }
+    assert (second["license"], second["metadata"]) == ("MIT", "{}")
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("n.jsonl", "\ufeff" + CLEAN),
+        ("n.jsonl", CLEAN.replace("}\n", "}\r\n")),
+        ("n.jsonl", "\n" + CLEAN.replace("}\n", "}\n  \n\n")),
+        ("n.jsonl", CLEAN.rstrip()),
+        ("n.jsonl", CLEAN.replace('"text"', '"Text"')),
+        ("n.jsonl", CLEAN.replace('"text"', '"content"', 1)),
+        ("n.jsonl", CLEAN.encode("utf-16")),
+        ("n.JSONL.gz", gzip.compress(CLEAN.encode())),
+        ("n.jsonl.bz2", bz2.compress(CLEAN.encode())),
+        ("n.jsonl.xz", lzma.compress(CLEAN.encode())),
+        ("n.jsonl.zst", pa.compress(CLEAN.encode(), "zstd", asbytes=True)),
+        ("n.jsonl", CLEAN.replace("}\n", "}\r")),
+        ("n.jsonl", json.dumps(ROWS)),
+        ("n.json", CLEAN),
+        ("n.json", json.dumps(ROWS, indent=2)),
+    ],
+)
+def test_t12_files_as_people_save_them(do, tmp_path, name, data):
+    clean = kept(ingest(do, tmp_path, "n.ndjson", CLEAN))
+    assert kept(ingest(do, tmp_path, name, data)) == clean
+
+
+def test_t12_numeric_missing_and_repeated_ids(do, small_shards):
+    ids = [7, None, "x", "x", "x#2", "x", *["y"] * 40]
+    found = kept_ids(do(Ingest, [{"id": id_, "text": prose(n)} for n, id_ in enumerate(ids)]))
+    assert found[:4] == ["7", "rows0.jsonl:2", "x", "x#2"]
+    assert len(set(found)) == len(ids)
+
+
+def test_parquet_and_our_own_files_read_back_the_same(do, tmp_path):
+    first = ingest(do, tmp_path, "n.jsonl", CLEAN)
+    columns = {name: [row.get(name) for row in ROWS] for name in {*ROWS[0], *ROWS[1]}}
+    pq.write_table(pa.table(columns), tmp_path / "n.parquet")
+    assert kept(do(Ingest, tmp_path / "n.parquet")) == kept(first)
+    assert kept(do(Ingest, first.path / "data" / "*.parquet")) == kept(first)
+
+
+def test_nested_metadata_gives_its_url_and_date(do):
+    row = {"text": "a", "metadata": {"url": "u", "date": "2020", "dump": "x"}}
+    (found,) = kept(do(Ingest, [row]))
+    assert (found["url"], found["date"], found["metadata"]) == ("u", "2020", '{"dump":"x"}')
+
+
+@pytest.mark.parametrize("bad", [b'{"text": "a\xff"}', b"null", b'{"text": "cut of', b"[1]", b"{}"])
+@pytest.mark.parametrize("line", [1, 500, 1001])
+def test_t11_one_bad_line_costs_one_line(do, tmp_path, small_shards, bad, line):
+    lines = [json.dumps({"text": f"good {n}"}).encode() for n in range(1000)]
+    lines.insert(line - 1, bad)
+    corpus = ingest(do, tmp_path, "crawl.jsonl", b"\n".join(lines))
+    assert kept_texts(corpus) == [f"good {n}" for n in range(1000)]
+    ((_, fault),) = rejected(corpus).items()
+    assert (fault["file"], fault["line"]) == ("crawl.jsonl", line)
+    assert corpus.manifest.documents.read == 1001
+    assert f"crawl.jsonl, line {line}" in corpus.manifest.warnings[0]
+
+
+def test_t18_text_stays_text(do, small_shards):
+    texts = ["NaN", "null", "007", "2024-01-02", "1e5", "2024-01-02T03:04:05Z"]
+    rows = [{"text": text, "note": text} for text in texts for _ in range(200)]
+    corpus = do(Ingest, [*rows, {"text": "late", "url": "u", "id": 2**63 + 1}])
+    assert kept_texts(corpus)[:-1] == [row["text"] for row in rows]
+    assert [json.loads(row["metadata"])["note"] for row in kept(corpus)[:-1]] == kept_texts(corpus)[
+        :-1
+    ]
+    assert kept_ids(corpus)[-1] == str(2**63 + 1)
+    assert len({pq.read_schema(path) for path in corpus.path.glob("data/*")}) == 1
+
+
+_values = st.none() | st.booleans() | st.integers(-9, 9) | st.sampled_from(["", "x", "2020-01-01"])
+_rows = st.dictionaries(st.sampled_from(["id", "Text", "content", "date", "more"]), _values)
+
+
+@given(st.lists(_rows, min_size=1, max_size=5))
+def test_a_row_is_read_alike_whatever_its_neighbours(tmp_path_factory, rows):
+    path = tmp_path_factory.getbasetemp() / "alike.jsonl"
+
+    def read(lines):
+        path.write_text("\n".join(lines))
+        found = read_documents(Piece(path, "f.jsonl"), Reading())
+        return [row for table in found if isinstance(table, pa.Table) for row in table.to_pylist()]
+
+    lines = list(map(json.dumps, rows))
+    alone = [row for n, line in enumerate(lines) for row in read([""] * n + [line])]
+    assert read(lines) == alone
+
+
+def test_t13_a_50_mb_document_in_under_a_gigabyte(tmp_path):
+    pytest.importorskip("resource")
+    path = write_jsonl(tmp_path / "big.jsonl", [text := prose(1, 1000) * 6700, "short"])
+    program = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    line = [sys.executable, "-c", program, sys.executable, "-m", "endonym", "dedup", path]
+    peak = int(subprocess.check_output([*line, "--out", tmp_path / "out"]).split()[-1])
+    assert path.stat().st_size > 50e6
+    assert kept_texts(tmp_path / "out") == [text, "short"]
+    assert peak * (1 if sys.platform == "darwin" else 1024) < 1e9
+
+
+def test_plain_text_by_file_paragraph_and_line(do, tmp_path):
+    data = "\ufeffun\r\ndau\r\n \r\ntri\r\n"
+    assert kept_texts(ingest(do, tmp_path, "a.txt", data)) == ["un\ndau\n \ntri\n"]
+    assert kept_texts(ingest(do, tmp_path, "a.txt", data, unit="paragraph")) == ["un\ndau", "tri"]
+    by_line = ingest(do, tmp_path, "a.txt", data, unit="line")
+    assert kept_ids(by_line) == ["a.txt:1", "a.txt:2", "a.txt:4"]
+    cut = ingest(do, tmp_path, "a.txt", "un dau\n\ntri pedwar", max_chars=12)
+    assert kept_texts(cut) == ["un dau\n\n", "tri pedwar"]
+
+
+def test_a_legacy_encoding_is_named_never_guessed(do, tmp_path):
+    data = "tân".encode("cp1252")
+    with pytest.raises(UserError, match=r"a\.txt.*--encoding"):
+        ingest(do, tmp_path, "a.txt", data)
+    assert kept_texts(ingest(do, tmp_path, "a.txt", data, encoding="cp1252")) == ["tân"]
+
+
+def test_an_unreadable_file_is_rejected_and_the_rest_arrive(do, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    for name in ["photo.xyz", "fake.jsonl.gz", "fake.parquet", ".hidden.txt", "good.txt"]:
+        (folder / name).write_text("Bore da, bawb")
+    corpus = do(Ingest, folder)
+    assert kept_ids(corpus) == ["good.txt"]
+    assert {name: fault["reason"] for name, fault in rejected(corpus).items()} == {
+        "fake.jsonl.gz": "unreadable_file",
+        "fake.parquet": "unreadable_file",
+        "photo.xyz": "unknown_format",
+    }
+
+
+@pytest.mark.parametrize("name", ["cut.jsonl.gz", "cut.jsonl.zst", "cut.parquet"])
+def test_t14_a_cut_off_shard_stops_the_step(do, tmp_path, name):
+    good = write_jsonl(tmp_path / "in" / "good.jsonl", map(prose, range(50)))
+    if name.endswith("parquet"):
+        whole = next(do(Ingest, good).path.glob("data/*")).read_bytes()
+    else:
+        whole = pa.compress(good.read_bytes(), "gzip" if "gz" in name else "zstd", asbytes=True)
+    (good.parent / name).write_bytes(whole[: len(whole) // 2])
+    with pytest.raises(UserError, match=f"{name} cannot be read to its end"):
+        do(Dedup, good.parent)
+
+
+def test_no_text_names_the_remedy(do):
+    with pytest.raises(UserError, match="--text-column"):
+        do(Ingest, [{"testun": "Bore da"}])
+    assert kept_texts(do(Ingest, [{"Testun": "Bore da"}], text_column="testun")) == ["Bore da"]
+
+
+CATALOGUE = """msgid ""
+msgstr ""
+"Language: cy\\n"
+"Content-Type: text/plain; charset=UTF-8\\n"
+"Plural-Forms: nplurals=2; plural=(n != 1);\\n"
+
+msgid "Fire"
+msgstr "Tân"
+
+msgid "dog"
+msgid_plural "dogs"
+msgstr[0] "ci"
+msgstr[1] "cŵn"
+
+#, fuzzy
+msgid "Water"
+msgstr "Tywod"
+
+msgid "Earth"
+msgstr ""
+"""
+
+
+def test_catalogues_keep_their_english_side(do, tmp_path):
+    corpus = ingest(do, tmp_path, "cy.po", CATALOGUE)
+    found = [(r["text"], r["language"], json.loads(r["metadata"])["english"]) for r in kept(corpus)]
+    assert found == [("Tân", "cym", "Fire"), ("ci\ncŵn", "cym", "dog\ndogs")]
+    assert corpus.manifest.documents.dropped == {"fuzzy": 1, "untranslated": 1}
+
+    with (tmp_path / "cy.po").open("rb") as source, (tmp_path / "cy.mo").open("wb") as compiled:
+        mofile.write_mo(compiled, pofile.read_po(source))
+    english = kept(do(Ingest, tmp_path / "cy.mo", side="english"))
+    assert {(r["text"], r["language"]) for r in english} == {("Fire", "eng"), ("dog\ndogs", "eng")}
+
+
+def test_datasets_opens_a_corpus(do, tmp_path):
+    datasets = pytest.importorskip("datasets")
+    corpus = do(Ingest, ["one", " ", "two"])
+    opened = datasets.load_dataset(str(corpus.path), cache_dir=tmp_path / "cache")
+    assert list(opened["train"]["text"]) == ["one", "two"]

@@ -1,0 +1,90 @@
+import json
+import math
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from kit import sentences, write_jsonl
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from endonym import Eval, UserError
+
+
+def items(evaluation):
+    return [json.loads(line) for line in (evaluation / "items.jsonl").read_text().splitlines()]
+
+
+def only_task(evaluation):
+    (task,) = json.loads((evaluation / "scores.json").read_text())["tasks"].values()
+    return task
+
+
+def altered(model, tmp_path):
+    return shutil.copytree(
+        model.path, tmp_path / "copy", ignore=shutil.ignore_patterns("manifest.json")
+    )
+
+
+def test_e3_equals_scoring_one_token_at_a_time(do, model):
+    texts = [sentences(1, 6), "a", "Բարև", sentences(2, 1)]
+    network, tokenizer = (
+        auto.from_pretrained(model.path) for auto in (AutoModelForCausalLM, AutoTokenizer)
+    )
+    expected = []
+    for text in texts:
+        ids, total = [tokenizer.eos_token_id, *tokenizer(text).input_ids], 0.0
+        for at in range(1, len(ids)):
+            window_end = min(math.ceil(at / 16) * 16, len(ids) - 1)
+            seen = torch.tensor([ids[max(0, window_end - 16) : at]])
+            total += network(seen).logits[0, -1].log_softmax(-1)[ids[at]].item()
+        expected.append(total)
+
+    evaluation = do(Eval, model, task=texts, context=16)
+    assert items(evaluation)[0]["tokens"] > 3 * 16
+    assert [item["logprob"] for item in items(evaluation)] == pytest.approx(expected, abs=1e-3)
+    size = len("".join(texts).encode())
+    assert only_task(evaluation)["bits_per_byte"] == pytest.approx(
+        -sum(expected) / math.log(2) / size
+    )
+
+
+def test_e3_a_model_that_knows_nothing_pays_for_every_byte(do, model, tmp_path):
+    uniform = AutoModelForCausalLM.from_pretrained(folder := altered(model, tmp_path))
+    torch.nn.init.zeros_(uniform.model.norm.weight)
+    uniform.save_pretrained(folder)
+    # No merge covers this letter, so each byte is one of 400 equally likely tokens.
+    assert only_task(do(Eval, folder, task=["ա" * 1001]))["bits_per_byte"] == pytest.approx(
+        math.log2(400)
+    )
+
+
+def test_e3_bytes_that_the_tokenizer_drops_are_not_counted(do, model, tmp_path):
+    path = altered(model, tmp_path) / "tokenizer.json"
+    tokenizer = json.loads(path.read_bytes())
+    del tokenizer["model"]["vocab"]["~"]
+    path.write_text(json.dumps(tokenizer))
+    evaluation = do(Eval, path.parent, task=["ab~~~"])
+    assert only_task(evaluation)["bytes"] == 2
+    assert "cannot spell 3 bytes" in evaluation.manifest.warnings[0]
+
+
+def test_the_interval_matches_a_bootstrap(do, model):
+    evaluation = do(Eval, model, task=[sentences(n, 1 + n % 3) + "?" * (n % 4) for n in range(200)])
+    bits, sizes = np.array([(-i["logprob"] / math.log(2), i["bytes"]) for i in items(evaluation)]).T
+    draws = np.random.default_rng(0).integers(200, size=(4000, 200))
+    spread = np.std(bits[draws].sum(1) / sizes[draws].sum(1))
+    assert only_task(evaluation)["margin"] == pytest.approx(1.96 * spread, rel=0.1)
+
+
+def test_a_sample_is_whole_documents_in_their_order(do, model, text):
+    sampled = items(do(Eval, model, task=text, max_bytes=2000))
+    assert 2000 <= sum(item["bytes"] for item in sampled) < 2200
+    assert [item["id"] for item in sampled] == sorted((item["id"] for item in sampled), key=int)
+
+
+def test_a_broken_task_is_refused_before_the_model_loads(do, tmp_path):
+    task = write_jsonl(tmp_path / "task.jsonl", ["fine", None])
+    (tmp_path / "no-model").mkdir()
+    with pytest.raises(UserError, match=r"task\.jsonl, line 2"):
+        do(Eval, tmp_path / "no-model", task=task)

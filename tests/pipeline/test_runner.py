@@ -1,0 +1,191 @@
+import errno
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from kit import command, kept_texts, prose, write_jsonl
+
+import endonym
+from endonym import Decontaminate, Dedup, Ingest, Split, UserError, run
+from endonym.corpus import copies
+from endonym.data import writing
+
+TEXTS = [prose(n % 70) for n in range(100)]
+
+
+@pytest.fixture
+def source(tmp_path):
+    return write_jsonl(tmp_path / "in" / "text.jsonl", TEXTS)
+
+
+def test_content_and_settings_count_but_paths_and_workers_do_not(source, tmp_path):
+    out = tmp_path / "out"
+    assert not run(Dedup(corpus=source.parent), out).skipped
+    moved = shutil.copytree(source.parent, tmp_path / "elsewhere")
+    assert run(Dedup(corpus=moved, workers=1, threshold=0.72), out).skipped
+    assert not run(Dedup(corpus=moved, threshold=0.8), out).skipped
+    write_jsonl(moved / "text.jsonl", ["new"])
+    assert kept_texts(run(Dedup(corpus=moved, threshold=0.8), out)) == ["new"]
+
+
+def test_replacing_removes_old_outputs_and_keeps_the_users_files(source, tmp_path, small_shards):
+    out = run(Ingest(corpus=source), tmp_path / "out").path
+    (out / "notes.txt").write_text("mine")
+    run(Ingest(corpus=write_jsonl(source, ["new"])), out)
+    assert kept_texts(out) == ["new"]
+    assert (out / "notes.txt").read_text() == "mine"
+
+
+def test_a_foreign_folder_an_input_and_another_kind_are_left_alone(source, tmp_path):
+    (source.parent / "manifest.json").write_text('{"name": "theirs"}')
+    with pytest.raises(UserError, match="left alone"):
+        run(Ingest(corpus=source), source.parent, overwrite=True)
+    assert {path.name for path in source.parent.iterdir()} == {"text.jsonl", "manifest.json"}
+    corpus = run(Ingest(corpus=source), tmp_path / "out")
+    with pytest.raises(UserError, match="both an input and the output"):
+        run(Dedup(corpus=corpus), corpus, overwrite=True)
+    with pytest.raises(UserError, match="result of 'ingest'"):
+        run(Dedup(corpus=source), corpus)
+
+
+def test_an_output_inside_the_input_folder_is_not_read_back(source):
+    run(Ingest(corpus=source.parent), source.parent / "work" / "out")
+    assert run(Ingest(corpus=source.parent), source.parent / "work" / "out").skipped
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:-10], lambda data: data[::-1]])
+def test_t14_a_damaged_artifact_is_refused_then_made_again(source, tmp_path, damage):
+    corpus = run(Ingest(corpus=source), tmp_path / "corpus")
+    shard = next(corpus.path.glob("data/*"))
+    shard.write_bytes(damage(shard.read_bytes()))
+    os.utime(shard, (time.time() + 1,) * 2)
+    with pytest.raises(UserError, match="cut off or changed"):
+        run(Dedup(corpus=corpus), tmp_path / "unique")
+    assert not run(Ingest(corpus=source), corpus).skipped
+    assert kept_texts(corpus) == TEXTS
+
+
+@pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, "disk full"), KeyboardInterrupt()])
+def test_t14_resuming_redoes_only_what_is_missing(
+    source, tmp_path, small_shards, monkeypatch, failure
+):
+    step, out = Dedup(corpus=source, workers=1), tmp_path / "out"
+    unbroken = run(step, tmp_path / "unbroken")
+
+    def store(table, path, real=writing.store):
+        real(table, path)
+        if path.name == "00003.parquet":
+            path.write_bytes(b"PAR1")
+            raise failure
+
+    with monkeypatch.context() as patch:
+        patch.setattr(writing, "store", store)
+        with pytest.raises(type(failure)):
+            run(step, out)
+    assert not (out / "manifest.json").exists()
+    with pytest.raises(UserError, match="unfinished"):
+        run(Split(corpus=out), tmp_path / "split")
+
+    next(out.rglob("2.shingles")).write_bytes(b"cut")
+    sketched, sketch = [], copies._sketch
+    monkeypatch.setattr(copies, "_sketch", lambda *task: sketched.append(task) or sketch(*task))
+    assert run(step, out).manifest.outputs == unbroken.manifest.outputs
+    assert len(sketched) == 1
+    assert not (out / ".work").exists()
+
+
+def test_a_commit_cut_at_any_move_is_finished_by_the_next_run(source, tmp_path, monkeypatch):
+    old, new = Dedup(corpus=write_jsonl(tmp_path / "old.jsonl", ["old"])), Dedup(corpus=source)
+    replace = Path.replace
+    for cut in range(1, 7):
+        out, moves = run(old, tmp_path / str(cut)).path, iter(range(1, 99))
+
+        def failing(path, target, moves=moves, cut=cut):
+            if next(moves) == cut:
+                raise KeyboardInterrupt
+            return replace(path, target)
+
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Path, "replace", failing)
+            run(new, out)
+        assert not (out / "manifest.json").exists() or kept_texts(out) == ["old"]
+        assert kept_texts(run(new, out)) == TEXTS[:70]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends signals")
+@pytest.mark.parametrize("sent", ["SIGINT", "SIGKILL"])
+def test_t14_a_killed_command_resumes(source, tmp_path, sent):
+    line = [sys.executable, "-m", "endonym", "dedup", source, "--out", out := tmp_path / "out"]
+    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as process:
+        while not list(out.glob(".work/scratch/receipts-1/0")):
+            time.sleep(0.005)
+        process.send_signal(getattr(signal, sent))
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode
+    assert "Resuming" in command("dedup", source, "--out", out).stderr
+    assert kept_texts(out) == TEXTS[:70]
+
+
+def test_two_at_once_do_the_work_once(source, tmp_path):
+    line = [sys.executable, "-m", "endonym", "dedup", source, "--out", tmp_path / "out"]
+    processes = [subprocess.Popen(line, stdout=subprocess.PIPE, text=True) for _ in range(2)]
+    assert sorted("skipped" in process.communicate()[0] for process in processes) == [False, True]
+    assert [process.returncode for process in processes] == [0, 0]
+
+
+def test_the_summary_names_a_source_that_lost_over_half(do):
+    rows = [{"text": prose(n), "source": "news"} for n in range(5)]
+    rows += [{"text": prose(n), "source": "mirror"} for n in range(3, 6)]
+    assert do(Dedup, rows).manifest.warnings == ["Sources that lost over half: mirror (2 of 3)."]
+
+
+def test_a_newer_format_is_refused(do):
+    corpus = do(Ingest, ["a"])
+    path = corpus / "manifest.json"
+    path.write_text(path.read_text().replace('"format_version": 1', '"format_version": 2'))
+    with pytest.raises(UserError, match="Upgrade"):
+        do(Dedup, corpus)
+
+
+def test_pinned_results(do, tokenizer):
+    """If this fails, a step's behaviour or defaults changed: raise its version, then pin again."""
+    from endonym.pipeline.digests import digest
+    from endonym.steps import STEPS
+
+    def defaults(kind):
+        return {n: repr(f.default) for n, f in kind.model_fields.items() if kind.role(n) is None}
+
+    texts = [prose(n % 70, 40 + n % 9) for n in range(100)]
+    unique = do(Dedup, texts)
+    results = {
+        Ingest: kept_texts(do(Ingest, texts, max_chars=100)),
+        Dedup: kept_texts(unique),
+        Decontaminate: kept_texts(do(Decontaminate, texts, against=[prose(3, 13)])),
+        Split: kept_texts(do(Split, unique, test=0.2) / "test"),
+        endonym.TrainTokenizer: sorted(
+            json.loads((tokenizer / "tokenizer.json").read_bytes())["model"]["vocab"]
+        ),
+    }
+    pins = {
+        kind.kind: (kind.version, digest([defaults(kind), results.get(kind)])[:8]) for kind in STEPS
+    }
+    assert pins == PINS
+
+
+PINS = {
+    "ingest": (1, "648cffe0"),
+    "dedup": (1, "0925f4ed"),
+    "decontaminate": (1, "17dce54b"),
+    "split": (1, "1322e019"),
+    "tokenizer train": (1, "eaf1999b"),
+    "tokenizer compare": (1, "7574d2c6"),
+    "train": (1, "f8b4adfb"),
+    "eval": (1, "f72182a0"),
+    "report": (1, "f4084945"),
+}
