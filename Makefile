@@ -43,7 +43,7 @@ scratch: .venv/installed $(if $(TEXT),,$(CATALOGUE))
 catalogue: $(CATALOGUE)
 
 peers: .venv/installed
-	$(BIN)/pip install --quiet -e ".[peers]"
+	$(BIN)/pip install --quiet -e ".[peers,dask,fasttext]"
 
 benchmark: peers
 	$(BIN)/python benchmarks/corpus_speed.py "$(DATA_FOLDER)" $(OPTIONS)

@@ -14,12 +14,13 @@ import regex
 from scipy import sparse
 
 _INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}՞՛՜՟]")
-_WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{N}\p{M}]*")
+_WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{N}\p{M}]*|[+×÷\p{Sc}]")
+_SYMBOL = regex.compile(r"(?![+×÷\p{Sc}])[\p{S}ʼ]")
 
 
 def shingle_set(text: str) -> set[int]:
     """Word 5-grams, for scripts with spaces."""
-    view = unicodedata.normalize("NFKC", _INVISIBLE.sub("", regex.sub(r"[\p{S}ʼ]", " ", text)))
+    view = unicodedata.normalize("NFKC", _INVISIBLE.sub("", _SYMBOL.sub(" ", text)))
     words = _WORD.findall(view.casefold()) or [text]
     return set(map(hash, zip(*(words[at:] for at in range(min(5, len(words)))), strict=False)))
 

@@ -10,9 +10,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from measure import cost, endonym, show, target
+from filter_speed import filtering, other_steps
+from measure import HERE, cost, endonym, show, target
 
-HERE = Path(__file__).parent
 BENCHMARKS = ["belebele/*.gz", "gsm8k/test*", "sib200/hye*", "sib200/npi*", "sib200/gle*"]
 
 
@@ -74,7 +74,10 @@ def _against(data: Path) -> list[object]:
 
 def main() -> None:
     """Build the text, and run the chosen benchmarks on it."""
-    benchmarks = {run.__name__: run for run in (dedup, decontaminate, tenfold, start_up)}
+    benchmarks = {
+        run.__name__: run
+        for run in (dedup, decontaminate, tenfold, filtering, other_steps, start_up)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--megabytes", type=int, default=1000)

@@ -8,6 +8,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+HERE = Path(__file__).parent
+
 
 class Cost(NamedTuple):
     """What one command took, with the processes that it started."""

@@ -75,5 +75,21 @@ def datatrove_decontaminate(source: str, out: str, *benchmarks: str) -> None:
     )
 
 
+def datatrove_filters(out: str, *sources: str) -> None:
+    """Gopher's two filters and FineWeb's, with spaCy's English splitter: the quickest that it ships.
+
+    They run as a chain, so a document that one drops costs the later ones nothing.
+    """
+    from datatrove.pipeline import filters
+
+    rules = [
+        filters.GopherRepetitionFilter(),
+        filters.GopherQualityFilter(),
+        filters.FineWebQualityFilter(),
+    ]
+    for number, source in enumerate(sources):
+        _run_datatrove(source, rules, f"{out}/{number}")
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])

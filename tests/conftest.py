@@ -30,7 +30,7 @@ def do(tmp_path):
 @pytest.fixture
 def small_shards(monkeypatch):
     """Make a few kilobytes of text span many shards and blocks."""
-    monkeypatch.setattr("endonym.data.corpus.SHARD_BYTES", 4000)
+    monkeypatch.setattr("endonym.data.tasks.SHARD_BYTES", 4000)
     monkeypatch.setattr("endonym.data.streams.BLOCK", 1000)
     monkeypatch.setattr("endonym.text.characters._SLICE", 1000)
 

@@ -1,6 +1,17 @@
 """Give a low-resource language its own language model."""
 
-from endonym.corpus.steps import Decontaminate, Dedup, Ingest, Split
+from endonym.corpus.language_steps import Clean, Filter, LearnProfile
+from endonym.corpus.steps import (
+    Audit,
+    Boilerplate,
+    Decontaminate,
+    Dedup,
+    Gate,
+    Ingest,
+    Redact,
+    Remove,
+    Split,
+)
 from endonym.evaluate.steps import Eval
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.runner import Artifact, run
@@ -12,11 +23,19 @@ from endonym.train.steps import Train
 
 __all__ = [
     "Artifact",
+    "Audit",
+    "Boilerplate",
+    "Clean",
     "CompareTokenizers",
     "Decontaminate",
     "Dedup",
     "Eval",
+    "Filter",
+    "Gate",
     "Ingest",
+    "LearnProfile",
+    "Redact",
+    "Remove",
     "Report",
     "Split",
     "Train",

@@ -16,7 +16,7 @@ from endonym.pipeline.errors import UserError
 from endonym.pipeline.progress import say
 from endonym.pipeline.recipe import complaints, load_recipe, run_steps
 from endonym.pipeline.runner import run
-from endonym.pipeline.step import COUNT, Step
+from endonym.pipeline.step import COUNT, ShardedStep, Step
 from endonym.pipeline.summary import show
 from endonym.pipeline.version import __version__
 from endonym.steps import STEPS
@@ -38,10 +38,14 @@ def _run_recipe(
         tuple[str, ...],
         Parameter("--set", help="Change one setting, as step.field=value.", show_default=False),
     ] = (),
+    scheduler: Annotated[
+        str | None, Parameter(help="Run the corpus steps on this Dask cluster.")
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Run a recipe. Finished steps are skipped, and an interrupted one resumes."""
-    for _, artifact in run_steps(load_recipe(recipe, out, STEPS, overrides), out, overwrite):
+    steps = load_recipe(recipe, out, STEPS, overrides, scheduler)
+    for _, artifact in run_steps(steps, out, overwrite):
         show(artifact)
 
 
@@ -83,7 +87,7 @@ def _command(kind: type[Step]) -> Callable[..., None]:
     _, out, overwrite, _ = inspect.signature(command).parameters.values()
     hints = get_type_hints(kind)
     # What changes the result comes before what only changes how it is reached.
-    names = sorted(kind.model_fields, key=lambda name: name in Step.model_fields)
+    names = sorted(kind.model_fields, key=lambda name: name in ShardedStep.model_fields)
     options = [_parameter(kind, name, hints[name], False) for name in names if name != argument]
     signature = inspect.Signature(
         [_parameter(kind, argument, hints[argument], True), out, *options, overwrite]

@@ -4,7 +4,18 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from endonym.corpus.steps import Decontaminate, Dedup, Ingest, Split
+from endonym.corpus.language_steps import Clean, Filter, LearnProfile
+from endonym.corpus.steps import (
+    Audit,
+    Boilerplate,
+    Decontaminate,
+    Dedup,
+    Gate,
+    Ingest,
+    Redact,
+    Remove,
+    Split,
+)
 from endonym.evaluate.steps import Eval
 from endonym.pipeline.recipe import load_recipe, run_steps
 from endonym.pipeline.runner import Artifact
@@ -15,9 +26,17 @@ from endonym.train.steps import Train
 
 STEPS: list[type[Step]] = [
     Ingest,
+    Gate,
+    Remove,
+    Clean,
+    LearnProfile,
+    Filter,
     Dedup,
+    Boilerplate,
+    Redact,
     Decontaminate,
     Split,
+    Audit,
     TrainTokenizer,
     CompareTokenizers,
     Train,
@@ -31,8 +50,9 @@ def run_recipe(
     out: str | os.PathLike[str],
     *,
     overrides: Iterable[str] = (),
+    scheduler: str | None = None,
     overwrite: bool = False,
 ) -> dict[str, Artifact]:
     """Run a recipe into `out`, and give each step's artifact. An override is `step.field=value`."""
-    steps = load_recipe(Path(recipe), Path(out), STEPS, overrides)
+    steps = load_recipe(Path(recipe), Path(out), STEPS, overrides, scheduler)
     return dict(run_steps(steps, Path(out), overwrite))

@@ -92,7 +92,16 @@ def test_a_broken_or_useless_benchmark_is_refused(do, tmp_path):
     with pytest.raises(UserError, match=r"broken\.jsonl, line 2"):
         do(Decontaminate, [prose(1)], against=broken)
     with pytest.raises(UserError, match="guard nothing"):
-        do(Decontaminate, [prose(1)], against=[{"q": prose(2)}], fields=["question"])
+        do(Decontaminate, [prose(1)], against=[{"q": "too short"}])
+    with pytest.raises(UserError, match="Did you mean 'source'"):
+        do(Decontaminate, [prose(1)], against=[{"source": prose(2)}], fields=["sourse"])
+
+
+def test_a_field_named_source_and_one_in_a_corpus_metadata(do):
+    texts = [prose(1), prose(2)]
+    assert kept_ids(do(Decontaminate, texts, against=[{"source": prose(1)}])) == ["1"]
+    ingested = do(Ingest, [{"text": prose(3), "question": prose(2)}])
+    assert kept_ids(do(Decontaminate, texts, against=ingested, fields=["question"])) == ["0"]
 
 
 def test_leaving_nothing_fails_and_names_the_rule(do):

@@ -4,13 +4,13 @@ import random
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from kit import SHARED, kept_ids, kept_texts, needs_shared, prose, rejected
 
 from endonym import Dedup
 from endonym.corpus import minhash
-from endonym.data.grouping import repeats
+from endonym.data.grouping import Room, repeats
 
 
 def jaccard(a, b):
@@ -40,6 +40,11 @@ def test_t3_sums_that_differ_in_their_numbers(do):
     sums = ["Siân has 12 apples and buys 30 more", "Siân has 14 apples and buys 31 more"]
     assert kept_texts(do(Dedup, sums)) == sums
     assert kept_texts(do(Dedup, sums, zero_digits=True)) == sums[:1]
+
+
+def test_t3_sums_that_differ_in_their_signs(do):
+    sums = ["Beth yw 12 + 4?", "Beth yw 12 - 4?", "Beth yw 12 × 4?", "Mae'n £50", "Mae'n €50"]
+    assert kept_texts(do(Dedup, sums)) == sums
 
 
 def test_t4_short_and_unspaced_documents(do):
@@ -120,9 +125,12 @@ def test_workers_do_not_change_a_byte(do, small_shards):
     assert one.manifest.key == three.manifest.key
 
 
-@given(st.lists(st.integers(0, 9)))
-def test_repeats(keys):
-    later, firsts = repeats(np.array(keys, np.uint64))
+@pytest.mark.parametrize("claimed", [1, 10**9], ids=["in memory", "in DuckDB"])
+@settings(max_examples=20)
+@given(st.lists(st.integers(0, 9), min_size=1))
+def test_repeats(tmp_path_factory, claimed, keys):
+    blocks = np.array_split(np.array(keys, np.uint64) << np.uint64(60), 3)
+    later, firsts = repeats(blocks, claimed, Room(64_000_000, tmp_path_factory.getbasetemp()))
     expected = {at: keys.index(key) for at, key in enumerate(keys) if keys.index(key) != at}
     assert dict(zip(later.tolist(), firsts.tolist(), strict=True)) == expected
 

@@ -4,6 +4,7 @@ import pytest
 from kit import kept, kept_ids, prose, rejected
 
 from endonym import Dedup, Ingest, Split, UserError
+from endonym.corpus.steps import SETS
 
 
 def dated(count):
@@ -27,13 +28,13 @@ def test_every_source_and_month_gives_its_share(do, small_shards):
     for part, share in [("validation", 0.05), ("test", 0.1)]:
         drawn = strata(kept(split / part))
         assert all(abs(drawn[key] - share * size) <= 1 for key, size in strata(rows).items())
-    ids = [name for part in Split.parts for name in kept_ids(split / part)]
+    ids = [name for part in SETS for name in kept_ids(split / part)]
     assert sorted(ids, key=int) == [str(n) for n in range(2000)]
 
 
 def test_the_latest_set_is_later_than_everything_else(do):
     split = do(Split, dated(1000), latest=0.05)
-    earlier = [row["date"] for part in Split.parts[:3] for row in kept(split / part)]
+    earlier = [row["date"] for part in SETS[:3] for row in kept(split / part)]
     assert min(row["date"] for row in kept(split / "latest")) > max(earlier)
     assert 50 <= len(kept(split / "latest")) < 65
 

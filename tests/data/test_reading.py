@@ -150,7 +150,7 @@ def test_t13_a_50_mb_document_in_under_a_gigabyte(tmp_path):
 
 def test_plain_text_by_file_paragraph_and_line(do, tmp_path):
     data = "\ufeffun\r\ndau\r\n \r\ntri\r\n"
-    assert kept_texts(ingest(do, tmp_path, "a.txt", data)) == ["un\ndau\n \ntri\n"]
+    assert kept_texts(ingest(do, tmp_path, "a.txt", data)) == ["un\ndau\n \ntri"]
     assert kept_texts(ingest(do, tmp_path, "a.txt", data, unit="paragraph")) == ["un\ndau", "tri"]
     by_line = ingest(do, tmp_path, "a.txt", data, unit="line")
     assert kept_ids(by_line) == ["a.txt:1", "a.txt:2", "a.txt:4"]
@@ -163,6 +163,30 @@ def test_a_legacy_encoding_is_named_never_guessed(do, tmp_path):
     with pytest.raises(UserError, match=r"a\.txt.*--encoding"):
         ingest(do, tmp_path, "a.txt", data)
     assert kept_texts(ingest(do, tmp_path, "a.txt", data, encoding="cp1252")) == ["tân"]
+
+
+@pytest.mark.parametrize("unit", ["file", "line"])
+def test_a_named_encoding_leaves_unicode_files_alone(do, tmp_path, unit):
+    (tmp_path / "in").mkdir()
+    for encoding in ("utf-8", "utf-16", "cp1252"):
+        (tmp_path / "in" / f"{encoding}.txt").write_text("Tá sé", encoding)
+    assert kept_texts(do(Ingest, tmp_path / "in", encoding="cp1252", unit=unit)) == ["Tá sé"] * 3
+
+
+def test_rows_as_other_programs_write_them(do, tmp_path):
+    data = '[{"a": 1}]\n{"text": "un", "score": NaN, "lang": "cy"}\n{"content": "", "body": "dau"}'
+    rows = kept(ingest(do, tmp_path, "a.jsonl", data))
+    assert [(row["text"], row["language"]) for row in rows] == [("un", "cym"), ("dau", None)]
+    table = pa.table({"id": [b"\xff\x01", b"b"], "text": [b"un", b"\xff" * 20]})
+    pq.write_table(table, tmp_path / "a.parquet")
+    assert kept_ids(do(Ingest, tmp_path / "a.parquet")) == ["ff01"]
+    with pytest.raises(UserError, match="cannot be read to its end"):
+        ingest(do, tmp_path, "a.json", json.dumps(ROWS)[:-20])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_file_name_that_is_not_unicode(do, tmp_path):
+    assert kept_ids(ingest(do, tmp_path, "sc\udce9al.txt", "Bore da")) == ["sc\\xe9al.txt"]
 
 
 def test_an_unreadable_file_is_rejected_and_the_rest_arrive(do, tmp_path):

@@ -65,6 +65,7 @@ def test_a_change_reruns_that_step_and_what_depends_on_it(recipe, tmp_path):
         ("[steps.split]", "[step.split]", r"recipe.toml:15: .*Did you mean 'steps'"),
         ('"@text"', '"@clean"', r"use each other: clean -> split -> unique -> clean"),
         ('against = "@split/test"', "", r"recipe.toml:1: steps.clean.against: this is required"),
+        ("@split/test", "@split", r"name one part of 'split'"),
         ("0.8", "0,8", r"line 13"),
         ("[steps.text]", '[steps."../text"]', r"named in letters"),
     ],
@@ -140,6 +141,9 @@ def test_the_shipped_recipes_run(text, model, tmp_path):
     )
     ((_, _, before, after, _),) = done["report"].manifest.tables[0].rows
     assert after < before
+    with pytest.raises(UserError, match=r"step 'split'.*'model' was trained with"):
+        overrides = [f"text.corpus={text}", *small, "split.seed=1"]
+        run_recipe(RECIPES / "scratch.toml", tmp_path / "a", overrides=overrides)
 
     other = write_jsonl(
         tmp_path / "other.jsonl", [f"{prose(n, 3)} yw hwn, {prose(-n, 2)}" for n in range(200)]

@@ -36,10 +36,25 @@ def test_content_and_settings_count_but_paths_and_workers_do_not(source, tmp_pat
 
 def test_replacing_removes_old_outputs_and_keeps_the_users_files(source, tmp_path, small_shards):
     out = run(Ingest(corpus=source), tmp_path / "out").path
-    (out / "notes.txt").write_text("mine")
+    for name in ("notes.txt", "README.md"):
+        (out / name).write_text("mine")
+    assert run(Ingest(corpus=source), out).skipped
     run(Ingest(corpus=write_jsonl(source, ["new"])), out)
     assert kept_texts(out) == ["new"]
-    assert (out / "notes.txt").read_text() == "mine"
+    assert [path.read_text() for path in (out / "notes.txt", *out.glob("README.md.*"))] == [
+        "mine"
+    ] * 2
+
+
+def test_a_folder_is_not_ours_for_a_mistake_made_there_or_for_its_dot_work(source, tmp_path):
+    with pytest.raises(UserError, match="holds no documents"):
+        run(Ingest(corpus=write_jsonl(tmp_path / "empty.jsonl", [])), tmp_path / "a")
+    for path in (tmp_path / "a/README.md", tmp_path / "b/.work/notes.txt"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("mine")
+    for name in "ab":
+        with pytest.raises(UserError, match="left alone"):
+            run(Ingest(corpus=source), tmp_path / name)
 
 
 def test_a_foreign_folder_an_input_and_another_kind_are_left_alone(source, tmp_path):
@@ -107,7 +122,7 @@ def test_a_commit_cut_at_any_move_is_finished_by_the_next_run(source, tmp_path, 
         out, moves = run(old, tmp_path / str(cut)).path, iter(range(1, 99))
 
         def failing(path, target, moves=moves, cut=cut):
-            if next(moves) == cut:
+            if path.name[:6] != ".00000" and next(moves) == cut:
                 raise KeyboardInterrupt
             return replace(path, target)
 
@@ -179,10 +194,18 @@ def test_pinned_results(do, tokenizer):
 
 
 PINS = {
-    "ingest": (1, "648cffe0"),
+    "ingest": (1, "42cdb665"),
+    "gate": (1, "630b5532"),
+    "remove": (1, "df813e56"),
+    "clean": (1, "2fd29e20"),
+    "profile": (1, "69d21414"),
+    "filter": (1, "5ae15849"),
     "dedup": (1, "0925f4ed"),
+    "boilerplate": (1, "6c70d59c"),
+    "redact": (1, "7a5486cc"),
     "decontaminate": (1, "17dce54b"),
     "split": (1, "1322e019"),
+    "audit": (1, "cea04666"),
     "tokenizer train": (1, "eaf1999b"),
     "tokenizer compare": (1, "7574d2c6"),
     "train": (1, "f8b4adfb"),

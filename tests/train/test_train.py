@@ -101,6 +101,16 @@ def test_lora_learns_opens_with_stock_code_and_knows_its_base(do, model, tmp_pat
     ids = torch.arange(9)[None]
     assert not torch.allclose(load(adapter)(ids).logits, load(model)(ids).logits, atol=0.1)
 
+    base = base.rename(tmp_path / "moved")
+    (base / "notes.txt").write_text("mine")
+    assert run(
+        Train(corpus=new, base=base, validation=new, **adapter.manifest.settings), adapter
+    ).skipped
+    assert (
+        do(Eval, adapter, task=new).manifest.results["tasks"]["new.jsonl"]["bits_per_byte"]
+        == reloaded
+    )
+
     (base / "manifest.json").unlink()
     (base / "config.json").write_text((base / "config.json").read_text() + " ")
     with pytest.raises(UserError, match="moved or changed"):

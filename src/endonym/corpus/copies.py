@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from endonym.corpus.minhash import HASHES, Verdicts, band_keys, band_width, gather, join, judge
-from endonym.data.grouping import repeats
+from endonym.data.grouping import Room, repeats
 from endonym.data.shards import Shard
 from endonym.data.writing import Drop
 from endonym.pipeline.job import Job
@@ -60,31 +60,44 @@ class _Sketch(NamedTuple):
     facts: Path
     """An array with a column for each document. Its rows are those named below."""
 
+    def fact(self, row: int) -> np.ndarray:
+        return np.fromfile(self.facts, np.uint64, self.documents, offset=8 * row * self.documents)
+
 
 _SHINGLE_COUNT, _LENGTH, _EXACT_KEY, _FIRST_BAND = range(4)
 
 
-def find_copies(
-    job: Job,
-    shards: Sequence[Shard],
-    protected: np.ndarray,
-    threshold: float,
-    zero_digits: bool = False,
-) -> Copies:
-    """Every document that is at least `threshold` similar to a kept one.
+class Sketches(NamedTuple):
+    """A corpus, ready to be searched for copies."""
+
+    shards: Sequence[Shard]
+    files: list[_Sketch]
+    threshold: float
+
+
+def sketch(
+    job: Job, shards: Sequence[Shard], threshold: float, zero_digits: bool = False
+) -> Sketches:
+    """Write each shard's shingles and keys to scratch files."""
+    place, width = job.place("sketches"), band_width(threshold)
+    tasks = [(shard, place / str(n), width, zero_digits) for n, shard in enumerate(shards)]
+    return Sketches(shards, job.map("Sketching", _sketch, tasks), threshold)
+
+
+def find_copies(job: Job, sketched: Sketches, protected: np.ndarray) -> Copies:
+    """Every document that is at least the threshold similar to a kept one.
 
     `protected` documents are always kept. Of the others, the longer is kept, then the earlier.
     """
-    place, width = job.place("sketches"), band_width(threshold)
-    tasks = [(shard, place / str(n), width, zero_digits) for n, shard in enumerate(shards)]
-    sketches = job.map("Sketching", _sketch, tasks)
+    shards, sketches, threshold = sketched
     starts = offsets_of(np.array([shard.rows for shard in shards]))
     ranked = np.lexsort([-_fact(sketches, _LENGTH).astype(np.int64), ~protected])
 
-    twins, originals = (ranked[at] for at in repeats(_fact(sketches, _EXACT_KEY)[ranked]))
+    exact_keys, room = _fact(sketches, _EXACT_KEY)[ranked], Room(job.memory, job.scratch)
+    twins, originals = (ranked[at] for at in repeats([exact_keys], len(ranked), room))
     distinct = np.ones(len(ranked), bool)
     distinct[twins] = False
-    groups = _link(job, sketches, distinct, HASHES // width)
+    groups = _link(job, sketches, distinct, HASHES // band_width(threshold))
     keeper, similarity = _judge_groups(job, sketches, starts, groups, ranked, protected, threshold)
 
     # An exact copy goes with its original: to the document that the original copies, if any.
@@ -99,32 +112,27 @@ def find_copies(
 
 
 def _sketch(shard: Shard, stem: Path, width: int, zero_digits: bool) -> _Sketch:
-    sketch = _Sketch(stem.with_suffix(".shingles"), shard.rows, stem.with_suffix(".facts"))
+    files = _Sketch(stem.with_suffix(".shingles"), shard.rows, stem.with_suffix(".facts"))
     facts = []
-    with sketch.shingles.open("wb") as file:
+    with files.shingles.open("wb") as file:
         for texts in characters(shard.read(["text"])["text"]):
             hashes = shingles(texts, zero_digits)
             file.write(hashes.values.data)
             sizes = np.array([hashes.sizes(), texts.sizes()], np.uint64)
             facts.append(np.vstack([sizes, band_keys(hashes, width)]))
-    sketch.facts.write_bytes(np.hstack(facts).data)
-    return sketch
+    files.facts.write_bytes(np.hstack(facts).data)
+    return files
 
 
 def _fact(sketches: list[_Sketch], row: int) -> np.ndarray:
-    return np.concatenate(
-        [
-            np.fromfile(s.facts, np.uint64, s.documents, offset=8 * row * s.documents)
-            for s in sketches
-        ]
-    )
+    return np.concatenate([sketch.fact(row) for sketch in sketches])
 
 
 def _link(job: Job, sketches: list[_Sketch], distinct: np.ndarray, bands: int) -> np.ndarray:
     """Each document's group, named by its first member."""
     place = job.place("links")
     np.save(place / "distinct.npy", distinct)
-    tasks = [(sketches, band, place) for band in range(bands)]
+    tasks = [(sketches, band, Room(job.memory, place)) for band in range(bands)]
     parent = np.arange(len(distinct))
     for path in job.map("Finding candidates", _link_band, tasks):
         join(parent, *np.load(path))
@@ -133,10 +141,12 @@ def _link(job: Job, sketches: list[_Sketch], distinct: np.ndarray, bands: int) -
     return parent
 
 
-def _link_band(sketches: list[_Sketch], band: int, place: Path) -> Path:
-    rows = np.flatnonzero(np.load(place / "distinct.npy"))
-    pairs = repeats(_fact(sketches, _FIRST_BAND + band)[rows])
-    np.save(path := place / f"{band}.npy", rows[np.array(pairs)])
+def _link_band(sketches: list[_Sketch], band: int, room: Room) -> Path:
+    distinct = np.load(room.spill / "distinct.npy")
+    masks = np.split(distinct, np.cumsum([sketch.documents for sketch in sketches]))
+    keys = (s.fact(_FIRST_BAND + band)[mask] for s, mask in zip(sketches, masks, strict=False))
+    pairs = np.array(repeats(keys, np.count_nonzero(distinct), room))
+    np.save(path := room.spill / f"{band}.npy", np.flatnonzero(distinct)[pairs])
     return path
 
 

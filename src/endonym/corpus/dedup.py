@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from endonym.corpus.copies import Copies, find_copies
+from endonym.corpus.copies import Copies, find_copies, sketch
 from endonym.corpus.steps import Dedup
 from endonym.data.corpus import open_corpus, with_unique_ids
 from endonym.data.shards import Shard
-from endonym.data.writing import Written, finish_corpus, write_shard
+from endonym.data.writing import Verdicts, Written, finish_corpus, write_shard
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome
 
@@ -19,7 +19,8 @@ def dedup(step: Dedup, job: Job) -> Outcome:
     older = open_corpus(job, job.sources["against"], whole=True).shards if step.against else []
     starts = corpus.starts()
     protected = np.arange(starts[-1] + sum(shard.rows for shard in older)) >= starts[-1]
-    copies = find_copies(job, corpus.shards + older, protected, step.threshold, step.zero_digits)
+    sketches = sketch(job, corpus.shards + older, step.threshold, step.zero_digits)
+    copies = find_copies(job, sketches, protected)
     tasks = [
         (shard, copies.within(starts[n], starts[n + 1]), starts[-1], job.out, n)
         for n, shard in enumerate(corpus.shards)
@@ -31,4 +32,4 @@ def _write(shard: Shard, copies: Copies, first_older: int, out: Path, number: in
     drops = copies.drops("exact_duplicate", "near_duplicate")
     for at in np.flatnonzero(copies.keepers >= first_older):
         drops[at].evidence["kept_in"] = "against"
-    return write_shard(shard.read(), drops, out, number)
+    return write_shard(shard.read(), Verdicts(drops), out, number)

@@ -8,6 +8,7 @@ from numba import njit
 
 from endonym.text.ngrams import extend, run_hash
 from endonym.text.ragged import Ragged
+from endonym.text.sets import as_set, slot_of, table_size
 
 HASHES = 112
 MISS_RATE = 1e-3
@@ -106,41 +107,9 @@ def judge(shingles: Ragged, protected: np.ndarray, threshold: float) -> Verdicts
     keys = band_keys(shingles, band_width(threshold))[1:]
     buckets = np.unique(keys.T, return_inverse=True)[1].reshape(count, -1)
     verdicts = Verdicts(np.full(count, -1), np.zeros(count))
-    table = np.empty(_table_size(np.diff(shingles.offsets).max()), np.uint64)
+    table = np.empty(table_size(np.diff(shingles.offsets).max()), np.uint64)
     _judge(*shingles, buckets, protected, threshold, table, *verdicts)
     return verdicts
-
-
-@njit(cache=True, inline="always")
-def _table_size(entries: int) -> int:
-    """A power of two. Small tables are left emptier, which makes each look-up predictable."""
-    size = 16
-    while size < min(8 * entries, 4096 + 3 * entries // 2):
-        size *= 2
-    return size
-
-
-@njit(inline="always")
-def _slot(table: np.ndarray, shingle: np.uint64) -> np.uint64:
-    """Where `shingle` is in an open-addressed set, or the empty place where it would go."""
-    mask = np.uint64(len(table) - 1)
-    slot = (shingle >> np.uint64(1)) & mask
-    while table[slot] != 0 and table[slot] != shingle:
-        slot = (slot + np.uint64(1)) & mask
-    return slot
-
-
-@njit(inline="always")
-def _as_set(text: np.ndarray, table: np.ndarray) -> int:
-    """Put a document's shingles into `table`, and move the distinct ones to its front."""
-    table[:] = 0
-    size = 0
-    for shingle in text:
-        slot = _slot(table, shingle)
-        if table[slot] == 0:
-            table[slot] = text[size] = shingle
-            size += 1
-    return size
 
 
 @njit(inline="always")
@@ -151,7 +120,7 @@ def _jaccard(table: np.ndarray, size: int, other: np.ndarray, threshold: float) 
     if size < needed:
         return 0.0
     for shingle in other:
-        shared -= table[_slot(table, shingle)] == 0
+        shared -= table[slot_of(table, shingle)] == 0
         if shared < needed:
             return 0.0
     return shared / (size + len(other) - shared)
@@ -175,8 +144,8 @@ def _judge(
     compared = np.full(count, -1)
     for row in range(count):
         text = shingles[bounds[row] : bounds[row + 1]]
-        table = room[: _table_size(len(text))]
-        sizes[row] = _as_set(text, table)
+        table = room[: table_size(len(text))]
+        sizes[row] = as_set(text, table)
         for band in range(0 if protected[row] else bands):
             other, depth = newest[buckets[row, band]], 0
             while other >= 0 and depth < DEPTH:

@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from endonym.corpus.copies import Copies, find_copies
-from endonym.corpus.steps import Split
+from endonym.corpus.copies import Copies, find_copies, sketch
+from endonym.corpus.steps import SETS, Split
 from endonym.data.corpus import open_corpus, with_unique_ids
 from endonym.data.dates import day_number, iso_day
 from endonym.data.grouping import string_keys
 from endonym.data.shards import Shard
-from endonym.data.writing import Written, finish_corpus, write_shard
+from endonym.data.writing import Verdicts, Written, finish_corpus, write_shard
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome, Table
 
-TRAIN, VALIDATION, TEST, LATEST = range(len(Split.parts))
+TRAIN, VALIDATION, TEST, LATEST = range(len(SETS))
 MAX_NEAR_LEAKS = 0.001
 MAX_LATEST = 0.2
 """Unless more was asked for, the latest dates may take this share of the dated documents."""
@@ -37,7 +37,9 @@ def split(step: Split, job: Job) -> Outcome:
     facts = job.map("Surveying", _survey, surveys)
     sources, days, lots = np.hstack([np.load(shard.path) for shard in facts])
     parts = _choose(step, sources, days, lots)
-    leaks = _leaks(find_copies(job, corpus.shards, parts == TRAIN, step.threshold), parts)
+    leaks = _leaks(
+        find_copies(job, sketch(job, corpus.shards, step.threshold), parts == TRAIN), parts
+    )
     tasks = [
         (shard, parts[start:end], leaks.within(start, end), job.out, n)
         for n, (shard, start, end) in enumerate(
@@ -47,7 +49,7 @@ def split(step: Split, job: Job) -> Outcome:
     outcome = finish_corpus(job, corpus, job.map("Writing", _write, tasks))
 
     parts[leaks.rows] = -1
-    sets = {name: parts == part for part, name in enumerate(step.parts) if (parts == part).any()}
+    sets = {name: parts == part for part, name in enumerate(SETS) if (parts == part).any()}
     rows = [_describe(name, sources[chosen], days[chosen]) for name, chosen in sets.items()]
     columns = ["set", "documents", "sources", "from", "to"]
     outcome.tables = [Table(title="Sets", columns=columns, rows=rows)]
@@ -129,8 +131,8 @@ def _leaks(copies: Copies, parts: np.ndarray) -> Copies:
 
 
 def _write(shard: Shard, parts: np.ndarray, leaks: Copies, out: Path, number: int) -> Written:
-    masks = {name: parts == part for part, name in enumerate(Split.parts)}
-    return write_shard(shard.read(), leaks.drops("leak", "leak"), out, number, masks)
+    masks = {name: parts == part for part, name in enumerate(SETS)}
+    return write_shard(shard.read(), Verdicts(leaks.drops("leak", "leak")), out, number, masks)
 
 
 def _describe(name: str, sources: np.ndarray, days: np.ndarray) -> list[str | int | float | None]:

@@ -2,29 +2,54 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from endonym.data.reading import Reading
-from endonym.pipeline.step import Inputs, OptionalInputs, Step
+from endonym.pipeline.lineage import lineage_keys
+from endonym.pipeline.step import Inputs, OptionalInputs, ShardedStep, Words
 
 if TYPE_CHECKING:
     from endonym.pipeline.job import Job
     from endonym.pipeline.manifest import Outcome
+    from endonym.pipeline.sources import Source
 
+SETS = ("train", "validation", "test", "latest")
+
+
+def _regions(codes: tuple[str, ...]) -> tuple[str, ...]:
+    from phonenumbers import SUPPORTED_REGIONS
+
+    for code in set(map(str.upper, codes)) - SUPPORTED_REGIONS:
+        raise ValueError(f"'{code}' is not a country's two-letter code, such as GB or NP.")
+    return tuple(map(str.upper, codes))
+
+
+Regions = Annotated[Words, AfterValidator(_regions)]
+Ngram = Annotated[int, Field(ge=5, le=100)]
 Similarity = Annotated[float, Field(ge=0.3, le=1)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 
-class Ingest(Reading, Step):
+class Ingest(Reading, ShardedStep):
     """Read files into a corpus."""
 
     kind = "ingest"
     version = 1
 
     corpus: Inputs
-    """Files, folders or globs: text, JSONL, Parquet or gettext, plain or compressed."""
+    """Files, folders, globs or hf:// data sets: text, tables, web pages, books or scans."""
+    english: OptionalInputs = ()
+    """For line-aligned parallel text: the English file of each input."""
+    known_text: OptionalInputs = ()
+    """Right texts of some scans, such as page1.txt for page1.png, to measure character error."""
+
+    @model_validator(mode="after")
+    def _aligned(self) -> Self:
+        if self.english and len(self.english) != len(self.corpus):
+            raise ValueError(f"give one English file for each of the {len(self.corpus)} inputs.")
+        return self
 
     def run(self, job: Job) -> Outcome:
         from endonym.corpus.ingest import ingest
@@ -32,7 +57,95 @@ class Ingest(Reading, Step):
         return ingest(self, job)
 
 
-class Dedup(Step):
+class Boilerplate(ShardedStep):
+    """Cut lines and paragraphs that many documents share."""
+
+    kind = "boilerplate"
+    version = 1
+
+    corpus: Inputs
+    """Files, folders, globs or earlier corpora."""
+    min_documents: Annotated[int, Field(ge=2)] = 10
+    """A line or paragraph goes if this many different documents hold it."""
+    min_words: PositiveInt = 13
+    """A shorter one, which may be a common heading, must also be in min_share of its source."""
+    min_share: Annotated[float, Field(ge=0, le=1)] = 0.2
+    """That share of a source's documents."""
+    min_repeats: Annotated[int, Field(ge=2)] = 5
+    """A line that one document holds this often, such as a running head, stays only once."""
+
+    def run(self, job: Job) -> Outcome:
+        from endonym.corpus.boilerplate import boilerplate
+
+        return boilerplate(self, job)
+
+
+class Redact(ShardedStep):
+    """Mask or count e-mail addresses and phone numbers."""
+
+    kind = "redact"
+    version = 1
+
+    corpus: Inputs
+    """Files, folders, globs or earlier corpora."""
+    mode: Literal["mask", "count"] = "mask"
+    """Replace them with [email] and [phone], or only count them."""
+    region: Regions = ()
+    """Countries whose phone numbers to know, such as GB. The default follows each language."""
+
+    def run(self, job: Job) -> Outcome:
+        from endonym.corpus.redact import redact
+
+        return redact(self, job)
+
+
+class Remove(ShardedStep):
+    """Remove documents by URL or domain."""
+
+    kind = "remove"
+    version = 1
+
+    corpus: Inputs
+    """Files, folders, globs or earlier corpora."""
+    url: Words = ()
+    """Addresses or domains. Each covers all that is below it."""
+    lists: OptionalInputs = ()
+    """Text files of such entries, one to a line."""
+
+    @model_validator(mode="after")
+    def _names_some(self) -> Self:
+        if not self.url and not self.lists:
+            raise ValueError("give a url, or lists of them.")
+        return self
+
+    def run(self, job: Job) -> Outcome:
+        from endonym.corpus.removal import remove
+
+        return remove(self, job)
+
+
+class Gate(ShardedStep):
+    """Drop text whose licence is non-commercial or closed, and carry share-alike terms forward."""
+
+    kind = "gate"
+    version = 1
+
+    corpus: Inputs
+    """Files, folders, globs or earlier corpora."""
+    unknown: Literal["keep", "drop"] = "keep"
+    """What to do with documents that name no licence, or one that is not recognised."""
+    release_under: str | None = None
+    """The licence of the release. Share-alike text that cannot go under it is dropped."""
+    allow: Words = ()
+    """Licences to keep whatever their terms, as the documents name them."""
+
+    def run(self, job: Job) -> Outcome:
+        from endonym.corpus.gate import gate
+
+        return gate(self, job)
+
+
+class Dedup(ShardedStep):
     """Remove exact and near duplicates, keeping the longest copy."""
 
     kind = "dedup"
@@ -53,7 +166,7 @@ class Dedup(Step):
         return dedup(self, job)
 
 
-class Decontaminate(Step):
+class Decontaminate(ShardedStep):
     """Remove documents that overlap benchmarks or held-out sets."""
 
     kind = "decontaminate"
@@ -63,10 +176,10 @@ class Decontaminate(Step):
     """Files, folders, globs or earlier corpora."""
     against: Inputs
     """Benchmarks and held-out sets. Each gets a line in the report."""
-    ngram: Annotated[int, Field(ge=5, le=100)] = 13
+    ngram: Ngram = 13
     """One shared run of this many words drops a document. Shorter items are found whole."""
-    fields: tuple[str, ...] = ()
-    """The benchmark fields to look for. The default is all but ids, links and licences."""
+    fields: Words = ()
+    """The fields to look for. The default is all but ids, links, dates and licences."""
 
     def run(self, job: Job) -> Outcome:
         from endonym.corpus.decontaminate import decontaminate
@@ -74,12 +187,11 @@ class Decontaminate(Step):
         return decontaminate(self, job)
 
 
-class Split(Step):
+class Split(ShardedStep):
     """Hold out documents from every source and month, and check that nothing leaks."""
 
     kind = "split"
     version = 1
-    parts = ("train", "validation", "test", "latest")
 
     corpus: Inputs
     """A corpus without duplicates."""
@@ -100,7 +212,38 @@ class Split(Step):
             raise ValueError("validation, test and latest together leave nothing to train on.")
         return self
 
+    def parts(self) -> list[str]:
+        return [name for name in SETS if name == "train" or getattr(self, name)]
+
     def run(self, job: Job) -> Outcome:
         from endonym.corpus.split import split
 
         return split(self, job)
+
+
+class Audit(ShardedStep):
+    """Write a datasheet: composition, overlaps, personal data and what was left out."""
+
+    kind = "audit"
+    version = 1
+
+    corpus: Inputs
+    """One corpus, or several to be compared with each other."""
+    against: OptionalInputs = ()
+    """Benchmarks and held-out sets to look for."""
+    ngram: Ngram = 13
+    """The run of words that counts as overlap with one of those."""
+    threshold: Similarity = 0.72
+    """The similarity from which two documents are copies."""
+    region: Regions = ()
+    """Countries whose phone numbers to know, such as GB. The default follows each language."""
+    title: str = "Datasheet"
+    """The datasheet's heading."""
+
+    def depends_on(self, sources: list[Source]) -> list[str]:
+        return lineage_keys([source for source in sources if source.artifact])
+
+    def run(self, job: Job) -> Outcome:
+        from endonym.corpus.audit import audit
+
+        return audit(self, job)

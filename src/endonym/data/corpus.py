@@ -1,8 +1,8 @@
 """Opens any inputs as one corpus: an artifact as it is, raw files by reading them into shards."""
 
-import codecs
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,19 +11,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from endonym.data.documents import read_documents
-from endonym.data.grouping import repeats, string_keys
+from endonym.data.grouping import Room, repeats, string_keys
 from endonym.data.reading import Reading
-from endonym.data.records import COMPRESSIONS, NOTHING_LOST, Piece, Rejection
+from endonym.data.records import NOTHING_LOST, Piece, Rejection
 from endonym.data.rejections import RejectionLog, describe
-from endonym.data.shards import SHARD_BYTES, Shard, stage
-from endonym.data.streams import cut_at_lines
+from endonym.data.shards import Shard, stage
+from endonym.data.tasks import effort, reading_tasks
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Tally
 from endonym.pipeline.sources import Source
 from endonym.text.ragged import offsets_of
-
-_FILE_COST = 2**15  # what opening a small file costs, in bytes of a large one
 
 
 @dataclass(frozen=True)
@@ -47,22 +45,34 @@ class _Read(NamedTuple):
 
 
 def open_corpus(
-    job: Job, sources: Sequence[Source], reading: Reading | None = None, *, whole: bool = False
+    job: Job,
+    sources: Sequence[Source],
+    reading: Reading | None = None,
+    *,
+    whole: bool = False,
+    as_files: bool = False,
+    english: Sequence[Source] = (),
 ) -> Corpus:
     """The documents of `sources`, in order.
 
     What cannot be read is written to the artifact's `rejected/`. With `whole` it is an error
     instead: a benchmark or a held-out set with holes would give a wrong result unnoticed.
+    With `as_files`, `reading` applies to artifacts too. `english` is aligned with `sources`.
     """
     place = job.place("read")
     rejected = place if whole else job.out / "rejected"
-    plan = [part for source in sources for part in _plan(source, as_files=reading is not None)]
+    plan = [
+        part
+        for source, other in zip_longest(sources, english)
+        for part in _plan(source, as_files, other)
+    ]
     tasks = [
         (pieces, reading or Reading(), place / f"{n}", rejected / f"{place.name}-{n:05}.parquet")
         for n, pieces in enumerate(plan)
         if not isinstance(pieces, _Read)
     ]
-    done = iter(job.map("Reading", _read, tasks))
+    in_python = any(effort(piece) > 1 for task in tasks for piece in task[0])
+    done = iter(job.map("Reading", _read, tasks, in_python=in_python))
     parts = [part if isinstance(part, _Read) else next(done) for part in plan]
     corpus = Corpus(
         [shard for part in parts for shard in part.shards],
@@ -89,10 +99,11 @@ def _check(corpus: Corpus, name: str, whole: bool) -> None:
         )
 
 
-def shard_files(source: Source) -> dict[str, Path]:
+def _shard_files(source: Source) -> dict[str, Path]:
     """The files of a corpus that endonym wrote."""
     assert source.manifest
-    files = {name: path for name, path in source.files.items() if path.parent.name == "data"}
+    paths = {name: source.path / name for name in source.files}
+    files = {name: path for name, path in paths.items() if path.parent.name == "data"}
     parts = sorted({name.partition("/")[0] for name in files if name.count("/") > 1})
     if parts:
         raise UserError(
@@ -104,34 +115,28 @@ def shard_files(source: Source) -> dict[str, Path]:
     return files
 
 
-def _plan(source: Source, as_files: bool) -> Iterator[_Read | list[Piece]]:
-    """Shards that are ready, or tasks of about equal size. The number of workers plays no part."""
-    files = shard_files(source) if source.manifest else source.files
+def _plan(source: Source, as_files: bool, english: Source | None) -> list[_Read | list[Piece]]:
+    """Shards that are ready, or files to read."""
     if source.manifest and not as_files:
-        shards = [Shard(path, pq.read_metadata(path).num_rows) for path in files.values()]
-        yield _Read(shards, Tally(), set(source.manifest.licenses), [])
-        return
-    task: list[Piece] = []
-    size = 0
-    for name, path in files.items():
-        piece, cost = Piece(path, name), path.stat().st_size
-        if cost > SHARD_BYTES and path.suffix.lower() in (".jsonl", ".ndjson") and _in_lines(path):
-            yield from [task] if task else []
-            yield from ([part] for part in cut_at_lines(piece, SHARD_BYTES))
-            task, size = [], 0
-            continue
-        task.append(piece)
-        size += _FILE_COST + cost * (4 if path.suffix.lower() in COMPRESSIONS else 1)
-        if size >= SHARD_BYTES:
-            yield task
-            task, size = [], 0
-    yield from [task] if task else []
+        paths = _shard_files(source).values()
+        shards = [Shard(path, pq.read_metadata(path).num_rows) for path in paths]
+        return [_Read(shards, Tally(), set(source.manifest.licenses), [])]
+    pieces = files_of(source)
+    if english:
+        if len(originals := files_of(english)) != len(pieces):
+            raise UserError(
+                f"{source.name} and {english.name} must hold as many files as each other."
+            )
+        pieces = [
+            replace(piece, english=other) for piece, other in zip(pieces, originals, strict=True)
+        ]
+    return list(reading_tasks(pieces))
 
 
-def _in_lines(path: Path) -> bool:
-    """Whether the file starts as JSON Lines in UTF-8 do, and so can be cut at any line's end."""
-    with path.open("rb") as file:
-        return file.read(8).removeprefix(codecs.BOM_UTF8).startswith(b'{"')
+def files_of(source: Source) -> list[Piece]:
+    """The files that hold a source's records."""
+    files = _shard_files(source) if source.manifest else source.files
+    return [Piece(path, name) for name, path in files.items()]
 
 
 def _read(pieces: list[Piece], reading: Reading, stem: Path, rejected: Path) -> _Read:
@@ -161,13 +166,13 @@ def with_unique_ids(job: Job, corpus: Corpus) -> Corpus:
     while True:  # again, in case some `a#2` was there already
         place = job.place("ids")
         tasks = [(shard, place / f"{n}.npy") for n, shard in enumerate(shards)]
-        keys = np.concatenate([np.load(path) for path in job.map("Checking ids", _id_keys, tasks)])
-        later, firsts = repeats(keys)
+        keys = map(np.load, job.map("Checking ids", _id_keys, tasks))
+        later, firsts = repeats(keys, starts[-1], Room(job.memory, place))
         if not len(later):
             break
         order = np.lexsort([later, firsts])
         later, firsts = later[order], firsts[order]
-        copies = np.zeros(len(keys), np.int32)
+        copies = np.zeros(starts[-1], np.int32)
         copies[later] = np.arange(len(later)) - np.searchsorted(firsts, firsts) + 2
         touched = np.unique(np.searchsorted(starts, later, side="right") - 1)
         renames = [(shards[n], copies[starts[n] : starts[n + 1]], place / str(n)) for n in touched]

@@ -1,6 +1,7 @@
 """Turns records with any fields into documents with ours."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -10,21 +11,23 @@ import pyarrow.compute as pc
 from endonym.data.dates import year_first
 from endonym.data.formats import read_records
 from endonym.data.reading import Reading
-from endonym.data.records import Column, Fault, Piece, Records, Rejection, by_column, values_of
+from endonym.data.records import (
+    FIELDS,
+    Column,
+    Fault,
+    Piece,
+    Records,
+    Rejection,
+    by_column,
+    values_of,
+)
+from endonym.pipeline.hub import HubFile
+from endonym.pipeline.sources import printable
+from endonym.text.languages import language_code
 from endonym.text.passages import passages
 
-FIELDS = {
-    "id": ("id", "doc_id", "_id"),
-    "text": ("text", "content", "body", "sentence"),
-    "language": ("language", "lang"),
-    "source": ("source",),
-    "license": ("license", "licence"),
-    "url": ("url", "link"),
-    "date": ("date", "published", "timestamp"),
-}
-"""Each column, and the fields that it is taken from, in any case. The rest become `metadata`."""
-
 SCHEMA = pa.schema([(name, pa.string()) for name in (*FIELDS, "metadata")])
+WITH_COLUMNS = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv")
 EXCERPT = 200
 
 
@@ -38,7 +41,11 @@ def read_documents(piece: Piece, reading: Reading) -> Iterator[pa.Table | Reject
 
 
 def _source(piece: Piece, reading: Reading, whole_file: bool) -> str:
-    return reading.source or (piece.path.parent.name if whole_file else piece.plain_name.stem)
+    if isinstance(piece.path, HubFile):
+        return reading.source or piece.path.repository
+    return reading.source or printable(
+        piece.path.parent.name if whole_file else piece.plain_name.stem
+    )
 
 
 def _rejection(piece: Piece, reading: Reading, fault: Fault) -> Rejection:
@@ -55,22 +62,26 @@ def _rejection(piece: Piece, reading: Reading, fault: Fault) -> Rejection:
 def _documents(piece: Piece, reading: Reading, records: Records) -> Iterator[pa.Table | Rejection]:
     lines = records.lines
     count = len(lines or [None])
-    rest = _with_metadata_opened(records.columns)
+    rest = with_metadata_opened(records.columns)
     names = dict(FIELDS)
-    if reading.text_column and list(rest) != ["text"]:  # plain text has no columns to name
+    if reading.text_column and piece.suffix in WITH_COLUMNS:
         names["text"] = (reading.text_column.lower(),)
-    # The text is taken first, so that a column named `source` can be it.
-    order = sorted(names, key=lambda name: name != "text")
+    named = dict(pair.lower().split("=") for pair in reading.columns)
+    names |= {column: (field,) for column, field in named.items()}
+    # What was named is taken first, so that a field called `source` can be the text.
+    order = sorted(names, key=lambda name: name != "text" and name not in named)
     columns = {name: _take(rest, names[name], name == "text", count) for name in order}
 
     if columns["id"].null_count:
         places = [f"{piece.name}:{line}" for line in lines] if lines else [piece.name]
         columns["id"] = pc.coalesce(columns["id"], pa.array(places))
     source = _source(piece, reading, lines is None)
-    defaults = {"source": source, "language": reading.language, "license": reading.license}
+    terms = reading.license or (piece.path.license if isinstance(piece.path, HubFile) else None)
+    defaults = {"source": source, "language": reading.language, "license": terms}
     for name, default in defaults.items():
         if default and columns[name].null_count:
             columns[name] = columns[name].fill_null(default)
+    columns["language"] = _three_letters(columns["language"])
     if reading.date_format:
         dates = [year_first(date, reading.date_format) for date in columns["date"].to_pylist()]
         columns["date"] = pa.array(dates, pa.string())
@@ -94,14 +105,18 @@ def _documents(piece: Piece, reading: Reading, records: Records) -> Iterator[pa.
     yield table.filter(pc.invert(blank)) if pc.any(blank).as_py() else table
 
 
-def _take(rest: dict[str, Column], names: tuple[str, ...], verbatim: bool, count: int) -> pa.Array:
+def _take(
+    rest: dict[str, Column], names: tuple[str, ...], may_be_blank: bool, count: int
+) -> pa.Array:
     """For each record, the first of these fields that holds a plain value. It leaves `rest`."""
     taken = pa.nulls(count, pa.string())
+    blanks = []
     for key in [key for name in names for key in rest if key.strip().lower() == name]:
         column = rest.pop(key)
         strings = _strings(column)
-        if not verbatim:
-            strings = pc.if_else(pc.equal(strings, ""), None, strings)
+        if pc.any(blank := pc.equal(strings, "")).as_py():
+            blanks.append(strings)
+            strings = pc.if_else(blank, None, strings)
         if taken.null_count == count and isinstance(column, pa.Array) and not _nested(column):
             taken = strings
             continue
@@ -109,7 +124,16 @@ def _take(rest: dict[str, Column], names: tuple[str, ...], verbatim: bool, count
         pairs = zip(used, values_of(column), strict=True)
         rest[key] = [None if gone or value == "" else value for gone, value in pairs]
         taken = pc.coalesce(taken, strings)
-    return taken
+    return pc.coalesce(taken, *blanks) if may_be_blank and blanks else taken
+
+
+def _three_letters(languages: pa.Array) -> pa.Array:
+    """`cy` as `cym`, so that one language has one name. Anything longer stays as it was written."""
+    for code in languages.drop_null().unique().to_pylist():
+        with suppress(ValueError):
+            if len(code) == 2:
+                languages = pc.if_else(pc.equal(languages, code), language_code(code), languages)
+    return languages
 
 
 def _nested(column: pa.Array) -> bool:
@@ -119,17 +143,22 @@ def _nested(column: pa.Array) -> bool:
 def _strings(column: Column) -> pa.Array:
     """A column as text. Numbers are written out; lists and objects are no value."""
     if isinstance(column, pa.Array) and not _nested(column):
-        return column.cast(pa.string())
+        with suppress(pa.ArrowException):
+            return column.cast(pa.string())
     return pa.array([_string(value) for value in values_of(column)], pa.string())
 
 
 def _string(value: Any) -> str | None:
     if isinstance(value, bool | int | float):
         return orjson.dumps(value).decode().removesuffix(".0")
+    if isinstance(value, bytes):  # a binary id; or a text with a bad byte, which is then no text
+        with suppress(UnicodeDecodeError):
+            return value.decode()
+        return value.hex() if len(value) <= 16 else None
     return None if value is None or isinstance(value, list | dict) else str(value)
 
 
-def _with_metadata_opened(columns: dict[str, Column]) -> dict[str, Column]:
+def with_metadata_opened(columns: dict[str, Column]) -> dict[str, Column]:
     """Many corpora keep the URL and date in a `metadata` object. Its fields join the others."""
     if "metadata" not in columns:
         return dict(columns)

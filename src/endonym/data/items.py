@@ -4,14 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from endonym.data.corpus import shard_files
+from endonym.data.corpus import files_of
+from endonym.data.documents import with_metadata_opened
 from endonym.data.formats import read_records
 from endonym.data.reading import Reading
-from endonym.data.records import NOTHING_LOST, Piece, Records, values_of
-from endonym.pipeline.errors import UserError
+from endonym.data.records import NOTHING_LOST, Column, Records, values_of
+from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.sources import Source
 
-_ABOUT_THE_ITEM = re.compile(r"(.*_)?(id|url|link|source|licen[cs]e|date|metadata)", re.IGNORECASE)
+_ABOUT_THE_ITEM = re.compile(r"(.*_)?(id|url|link|licen[cs]e|date)", re.IGNORECASE)
 _CHOICES = re.compile(
     r"choices?|options?|endings?|(choice|option|ending|mc_answer)_?(\d|[a-e])", re.IGNORECASE
 )
@@ -29,30 +30,35 @@ class ItemText(NamedTuple):
 
 def read_items(source: Source, fields: Sequence[str]) -> Iterator[ItemText]:
     """Every string of every item, at any depth. A line of a text file is an item."""
-    files = shard_files(source) if source.manifest else source.files
-    wanted = ["text"] if source.manifest else [field.lower() for field in fields]
-    for name, path in files.items():
-        for found in read_records(Piece(path, name), Reading(unit="line")):
+    wanted = [field.lower() for field in fields] or (["text"] if source.manifest else [])
+    seen: set[str] = set()
+    for piece in files_of(source):
+        name, path = piece.name, piece.path
+        for found in read_records(piece, Reading(unit="line")):
             if isinstance(found, Records):
-                yield from _texts(found, name, wanted, named_by_id=source.manifest is not None)
+                columns = with_metadata_opened(found.columns)
+                seen.update(field.lower() for field in columns)
+                places = [f"{name}:{line}" for line in found.lines] if found.lines else [name]
+                items = values_of(columns["id"]) if source.manifest else places
+                yield from _texts(items, columns, wanted)
             elif found.reason not in NOTHING_LOST:
                 place = f"{path}, line {found.line}" if found.line else path
                 raise UserError(
                     f"{place}: {found.problem}. A benchmark must be read whole, or its missing "
                     "items would leak: mend this, or name only the files that hold items."
                 )
+    for field in set(wanted) - seen:
+        raise UserError(f"{source.name} has no field '{field}'. {suggest(field, sorted(seen))}")
 
 
-def _texts(records: Records, file: str, wanted: list[str], named_by_id: bool) -> Iterator[ItemText]:
-    items = [f"{file}:{line}" for line in records.lines] if records.lines else [file]
-    items = values_of(records.columns["id"]) if named_by_id else items
-    columns = {
+def _texts(items: list[str], columns: dict[str, Column], wanted: list[str]) -> Iterator[ItemText]:
+    chosen = {
         field: values_of(column)
-        for field, column in records.columns.items()
+        for field, column in columns.items()
         if (field.lower() in wanted if wanted else not _ABOUT_THE_ITEM.fullmatch(field))
     }
     for row, item in enumerate(items):
-        for field, values in columns.items():
+        for field, values in chosen.items():
             for text, is_choice in _strings(values[row], bool(_CHOICES.fullmatch(field))):
                 yield ItemText(item, text, is_choice)
 

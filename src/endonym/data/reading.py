@@ -1,11 +1,13 @@
 """The settings that say how files become documents."""
 
 import codecs
+import re
+from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
-from endonym.pipeline.step import OptionalCount, Settings
+from endonym.pipeline.step import OptionalCount, Settings, Words
 from endonym.text.languages import language_code
 
 
@@ -14,6 +16,22 @@ def _encoding(name: str) -> str:
         return codecs.lookup(name).name
     except LookupError:
         raise ValueError(f"'{name}' is not an encoding, such as cp1252 or iso8859-14.") from None
+
+
+def _column(pair: str) -> str:
+    if not re.fullmatch(r"(id|language|source|license|url|date)=[^=]+", pair):
+        raise ValueError(
+            f"'{pair}' is not id, language, source, license, url or date, then =FIELD."
+        )
+    return pair
+
+
+def _date_format(layout: str) -> str:
+    try:
+        datetime.strptime(datetime(2024, 3, 9, tzinfo=UTC).strftime(layout), layout)
+    except (ValueError, re.error):
+        raise ValueError(f"'{layout}' is not a date format, such as %d/%m/%Y.") from None
+    return layout
 
 
 Language = Annotated[str, AfterValidator(language_code)]
@@ -32,13 +50,20 @@ class Reading(Settings):
     text_column: str | None = None
     """The field that holds the text. The default is text, content, body or sentence, in any
     case."""
-    date_format: str | None = None
+    columns: Annotated[Words, AfterValidator(lambda pairs: tuple(map(_column, pairs)))] = ()
+    """Where other columns come from, such as date=cyhoeddwyd url=dolen."""
+    date_format: Annotated[str, AfterValidator(_date_format)] | None = None
     """How to read dates that do not start with the year, such as %d/%m/%Y."""
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
     """Encoding of files that are not Unicode, such as cp1252."""
     unit: Literal["file", "paragraph", "line"] = "file"
     """What one document is in a plain text file."""
     side: Literal["translation", "english"] = "translation"
-    """Which side of a gettext catalogue is the text. The other side goes into the metadata."""
+    """Which side of parallel text is the text. The other side goes into the metadata."""
+    ocr: Literal["auto", "always", "never"] = "auto"
+    """Which PDF pages Tesseract reads: auto is those that are pictures. Use always for PDFs
+    whose text comes out garbled."""
+    ocr_language: str | None = None
+    """Tesseract's languages, such as cym+eng. The default is the language."""
     max_chars: OptionalCount = None
     """Cut longer documents into passages, at paragraph, line or word breaks."""

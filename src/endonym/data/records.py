@@ -1,17 +1,33 @@
 """What a reader is given, and what it gives: records with any fields, or rejections."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
+from endonym.pipeline.hub import HubFile
+
 COMPRESSIONS = {".gz", ".bz2", ".xz", ".zst"}
 MAX_DOCUMENT = 128 * 2**20
 """Bytes in one record, and in a file that must be read whole."""
 
-NOTHING_LOST = {"empty", "untranslated", "fuzzy"}
+MAX_DEPTH = 2000
+"""How deep HTML and XML may nest."""
+
+FIELDS = {
+    "id": ("id", "doc_id", "_id"),
+    "text": ("text", "content", "body", "sentence"),
+    "language": ("language", "lang"),
+    "source": ("source",),
+    "license": ("license", "licence"),
+    "url": ("url", "link"),
+    "date": ("date", "published", "timestamp"),
+}
+"""Each column, and the fields that it is taken from, in any case. The rest become `metadata`."""
+
+NOTHING_LOST = {"empty", "untranslated", "fuzzy", "above_header", "not_an_article"}
 """Reasons for passing over a record that was read well enough. They need no warning."""
 
 Column: TypeAlias = pa.Array | list[Any]
@@ -19,14 +35,21 @@ Column: TypeAlias = pa.Array | list[Any]
 
 @dataclass(frozen=True)
 class Piece:
-    """A file, or whole lines from the middle of a large one."""
+    """A file, or a part of a large one: bytes of JSON Lines, or row groups of Parquet."""
 
-    path: Path
+    path: Path | HubFile
     name: str
     """Its path below the folder that the user named."""
     start: int = 0
     end: int | None = None
     first_line: int = 1
+    english: "Piece | None" = None
+    """The file that this one translates, line by line."""
+
+    @property
+    def size(self) -> int:
+        """The whole file's bytes, as it is stored."""
+        return self.path.size if isinstance(self.path, HubFile) else self.path.stat().st_size
 
     @property
     def plain_name(self) -> PurePosixPath:
@@ -36,8 +59,8 @@ class Piece:
 
     @property
     def suffix(self) -> str:
-        """The ending that says its format."""
-        return self.plain_name.suffix.lower()
+        """The ending that says its format. Large wiki dumps come as `.xml-p1p999`."""
+        return self.plain_name.suffix.lower().partition("-")[0]
 
 
 class Records(NamedTuple):
@@ -51,6 +74,11 @@ class Records(NamedTuple):
     def of(cls, rows: Sequence[dict[str, Any]], lines: Iterable[int]) -> "Records":
         """The records in `rows`, which need not all have the same fields."""
         return cls(by_column(rows), list(lines))
+
+    @classmethod
+    def whole(cls, row: dict[str, Any]) -> "Records":
+        """The record of a file that is one document."""
+        return cls(by_column([row]), None)
 
 
 def by_column(rows: Sequence[dict[str, Any]]) -> dict[str, Column]:
@@ -80,6 +108,22 @@ class Fault(NamedTuple):
     problem: str
     line: int | None = None
     excerpt: str | None = None
+
+
+def in_batches(found: Iterable[tuple[int, dict[str, Any]] | Fault]) -> Iterator[Records | Fault]:
+    """Numbered rows, gathered into records of about a megabyte. Faults pass through."""
+    rows, lines, size = [], [], 0
+    for each in found:
+        if isinstance(each, Fault):
+            yield each
+            continue
+        lines.append(each[0])
+        rows.append(each[1])
+        if (size := size + sum(len(value or "") + 30 for value in each[1].values())) > 2**20:
+            yield Records.of(rows, lines)
+            rows, lines, size = [], [], 0
+    if rows:
+        yield Records.of(rows, lines)
 
 
 class Unreadable(Exception):

@@ -2,15 +2,20 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from types import TracebackType
+from typing import Any
 
 import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from endonym.data.documents import EXCERPT
 from endonym.data.records import Rejection
+from endonym.pipeline.folder import written_whole
 from endonym.pipeline.manifest import Example, Tally, pick_examples
+from endonym.text.contacts import mask
 
 REJECTED = pa.schema([(name, pa.string()) for name in ("id", "reason", "evidence")])
 _BATCH = 2**15
@@ -24,6 +29,7 @@ class RejectionLog:
         self.tally = Tally()
         self._waiting: list[Rejection] = []
         self._writer: pq.ParquetWriter | None = None
+        self._open = ExitStack()
 
     def __enter__(self) -> "RejectionLog":
         return self
@@ -37,10 +43,9 @@ class RejectionLog:
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        if self._waiting and not error:
-            self._flush()
-        if self._writer:
-            self._writer.close()
+        with self._open:
+            if self._waiting and not error:
+                self._flush()
 
     def files(self) -> list[Path]:
         """The file, if there was anything to write."""
@@ -48,8 +53,10 @@ class RejectionLog:
 
     def _flush(self) -> None:
         if not self._writer:
-            self.path.parent.mkdir(exist_ok=True)
-            self._writer = pq.ParquetWriter(self.path, REJECTED, compression="zstd")
+            file = self._open.enter_context(written_whole(self.path))
+            self._writer = self._open.enter_context(
+                pq.ParquetWriter(file, REJECTED, compression="zstd")
+            )
         ids, _, reasons, evidence = zip(*self._waiting, strict=True)
         self._writer.write_table(
             pa.table([ids, reasons, [orjson.dumps(facts) for facts in evidence]], schema=REJECTED)
@@ -66,7 +73,7 @@ def _count(rejections: Sequence[Rejection]) -> Tally:
         by_reason[rejection.reason].append(rejection)
     examples = {
         reason: [
-            Example(id=group[at].id, evidence=group[at].evidence)
+            Example(id=group[at].id, evidence=_fit_to_show(group[at].evidence))
             for at in pick_examples([rejection.id for rejection in group])
         ]
         for reason, group in by_reason.items()
@@ -74,10 +81,19 @@ def _count(rejections: Sequence[Rejection]) -> Tally:
     return Tally(sources={name: dict(fates) for name, fates in sources.items()}, examples=examples)
 
 
+def _fit_to_show(evidence: dict[str, Any]) -> dict[str, Any]:
+    """Examples end up in reports and datasheets, so they are short and hold no contact details."""
+    return {
+        name: mask(value[: 2 * EXCERPT])[0][:EXCERPT] if name in ("text", "shared") else value
+        for name, value in evidence.items()
+    }
+
+
 def describe(reason: str, example: Example) -> str:
     """One rejection in a line, with its place and remedy if it came from reading a file."""
     evidence = example.evidence
     if "problem" not in evidence:
-        return f"{reason}, such as {example.id}"
+        facts = ", ".join(f"{k}: {v}" for k, v in evidence.items() if k not in ("text", "shared"))
+        return f"{reason}, such as {example.id}" + (f" ({facts})" if facts else "")
     line = f", line {evidence['line']}" if "line" in evidence else ""
     return f"{reason}, such as {evidence.get('file', example.id)}{line}: {evidence['problem']}"

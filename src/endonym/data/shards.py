@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from endonym.data.documents import SCHEMA
+from endonym.pipeline.folder import written_whole
 
 SHARD_BYTES = 16 * 2**20
 _BATCH_BYTES = 2**19
@@ -61,12 +62,12 @@ def _batches(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
 
 def store(table: pa.Table, path: Path) -> None:
     """Write documents as a file of an artifact."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    pq.write_table(
-        table,
-        path,
-        compression="zstd",
-        compression_level=1,
-        use_dictionary=["language", "source", "license", "date"],
-        write_statistics=False,
-    )
+    with written_whole(path) as file:
+        pq.write_table(
+            table,
+            file,
+            compression="zstd",
+            compression_level=1,
+            use_dictionary=["language", "source", "license", "date"],
+            write_statistics=False,
+        )

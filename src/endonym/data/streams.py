@@ -3,7 +3,10 @@
 import codecs
 import io
 import json
+import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,9 +20,34 @@ MAX_EXPANSION = 500
 """Past `MAX_DOCUMENT`, a file may unpack to this many times its size."""
 
 
-def unpacked(piece: Piece) -> Any:
-    """The file, opened to read its bytes before compression."""
-    return xopen(piece.path, "rb", threads=0)
+@contextmanager
+def unpacked(piece: Piece) -> Iterator[io.BufferedReader]:
+    """The file's bytes before compression. Reading stops if it turns out to be a bomb."""
+    with piece.path.open("rb") as stored:
+        if piece.end is not None:  # a part of a file that is not packed
+            yield stored
+            return
+        with xopen(stored, "rb", threads=0) as file:
+            yield io.BufferedReader(
+                _Limited(file, max(MAX_DOCUMENT + BLOCK, MAX_EXPANSION * piece.size)), 2**16
+            )
+
+
+class _Limited(io.RawIOBase):
+    def __init__(self, file: Any, limit: int) -> None:
+        self._file, self._left = file, limit
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size = self._file.readinto(buffer)
+        self._left -= size
+        if self._left < 0:
+            raise Unreadable(
+                f"it unpacks to over {MAX_EXPANSION} times its size; if that is meant, unpack it first"
+            )
+        return int(size)
 
 
 def read_whole(piece: Piece) -> bytes:
@@ -31,30 +59,38 @@ def read_whole(piece: Piece) -> bytes:
 def read_text(piece: Piece, encoding: str | None) -> str:
     """All of a text file, with plain line ends."""
     data = read_whole(piece)
-    return io.TextIOWrapper(io.BytesIO(data), encoding or json.detect_encoding(data)).read()
+    return io.TextIOWrapper(io.BytesIO(data), encoding_of(data, encoding)).read()
+
+
+def encoding_of(data: bytes, named: str | None) -> str:
+    """An encoding that was named is for files that are not Unicode. It would ruin the rest."""
+    unicode = json.detect_encoding(data)
+    if named and unicode == "utf-8":
+        try:
+            data.decode()
+        except UnicodeDecodeError:
+            return named
+    return unicode
 
 
 def line_blocks(piece: Piece, encoding: str | None) -> Iterator[tuple[range, bytes]]:
     """Blocks of whole lines, each after its lines' numbers, in UTF-8 that is not yet checked."""
-    limit = max(MAX_DOCUMENT, MAX_EXPANSION * piece.path.stat().st_size)
     line, size = piece.first_line, 0
     with unpacked(piece) as file:
-        encoding = encoding or json.detect_encoding(file.peek(4)[:4])
+        unicode = json.detect_encoding(file.peek(4)[:4])
         if piece.start:
             file.seek(piece.start)
         stream = file
-        if not encoding.startswith("utf-8"):
-            recoded = pa.transcoding_input_stream(pa.PythonFile(file, "r"), encoding, "utf-8")
+        if not unicode.startswith("utf-8"):
+            recoded = pa.transcoding_input_stream(pa.PythonFile(file, "r"), unicode, "utf-8")
             stream = io.BufferedReader(recoded)
-        left = limit if piece.end is None else piece.end - piece.start
+        left = sys.maxsize if piece.end is None else piece.end - piece.start
         while size < left and (block := stream.read(min(BLOCK, left - size))):
             if not block.endswith(b"\n"):
                 block += _within_limit(stream.readline(MAX_DOCUMENT + 1))
-            if (size := size + len(block)) >= limit:
-                raise Unreadable(
-                    f"it unpacks to over {MAX_EXPANSION} times its size; "
-                    "if that is meant, unpack it first"
-                )
+            size += len(block)
+            if encoding and encoding_of(block, encoding) == encoding:
+                block = block.decode(encoding).encode()
             if b"\n" not in block:
                 block = block.replace(b"\r", b"\n")  # as old Macs end lines
             lines = range(line, line := line + _count_lines(block) + (not block.endswith(b"\n")))
@@ -75,10 +111,10 @@ def cut_at_lines(piece: Piece, size: int) -> Iterator[Piece]:
             if file.tell() - start >= size:
                 while (rest := file.readline(BLOCK)) and not rest.endswith(b"\n"):
                     pass
-                yield Piece(piece.path, piece.name, start, file.tell(), first)
+                yield replace(piece, start=start, end=file.tell(), first_line=first)
                 start, first, lines = file.tell(), first + lines + 1, 0
         if file.tell() > start:
-            yield Piece(piece.path, piece.name, start, file.tell(), first)
+            yield replace(piece, start=start, end=file.tell(), first_line=first)
 
 
 def _within_limit(data: bytes) -> bytes:

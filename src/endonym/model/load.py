@@ -11,7 +11,7 @@ import transformers
 from tokenizers import Tokenizer
 
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.sources import Source, find_source, recorded_source
+from endonym.pipeline.sources import Source, find_source, recorded_model
 from endonym.pipeline.step import Role
 from endonym.text.tokens import for_plain_text
 
@@ -74,14 +74,15 @@ def context_of(model: Any) -> int | None:
 
 def _base_of(adapter: Source) -> Source:
     """The very weights that the adapter was trained on. On any others it would be nonsense."""
+    named = json.loads((adapter.path / ADAPTER_CONFIG).read_text())["base_model_name_or_path"]
     if not adapter.manifest:
-        config = json.loads((adapter.path / ADAPTER_CONFIG).read_text())
-        return find_source(config["base_model_name_or_path"], Role.MODEL)
+        return find_source(named, Role.MODEL)
     record = next(record for record in adapter.manifest.inputs if record.field == "base")
-    if not (base := recorded_source(record, adapter.path)):
+    places = (record, record.model_copy(update={"path": named}))  # if both moved, or only one
+    if not (base := next(filter(None, (recorded_model(p, adapter.path) for p in places)), None)):
         raise UserError(
             f"{adapter.path} is an adapter for {record.path}, which has since moved or changed. "
-            "Put that model back, or train again."
+            "Put that model back, or repeat the train command with its new path."
         )
     return base
 

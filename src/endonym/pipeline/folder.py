@@ -6,6 +6,7 @@ commit can be finished by anyone: old outputs go, new ones move up, the manifest
 
 import os
 import shutil
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,17 +22,33 @@ from endonym.pipeline.progress import say
 WORK = ".work"
 LOCK = ".endonym.lock"
 STAMP = "endonym.key"
+EDITABLE = ("README.md", "generation_config.json")
+"""Outputs that are the user's to edit. No later step reads them."""
 
 
 @contextmanager
-def written_whole(path: Path) -> Iterator[BinaryIO]:
-    """A file to write, which takes the name `path` only once it is complete and on disk."""
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+def written_whole(path: Path, durable: bool = False) -> Iterator[BinaryIO]:
+    """A file to write, which takes the name `path` only once it is complete.
+
+    Two writers may race, as when a cluster repeats a task. If `durable`, it survives a power cut.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_manifest(manifest: Manifest, folder: Path) -> None:
+    """Write `folder`'s manifest in one move."""
+    with written_whole(folder / MANIFEST, durable=True) as file:
+        file.write(manifest.model_dump_json(indent=1).encode())
 
 
 class Folder:
@@ -56,6 +73,8 @@ class Folder:
         """An output that is no longer as it was written. Only touched files are hashed again."""
         sealed = (self.path / MANIFEST).stat().st_mtime_ns
         for name, output in manifest.outputs.items():
+            if name in EDITABLE:
+                continue
             path = self.path / name
             if not path.is_file() or (stat := path.stat()).st_size != output.size:
                 return path
@@ -67,7 +86,8 @@ class Folder:
         """Refuse a place that holds somebody else's files."""
         if not self.path.exists() or self.begun() or self.manifest():
             return
-        if not self.path.is_dir() or {entry.name for entry in self.path.iterdir()} - {LOCK, WORK}:
+        held = {entry.name for entry in self.path.iterdir()} if self.path.is_dir() else None
+        if held not in (set(), {LOCK}, {LOCK, WORK}):
             raise UserError(
                 f"{self.path} exists and is not an artifact of endonym's, so it is left alone. "
                 "Choose a new or empty folder."
@@ -97,7 +117,7 @@ class Folder:
     def begin(self, stamp: str) -> None:
         """Make the working folders, emptied unless they hold the same work."""
         if not self.resumes(stamp):
-            self._clear_work()
+            self.clear_work()
             self.work.mkdir()
             (self.work / STAMP).write_text(stamp)
         self.out.mkdir(exist_ok=True)
@@ -109,14 +129,13 @@ class Folder:
             path.relative_to(self.out).as_posix(): Output(
                 size=path.stat().st_size, digest=file_digest(path)
             )
-            for path in sorted(self.out.rglob("*"))
+            for path in sorted(self.out.rglob("[!.]*"))
             if path.is_file()
         }
 
     def commit(self, manifest: Manifest) -> None:
         """Turn the finished work into the artifact."""
-        with written_whole(self.work / MANIFEST) as file:
-            file.write(manifest.model_dump_json(indent=1).encode())
+        write_manifest(manifest, self.work)
         self._publish()
 
     def _publish(self) -> None:
@@ -126,21 +145,30 @@ class Folder:
         if (self.path / MANIFEST).exists():
             (self.path / MANIFEST).replace(replaced)
         if old := read_manifest(replaced):
-            for name in old.outputs:  # and only those: files that the user added stay
-                (self.path / name).unlink(missing_ok=True)
-                for parent in Path(name).parents[:-1]:
-                    with suppress(OSError):
-                        (self.path / parent).rmdir()
+            self._remove(old)
             replaced.unlink()
         for name in manifest.outputs:
             if (self.out / name).exists():
-                (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-                (self.out / name).replace(self.path / name)
+                (path := self.path / name).parent.mkdir(parents=True, exist_ok=True)
+                if path.exists():
+                    path.replace(aside := path.with_name(f"{path.name}.{uuid.uuid4().hex[:6]}"))
+                    say(f"Your own {path.name} is now {aside}")
+                (self.out / name).replace(path)
         staged.replace(self.path / MANIFEST)
-        self._clear_work()
+        self.clear_work()
 
-    def _clear_work(self) -> None:
-        # The stamp goes first, so that half-deleted work is never resumed.
+    def _remove(self, old: Manifest) -> None:
+        """Delete an earlier run's outputs. What the user added or edited stays."""
+        for name, output in old.outputs.items():
+            path = self.path / name
+            if path.exists() and (name not in EDITABLE or file_digest(path) == output.digest):
+                path.unlink()
+            for parent in Path(name).parents[:-1]:
+                with suppress(OSError):
+                    (self.path / parent).rmdir()
+
+    def clear_work(self) -> None:
+        """Delete unfinished work. The stamp goes first, so that half of it is never resumed."""
         (self.work / STAMP).unlink(missing_ok=True)
         if self.work.exists():
             shutil.rmtree(self.work)

@@ -1,9 +1,84 @@
-"""Files from the Hugging Face Hub, at one revision."""
+"""Models and data sets on the Hugging Face Hub, each at one revision."""
 
 import re
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
 
 from endonym.pipeline.errors import UserError
+
+SCHEME = "hf://"
+_ADDRESS = re.compile(r"hf://(datasets/)?([\w.-]+/[\w.-]+)(?:@([^/]+))?(?:/(.*))?")
+_NOT_DATA = re.compile(r"(.*/)?(\..*|README.*|LICEN[CS]E.*|dataset_infos?\.json|.*\.(py|ya?ml))")
+
+
+@dataclass(frozen=True)
+class HubFile:
+    """A file that is streamed as it is read, and never stored."""
+
+    repository: str
+    is_dataset: bool
+    revision: str
+    name: str
+    size: int
+    blob: str
+    """The hash of its content."""
+    license: str | None
+
+    def __str__(self) -> str:
+        kind = "datasets/" if self.is_dataset else ""
+        return f"{SCHEME}{kind}{self.repository}@{self.revision}/{self.name}"
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.name).suffix
+
+    def open(self, mode: str) -> Any:
+        """Like `Path.open`, by range requests."""
+        from huggingface_hub import HfFileSystem
+
+        return HfFileSystem().open(str(self), mode, block_size=2**24)
+
+    def download(self) -> Path:
+        """A cached copy, for a library that needs a real file."""
+        from huggingface_hub import hf_hub_download
+
+        kind = "dataset" if self.is_dataset else "model"
+        with _asking(f"The Hugging Face Hub did not give {self}"):
+            path = hf_hub_download(
+                self.repository, self.name, repo_type=kind, revision=self.revision
+            )
+        return Path(path)
+
+
+def hub_files(address: str) -> tuple[str, list[HubFile]]:
+    """`hf://datasets/OWNER/NAME[@REVISION][/PATH]` with its revision pinned, and its data files."""
+    from huggingface_hub import HfApi, HfFileSystem
+
+    if not (parts := _ADDRESS.fullmatch(address.rstrip("/"))):
+        raise UserError(f"{address}: write it as hf://datasets/OWNER/NAME[@REVISION][/PATH].")
+    prefix, repository, revision, pattern = parts.groups("")
+    with _asking(f"The Hugging Face Hub did not list {address}"):
+        api = HfApi()
+        is_dataset = bool(prefix) or not api.repo_exists(repository)
+        kind = "dataset" if is_dataset else "model"
+        info: Any = api.repo_info(repository, revision=revision or None, repo_type=kind)
+        root = f"{'datasets/' if is_dataset else ''}{repository}@{info.sha}"
+        hub: Any = HfFileSystem()
+        matches = hub.glob(f"{root}/{pattern}") if pattern else [root]
+        found = {path: facts for m in matches for path, facts in hub.find(m, detail=True).items()}
+    terms = info.card_data and info.card_data.get("license")
+    terms = " AND ".join(terms) if isinstance(terms, list) else terms or None
+    files = [
+        HubFile(repository, is_dataset, info.sha, name, facts["size"], facts["blob_id"], terms)
+        for path, facts in sorted(found.items())
+        if not _NOT_DATA.fullmatch(name := path.removeprefix(f"{root}/"))
+    ]
+    if not files:
+        raise UserError(f"{address} matches no data files.")
+    return f"{SCHEME}{root}/{pattern}".rstrip("/"), files
 
 
 def is_hub_name(given: str) -> bool:
@@ -16,16 +91,22 @@ def hub_file(repository: str, name: str, revision: str | None = None) -> Path:
     """The cached copy of one file of a model, fetched if need be."""
     from huggingface_hub import hf_hub_download
 
-    try:
+    with _asking(f"{repository} is not a folder here, and the Hub did not give its {name}"):
         return Path(hf_hub_download(repository, name, revision=revision))
-    except Exception as error:  # the Hub's client raises many kinds, its HTTP library's too
-        cause = str(error).strip().splitlines()[0]
-        raise UserError(
-            f"{repository} is not a folder here, and the Hugging Face Hub did not give its {name}: "
-            f"{cause} Check the name and the network; a gated model needs `hf auth login`."
-        ) from None
 
 
 def hub_config(repository: str) -> Path:
     """A model's current `config.json`. The folder that holds it is named after the revision."""
     return hub_file(repository, "config.json")
+
+
+@contextmanager
+def _asking(failure: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the Hub's client raises many kinds, its HTTP library's too
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise UserError(
+            f"{failure}: {cause}. Check the name and the network; "
+            "a gated one needs `hf auth login`."
+        ) from None

@@ -1,11 +1,11 @@
 """What a running step is handed: its inputs, its folders and the cores."""
 
 import io
-import os
 import pickle
 from collections import Counter
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -13,14 +13,9 @@ from typing import Any, TypeVar
 
 from endonym.pipeline.progress import progress
 from endonym.pipeline.sources import Source
+from endonym.pipeline.workers import processes, threads
 
 Result = TypeVar("Result")
-
-
-def usable_cores() -> int:
-    """The cores that this process may run on, which under Slurm is fewer than the machine's."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
 @dataclass
@@ -35,6 +30,9 @@ class Job:
     checkpoint: Path
     """One file for costly progress, which is discarded only when the user says so."""
     workers: int
+    memory: int
+    """Bytes for one grouping."""
+    cluster: Executor | None
     _places: Counter[str] = field(default_factory=Counter)
 
     def place(self, name: str) -> Path:
@@ -45,12 +43,17 @@ class Job:
         return path
 
     def map(
-        self, label: str, task: Callable[..., Result], arguments: Iterable[tuple[Any, ...]]
+        self,
+        label: str,
+        task: Callable[..., Result],
+        arguments: Iterable[tuple[Any, ...]],
+        in_python: bool = False,
     ) -> list[Result]:
         """Call `task` with each tuple of arguments, on all cores, and give the results in order.
 
         A task is idempotent and returns the paths that it wrote. On resuming, it runs again only
-        if it never finished or one of those files has changed size.
+        if it never finished or one of those files has changed size. Tasks that hold the GIL
+        are `in_python`, and get processes instead of threads.
         """
         receipts = self.place("receipts")
         results: dict[int, Result] = {}
@@ -62,8 +65,7 @@ class Job:
                 pending[index] = values
 
         finished: SimpleQueue[Future[Result]] = SimpleQueue()
-        pool = ThreadPoolExecutor(self.workers)
-        try:
+        with self._executor(min(self.workers, len(pending)), in_python) as pool:
             running = {pool.submit(task, *values): index for index, values in pending.items()}
             for future in running:
                 future.add_done_callback(finished.put)
@@ -78,9 +80,12 @@ class Job:
                     results[index] = future.result()
                     _write_receipt(receipts / str(index), results[index])
                     advance()
-        finally:
-            pool.shutdown(cancel_futures=True)
         return [results[index] for index in range(len(results))]
+
+    def _executor(self, workers: int, in_python: bool) -> AbstractContextManager[Executor]:
+        if self.cluster:
+            return nullcontext(self.cluster)
+        return processes(workers) if in_python and workers > 1 else threads(max(workers, 1))
 
 
 def _write_receipt(path: Path, result: Any) -> None:

@@ -10,11 +10,13 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError, computed_field
 
 from endonym.pipeline.errors import UserError
+from endonym.pipeline.licenses import share_alike
 
 MANIFEST = "manifest.json"
 FORMAT_VERSION = 1
 KEPT = "kept"
 EXAMPLES = 5
+ROWS = 40
 
 
 class _Record(BaseModel):
@@ -79,6 +81,12 @@ class Table(_Record):
     columns: list[str]
     rows: list[list[str | int | float | None]]
 
+    @classmethod
+    def of_largest(cls, title: str, columns: list[str], rows: list[list[Any]]) -> "Table":
+        """The first rows of a table that could be endless. The title says if there are more."""
+        more = f" (the first {ROWS} of {len(rows):,})" if len(rows) > ROWS else ""
+        return cls(title=title + more, columns=columns, rows=rows[:ROWS])
+
     def cells(self) -> list[list[str]]:
         """The rows as people read them."""
         return [[_cell(value) for value in row] for row in self.rows]
@@ -97,6 +105,8 @@ class Outcome(_Record):
     warnings: list[str] = []
     tables: list[Table] = []
     documents: Tally | None = None
+    passages: Tally | None = None
+    """What was cut from documents that stayed."""
     licenses: list[str] = []
     results: dict[str, Any] = {}
 
@@ -133,6 +143,12 @@ class Manifest(Outcome):
     seconds: float
     libraries: dict[str, str]
     hardware: dict[str, str | int]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def share_alike(self) -> list[str]:
+        """The licences that ask for their own terms on this artifact."""
+        return share_alike(self.licenses)
 
 
 def read_manifest(path: Path) -> Manifest | None:

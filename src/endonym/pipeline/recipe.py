@@ -13,11 +13,11 @@ from pydantic import ValidationError
 from endonym.pipeline.environment import check_installed
 from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.folder import Folder
-from endonym.pipeline.hub import is_hub_name
+from endonym.pipeline.hub import SCHEME, is_hub_name
 from endonym.pipeline.progress import say
 from endonym.pipeline.runner import Artifact, run
 from endonym.pipeline.sources import check_exists
-from endonym.pipeline.step import Role, Step
+from endonym.pipeline.step import Role, ShardedStep, Step
 
 
 def complaints(kind: type[Step], error: ValidationError) -> Iterator[tuple[str, str]]:
@@ -116,19 +116,24 @@ def _declare(draft: _Draft, name: str, kinds: dict[str, type[Step]]) -> Step:
     return step
 
 
-def _locate(given: str, role: Role | None, base: Path, steps: dict[str, Step], out: Path) -> str:
+def _locate(
+    given: str, user: Step, role: Role | None, base: Path, steps: dict[str, Step], out: Path
+) -> str:
     """Where an input is, or will be once its step has run."""
     if given.startswith("@"):
         name, _, part = given[1:].partition("/")
         if name not in steps:
             raise UserError(f"there is no step '{name}'. {suggest(name, steps)}")
-        if part and part not in (parts := steps[name].parts):
+        parts = steps[name].parts()
+        if parts and not part and not user.takes_whole_steps:
+            raise UserError(f"name one part of '{name}', as in @{name}/{parts[0]}.")
+        if part and part not in parts:
             raise UserError(f"'{name}' has no part '{part}'. {suggest(part, parts)}")
         return str(out / name / part)
     path = Path(given).expanduser()
     if (base / path).exists():
         return str(base / path)
-    if not (role is Role.MODEL and is_hub_name(given)):
+    if not (given.startswith(SCHEME) or (role is Role.MODEL and is_hub_name(given))):
         given = str(glob.escape(str(base)) / path)
     check_exists(given, role)
     return given
@@ -153,10 +158,15 @@ def _in_order(draft: _Draft, steps: dict[str, Step]) -> list[str]:
 
 
 def load_recipe(
-    path: Path, out: Path, known: Sequence[type[Step]], overrides: Iterable[str] = ()
+    path: Path,
+    out: Path,
+    known: Sequence[type[Step]],
+    overrides: Iterable[str] = (),
+    scheduler: str | None = None,
 ) -> dict[str, Step]:
     """The recipe's steps in running order, each with the real paths of its inputs."""
     kinds = {kind.kind: kind for kind in known}
+    path, out = path.expanduser(), out.expanduser().absolute()
     draft = _read(path)
     for assignment in overrides:
         _override(draft, assignment, kinds)
@@ -167,22 +177,36 @@ def load_recipe(
         for key, given in step.inputs():
             base = Path() if (name, key) in draft.overridden else path.parent
             try:
-                found = _locate(given, step.role(key), base.absolute(), steps, out.absolute())
+                found = _locate(given, step, step.role(key), base.absolute(), steps, out)
             except UserError as error:
                 raise draft.fault(name, key, str(error)) from None
             single = isinstance(getattr(step, key), str)
             paths[key] = found if single else (*paths.get(key, ()), found)
-        located[name] = step.model_copy(update=paths)
+        cluster = {"scheduler": scheduler} if scheduler and isinstance(step, ShardedStep) else {}
+        located[name] = step.model_copy(update=paths | cluster)
     return {name: located[name] for name in _in_order(draft, steps)}
 
 
 def run_steps(steps: dict[str, Step], out: Path, overwrite: bool) -> Iterator[tuple[str, Artifact]]:
     """Run each step into the subfolder of `out` that has its name."""
+    out = out.expanduser()
     for name in steps:
         Folder(out / name).check_ours()
     for number, (name, step) in enumerate(steps.items(), 1):
         say(f"[{number}/{len(steps)}] {name} ({step.kind})")
         try:
-            yield name, run(step, out / name, overwrite=overwrite)
+            trained = _trained_on(name, steps, out)
+            yield name, run(step, out / name, overwrite=overwrite, underlies=trained)
         except UserError as error:
             raise UserError(f"step '{name}': {error}") from None
+
+
+def _trained_on(name: str, steps: dict[str, Step], out: Path) -> list[str]:
+    """The training runs that stand on this step. A new split would put their test set in doubt."""
+    below = [name]
+    for later, step in steps.items():
+        paths = [Path(given) for _, given in step.inputs()]
+        if any(path.is_relative_to(out.absolute() / used) for path in paths for used in below):
+            below.append(later)
+    folders = {later: Folder(out / later) for later in below[1:] if steps[later].costly}
+    return [later for later, f in folders.items() if f.manifest() or f.checkpoint.exists()]

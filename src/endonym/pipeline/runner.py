@@ -2,6 +2,8 @@
 
 import os
 import time
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,13 +11,14 @@ from pathlib import Path
 from endonym.pipeline import environment
 from endonym.pipeline.digests import digest
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.folder import Folder
-from endonym.pipeline.job import Job, usable_cores
-from endonym.pipeline.manifest import FORMAT_VERSION, Manifest
+from endonym.pipeline.folder import Folder, write_manifest
+from endonym.pipeline.job import Job
+from endonym.pipeline.manifest import FORMAT_VERSION, Input, Manifest
 from endonym.pipeline.progress import say
 from endonym.pipeline.sources import Source, find_source
-from endonym.pipeline.step import Step
+from endonym.pipeline.step import MEMORY, ShardedStep, Step
 from endonym.pipeline.version import __version__
+from endonym.pipeline.workers import cluster, keep_freed_memory, usable_cores
 
 
 @dataclass(frozen=True)
@@ -34,10 +37,17 @@ class Artifact:
         return self.path / part
 
 
-def run(step: Step, out: str | os.PathLike[str], *, overwrite: bool = False) -> Artifact:
+def run(
+    step: Step,
+    out: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+    underlies: Sequence[str] = (),
+) -> Artifact:
     """Make `step`'s artifact in the folder `out`, unless it is already there.
 
-    `overwrite` allows a training run with other settings or inputs to be replaced.
+    `overwrite` allows a training run with other settings or inputs to be replaced. It is also
+    needed to change a step that `underlies` the training runs of those names.
     """
     folder = Folder(Path(os.path.abspath(Path(out).expanduser())))  # noqa: PTH100
     environment.check_installed(step)
@@ -53,15 +63,22 @@ def run(step: Step, out: str | os.PathLike[str], *, overwrite: bool = False) -> 
     with folder.locked():
         before = folder.manifest()
         if before and before.key == key and not folder.damage(before):
-            return Artifact(Path(out), before, skipped=True)
+            return Artifact(
+                Path(out).expanduser(), _with_moves(before, sources, folder), skipped=True
+            )
         if folder.resumes(stamp):
             say(f"Resuming {out}")
         elif not overwrite:
-            _protect(step, folder, before)
+            _protect(step, key, folder, underlies)
         folder.begin(stamp)
-        manifest = _work(step, key, sources, folder)
+        try:
+            manifest = _work(step, key, sources, folder)
+        except UserError:
+            if not folder.checkpoint.exists():  # mending the mistake will change the key
+                folder.clear_work()
+            raise
         folder.commit(manifest)
-    return Artifact(Path(out), manifest)
+    return Artifact(Path(out).expanduser(), manifest)
 
 
 def _key(step: Step, sources: dict[str, list[Source]]) -> str:
@@ -70,8 +87,21 @@ def _key(step: Step, sources: dict[str, list[Source]]) -> str:
     return digest([step.kind, step.version, step.settings(defaults=False), inputs, more])
 
 
-def _protect(step: Step, folder: Folder, before: Manifest | None) -> None:
+def _records(sources: dict[str, list[Source]], folder: Folder) -> list[Input]:
+    return [s.record(field, folder.path) for field, group in sources.items() for s in group]
+
+
+def _with_moves(manifest: Manifest, sources: dict[str, list[Source]], folder: Folder) -> Manifest:
+    """Remember where inputs are, if they have left their old place: an adapter needs its base."""
+    if any(record.path and not (folder.path / record.path).exists() for record in manifest.inputs):
+        manifest.inputs = _records(sources, folder)
+        write_manifest(manifest, folder.path)
+    return manifest
+
+
+def _protect(step: Step, key: str, folder: Folder, underlies: Sequence[str]) -> None:
     """Refuse to replace another kind of artifact, or what took long to make."""
+    before = folder.manifest()
     if before and before.kind != step.kind:
         held = f"the result of '{before.kind}'"
     elif before and step.costly:
@@ -81,6 +111,8 @@ def _protect(step: Step, folder: Folder, before: Manifest | None) -> None:
             if value != before.settings.get(name)
         ]
         held = f"a finished training run that differs ({', '.join(changed) or 'in its files'})"
+    elif before and before.key != key and underlies:
+        held = f"what '{underlies[0]}' was trained with, so that would be trained again too"
     elif folder.checkpoint.exists():
         held = "the checkpoint of a training run with other settings or inputs"
     else:
@@ -93,10 +125,13 @@ def _protect(step: Step, folder: Folder, before: Manifest | None) -> None:
 def _work(step: Step, key: str, sources: dict[str, list[Source]], folder: Folder) -> Manifest:
     started = time.monotonic()
     workers = step.workers or usable_cores()
-    # Once a block this large has been freed, glibc keeps freed memory for reuse. Until then it
-    # gives each megabyte back, and the page faults take a tenth of a corpus step's time.
-    bytes(2**24)
-    outcome = step.run(Job(sources, folder.out, folder.scratch, folder.checkpoint, workers))
+    keep_freed_memory()
+    memory, scheduler = (
+        (step.memory, step.scheduler) if isinstance(step, ShardedStep) else (MEMORY, None)
+    )
+    with cluster(scheduler, folder.scratch) if scheduler else nullcontext() as executor:
+        job = Job(sources, folder.out, folder.scratch, folder.checkpoint, workers, memory, executor)
+        outcome = step.run(job)
     return Manifest(
         **dict(outcome),
         endonym=__version__,
@@ -105,7 +140,7 @@ def _work(step: Step, key: str, sources: dict[str, list[Source]], folder: Folder
         version=step.version,
         key=key,
         settings=step.settings(),
-        inputs=[s.record(field, folder.path) for field, group in sources.items() for s in group],
+        inputs=_records(sources, folder),
         outputs=folder.outputs(),
         finished=datetime.now(UTC).isoformat(timespec="seconds"),
         seconds=round(time.monotonic() - started, 2),

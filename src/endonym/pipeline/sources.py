@@ -2,14 +2,14 @@
 
 import glob
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from endonym.pipeline.digests import digest, file_digest
 from endonym.pipeline.errors import UserError, suggest
-from endonym.pipeline.folder import Folder
-from endonym.pipeline.hub import hub_config, hub_file, is_hub_name
+from endonym.pipeline.folder import EDITABLE, Folder
+from endonym.pipeline.hub import SCHEME, HubFile, hub_config, hub_file, hub_files, is_hub_name
 from endonym.pipeline.manifest import Input, Manifest
 from endonym.pipeline.step import Role
 
@@ -21,25 +21,32 @@ class Source:
     name: str
     path: Path
     """The file or folder; for a glob, the folder above it; for a Hub model, its cached snapshot."""
-    files: dict[str, Path]
+    files: Mapping[str, Path | HubFile]
     """By their names below `path`, in order."""
     digest: str
     artifact: Path | None = None
     """The artifact that `path` is, or is a part of."""
     manifest: Manifest | None = None
     on_hub: bool = False
-    """If so, `name` is the repository and `digest` its revision."""
+    """A model's `digest` is then its revision. Other files have theirs in `name`."""
 
     def record(self, field: str, artifact: Path) -> Input:
         """How the manifest of `artifact` remembers this input."""
         path = None if self.on_hub else Path(os.path.relpath(self.path, artifact.resolve()))
-        return Input(field=field, name=self.name, digest=self.digest, path=path and path.as_posix())
+        return Input(
+            field=field,
+            name=self.name,
+            digest=self.digest,
+            path=path and printable(path.as_posix()),
+        )
 
 
 def check_exists(given: str, role: Role | None) -> None:
     """Refuse an input that is not there, without reading any of it."""
     if role is Role.MODEL and is_hub_name(given):
         hub_config(given)
+    elif given.startswith(SCHEME):
+        hub_files(given)
     elif not (path := Path(given).expanduser()).exists() and not _matches(str(path)):
         beside = [entry.name for entry in path.parent.glob("[!.]*")]
         hint = suggest(path.name, beside) if beside else ""
@@ -51,30 +58,39 @@ def find_source(given: str, role: Role | None = Role.DATA) -> Source:
     if role is Role.MODEL and is_hub_name(given):
         snapshot = hub_config(given).parent
         return Source(given, snapshot, {}, snapshot.name, on_hub=True)
+    if given.startswith(SCHEME):
+        pinned, found = hub_files(given)
+        # The files count, not the commit: a change to the card reruns nothing.
+        content = digest([(file.name, file.blob, file.license) for file in found])
+        return Source(
+            pinned, Path(pinned), {file.name: file for file in found}, content, on_hub=True
+        )
     check_exists(given, role)
     path = Path(os.path.abspath(Path(given).expanduser()))  # noqa: PTH100 (links keep their names)
     if path.is_file():
         # A file's name is no part of its identity, but its ending says how it is read.
-        return Source(path.name, path, {path.name: path}, digest([path.suffix, file_digest(path)]))
+        name = printable(path.name)
+        return Source(name, path, {name: path}, digest([path.suffixes[-2:], file_digest(path)]))
     if path.is_dir():
         if source := part_of_artifact(path.resolve()):
             return source
-        files = list(_walk(path, set()))
+        files = list(_model_files(path) if role is Role.MODEL else _walk(path, set()))
     else:
         matches = _matches(str(path))
         files = [file for match in matches for file in _walk(match, set())]
         path = Path(os.path.commonpath([match.parent for match in matches]))
-    named = dict(sorted((file.relative_to(path).as_posix(), file) for file in files))
-    return Source(path.name, path, named, digest({n: file_digest(f) for n, f in named.items()}))
+    named = dict(sorted((printable(file.relative_to(path).as_posix()), file) for file in files))
+    digests = {name: file_digest(file) for name, file in named.items()}
+    return Source(printable(path.name), path, named, digest(digests))
 
 
-def recorded_source(record: Input, artifact: Path) -> Source | None:
-    """The input that `artifact` was made from, if it is still there and still the same."""
+def recorded_model(record: Input, artifact: Path) -> Source | None:
+    """The model that `artifact` was made from, if it is still there and still the same."""
     if record.path is None:
         snapshot = hub_file(record.name, "config.json", record.digest).parent
         return Source(record.name, snapshot, {}, record.digest, on_hub=True)
     try:
-        source = find_source(str(artifact / record.path))
+        source = find_source(str(artifact / record.path), Role.MODEL)
     except UserError:
         return None
     return source if source.digest == record.digest else None
@@ -89,6 +105,19 @@ def distinct_names(sources: Sequence[Source]) -> list[str]:
         for at in sharing:
             names[at] = sources[at].path.relative_to(above).as_posix()
     return names
+
+
+def printable(name: str) -> str:
+    """A file's name as valid Unicode. Old archives hold names in other encodings."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def _model_files(folder: Path) -> Iterator[Path]:
+    """What defines a model. Notes and checkpoints beside it do not."""
+    for path in folder.iterdir():
+        kinds = (".json", ".safetensors", ".bin", ".model", ".jinja", "merges.txt")
+        if path.is_file() and path.name.endswith(kinds) and path.name not in EDITABLE:
+            yield path
 
 
 def _matches(pattern: str) -> list[Path]:

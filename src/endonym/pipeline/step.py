@@ -36,21 +36,24 @@ def _paths(value: Any) -> Any:
 def _count(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    scale = {"k": 10**3, "m": 10**6, "b": 10**9}.get(value[-1:].lower(), 1)
+    scale = {"k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}.get(value[-1:].lower(), 1)
     try:
         return Decimal(value[:-1] if scale > 1 else value) * scale
     except InvalidOperation:
         raise ValueError(f"'{value}' is not a count such as 4096, 40k, 2m or 1.5b") from None
 
 
+MEMORY = 256_000_000
 COUNT = BeforeValidator(_count)
 
 Count = Annotated[int, COUNT, Field(gt=0)]
 OptionalCount = Annotated[PositiveInt | None, COUNT]
 Inputs = Annotated[tuple[str, ...], BeforeValidator(_paths), Field(min_length=1), Role.DATA]
 OptionalInputs = Annotated[tuple[str, ...], BeforeValidator(_paths), Role.DATA]
+Words = Annotated[tuple[str, ...], BeforeValidator(_paths)]
 Model = Annotated[str, BeforeValidator(_path), Role.MODEL]
 Models = Annotated[tuple[str, ...], BeforeValidator(_paths), Field(min_length=1), Role.MODEL]
+OptionalInput = Annotated[str | None, BeforeValidator(_path), Role.DATA]
 OptionalModel = Annotated[str | None, BeforeValidator(_path), Role.MODEL]
 
 
@@ -73,8 +76,8 @@ class Step(Settings):
     """The command's name, and the value of `use` in a recipe."""
     version: ClassVar[int]
     """Raise it when the same settings start to give another result."""
-    parts: ClassVar[tuple[str, ...]] = ()
-    """Subfolders that later steps take one at a time, as in `@split/train`."""
+    takes_whole_steps: ClassVar[bool] = False
+    """Whether an input may be an artifact with several parts."""
     costly: ClassVar[bool] = False
     """Whether a result or a checkpoint is replaced only when the user says so."""
     needs: ClassVar[str | None] = None
@@ -86,6 +89,10 @@ class Step(Settings):
     @abstractmethod
     def run(self, job: Job) -> Outcome:
         """Write the artifact into `job.out`. Import the engine here, to keep `--help` quick."""
+
+    def parts(self) -> list[str]:
+        """Subfolders that later steps take one at a time, as in `@split/train`."""
+        return []
 
     def depends_on(self, sources: list[Source]) -> list[str]:
         """What the result depends on, besides the settings and the content of `sources`."""
@@ -112,3 +119,12 @@ class Step(Settings):
         """The fields that shape the result, inputs aside."""
         plain = {name for name in type(self).model_fields if self.role(name) is None}
         return self.model_dump(mode="json", include=plain, exclude_defaults=not defaults)
+
+
+class ShardedStep(Step):
+    """A step whose work is tasks on shards, which a cluster can run too."""
+
+    scheduler: Annotated[str | None, Role.RUNTIME] = None
+    """Run on the Dask cluster at this address. Its workers must see the same files."""
+    memory: Annotated[Count, Field(ge=64_000_000), Role.RUNTIME] = MEMORY
+    """Bytes that a worker may use for grouping, such as 500m or 4g. The rest spills to disk."""

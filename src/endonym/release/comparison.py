@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from endonym.pipeline.lineage import Entry
 from endonym.pipeline.manifest import Table
-from endonym.release.lineage import Entry
 from endonym.text.languages import language_name
 
 

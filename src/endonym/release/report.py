@@ -2,19 +2,20 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
+from endonym.pipeline.lineage import lineage
 from endonym.pipeline.manifest import KEPT, Outcome, Table, Tally
 from endonym.release.charts import curves
 from endonym.release.comparison import before_and_after, comparisons
-from endonym.release.lineage import lineage
 from endonym.release.steps import Report
-
-SOURCES_SHOWN = 20
 
 
 def report(step: Report, job: Job) -> Outcome:
     """Write `report.html`. Everything from a document or a file name is escaped."""
     entries = lineage(job.sources["artifacts"])
+    if not entries:
+        raise UserError("There is nothing to report on: name the --out folder of a step or recipe.")
     scores = comparisons(entries)
     pages = Environment(
         loader=PackageLoader("endonym.release"),
@@ -42,13 +43,9 @@ def report(step: Report, job: Job) -> Outcome:
 def _by_source(tally: Tally) -> Table:
     largest = sorted(tally.sources.items(), key=lambda pair: -sum(pair[1].values()))
     reasons = [KEPT, *tally.dropped]
-    return Table(
-        title="By source"
-        if len(largest) <= SOURCES_SHOWN
-        else f"The {SOURCES_SHOWN} largest sources",
-        columns=["source", "read", *(reason.replace("_", " ") for reason in reasons)],
-        rows=[
-            [source, sum(fates.values()), *(fates.get(reason, 0) for reason in reasons)]
-            for source, fates in largest[:SOURCES_SHOWN]
-        ],
-    )
+    columns = ["source", "read", *(reason.replace("_", " ") for reason in reasons)]
+    rows = [
+        [source, sum(fates.values()), *(fates.get(reason, 0) for reason in reasons)]
+        for source, fates in largest
+    ]
+    return Table.of_largest("By source", columns, rows)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from endonym.pipeline.lineage import lineage_keys
 from endonym.pipeline.step import Inputs, Step
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ class Report(Step):
 
     kind = "report"
     version = 1
+    takes_whole_steps = True
 
     artifacts: Inputs
     """Steps' folders, or a recipe's. The steps that led to them are included."""
@@ -24,9 +26,7 @@ class Report(Step):
     """The page's heading."""
 
     def depends_on(self, sources: list[Source]) -> list[str]:
-        from endonym.release.lineage import lineage
-
-        return [f"{entry.name} {entry.manifest.key}" for entry in lineage(sources)]
+        return lineage_keys(sources)
 
     def run(self, job: Job) -> Outcome:
         from endonym.release.report import report

@@ -1,13 +1,15 @@
-"""Arrow strings as code points, for kernels."""
+"""Strings as code points, for kernels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
+import regex
 from numba import njit
 
-from endonym.text.ragged import Ragged
+from endonym.text.ragged import Ragged, offsets_of
 
 _SLICE = 2**19  # bytes: what the kernels make of this much stays in the cache
 
@@ -33,6 +35,23 @@ def characters(texts: pa.Array | pa.ChunkedArray) -> Iterator[Ragged]:
             ends = np.zeros(end - start + 1, np.int64)
             _decode(data, bounds[start : end + 1], points, ends)
             yield Ragged(points[1 : ends[-1] + 1], ends)
+
+
+def runs_of(members: str) -> Iterator[slice]:
+    """The code points in a character class of `regex`, to fill a table for a kernel with."""
+    return (slice(*run.span()) for run in regex.finditer(rf"(?V1)[{members}]+", _assigned()))
+
+
+@cache
+def _assigned() -> str:
+    """Every character up to the last ideograph. Beyond it there are only tags and private use."""
+    return np.arange(0x33500, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
+
+
+def joined(texts: Sequence[str]) -> Ragged:
+    """Python's strings, all at once."""
+    points = np.frombuffer(bytearray("".join(texts), "utf-32-le"), np.uint32)
+    return Ragged(points, offsets_of(np.fromiter(map(len, texts), np.int64, len(texts))))
 
 
 @njit(cache=True, nogil=True)

@@ -1,7 +1,7 @@
 """What each character means to the signature view, in which text is compared.
 
-The view is NFKD and case-folded, without punctuation, symbols or invisible characters. Marks stay
-in their words. In a script without spaces, each character with its marks counts as a word.
+The view is NFKD and case-folded, without punctuation, most symbols or invisible characters. Marks
+stay in their words. In a script without spaces, each character with its marks counts as a word.
 """
 
 import unicodedata
@@ -24,6 +24,8 @@ class Kind(Enum):
 _SILENT = regex.compile(r"[\p{Default_Ignorable_Code_Point}\u055b\u055c\u055e\u055f\u0640]")
 # Unicode counts these apostrophes as letters, but people type them for ' and back.
 _BREAK = regex.compile(r"[\p{P}\p{S}\p{Z}\p{Cc}\p{Cf}\u02b9\u02bb\u02bc\u02bd]")
+# Without these, `12 + 4` would equal `12 - 4`, and `£50` would equal `€50`.
+_SIGN = regex.compile(r"[+×÷\p{Sc}]")
 # Thai and Lao "aa" follows its consonant, and is also the second half of the vowel "am".
 _MARK = regex.compile(r"[\p{M}\u0e32\u0eb2]")
 _IDEOGRAPH = regex.compile(r"[\p{Han}\p{Yi}\p{Tangut}]")
@@ -32,10 +34,18 @@ _SYLLABLE = regex.compile(
 )
 
 
+_ALONE = f"[{_IDEOGRAPH.pattern}{_SYLLABLE.pattern}]"
+_WORD = regex.compile(
+    rf"(?V1){_ALONE}{_MARK.pattern}*|[[\p{{L}}\p{{M}}]--{_ALONE}--{_BREAK.pattern}]+"
+)
+
+
 def fold(character: str, zero_digits: bool) -> tuple[Kind, str]:
     """A character's kind, and what it adds to its word."""
     if _SILENT.match(character):
         return Kind.MARK, ""
+    if _SIGN.match(character):
+        return Kind.SYLLABLE, unicodedata.normalize("NFKD", character)
     folded = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold())
     folded = _BREAK.sub("", folded)
     if _BREAK.match(character) or not folded:
@@ -44,3 +54,8 @@ def fold(character: str, zero_digits: bool) -> tuple[Kind, str]:
         return Kind.LETTER, "0" * len(folded) if zero_digits else folded
     kinds = ((_MARK, Kind.MARK), (_IDEOGRAPH, Kind.IDEOGRAPH), (_SYLLABLE, Kind.SYLLABLE))
     return next((kind for pattern, kind in kinds if pattern.match(folded)), Kind.LETTER), folded
+
+
+def split_words(text: str) -> list[str]:
+    """Words without digits, in lower case, cut as the signature view cuts them."""
+    return _WORD.findall(_SILENT.sub("", text).casefold())

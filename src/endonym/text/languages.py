@@ -1,6 +1,9 @@
 """Language codes. A language is data: no code branches on one."""
 
+from functools import cache
 
+
+@cache
 def language_code(given: str) -> str:
     """The three-letter ISO 639 code for a tag such as `cy`, `cym` or `cy_GB`."""
     from langcodes import Language
@@ -17,14 +20,21 @@ def language_code(given: str) -> str:
     raise ValueError(f"'{given}' is not an ISO 639 language code, such as cym or hye.")
 
 
-def language_name(code: str) -> str:
-    """CLDR's English name for a language, or the code itself if it has none."""
-    from babel import Locale
+@cache
+def macrolanguage(code: str) -> str:
+    """The short tag that tools file a language under: `ne` for `npi`. Most are their own."""
     from langcodes import Language
 
     try:
-        return str(
-            Locale("en").languages.get(Language.get(code).prefer_macrolanguage().language, code)
-        )
+        short = Language.get(code).prefer_macrolanguage().language or code
     except ValueError:
         return code
+    return "no" if short == "nb" else short
+
+
+@cache
+def language_name(code: str) -> str:
+    """CLDR's English name for a language, or the code itself if it has none."""
+    from babel import Locale
+
+    return str(Locale("en").languages.get(macrolanguage(code), code))

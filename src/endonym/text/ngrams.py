@@ -5,7 +5,8 @@ from numba import njit
 from xxhash import xxh3_64_intdigest
 
 from endonym.text.ragged import Ragged, offsets_of
-from endonym.text.signature import words
+from endonym.text.sets import as_set, table_size
+from endonym.text.signature import WORD, weight, words
 
 SHINGLE = 5
 
@@ -57,3 +58,27 @@ def _shingle(hashes: np.ndarray, bounds: np.ndarray, out: np.ndarray, offsets: n
         else:
             for at in range(len(into)):
                 into[at] = mix(run_hash(text, at, SHINGLE)) | np.uint64(1)
+
+
+def repeated_shares(texts: Ragged, n: int) -> np.ndarray:
+    """For texts given as word hashes, the share of n-grams that the same text has had before."""
+    shares = np.zeros(len(texts.offsets) - 1)
+    _repeated_shares(*texts, n, np.empty(table_size(texts.sizes().max()), np.uint64), shares)
+    return shares
+
+
+@njit(cache=True, nogil=True)
+def _repeated_shares(
+    hashes: np.ndarray, bounds: np.ndarray, n: int, room: np.ndarray, shares: np.ndarray
+) -> None:
+    for row in range(len(bounds) - 1):
+        text = hashes[bounds[row] : bounds[row + 1]]
+        total = 1
+        for word in text:
+            total += weight(word)
+        length = round(n * WORD * len(text) / total)  # more where a character is less than a word
+        if len(text) > 2 * length:
+            runs = np.empty(len(text) - length + 1, np.uint64)
+            for at in range(len(runs)):
+                runs[at] = mix(run_hash(text, at, length)) | np.uint64(1)
+            shares[row] = 1 - as_set(runs, room[: table_size(len(runs))]) / len(runs)

@@ -2,12 +2,14 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.folder import written_whole
@@ -78,9 +80,9 @@ def fit(
             if step + 1 in validations:
                 history.validation[step + 1] = validate()
             if (step + 1) % plan.checkpoint_every == 0 if plan.checkpoint_every else now >= due:
-                saving = time.monotonic()
+                began = time.monotonic()
                 _save(checkpoint, weights, optimizer, history)
-                due = time.monotonic() + max(60, 50 * (time.monotonic() - saving))
+                due = time.monotonic() + max(60, 50 * (time.monotonic() - began))
             advance(note=f"loss {history.losses[-1]:.3f}")
 
     # LoRA's first factors have no gradient until its second ones have left zero.
@@ -133,6 +135,15 @@ def _fingerprint(weight: torch.Tensor) -> float:
     return weight.detach().double().square().sum().item()
 
 
+@contextmanager
+def saving(place: Path) -> Iterator[None]:
+    """torch and safetensors hide a full disk behind errors of their own."""
+    try:
+        yield
+    except (RuntimeError, SafetensorError) as error:
+        raise OSError(f"{place} could not be written; is the disk full? ({error})") from error
+
+
 def _save(
     path: Path, weights: dict[str, torch.Tensor], optimizer: torch.optim.Optimizer, history: History
 ) -> None:
@@ -142,7 +153,9 @@ def _save(
         "history": vars(history),
         "random": torch.get_rng_state(),
     }
-    with written_whole(path) as file:
+    for partial in path.parent.glob(f".{path.name}.*"):  # left by a kill
+        partial.unlink()
+    with saving(path), written_whole(path, durable=True) as file:
         torch.save(state, file)
 
 

@@ -18,7 +18,7 @@ from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome, Table
 from endonym.pipeline.progress import say
 from endonym.pipeline.sources import distinct_names
-from endonym.train.loop import History, Plan, fit
+from endonym.train.loop import History, Plan, fit, saving
 from endonym.train.mix import Mix, apportion
 from endonym.train.start import adapted_model, new_model
 from endonym.train.steps import Train
@@ -55,7 +55,8 @@ def pretrain(step: Train, job: Job) -> Outcome:
     validate = partial(_validate, model, vocabulary, held_out, step.context)
     history = fit(model, mix, plan, validate, job.checkpoint)
 
-    model.save_pretrained(job.out)
+    with saving(job.out):
+        model.save_pretrained(job.out)
     vocabulary.saved.save_pretrained(job.out)
     (job.out / "README.md").unlink(missing_ok=True)  # peft's card is an empty form
     outcome = _outcome(model, plan, step.context, history, shares)

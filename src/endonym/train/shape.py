@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from endonym.pipeline.errors import UserError
 
-_WIDTHS = [32, 64, 96, 128, 192, *range(256, 1024, 128), *range(1024, 8193, 256)]
+_WIDTHS = [32, 64, 96, 128, 160, 192, 224, 320, *range(256, 1024, 128), *range(1024, 8193, 256)]
 _HEAD_WIDTHS = {1024: 128, 256: 64, 128: 32, 0: 16}
 _TOLERANCE = 0.25
 
@@ -19,7 +19,11 @@ class Shape:
 
     @property
     def head_width(self) -> int:
-        return next(head for width, head in _HEAD_WIDTHS.items() if self.width >= width)
+        return next(
+            head
+            for width, head in _HEAD_WIDTHS.items()
+            if self.width >= width and self.width % (2 * head) == 0
+        )
 
     @property
     def heads(self) -> int:

@@ -2,28 +2,60 @@
 
 import errno
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
+from endonym.data.formats.books import read_docx, read_epub
 from endonym.data.formats.catalogue import read_catalogue
+from endonym.data.formats.html import read_html
 from endonym.data.formats.jsonl import read_json
+from endonym.data.formats.markdown import read_markdown
+from endonym.data.formats.parallel import read_aligned, read_tmx
 from endonym.data.formats.parquet import read_parquet
+from endonym.data.formats.pdf import read_pdf
 from endonym.data.formats.plain import read_plain
+from endonym.data.formats.scans import read_scan
+from endonym.data.formats.sheet import read_sheet
+from endonym.data.formats.warc import read_warc
+from endonym.data.formats.wikipedia import read_wiki
 from endonym.data.reading import Reading
-from endonym.data.records import Fault, Piece, Records
+from endonym.data.records import Fault, Piece, Records, Unreadable
 from endonym.pipeline.errors import UserError
+from endonym.pipeline.hub import HubFile
 
 Reader = Callable[[Piece, Reading], Iterator[Records | Fault]]
 
-READERS: dict[str, Reader] = {
-    ".txt": read_plain,
-    ".text": read_plain,
-    ".md": read_plain,
-    ".jsonl": read_json,
-    ".ndjson": read_json,
-    ".json": read_json,
-    ".parquet": read_parquet,
-    ".po": read_catalogue,
-    ".mo": read_catalogue,
-}
+
+class Format(NamedTuple):
+    """A kind of file."""
+
+    endings: str
+    read: Reader
+    effort: int
+    """The time that a byte takes, next to one of JSON Lines. Above 1, it is spent in Python."""
+
+
+FORMATS = [
+    Format(".jsonl .ndjson .json", read_json, 1),
+    Format(".parquet", read_parquet, 1),
+    Format(".txt .text", read_plain, 1),
+    Format(".csv .tsv", read_sheet, 2),
+    Format(".md .markdown", read_markdown, 2),
+    Format(".html .htm .xhtml", read_html, 4),
+    Format(".warc .wet", read_warc, 4),
+    Format(".xml", read_wiki, 20),
+    Format(".tmx", read_tmx, 4),
+    Format(".po .mo", read_catalogue, 4),
+    Format(".docx", read_docx, 10),
+    Format(".epub", read_epub, 10),
+    Format(".pdf", read_pdf, 10),
+    Format(".png .jpg .jpeg .tif .tiff .webp .bmp", read_scan, 100),
+]
+_BY_ENDING = {ending: kind for kind in FORMATS for ending in kind.endings.split()}
+
+
+def format_of(piece: Piece) -> Format | None:
+    """How a file is read, by its ending."""
+    return Format("", read_aligned, 2) if piece.english else _BY_ENDING.get(piece.suffix)
 
 
 def read_records(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
@@ -32,27 +64,26 @@ def read_records(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
     A file that cannot be read at all is one fault, and other files are unharmed. One that breaks
     off stops the step, because nobody can say how many documents are missing.
     """
-    if not (reader := READERS.get(piece.suffix)):
-        yield Fault("unknown_format", f"its ending is none of {' '.join(READERS)}")
+    if not (kind := format_of(piece)):
+        yield Fault("unknown_format", f"its ending is none of {' '.join(_BY_ENDING)}")
         return
     begun = False
     try:
-        for found in reader(piece, reading):
+        for found in kind.read(piece, reading):
             begun = True
             yield found
-    except UnicodeError as error:
-        problem = f"it is not {getattr(error, 'encoding', 'Unicode')}; name its --encoding"
-        if begun:
-            raise UserError(f"{piece.path}: {problem} to ingest.") from None
-        yield Fault("not_unicode", problem)
-    except MemoryError:
+    except (MemoryError, UserError):
         raise
     except Exception as error:  # each parser has its own kinds for a broken file
+        reason, problem = "unreadable_file", str(error).rstrip(".") or type(error).__name__
+        if isinstance(error, UnicodeError):
+            reason, problem = "not_unicode", "it is not Unicode; name its --encoding"
+        if isinstance(piece.path, HubFile) and not isinstance(error, Unreadable):
+            raise OSError(f"{piece.path} could not be streamed: {problem}") from error
         if isinstance(error, OSError) and error.errno in (errno.EIO, errno.EMFILE, errno.ENOSPC):
             raise
         if begun or isinstance(error, EOFError):
             raise UserError(
-                f"{piece.path} cannot be read to its end: {str(error).rstrip('.')}. "
-                "Fetch it again, or leave it out."
+                f"{piece.path} cannot be read to its end: {problem}. Mend it, or leave it out."
             ) from None
-        yield Fault("unreadable_file", str(error) or type(error).__name__)
+        yield Fault(reason, problem)

@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from endonym.data.formats.parallel import pair
 from endonym.data.reading import Reading
 from endonym.data.records import Fault, Piece, Records
 from endonym.data.streams import read_whole
@@ -31,10 +32,8 @@ def read_catalogue(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
             yield Fault("fuzzy", "its translation is marked as a guess", line, translation)
         elif not translation or translation == english:
             yield Fault("untranslated", "it is still in English", line, english)
-        elif reading.side == "english":
-            rows[line] = {"text": english, "language": "eng", "translation": translation}
         else:
-            rows[line] = {"text": translation, "language": language, "english": english}
+            rows[line] = pair(english, translation, language, reading)
     if rows:
         yield Records.of(list(rows.values()), rows)
 

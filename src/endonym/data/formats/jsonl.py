@@ -1,6 +1,7 @@
 """JSON Lines, and JSON files that hold a list of records."""
 
 import io
+import json
 import re
 from collections.abc import Iterator
 from functools import cache
@@ -14,7 +15,7 @@ from endonym.data.reading import Reading
 from endonym.data.records import Fault, Piece, Records
 from endonym.data.streams import BLOCK, line_blocks, read_text
 
-_ONE_VALUE = re.compile(rb'\s*(\[\s*[{"]|\{\s*\n\s*")')  # a list of records, or an indented one
+_ONE_VALUE = re.compile(rb'\s*(\[\s*\{|\{\s*\n\s*")')  # a list of records, or an indented one
 _EXACT = (pa.string(), pa.int64(), pa.bool_(), pa.null())
 
 
@@ -25,9 +26,7 @@ def read_json(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
     """
     strings: dict[str, pa.DataType] = {}
     for lines, block in line_blocks(piece, reading.encoding):
-        if lines.start == 1 and _ONE_VALUE.match(block):
-            value = orjson.loads(read_text(piece, reading.encoding))
-            values = value if isinstance(value, list) else [value]
+        if lines.start == 1 and _ONE_VALUE.match(block) and (values := _whole(piece, reading)):
             yield from _objects(values, list(range(1, len(values) + 1)))
             return
         if (table := _parse_block(block, strings)) and len(table) == len(lines):
@@ -35,6 +34,29 @@ def read_json(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
             yield Records(columns, lines)
         else:
             yield from _parse_lines(block, lines.start)
+
+
+def _whole(piece: Piece, reading: Reading) -> list[Any] | None:
+    """The records of a file that is one value. None if it is lines, and only the first is odd."""
+    try:
+        value = _loads(read_text(piece, reading.encoding))
+    except orjson.JSONDecodeError as error:
+        if error.msg.startswith("unexpected content after document"):
+            return None
+        raise (EOFError(error) if "end of data" in error.msg else error) from None
+    return value if isinstance(value, list) else [value]
+
+
+def _loads(data: str | bytes) -> Any:
+    """JSON, with the `NaN` that Python and pandas write for a missing value."""
+    try:
+        return orjson.loads(data)
+    except orjson.JSONDecodeError as error:
+        try:
+            text = data if isinstance(data, str) else data.decode()
+            return orjson.loads(orjson.dumps(json.loads(text)))
+        except (ValueError, TypeError, RecursionError):
+            raise error from None
 
 
 def _parse_block(block: bytes, strings: dict[str, pa.DataType]) -> pa.Table | None:
@@ -79,7 +101,7 @@ def _parse_lines(block: bytes, first: int) -> Iterator[Records | Fault]:
     values, lines = [], []
     for number, line in enumerate(io.BytesIO(block), first):
         try:
-            values.append(orjson.loads(line.removeprefix(b"\xef\xbb\xbf")))
+            values.append(_loads(line.removeprefix(b"\xef\xbb\xbf")))
             lines.append(number)
         except orjson.JSONDecodeError as error:
             if line.strip():

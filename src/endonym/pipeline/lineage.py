@@ -18,6 +18,11 @@ class Entry(NamedTuple):
     """Its inputs that have been made again since, and no longer tell its story."""
 
 
+def lineage_keys(sources: list[Source]) -> list[str]:
+    """What a page drawn from these artifacts' history depends on."""
+    return [f"{entry.name} {entry.manifest.key}" for entry in lineage(sources)]
+
+
 def lineage(sources: list[Source]) -> list[Entry]:
     """These artifacts and their ancestors, each after its inputs. Reports are left out."""
     entries: dict[Path, Entry] = {}
@@ -38,8 +43,6 @@ def lineage(sources: list[Source]) -> list[Entry]:
     for source in sources:
         for path in [source.artifact] if source.artifact else _steps_in(source.path):
             visit(path.resolve())
-    if not entries:
-        raise UserError("There is nothing to report on: name the --out folder of a step or recipe.")
     return list(entries.values())
 
 

@@ -1,0 +1,81 @@
+"""`remove`: takes out what a publisher asked to have removed, by address or by domain."""
+
+from collections import Counter
+from contextlib import suppress
+from functools import lru_cache, partial
+from urllib.parse import unquote, urlsplit
+
+import pyarrow as pa
+
+from endonym.corpus.steps import Remove
+from endonym.data.corpus import files_of, open_corpus, with_unique_ids
+from endonym.data.streams import read_text
+from endonym.data.writing import Drop, Verdicts, sift
+from endonym.pipeline.errors import UserError
+from endonym.pipeline.job import Job
+from endonym.pipeline.manifest import Outcome
+
+_NO_URL = ""
+
+
+def remove(step: Remove, job: Job) -> Outcome:
+    """Say which requests matched nothing: a typo must not pass for a removal."""
+    entries = [*step.url, *_listed(job)]
+    rules = {}
+    for entry in entries:
+        host, path = _place(entry.removeprefix("*."))
+        if not host or " " in host:
+            raise UserError(f"'{entry}' is not a URL or a domain.")
+        rules[host, path] = entry
+    if not rules:
+        raise UserError("The lists name no URL or domain.")
+    corpus = with_unique_ids(job, open_corpus(job, job.sources["corpus"]))
+    outcome, counts = sift(job, corpus, "Removing", partial(_judge, rules), in_python=True)
+    if unmatched := [entry for entry in rules.values() if not counts[entry]]:
+        outcome.warnings.append(
+            f"{len(unmatched):,} of {len(rules):,} entries matched nothing, such as {unmatched[0]}."
+        )
+    if counts[_NO_URL]:
+        outcome.warnings.append(f"{counts[_NO_URL]:,} documents have no URL to check, and stay.")
+    return outcome
+
+
+def _listed(job: Job) -> list[str]:
+    files = [piece for source in job.sources["lists"] for piece in files_of(source)]
+    lines = (line.strip() for piece in files for line in read_text(piece, None).splitlines())
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+def _place(url: str) -> tuple[str, str]:
+    """The host and the rest, without what varies between spellings of one address."""
+    try:
+        parts = urlsplit(url if "://" in url else f"//{url}")
+    except ValueError:
+        return "", ""
+    path = unquote(parts.path).rstrip("/") + (f"?{unquote(parts.query)}" if parts.query else "")
+    return _host(parts.hostname or ""), path
+
+
+@lru_cache(2**16)
+def _host(name: str) -> str:
+    with suppress(UnicodeError):
+        name = name.encode("idna").decode()
+    return name.strip(".").removeprefix("www.")
+
+
+def _judge(rules: dict[tuple[str, str], str], table: pa.Table) -> Verdicts:
+    """A domain covers its subdomains, and an address covers all that is below it."""
+    drops, counts = [], Counter[str]()
+    hosts = {host for host, _ in rules}
+    for row, url in enumerate(table["url"].to_pylist()):
+        host, path = _place(url.strip()) if url else ("", "")
+        labels = host.split(".")
+        places = [(".".join(labels[at:]), "") for at in range(len(labels))]
+        if host in hosts:
+            ends = [at for at, character in enumerate(path) if character in "/?&"]
+            places += [(host, path[:end]) for end in (*ends, len(path))]
+        if matches := [rules[place] for place in places if place in rules]:
+            # No excerpt: the publisher asked for the text to go.
+            drops.append(Drop(row, "removed", {"url": url, "entry": matches[0], "text": ""}))
+        counts.update(set(matches) if host else [_NO_URL])
+    return Verdicts(drops, counts=counts)

@@ -1,0 +1,40 @@
+"""Common English words. English stands beside most small languages, and identifiers take its
+relatives for it.
+
+The list is model-written, in rough order of frequency, which Zipf's law turns into shares.
+"""
+
+_WORDS = """
+the of and to a in is that for it was on with as be you i are he at by this have from or not s
+they his an but we will has had which can their all were been if one there more she her who would
+your its about so when said up what out no also other my do people into than our them some time
+these may only new after t two over any me him first should could such most like now how just many
+then those years must where because us get make very being year made well through before even work
+between way does did much under each both while see use back own know used need same day good
+still here last during off however without three going down against life since take too another
+think part why world find want go say around every long number right including never great might
+until things information help come per upon shall within don state public says few government again
+told home something went got mr took often better away among always called give found look although
+later end set place old high really able large small little next several different whether rather
+though yet less least already almost others themselves having across along towards further once
+thing man men women children house week days month months times country case fact point
+love let tell ever night side left put head hand name best group family school name power water
+came become show keep general national young mean according later local open second today real
+social full whole kind ago actually game order line money person area change system number play
+business company party police week morning face far near nothing once everything done means known
+saw read run live mind hard friend friends care light heart eyes death true dear free poor king god
+earth land sea air fire war law body word words book story question hope feel leave turn bring hear
+father mother child woman girl boy city town room door field air ground sun wind dead black white
+red green blue dark deep cold strong wild sweet fair happy low past soon early four five ten half
+hundred million am above below behind beyond down round ll ve re m d didn doesn isn seen left held
+gave given making getting taken having looking working including following using asked added
+president minister court report news members health service services support process program
+development education community market economic political international university team season
+page file data list check enter select view add click search save start stop close sign access
+rights freedom everyone equal human nations united act article subject provided protection either
+anything someone itself himself herself myself whose whom whatever nor thus therefore perhaps
+probably simply quite enough together else ask try seem seems became began believe understand
+course matter problem reason result form level type kind interest experience future history age
+hour hours minutes moment lot bit sure possible important available likely certain common special
+"""
+ENGLISH = {word: 0.11 / (rank + 2) for rank, word in enumerate(dict.fromkeys(_WORDS.split()))}

@@ -1,0 +1,218 @@
+import json
+import random
+import textwrap
+from collections import Counter
+
+import pytest
+from kit import kept, kept_ids, kept_texts, prose, rejected, write_jsonl
+
+from endonym import (
+    Audit,
+    Boilerplate,
+    Dedup,
+    Gate,
+    Ingest,
+    Redact,
+    Remove,
+    TrainTokenizer,
+    UserError,
+)
+from endonym.pipeline.licenses import terms_of
+
+
+def test_a_shared_paragraph_goes_from_ten_documents_up_however_it_is_wrapped(do, small_shards):
+    footer, rare = prose(-1, 13), prose(-2, 13)
+    bodies = [prose(n) + (f"\n{rare}" if n < 9 else "") for n in range(100)]
+    texts = [
+        f"{body}\n\n{textwrap.fill(footer, 30 + 9 * n)}" if n < 10 else body
+        for n, body in enumerate(bodies)
+    ]
+    corpus = do(Boilerplate, [*texts, footer.upper()])
+    assert kept_texts(corpus) == bodies
+    assert corpus.manifest.passages.dropped == {"boilerplate": 10}
+    assert rejected(corpus)["100"]["reason"] == "boilerplate"
+
+
+def test_a_short_line_goes_only_where_it_is_a_menu(do):
+    rows = [{"text": f"Hafan | Cysylltu\n{prose(n)}", "source": "site"} for n in range(12)]
+    rows += [
+        {"text": ("Cyflwyniad\n" if n < 12 else "") + prose(100 + n), "source": "books"}
+        for n in range(70)
+    ]
+    assert kept_texts(do(Boilerplate, rows)) == [
+        row["text"].removeprefix("Hafan | Cysylltu\n") for row in rows
+    ]
+
+
+def test_copies_of_one_document_are_not_boilerplate_and_a_running_head_stays_once(do):
+    paged = "".join(f"Adroddiad blynyddol y cyngor\nIe\n{prose(n)}\n" for n in range(6))
+    texts = kept_texts(do(Boilerplate, [prose(99)] * 20 + [paged]))
+    assert texts[:20] == [prose(99)] * 20
+    assert (texts[20].count("Adroddiad"), texts[20].count("Ie\n")) == (1, 6)
+
+
+def test_boilerplate_equals_counting_by_hand(do, small_shards):
+    chance = random.Random(0)
+    pool = [prose(n, 14) for n in range(150)]
+    documents = [[prose(-n - 1), *chance.sample(pool, 6)] for n in range(200)]
+    counts = Counter(line for lines in documents for line in lines)
+    expected = ["\n".join(line for line in lines if counts[line] < 10) for lines in documents]
+    assert kept_texts(do(Boilerplate, ["\n".join(lines) for lines in documents])) == expected
+
+
+def test_t16_redact_masks_text_and_metadata_and_keeps_no_copy(do):
+    rows = [
+        {
+            "text": "At siân@enghraifft.cymru, adran 4.2.1.3",
+            "author": ["siân@enghraifft.cymru"],
+            "n": 12345678901,
+        },
+        {"text": "फोन ९८४१२३४५६७"},
+        {"text": "Ring 22 12 34 56", "language": "nob"},
+        {"text": "Dim byd"},
+    ]
+    corpus = do(Redact, rows)
+    assert kept_texts(corpus) == [
+        "At [email], adran 4.2.1.3",
+        "फोन [phone]",
+        "Ring [phone]",
+        "Dim byd",
+    ]
+    assert json.loads(kept(corpus)[0]["metadata"]) == {"author": ["[email]"], "n": 12345678901}
+    counted = do(Redact, rows, mode="count")
+    assert kept_texts(counted) == [row["text"] for row in rows]
+    assert (
+        corpus.manifest.results
+        == counted.manifest.results
+        == {"emails": 2, "phones": 2, "documents": 3}
+    )
+
+
+def test_examples_in_manifests_hold_no_contact_details(do):
+    corpus = do(Dedup, ["At siân@enghraifft.cymru heddiw"] * 2)
+    assert "enghraifft" not in (corpus / "manifest.json").read_text()
+
+
+def test_removal_by_domain_and_address(do, tmp_path):
+    urls = {
+        "https://WWW.Papur.cymru/a": True,
+        "http://blog.papur.cymru:8080/": True,
+        "https://nidpapur.cymru/": False,
+        "https://example.org/?from=papur.cymru": False,
+        "http://example.org/t%C3%A2n/#top": True,
+        "https://example.org/tân/2?page=3": True,
+        "https://example.org/tânio": False,
+        "https://xn--y9a3aq.example/x": True,
+        None: False,
+    }
+    (listed := tmp_path / "list.txt").write_text(
+        "\ufeff# requests\r\nհայ.example\r\n\r\npapur.cymr\r\n"
+    )
+    rows = [{"text": "testun", "url": url} for url in urls]
+    corpus = do(Remove, rows, url=["papur.cymru", "https://example.org/tân"], lists=listed)
+    assert [row["url"] for row in kept(corpus)] == [url for url, gone in urls.items() if not gone]
+    assert "testun" not in str(rejected(corpus))
+    assert "matched nothing, such as papur.cymr." in corpus.manifest.warnings[1]
+
+
+@pytest.mark.parametrize(
+    ("terms", "names"),
+    [
+        (
+            "non-commercial",
+            [
+                "CC-BY-NC-4.0",
+                "cc by-nc-sa 3.0",
+                "https://creativecommons.org/licenses/by-nc-nd/4.0/",
+                "Attribution-NonCommercial",
+                "MIT AND CC_BY_NC",
+                "research use only",
+            ],
+        ),
+        ("no derivatives", ["CC-BY-ND-4.0"]),
+        ("rights reserved", ["© 2020. All rights reserved."]),
+        (
+            "share-alike",
+            [
+                "CC-BY-SA",
+                "https://creativecommons.org/licenses/by-sa/4.0/deed.an",
+                "GPL-3.0-or-later",
+                "GPLv2",
+                "MPL-2.0",
+                "ODbL",
+            ],
+        ),
+        (
+            "open",
+            [
+                "CC0-1.0",
+                "CC-BY-4.0",
+                "https://creativecommons.org/licenses/by/4.0/",
+                "public-domain (US)",
+                "odc-by",
+                "OGL-UK-3.0",
+                "Apache-2.0",
+                "MIT, Acme Inc",
+            ],
+        ),
+        ("unknown", [None, "other", "licence", "Tatoeba terms of use"]),
+    ],
+)
+def test_licence_names(terms, names):
+    assert {terms_of(name).value for name in names} == {terms}
+
+
+def test_the_gate_and_share_alike_terms_carried_forward(do):
+    names = ["CC-BY-NC-SA-4.0", "CC-BY-SA-4.0", "MPL-2.0", "MIT", None]
+    rows = [{"id": n, "text": prose(n), "license": name} for n, name in enumerate(names)]
+    gated = do(Gate, rows)
+    assert kept_ids(gated) == ["1", "2", "3", "4"]
+    assert rejected(gated)["0"]["reason"] == "non_commercial"
+    later = do(TrainTokenizer, do(Dedup, gated), vocab_size=300)
+    assert json.loads((later / "manifest.json").read_bytes())["share_alike"] == [
+        "CC-BY-SA-4.0",
+        "MPL-2.0",
+    ]
+    assert kept_ids(do(Gate, rows, release_under="CC-BY-SA-4.0", unknown="drop")) == ["1", "3"]
+    assert kept_ids(do(Gate, rows, release_under="Apache-2.0", allow=[names[0]])) == ["0", "3", "4"]
+    with pytest.raises(UserError, match="non_commercial"):
+        do(Gate, rows[:1])
+
+
+def test_the_audit_counts_and_its_datasheet_stays_text(do, tmp_path):
+    attack = "<script>x</script> | [a](http://example.org) a@example.org"
+    rows = [
+        {"text": prose(n), "source": "news", "date": f"202{n % 2}-01-02", "license": "CC-BY-SA-4.0"}
+        for n in range(5)
+    ]
+    unique = do(Dedup, [*rows, *[{"text": attack, "source": attack}] * 2])
+    other = write_jsonl(tmp_path / "other.jsonl", [prose(0) + " more", prose(9), prose(9)])
+    audit = do(Audit, (unique, other), against=[prose(1, 13)])
+    results = audit.manifest.results
+    assert results["by_date"] == {"2020": 3, "2021": 2, "(none)": 4}
+    assert results["by_license"] == {"CC-BY-SA-4.0": 5, "(none)": 4}
+    assert results["bytes"] == sum(
+        len(text.encode()) for text in [*kept_texts(unique), prose(0) + " more", prose(9) * 2]
+    )
+    name = unique.path.name
+    copies = {(line["corpus"], line["copy_in"]): line["documents"] for line in results["copies"]}
+    assert copies == {
+        (name, name): 0,
+        (name, "other.jsonl"): 1,
+        ("other.jsonl", name): 1,
+        ("other.jsonl",) * 2: 1,
+    }
+    assert (results["benchmarks"][0]["documents"], results["personal_data"]["emails"]) == (1, 1)
+
+    from markdown_it import MarkdownIt
+
+    page = MarkdownIt().enable("table").render((audit / "datasheet.md").read_text())
+    assert "1 dropped as exact duplicate" in page and "Share-alike" in page
+    assert "&lt;script&gt;x&lt;/script&gt; | [a]" in page
+    assert "<script" not in page and "<a " not in page
+
+
+def test_named_columns(do):
+    row = {"Testun": "Bore da", "Dolen": "u", "source": "2020-01-02"}
+    (found,) = kept(do(Ingest, [row], text_column="testun", columns=["url=dolen", "date=source"]))
+    assert (found["url"], found["date"], found["source"]) == ("u", "2020-01-02", "rows0")

@@ -1,0 +1,124 @@
+"""`hf://` through the real client, against a stand-in for the Hub on this machine."""
+
+import gzip
+import hashlib
+import io
+import json
+import os
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from kit import command, kept
+
+OLD, NEW = "a" * 40, "b" * 40
+
+
+def parquet(*texts):
+    columns = {
+        "text": texts,
+        "url": ["https://example.org"] * len(texts),
+        "dump": ["CC"] * len(texts),
+    }
+    pq.write_table(pa.table(columns), data := io.BytesIO())
+    return data.getvalue()
+
+
+FILES = {
+    OLD: {"README.md": b"card", "data/cym_Latn/train/0.parquet": parquet("hen")},
+    NEW: {
+        "README.md": b"card",
+        "data/cym_Latn/train/0.parquet": parquet("un", "dau"),
+        "data/cym_Latn/train/1.jsonl.gz": gzip.compress(b'{"text": "tri"}\n'),
+        "data/gle_Latn/train/0.parquet": parquet("aon"),
+    },
+}
+
+
+class Hub(BaseHTTPRequestHandler):
+    broken = False
+
+    def do_GET(self):
+        url = urlsplit(self.path)
+        path = unquote(url.path)
+        if found := re.fullmatch(r"/api/datasets/own/web(?:/revision/(\w+))?", path):
+            sha = found[1] if found[1] in FILES else NEW
+            self.reply({"id": "own/web", "sha": sha, "cardData": {"license": "odc-by"}})
+        elif found := re.fullmatch(r"/api/datasets/own/web/tree/(\w+)/?(.*)", path):
+            self.reply(tree(FILES[found[1]], found[2], "recursive=true" in url.query.lower()))
+        elif (
+            found := re.fullmatch(r"/datasets/own/web/resolve/(\w+)/(.*)", path)
+        ) and not self.broken:
+            start, end = map(int, re.findall(r"\d+", self.headers["Range"]))
+            self.reply(FILES[found[1]][found[2]][start : end + 1], 206)
+        else:
+            self.reply(b"", 403 if self.broken else 404)
+
+    def reply(self, body, status=200):
+        body = body if isinstance(body, bytes) else json.dumps(body).encode()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *arguments):
+        pass
+
+
+def tree(files, folder, recursive):
+    entries = {}
+    for name, data in files.items():
+        parts = name.split("/")
+        for depth in range(1, len(parts) + 1):
+            parent = "/".join(parts[: depth - 1])
+            if parent == folder or (
+                recursive and f"{parent}/".startswith(f"{folder}/".lstrip("/"))
+            ):
+                kind, path = "file" if depth == len(parts) else "directory", "/".join(parts[:depth])
+                entries[path] = {
+                    "type": kind,
+                    "path": path,
+                    "size": len(data),
+                    "oid": hashlib.sha1(data).hexdigest(),
+                }
+    return list(entries.values())
+
+
+@pytest.fixture
+def ingest(tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        hub = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_HOME": str(tmp_path / "hf"),
+        }
+        yield lambda address: command(
+            "ingest", address, "--out", tmp_path / "out", env=os.environ | hub
+        )
+        server.shutdown()
+
+
+def test_a_data_set_is_streamed_pinned_and_keeps_its_licence(ingest, tmp_path):
+    assert ingest("hf://datasets/own/web/data/cym_Latn").returncode == 0
+    rows = kept(tmp_path / "out")
+    assert [(r["text"], r["source"], r["license"]) for r in rows] == [
+        (t, "own/web", "odc-by") for t in ("un", "dau", "tri")
+    ]
+    (recorded,) = json.loads((tmp_path / "out/manifest.json").read_bytes())["inputs"]
+    assert recorded["name"] == f"hf://datasets/own/web@{NEW}/data/cym_Latn"
+    assert not list(tmp_path.glob("hf/**/*.parquet"))
+    assert "skipped" in ingest("hf://own/web/data/cym_*/train/*").stdout
+    ingest(f"hf://datasets/own/web@{OLD}")
+    assert [row["text"] for row in kept(tmp_path / "out")] == ["hen"]
+
+
+def test_a_wrong_path_or_a_failing_download_stops_the_step(ingest, monkeypatch):
+    assert "matches no data files" in ingest("hf://datasets/own/web/data/xyz*").stderr
+    monkeypatch.setattr(Hub, "broken", True)
+    done = ingest("hf://datasets/own/web")
+    assert done.returncode == 1
+    assert "could not be streamed" in done.stderr and "Traceback" not in done.stderr
