@@ -2,6 +2,7 @@ import base64
 import gzip
 import json
 import random
+import textwrap
 from collections import defaultdict
 
 import pyarrow.parquet as pq
@@ -34,7 +35,7 @@ def cuts(corpus):
         ("arb", samples.ARABIC),
     ],
 )
-def test_t8_good_prose_stays_verbatim_and_english_goes(do, language, paragraphs):
+def test_t8_good_wrappedstays_verbatim_and_english_goes(do, language, paragraphs):
     corpus = do(Filter, [article(paragraphs), article(ENGLISH)], language=language)
     assert [(row["text"], row["language"]) for row in kept(corpus)] == [
         (article(paragraphs), language)
@@ -72,12 +73,11 @@ def test_t17_markdown_is_cleaned_and_then_judged(do):
         f"  * [ Baile {n} ](https://www.example.org/the/home/of/the/english/{n}/)\n"
         for n in range(30)
     )
-    page = f"#  Teideal\n\n{links}\n" + IRISH[1].replace(
-        "an-fhoighneach, ", "**an-fhoighneach**,\n"
-    ).replace(" chun", "\nchun")
+    wrapped = textwrap.fill(" ".join(IRISH * 2).replace("nua", "**nua**"), 78)
+    page = f"#  Teideal\n\n{links}\n{wrapped}"
     (text,) = kept_texts(do(Filter, [page], language="gle"))
     assert text.startswith("Teideal\n\n  * Baile 0\n")
-    assert text.endswith(IRISH[1])
+    assert text.endswith("\n" + " ".join(IRISH * 2))
 
 
 @pytest.mark.parametrize("kind", [Clean, Filter])

@@ -62,6 +62,8 @@ class Hub(BaseHTTPRequestHandler):
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
+        if status == 404 and "/models/" in self.path:
+            self.send_header("X-Error-Code", "RepoNotFound")
         self.end_headers()
         self.wfile.write(body)
 
@@ -111,7 +113,8 @@ def test_a_data_set_is_streamed_pinned_and_keeps_its_licence(ingest, tmp_path):
     (recorded,) = json.loads((tmp_path / "out/manifest.json").read_bytes())["inputs"]
     assert recorded["name"] == f"hf://datasets/own/web@{NEW}/data/cym_Latn"
     assert not list(tmp_path.glob("hf/**/*.parquet"))
-    assert "skipped" in ingest("hf://own/web/data/cym_*/train/*").stdout
+    again = ingest("hf://own/web/data/cym_*/train/*")
+    assert "skipped" in again.stdout, again.stderr
     ingest(f"hf://datasets/own/web@{OLD}")
     assert [row["text"] for row in kept(tmp_path / "out")] == ["hen"]
 

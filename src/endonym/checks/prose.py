@@ -1,5 +1,6 @@
 """Whether a text is language at all: the rules on length, symbols, repetition and spelling."""
 
+import re
 import unicodedata
 from collections.abc import Iterator
 from typing import Any
@@ -16,9 +17,12 @@ from endonym.text.spelling import Spelling, count_surprises
 from endonym.text.traits import Trait, count_traits
 
 MIN_SCRIPT = 0.4
-MAX_JUNK = 0.03
+MAX_JUNK = 0.005
 MAX_WORD = 50  # characters, on average
 REPEATED_WORDS = 8
+
+# A Latin letter in UTF-8 that was read as Windows-1252, as `Ã¢` for `â`.
+_MOJIBAKE = re.compile("[ÃÅ][\xa0-\xba\xbc-\xbf€‚ƒ„†‡ˆ‰™œ]")
 
 Failure = tuple[str, dict[str, Any]]
 
@@ -55,7 +59,8 @@ class ProseCheck:
 
         yield "too_short", count < self.min_words, "words", count, self.min_words
         yield "too_short", size < self.min_chars, "characters", size, self.min_chars
-        junk = counts[:, Trait.JUNK] / 3 / np.maximum(size, 1)
+        misread = [len(_MOJIBAKE.findall(t)) if "Ã" in t or "Å" in t else 0 for t in texts]
+        junk = (counts[:, Trait.JUNK] / 3 + misread) / np.maximum(size, 1)
         yield "garbled", _surely_over(junk, MAX_JUNK, size), "broken_characters", junk, MAX_JUNK
         share = letters / visible
         few = _surely_over(1 - share, 1 - profile.min_letters, 4 * visible) | (letters == 0)

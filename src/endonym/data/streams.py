@@ -5,7 +5,7 @@ import io
 import json
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,39 +13,54 @@ import numpy as np
 import pyarrow as pa
 from xopen import xopen
 
-from endonym.data.records import MAX_DOCUMENT, Piece, Unreadable
+from endonym.data.records import COMPRESSIONS, MAX_DOCUMENT, Piece, Unreadable
 
 BLOCK = 2**20
 MAX_EXPANSION = 500
-"""Past `MAX_DOCUMENT`, a file may unpack to this many times its size."""
+_ALLOWANCE = MAX_DOCUMENT + 2 * BLOCK
 
 
 @contextmanager
 def unpacked(piece: Piece) -> Iterator[io.BufferedReader]:
-    """The file's bytes before compression. Reading stops if it turns out to be a bomb."""
+    """The file's bytes before compression. A bomb is refused, most often before any of it is parsed."""
     with piece.path.open("rb") as stored:
-        if piece.end is not None:  # a part of a file that is not packed
-            yield stored
-            return
-        with xopen(stored, "rb", threads=0) as file:
-            yield io.BufferedReader(
-                _Limited(file, max(MAX_DOCUMENT + BLOCK, MAX_EXPANSION * piece.size)), 2**16
+        if piece.path.suffix.lower() not in COMPRESSIONS:
+            yield (
+                stored
+                if isinstance(stored, io.BufferedReader)
+                else io.BufferedReader(_Unpacking(stored, stored), 2**16)
             )
+            return
+        with piece.path.open("rb") as start, xopen(start, "rb", threads=0) as file:
+            trial = _Unpacking(file, start)
+            with suppress(EOFError):
+                while start.tell() < _ALLOWANCE // MAX_EXPANSION + BLOCK // 4 and trial.read(BLOCK):
+                    pass
+        with xopen(stored, "rb", threads=0) as file:
+            yield io.BufferedReader(_Unpacking(file, stored), 2**16)
 
 
-class _Limited(io.RawIOBase):
-    def __init__(self, file: Any, limit: int) -> None:
-        self._file, self._left = file, limit
+class _Unpacking(io.RawIOBase):
+    """Each stored byte pays for `MAX_EXPANSION` unpacked ones, and credit cannot be saved up."""
+
+    def __init__(self, file: Any, stored: Any) -> None:
+        self._file, self._stored = file, stored
+        self._paid, self._credit = 0, _ALLOWANCE
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         size = self._file.readinto(buffer)
-        self._left -= size
-        if self._left < 0:
+        earned = MAX_EXPANSION * (self._stored.tell() - self._paid)
+        self._paid, self._credit = (
+            self._stored.tell(),
+            min(self._credit + earned, _ALLOWANCE) - size,
+        )
+        if self._credit < 0:
             raise Unreadable(
-                f"it unpacks to over {MAX_EXPANSION} times its size; if that is meant, unpack it first"
+                f"over {MAX_DOCUMENT >> 20} MiB of it unpack to over {MAX_EXPANSION} times its size; "
+                "if that is meant, unpack it first"
             )
         return int(size)
 
@@ -94,7 +109,7 @@ def line_blocks(piece: Piece, encoding: str | None) -> Iterator[tuple[range, byt
             if b"\n" not in block:
                 block = block.replace(b"\r", b"\n")  # as old Macs end lines
             lines = range(line, line := line + _count_lines(block) + (not block.endswith(b"\n")))
-            yield lines, block.removeprefix(codecs.BOM_UTF8)
+            yield lines, b"\n" if block.isspace() else block.removeprefix(codecs.BOM_UTF8)
 
 
 def _count_lines(block: bytes) -> int:

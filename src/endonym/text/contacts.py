@@ -31,7 +31,7 @@ _OTHER_NUMBER = re.compile(
     r"|(\d[ .-]+)+\d+"  # counting
 )
 _NORTH_AMERICAN = re.compile(r"(1[ -])?(\([2-9]\d\d\) ?|[2-9]\d\d[.-])\d{3}[.-]\d{4}")
-_GROUP = re.compile(r"\S+")
+_GROUP = re.compile(r"(?:\(?\+ ?)?\(?\d(?:\S*\d)?")
 
 
 def mask(text: str, regions: tuple[str, ...] = ()) -> tuple[str, Counter[str]]:

@@ -30,7 +30,7 @@ def traits(scripts: tuple[str, ...]) -> np.ndarray:
         Trait.FOREIGN: r"\p{L}\p{M}",
         Trait.OURS: rf"[\p{{L}}\p{{M}}]&&[{own}\p{{Script=Inherited}}\p{{Script=Common}}]",
         Trait.SILENT: r"\p{Default_Ignorable_Code_Point}",
-        Trait.JUNK: r"\p{Co}\ufffd",
+        Trait.JUNK: r"[\p{Co}\ufffd]--[\uf020-\uf0ff]",  # but not the bullets of symbol fonts
     }
     table = np.full(0x110000, Trait.SYMBOL, np.uint8)
     table[0xF0000:] = Trait.JUNK

@@ -37,7 +37,7 @@ _CLASSES = {
     _BLOCK: r"#\|>=",
     _HYPHEN: r"\-\u00ad",
     _UNSPACED: r"\p{Line_Break=ID}\p{Line_Break=SA}\p{Line_Break=CJ}，。、",
-    _WIDE: r"\p{East_Asian_Width=W}",
+    _WIDE: r"\p{East_Asian_Width=W}\p{East_Asian_Width=F}",
 }
 # What is known of each line.
 _FIRST, _LAST, _END, _WIDTH, _BREAKABLE = range(5)

@@ -18,6 +18,8 @@ _NESTING = re.compile(
     r"[a-z][a-z0-9-]*+(?:\s[^<>]*+)?(?<!/)>",
     re.IGNORECASE,
 )
+# In XHTML these are empty. To an HTML parser they are open, and swallow the page.
+_XHTML_EMPTY = re.compile(r"<(?:title|script|style|textarea|iframe)\b[^<>]*+(?<=/)>")
 _DECLARED = re.compile(rb"<(?:meta|\?xml)[^<>]{0,200}?(?:charset|encoding)=[\"']?([\w-]+)", re.I)
 _FURNITURE = (
     "nav, aside, footer, button, select, dialog, [hidden], [aria-hidden=true], [role=navigation], "
@@ -58,8 +60,8 @@ def web_page(data: bytes, encoding: str | None, whole: bool = False) -> dict[str
         steps = (-1 if slash else 1 for slash in _NESTING.findall(source))
         if max(accumulate(steps, lambda depth, step: max(0, depth + step)), default=0) > MAX_DEPTH:
             raise Unreadable(f"it is nested over {MAX_DEPTH:,} deep")
-    tree = HTMLTree.parse(source)
-    page = {"title": tree.title.strip() or None}
+    tree = HTMLTree.parse(_XHTML_EMPTY.sub("", source))
+    page = {"title": (tree.title or "").strip() or None}
     for field, places in _FACTS.items():
         nodes = ((tree.document.query_selector(query), name) for query, name in places)
         page[field] = next((node.getattr(name) for node, name in nodes if node), None)
