@@ -76,7 +76,7 @@ def datatrove_decontaminate(source: str, out: str, *benchmarks: str) -> None:
 
 
 def datatrove_filters(out: str, *sources: str) -> None:
-    """Gopher's two filters and FineWeb's, with spaCy's English splitter: the quickest that it ships.
+    """Gopher's two filters and FineWeb's, with its default word splitter, spaCy's English.
 
     They run as a chain, so a document that one drops costs the later ones nothing.
     """

@@ -158,3 +158,10 @@ def test_the_shipped_recipes_run(text, model, tmp_path):
     done = run_recipe(RECIPES / "adapt.toml", tmp_path / "b", overrides=overrides)
     _, _, before, after, _ = done["report"].manifest.tables[0].rows[0]
     assert after < before
+
+
+def test_the_corpus_recipe_runs(text, tmp_path):
+    overrides = [f"text.corpus={text}", "good.language=qaa"]
+    done = run_recipe(RECIPES / "corpus.toml", tmp_path, overrides=overrides)
+    assert done["audit"].manifest.results["documents"] == done["final"].manifest.documents.kept > 0
+    assert "### good (filter)" in (done["audit"] / "datasheet.md").read_text()

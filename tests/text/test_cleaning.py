@@ -40,7 +40,7 @@ def test_markup_goes(marked, plain):
         "f[i](x) a snake_case_name, a #hashnod\n# 1 yn y siart",
         "```\n**kwargs**\n<b>x</b>\n```",
         "ta\u0302n  dau fwlch\u00a0a\u200dज",
-        "Ar lan y môr mae rhosys cochion\nar lan y môr mae lilis gwynion\nar lan y môr mae nghariad",
+        "Daw y glaw dros ben y mynydd du\nac yna daw yr haul i wenu arnom\na dyna ddiwedd",
         "\n".join(f"- {prose(n, 9)}" for n in range(9)),
         "\n".join(WELSH),
         "\n".join(ARMENIAN),

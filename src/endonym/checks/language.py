@@ -95,7 +95,7 @@ class LanguageCheck:
         return partings
 
     def _identified(self, text: str, in_usual_script: bool) -> str | None:
-        """On a few words, or in the language's second script, identifiers name unlikely languages."""
+        """On a few words, or in a language's second script, identifiers name odd languages."""
         text = _NOT_WORDS.sub(" ", text) if "{" in text or "/" in text or "%" in text else text
         name = self.identifier.identify(text, self.tag)
         if name in self.accepted:

@@ -74,7 +74,7 @@ def overlap_table(overlap: list[dict[str, Any]]) -> Table:
 
 
 def contaminated(texts: pa.ChunkedArray, place: Path, n: int) -> tuple[list[Drop], Hits]:
-    """The texts that share an n-gram with the index in `place`, each with the item and the words."""
+    """The texts that share an n-gram with the index in `place`, each with its evidence."""
     found = search(Index.load(place), texts, n)
     rows = np.flatnonzero(matched := found.first[:, 0] >= 0)
     with pa.memory_map(str(place / "items.arrow")) as file:

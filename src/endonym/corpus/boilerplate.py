@@ -83,7 +83,8 @@ def _units_by_slice(table: pa.Table) -> Iterator[_Units]:
         count = _find_units(
             *lines, np.searchsorted(starts, texts.offsets, "right") - 1, facts, keys
         )
-        yield _Units(facts[:count, 0] + done, *facts[:count, 1:].T, keys[:count])
+        row, first, after, weights = facts[:count].T
+        yield _Units(row + done, first, after, weights, keys[:count])
         done += len(texts.offsets) - 1
 
 

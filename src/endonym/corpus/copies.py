@@ -145,7 +145,7 @@ def _link_band(sketches: list[_Sketch], band: int, room: Room) -> Path:
     distinct = np.load(room.spill / "distinct.npy")
     masks = np.split(distinct, np.cumsum([sketch.documents for sketch in sketches]))
     keys = (s.fact(_FIRST_BAND + band)[mask] for s, mask in zip(sketches, masks, strict=False))
-    pairs = np.array(repeats(keys, np.count_nonzero(distinct), room))
+    pairs = np.array(repeats(keys, int(distinct.sum()), room))
     np.save(path := room.spill / f"{band}.npy", np.flatnonzero(distinct)[pairs])
     return path
 

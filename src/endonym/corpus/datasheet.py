@@ -21,7 +21,8 @@ def _blocks(title: str, audit: Outcome, history: list[Entry], unread: Tally) -> 
     yield f"{results['documents']:,} documents, {results['bytes'] / 1e6:,.1f} MB of text."
     yield (
         f"{personal['emails']:,} e-mail addresses and {personal['phones']:,} phone numbers were "
-        f"found, in {personal['documents']:,} documents. Names and postal addresses were not sought."
+        f"found, in {personal['documents']:,} documents. "
+        "Names and postal addresses were not sought."
     )
     if binding := share_alike(audit.licenses):
         yield f"Share-alike terms carry forward from {_text(', '.join(binding))}."

@@ -10,7 +10,7 @@ import pyarrow as pa
 from endonym.checks.identifiers import load_identifier
 from endonym.checks.language import LanguageCheck
 from endonym.checks.profile import Profile
-from endonym.checks.prose import ProseCheck
+from endonym.checks.prose import Failure, ProseCheck
 from endonym.corpus.language_steps import Cleaning, Filter
 from endonym.corpus.profiling import caveats, describe, identifier_file, profile_for
 from endonym.data.corpus import open_corpus, with_unique_ids
@@ -60,7 +60,9 @@ class _Judge:
         for batch in _batches(table):
             first = len(cleaned)
             texts = [self._clean(row, *document, cuts) for row, document in enumerate(batch, first)]
-            failed = {at: ("empty", {}) for at, text in enumerate(texts) if not text.strip()}
+            failed: dict[int, Failure] = {
+                at: ("empty", {}) for at, text in enumerate(texts) if not text.strip()
+            }
             for at, parting in enumerate(language.part(texts) if language else []):
                 if parting.foreign and rules:
                     failed[at] = _other(parting.foreign)
@@ -103,7 +105,7 @@ def _batches(table: pa.Table) -> Iterator[list[tuple[str, str | None]]]:
         yield batch
 
 
-def _other(label: str) -> tuple[str, dict[str, object]]:
+def _other(label: str) -> Failure:
     """The reason and the evidence for a label. Scripts are the ones with a capital."""
     if len(label) == 4 and label.istitle():
         return "script", {"found": label}

@@ -25,7 +25,8 @@ def redact(step: Redact, job: Job) -> Outcome:
     judge = partial(find_contacts, regions=step.region, replace=step.mode == "mask")
     outcome, counts = sift(job, corpus, "Searching", judge, in_python=True)
     outcome.results = totals = contact_totals(counts)
-    outcome.summary += f"; {step.mode}ed {totals['emails']:,} e-mail addresses and {totals['phones']:,} phone numbers"
+    found = f"{totals['emails']:,} e-mail addresses and {totals['phones']:,} phone numbers"
+    outcome.summary += f"; {step.mode}ed {found}"
     outcome.tables = contact_tables(counts)
     return outcome
 

@@ -22,7 +22,7 @@ _ALLOWANCE = MAX_DOCUMENT + 2 * BLOCK
 
 @contextmanager
 def unpacked(piece: Piece) -> Iterator[io.BufferedReader]:
-    """The file's bytes before compression. A bomb is refused, most often before any of it is parsed."""
+    """The file's bytes before compression. A trial of its start refuses a bomb before parsing."""
     with piece.path.open("rb") as stored:
         if piece.path.suffix.lower() not in COMPRESSIONS:
             yield (
@@ -59,8 +59,8 @@ class _Unpacking(io.RawIOBase):
         )
         if self._credit < 0:
             raise Unreadable(
-                f"over {MAX_DOCUMENT >> 20} MiB of it unpack to over {MAX_EXPANSION} times its size; "
-                "if that is meant, unpack it first"
+                f"over {MAX_DOCUMENT >> 20} MiB of it unpack to over {MAX_EXPANSION} times its "
+                "size; if that is meant, unpack it first"
             )
         return int(size)
 

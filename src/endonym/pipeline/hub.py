@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -66,15 +67,16 @@ def hub_files(address: str) -> tuple[str, list[HubFile]]:
         kind = "dataset" if is_dataset else "model"
         info: Any = api.repo_info(repository, revision=revision or None, repo_type=kind)
         root = f"{'datasets/' if is_dataset else ''}{repository}@{info.sha}"
+        folder = re.sub(r"/?[^/]*[*?\[].*", "", pattern)
         hub: Any = HfFileSystem()
-        matches = hub.glob(f"{root}/{pattern}") if pattern else [root]
-        found = {path: facts for m in matches for path, facts in hub.find(m, detail=True).items()}
+        found = hub.find(f"{root}/{folder}".rstrip("/"), detail=True)
     terms = info.card_data and info.card_data.get("license")
     terms = " AND ".join(terms) if isinstance(terms, list) else terms or None
     files = [
         HubFile(repository, is_dataset, info.sha, name, facts["size"], facts["blob_id"], terms)
         for path, facts in sorted(found.items())
         if not _NOT_DATA.fullmatch(name := path.removeprefix(f"{root}/"))
+        and (not pattern or any(fnmatchcase(name, pattern + below) for below in ("", "/*")))
     ]
     if not files:
         raise UserError(f"{address} matches no data files.")

@@ -17,11 +17,14 @@ class Terms(Enum):
 
 
 _SIGNS = {
-    Terms.NON_COMMERCIAL: r"nc|by ?nc(sa|nd)?|non ?commercial|not for commercial|(research|academic|personal) (use|only|purposes)",
+    Terms.NON_COMMERCIAL: r"nc|by ?nc(sa|nd)?|non ?commercial|not for commercial"
+    r"|(research|academic|personal) (use|only|purposes)",
     Terms.NO_DERIVATIVES: r"nd|no ?deriv\w*",
     Terms.RESERVED: r"rights reserved|proprietary",
-    Terms.SHARE_ALIKE: r"sa|share ?alike|[al]?gpl\w*|g?fdl|mpl|epl|eupl|odbl|cdla sharing|(general|mozilla) public",
-    Terms.OPEN: r"cc ?0|cc ?by|licenses by|attribution|public ?domain|pd|pddl|mit|apache|bsd|isc|zlib|unlicense|odc by|ogl|open government|cdla permissive",
+    Terms.SHARE_ALIKE: r"sa|share ?alike|[al]?gpl\w*|g?fdl|mpl|epl|eupl|odbl|cdla sharing"
+    r"|(general|mozilla) public",
+    Terms.OPEN: r"cc ?0|cc ?by|licenses by|attribution|public ?domain|pd|pddl|mit"
+    r"|apache|bsd|isc|zlib|unlicense|odc by|ogl|open government|cdla permissive",
 }
 _FAMILIES = {
     "CC-BY-SA": r"sa|share ?alike",
@@ -50,7 +53,7 @@ def share_alike(names: Iterable[str]) -> list[str]:
 
 
 def may_release(name: str, under: str) -> bool:
-    """Whether share-alike text may go into a work under another licence. Versions are not weighed."""
+    """Whether share-alike text may go into a work under another licence, versions aside."""
     ours, theirs = (
         next((family for family, signs in _FAMILIES.items() if _says(signs, n)), n)
         for n in (name, under)

@@ -1,4 +1,4 @@
-"""Where tasks run: threads, processes or a Dask cluster, each as a `concurrent.futures.Executor`."""
+"""Where tasks run: threads, processes or a Dask cluster, each as an `Executor`."""
 
 import os
 import signal

@@ -76,7 +76,8 @@ def _phones(found: re.Match[str], regions: tuple[str, ...]) -> list[tuple[int, i
     ):
         return []
     groups = [group.span() for group in _GROUP.finditer(text, start, end)]
-    spans, first = [], 0
+    spans: list[tuple[int, int]] = []
+    first = 0
     while first < len(groups):
         for last in reversed(range(first, min(first + 7, len(groups)))):
             whole = first == 0 and last == len(groups) - 1

@@ -1,4 +1,4 @@
-"""Strips HTML and Markdown from a text, and leaves alone what only looks like them: `a < b`, `2*3*4`."""
+"""Strips HTML and Markdown, and leaves alone what only looks like them: `a < b`, `2*3*4`."""
 
 import html
 import re

@@ -30,7 +30,7 @@ class Spelling(NamedTuple):
     def classes(self, scripts: tuple[str, ...]) -> np.ndarray:
         """Every code point's class. Other scripts' letters, as in names, only separate words."""
         by_trait = np.full(len(Trait), _GAP, np.uint8)
-        # No sample shows every Chinese character or Korean syllable, so there a new one is only rare.
+        # No sample shows every Chinese character, so among so many a new one is only rare.
         new = _RARE if len(self.letters) > _ALPHABET else _UNSEEN
         by_trait[[Trait.OURS, Trait.JUNK, Trait.SILENT]] = new, _UNSEEN, _SKIP
         table = by_trait[traits(scripts)]

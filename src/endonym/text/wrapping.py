@@ -147,7 +147,7 @@ def _margin(points: np.ndarray, flags: np.ndarray, lines: np.ndarray) -> int:
             broken += 1
     if not broken:
         return 0
-    margin = np.searchsorted(np.cumsum(np.bincount(widths[:broken])), broken * 3 // 4 + 1)
+    margin = int(np.searchsorted(np.cumsum(np.bincount(widths[:broken])), broken * 3 // 4 + 1))
     near = cased = 0
     for n in range(broken):
         if 0.8 * margin <= widths[n] <= 1.15 * margin:

@@ -60,7 +60,7 @@ def web_page(data: bytes, encoding: str | None, whole: bool = False) -> dict[str
         steps = (-1 if slash else 1 for slash in _NESTING.findall(source))
         if max(accumulate(steps, lambda depth, step: max(0, depth + step)), default=0) > MAX_DEPTH:
             raise Unreadable(f"it is nested over {MAX_DEPTH:,} deep")
-    tree = HTMLTree.parse(_XHTML_EMPTY.sub("", source))
+    tree: Any = HTMLTree.parse(_XHTML_EMPTY.sub("", source))
     page = {"title": (tree.title or "").strip() or None}
     for field, places in _FACTS.items():
         nodes = ((tree.document.query_selector(query), name) for query, name in places)
