@@ -127,6 +127,9 @@ def test_removal_by_domain_and_address(do, tmp_path):
                 "Attribution-NonCommercial",
                 "MIT AND CC_BY_NC",
                 "research use only",
+                "CC-BY-NC4.0",
+                "Attribution - Pas d'Utilisation Commerciale",
+                "Attribution-NoCommercial",
             ],
         ),
         ("no derivatives", ["CC-BY-ND-4.0"]),
@@ -155,7 +158,7 @@ def test_removal_by_domain_and_address(do, tmp_path):
                 "MIT, Acme Inc",
             ],
         ),
-        ("unknown", [None, "other", "licence", "Tatoeba terms of use"]),
+        ("unknown", [None, "other", "licence", "Tatoeba terms of use", "Not in the public domain"]),
     ],
 )
 def test_licence_names(terms, names):
@@ -216,3 +219,18 @@ def test_named_columns(do):
     row = {"Testun": "Bore da", "Dolen": "u", "source": "2020-01-02"}
     (found,) = kept(do(Ingest, [row], text_column="testun", columns=["url=dolen", "date=source"]))
     assert (found["url"], found["date"], found["source"]) == ("u", "2020-01-02", "rows0")
+
+
+def test_a_licence_in_a_list_an_object_or_front_matter_meets_the_gate(do, tmp_path):
+    barred = "CC-BY-NC-4.0"
+    shapes = [
+        {"license": ["MIT", barred]},
+        {"license": {"name": barred}},
+        {"meta": {"license": barred}},
+    ]
+    write_jsonl(tmp_path / "in/a.jsonl", [{"text": "a", **shape} for shape in [*shapes, {}]])
+    (tmp_path / "in/b.md").write_text(f"---\nlicense:\n  - {barred}\n---\nb")
+    (tmp_path / "in/c.html").write_text(
+        '<a rel=license href="/licenses/by/4.0">c</a><a rel=license href="/by-nc/4.0">d</a>'
+    )
+    assert kept_ids(do(Gate, tmp_path / "in")) == ["a.jsonl:4"]

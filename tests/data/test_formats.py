@@ -348,3 +348,40 @@ def test_every_raw_file_is_read(do):
     files = {path.relative_to(SHARED / "raw").as_posix() for path in (SHARED / "raw").rglob("*.*")}
     assert {row["id"].partition(":")[0] for row in kept(corpus) if len(row["text"]) > 400} == files
     assert corpus.manifest.documents.dropped == {"not_an_article": 100}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        '<div class="content has-sidebar">{0}</div><div id="comments">{1} {2}</div>',
+        '<div class="story"><p>{0}</p><p>{1}</p></div><article>{2}</article>',
+        '<section id="social-care">{0}</section><p>{1}</p><p>{2}</p>',
+    ],
+)
+def test_misleading_names_cost_no_article(ingest, body):
+    (row,), _ = ingest("a.html", body.format(*WELSH))
+    assert row["text"].split() == " ".join(WELSH).split()
+
+
+def test_powers_ruby_and_a_stray_byte(ingest):
+    page = (
+        f"<meta charset=latin1><p>10<sup>2</sup> <ruby>漢<rt>かん</rt></ruby>字 {THAI[0]}".encode()
+    )
+    assert ingest("a.html", page + b" \xa9")[0][0]["text"] == f"10^2 漢字 {THAI[0]} \ufffd"
+
+
+def test_one_odd_page_row_unit_or_file_costs_only_itself(ingest):
+    pages = [
+        ("200 OK", "text/html", page) for page in (b"<frameset><frame></frameset>", b"<p>Un</p>")
+    ]
+    assert [row["text"] for row in ingest("a.warc", b"".join(warc(*pages)))[0]] == ["Un"]
+    rows, (fault,) = ingest("a.csv", "text\ntân\n".encode() + b"t\xe2n\n\x81\n", encoding="cp1252")
+    assert ([row["text"] for row in rows], fault["line"]) == (["tân", "tân"], 4)
+    tmx = '<tmx><tu><tuv lang="cy"><seg>Helo<ph>&lt;br/&gt;</ph>byd&#x1F;</seg></tuv></tu></tmx>'
+    assert ingest("a.tmx", tmx)[0][0]["text"] == "Helo byd"
+    assert ingest("a.txt.gz", gzip.compress(b"Bore da")[:-9])[1][0]["reason"] == "unreadable_file"
+
+
+def test_a_value_is_not_taken_for_the_header(ingest):
+    rows, faults = ingest("a.csv", "testun,math\nBore da,text\nNos da,text\n")
+    assert (rows, [fault["reason"] for fault in faults]) == ([], ["no_text"] * 2)

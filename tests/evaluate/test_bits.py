@@ -40,7 +40,7 @@ def test_e3_equals_scoring_one_token_at_a_time(do, model):
             total += network(seen).logits[0, -1].log_softmax(-1)[ids[at]].item()
         expected.append(total)
 
-    evaluation = do(Eval, model, task=texts, context=16)
+    evaluation = do(Eval, model, task=texts, context=16, dtype="float32")
     assert items(evaluation)[0]["tokens"] > 3 * 16
     assert [item["logprob"] for item in items(evaluation)] == pytest.approx(expected, abs=1e-3)
     size = len("".join(texts).encode())

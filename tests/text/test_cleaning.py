@@ -25,6 +25,7 @@ from endonym.text.wrapping import unwrap
         ("a<script>if (x<y) go()</script><!-- nodyn -->b", "ab"),
         ('<link href="x">un</link> <tr><td>a</td><td>b</td></tr>', "un\na b"),
         ("\ufeffun \r\n\r\n\r\n\r\ndau\x00\x1b[0m\n", "un\n\ndau"),
+        ("+++\nlicense = 'MIT'\n+++\ndyna\x92r", "dyna’r"),
         ("这是**粗体**字", "这是粗体字"),
     ],
 )
@@ -38,6 +39,8 @@ def test_markup_goes(marked, plain):
         "Os yw a < b a c > d, yna 2*3*4 = x**2 + y**2.",
         "Teipiwch <enw> neu anfonwch at <sian@example.org>; AT&T & co &c.",
         "f[i](x) a snake_case_name, a #hashnod\n# 1 yn y siart",
+        "Adran [2](gweler Jones, t. 45)",
+        "---\nPennod: Un\nBore da i bawb.\n---\nAil ran.",
         "```\n**kwargs**\n<b>x</b>\n```",
         "ta\u0302n  dau fwlch\u00a0a\u200dज",
         "Daw y glaw dros ben y mynydd du\nac yna daw yr haul i wenu arnom\na dyna ddiwedd",

@@ -57,7 +57,7 @@ def _mask_json(metadata: str, regions: tuple[str, ...]) -> tuple[str, Counter[st
 
     def masked(value: Any) -> Any:
         if isinstance(value, dict):
-            return {k: v if k.lower().endswith("id") else masked(v) for k, v in value.items()}
+            return {k: v if _is_id(k, v) else masked(v) for k, v in value.items()}
         if isinstance(value, list):
             return list(map(masked, value))
         if isinstance(value, str):
@@ -67,6 +67,11 @@ def _mask_json(metadata: str, regions: tuple[str, ...]) -> tuple[str, Counter[st
 
     fields = masked(orjson.loads(metadata))
     return orjson.dumps(fields).decode() if counts else metadata, counts
+
+
+def _is_id(key: str, value: Any) -> bool:
+    """Ids can look like phone numbers. An `email_id` is an address all the same."""
+    return key.lower().endswith("id") and "@" not in str(value)
 
 
 def contact_totals(counts: Counter[tuple[str, str]]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """`remove`: takes out what a publisher asked to have removed, by address or by domain."""
 
+import re
 from collections import Counter
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -49,7 +50,7 @@ def _listed(job: Job) -> list[str]:
 def _place(url: str) -> tuple[str, str]:
     """The host and the rest, without what varies between spellings of one address."""
     try:
-        parts = urlsplit(url if "://" in url else f"//{url}")
+        parts = urlsplit(url if re.match(r"(\w+:)?//", url) else f"//{url}")
     except ValueError:
         return "", ""
     path = unquote(parts.path).rstrip("/") + (f"?{unquote(parts.query)}" if parts.query else "")

@@ -63,6 +63,9 @@ def _documents(piece: Piece, reading: Reading, records: Records) -> Iterator[pa.
     lines = records.lines
     count = len(lines or [None])
     rest = with_metadata_opened(records.columns)
+    for key in [key for key in rest if _field(key) in FIELDS["license"]]:
+        if isinstance(rest[key], list) or _nested(rest[key]):
+            rest[key] = [_licence_names(value) for value in values_of(rest[key])]
     names = dict(FIELDS)
     if reading.text_column and piece.suffix in WITH_COLUMNS:
         names["text"] = (reading.text_column.lower(),)
@@ -111,7 +114,7 @@ def _take(
     """For each record, the first of these fields that holds a plain value. It leaves `rest`."""
     taken = pa.nulls(count, pa.string())
     blanks = []
-    for key in [key for name in names for key in rest if key.strip().lower() == name]:
+    for key in [key for name in names for key in rest if _field(key) == name]:
         column = rest.pop(key)
         strings = _strings(column)
         if pc.any(blank := pc.equal(strings, "")).as_py():
@@ -134,6 +137,18 @@ def _three_letters(languages: pa.Array) -> pa.Array:
             if len(code) == 2:
                 languages = pc.if_else(pc.equal(languages, code), language_code(code), languages)
     return languages
+
+
+def _field(key: str) -> str:
+    return key.strip().lower().removeprefix("metadata.").removeprefix("meta.")
+
+
+def _licence_names(value: Any) -> Any:
+    """A list or an object as one name. Left in the metadata, it would slip past the gate."""
+    if isinstance(value, list | dict):
+        parts = value.values() if isinstance(value, dict) else value
+        return " AND ".join(str(_licence_names(part)) for part in parts if part)
+    return value
 
 
 def _nested(column: pa.Array) -> bool:
@@ -160,20 +175,21 @@ def _string(value: Any) -> str | None:
 
 def with_metadata_opened(columns: dict[str, Column]) -> dict[str, Column]:
     """Many corpora keep the URL and date in a `metadata` object. Its fields join the others."""
-    if "metadata" not in columns:
-        return dict(columns)
-    opened = by_column([_as_object(value) for value in values_of(columns["metadata"])])
-    rest = {name: column for name, column in columns.items() if name != "metadata"}
-    return rest | {f"metadata.{n}" if n in rest else n: column for n, column in opened.items()}
+    rest = dict(columns)
+    for key in ("metadata", "meta"):
+        if key in columns:
+            opened = by_column([_as_object(value, key) for value in values_of(rest.pop(key))])
+            rest |= {f"{key}.{n}" if n in rest else n: column for n, column in opened.items()}
+    return rest
 
 
-def _as_object(value: Any) -> dict[str, Any]:
+def _as_object(value: Any, key: str) -> dict[str, Any]:
     if isinstance(value, str) and value.startswith("{"):
         try:
             value = orjson.loads(value)
         except orjson.JSONDecodeError:
-            return {"metadata": value}
-    return value if isinstance(value, dict) else {"metadata": value}
+            return {key: value}
+    return value if isinstance(value, dict) else {key: value}
 
 
 def _metadata(rest: dict[str, Column], count: int) -> pa.Array:

@@ -21,7 +21,7 @@ FIELDS = {
     "text": ("text", "content", "body", "sentence"),
     "language": ("language", "lang"),
     "source": ("source",),
-    "license": ("license", "licence"),
+    "license": ("license", "licence", "licenses"),
     "url": ("url", "link"),
     "date": ("date", "published", "timestamp"),
 }

@@ -105,11 +105,19 @@ def line_blocks(piece: Piece, encoding: str | None) -> Iterator[tuple[range, byt
                 block += _within_limit(stream.readline(MAX_DOCUMENT + 1))
             size += len(block)
             if encoding and encoding_of(block, encoding) == encoding:
-                block = block.decode(encoding).encode()
+                block = b"".join(_as_utf8(part, encoding) for part in block.splitlines(True))
             if b"\n" not in block:
                 block = block.replace(b"\r", b"\n")  # as old Macs end lines
             lines = range(line, line := line + _count_lines(block) + (not block.endswith(b"\n")))
             yield lines, b"\n" if block.isspace() else block.removeprefix(codecs.BOM_UTF8)
+
+
+def _as_utf8(line: bytes, named: str) -> bytes:
+    """A line that fits neither encoding stays as it is, for its reader to reject."""
+    try:
+        return line.decode("utf-8" if encoding_of(line, named) != named else named).encode()
+    except UnicodeDecodeError:
+        return line
 
 
 def _count_lines(block: bytes) -> int:

@@ -17,13 +17,13 @@ class Terms(Enum):
 
 
 _SIGNS = {
-    Terms.NON_COMMERCIAL: r"nc|by ?nc(sa|nd)?|non ?commercial|not for commercial"
+    Terms.NON_COMMERCIAL: r"nc|by ?nc(sa|nd)?|\w*comm?er[cz]ial\w*(?! use (is )?(allowed|permitted))|nicht kommerziell"
     r"|(research|academic|personal) (use|only|purposes)",
     Terms.NO_DERIVATIVES: r"nd|no ?deriv\w*",
     Terms.RESERVED: r"rights reserved|proprietary",
     Terms.SHARE_ALIKE: r"sa|share ?alike|[al]?gpl\w*|g?fdl|mpl|epl|eupl|odbl|cdla sharing"
     r"|(general|mozilla) public",
-    Terms.OPEN: r"cc ?0|cc ?by|licenses by|attribution|public ?domain|pd|pddl|mit"
+    Terms.OPEN: r"cc ?0|cc ?by|licenses by|attribution|public ?domain|pd|pddl|mit(?! press)"
     r"|apache|bsd|isc|zlib|unlicense|odc by|ogl|open government|cdla permissive",
 }
 _FAMILIES = {
@@ -39,12 +39,15 @@ _MAY_BECOME = {("CC-BY-SA", "GPL"), ("MPL", "GPL"), ("MPL", "AGPL")}
 
 
 def _says(pattern: str, name: str) -> bool:
-    return bool(re.search(rf"\b({pattern})\b", re.sub(r"[\W_]+", " ", name.lower())))
+    return bool(
+        re.search(rf"\b({pattern})\b", " ".join(re.findall(r"[^\W\d_]+|\d+", name.lower())))
+    )
 
 
 def terms_of(name: str | None) -> Terms:
     """The terms of a licence, from its SPDX id, its title or its address."""
-    return next((t for t, signs in _SIGNS.items() if _says(signs, name or "")), Terms.UNKNOWN)
+    terms = next((t for t, signs in _SIGNS.items() if _says(signs, name or "")), Terms.UNKNOWN)
+    return Terms.UNKNOWN if terms is Terms.OPEN and _says("not|except", name or "") else terms
 
 
 def share_alike(names: Iterable[str]) -> list[str]:

@@ -16,7 +16,7 @@ def clean(text: str, markdown: bool = False) -> str:
     if not text.replace("\n", " ").isprintable():
         for ending, plain in _LINE_ENDS.items():
             text = text.replace(ending, plain)
-        text = _CONTROL.sub("", text)
+        text = _CONTROL.sub(_instead_of_control, text)
     fields, text = front_matter(text)
     markdown = markdown or bool(fields) or is_markdown(text)
     parts = _CODE.split(text) if "```" in text else [text]
@@ -24,3 +24,12 @@ def clean(text: str, markdown: bool = False) -> str:
         prose = strip_html(unwrap(parts[at]))
         parts[at] = strip_markdown(prose) if markdown else prose
     return tidy("".join(parts))
+
+
+def _instead_of_control(found: re.Match[str]) -> str:
+    """Those past 127 are Windows-1252's quotation marks and dashes, read as Latin-1."""
+    return (
+        found[0].encode("latin-1").decode("cp1252", "ignore")
+        if "\x80" <= found[0] <= "\x9f"
+        else ""
+    )

@@ -8,7 +8,8 @@ from functools import cache
 import regex
 
 EMAIL, PHONE = "[email]", "[phone]"
-MAYBE = r"@|\p{Nd}(?:[\s\x{a0}().–-]{0,3}\p{Nd}){5}"
+_BETWEEN = " \xa0\u2009\u202f()./‐‑–－-"
+MAYBE = rf"@|\p{{Nd}}(?:[{_BETWEEN}]{{0,3}}\p{{Nd}}){{5}}"
 """For RE2: a text without this holds neither."""
 
 # Letters of scripts without spaces are left out, or an address would swallow its sentence.
@@ -18,20 +19,24 @@ _DOMAIN = regex.compile(
     rf"(?V1)(?:(?:{_LETTER}|-){{1,63}}\.){{1,8}}"
     rf"(?!(?:png|jpe?g|gif|svg|webp)\b)(?:[A-Za-z]{{2,24}}|[{_LETTER}--\p{{Nd}}]{{2,24}})"
 )
-_NUMBER = re.compile(r"\d(?:[ \xa0().–-]{0,3}+\d){5,40}+")
+_NUMBER = re.compile(rf"\d(?:[{_BETWEEN}]{{0,3}}+\d){{5,40}}+")
+_PLAIN = str.maketrans("\xa0\u2009\u202f‐‑－", "   ---")
 _BEFORE = re.compile(r"(?:\(?\+ ?\(?|\()?\Z")
-_PART_OF_SOMETHING = re.compile(r"(?:[A-Za-z_=#$£€]|[A-Za-z]-|[A-Za-z\d]/|\d[.,:])\Z")
+_PART_OF_SOMETHING = re.compile(
+    r"(?:[A-Za-z_=#$£€]|(?<![Tt]e)[A-Za-z]-|[A-Za-z]/|\d[.,:]|ISBN:? )\Z"
+)
+_GOES_ON = re.compile(r"(?![xX]\d)[A-Za-z_%]|[:,]\d\d?(?!\d)")
 _OTHER_NUMBER = re.compile(
-    r"\d\d?[.-]\d\d?[.-](\d\d)?\d\d( .*|[–-].*)?"  # a date
-    r"|[12]\d{3}[.-]\d\d?[.-]\d\d?( .*)?"
+    r"[0-3]?\d([ ./-])[01]?\d\1(\d\d|[12]\d{3})(\b\1?[–-].*|(?<=\d{4}) .*)?"  # a date
+    r"|[12]\d{3}[./-]\d\d?[./-]\d\d?( .*)?"
     r"|(\(?[12]\d{3}\)?[ –-]*)+"  # years
-    r"|\d\d?\.\d\d ?[–-] ?\d\d?\.\d\d"  # hours
+    r"|[0-2]?\d\.[0-5]\d ?[–-] ?[0-2]?\d\.[0-5]\d|[0-2]\d[03]0 ?[–-] ?[0-2]\d[03]0"  # hours
     r"|[1-9]\d{0,2}([ .]000)+|[1-9]\d{0,2}( \d{3}){1,2} 000|\d+\.\d+"  # an amount
-    r"|\d{1,3}(\.\d{1,3}){3,}"  # a section, a version or a network address
-    r"|(\d[ .-]+)+\d+"  # counting
+    r"|[1-9]\d{0,2}(\.\d{1,3}){3,}"  # a section, a version or a network address
+    r"|(\d[ .-]+)+\d+|\d\.\d.*|.*  .*  .*"  # counting, or a table's row
 )
 _NORTH_AMERICAN = re.compile(r"(1[ -])?(\([2-9]\d\d\) ?|[2-9]\d\d[.-])\d{3}[.-]\d{4}")
-_GROUP = re.compile(r"(?:\(?\+ ?)?\(?\d(?:\S*\d)?")
+_GROUP = re.compile(r"(?:\(?\+ ?)?\(?\d(?:(?:(?!(?<=\d{4})/\d{3})\S)*\d)?")
 
 
 def mask(text: str, regions: tuple[str, ...] = ()) -> tuple[str, Counter[str]]:
@@ -68,14 +73,12 @@ def _phones(found: re.Match[str], regions: tuple[str, ...]) -> list[tuple[int, i
     opening = _BEFORE.search(text, max(0, start - 4), start)
     if opening and ("+" in opening[0] or ")" in found[0]):
         start = opening.start()
-    before, after = text[max(0, start - 24) : start], text[end : end + 2]
-    listed = re.search(r"\d{6}[,/]\Z", before)  # as in 091123456/093123456
-    if (_PART_OF_SOMETHING.search(before) and not listed) or (
-        re.match(r"[A-Za-z_%]|[.,:]\d\Z", after)
-        and not re.match(r",\d{3}|,\d\d ", text[end : end + 4])
-    ):
+    before = text[max(0, start - 24) : start]
+    if _PART_OF_SOMETHING.search(before) and not re.search(r"\d{6},\Z", before):
         return []
     groups = [group.span() for group in _GROUP.finditer(text, start, end)]
+    if _GOES_ON.match(text, end):  # the last digits belong to what follows, as in `(9am`
+        groups.pop()
     spans: list[tuple[int, int]] = []
     first = 0
     while first < len(groups):
@@ -90,7 +93,7 @@ def _phones(found: re.Match[str], regions: tuple[str, ...]) -> list[tuple[int, i
 
 
 def _is_phone(written: str, regions: tuple[str, ...], alone: bool) -> bool:
-    number = written.replace("\xa0", " ")
+    number = written.translate(_PLAIN)
     if not number.isascii():
         regions += _regions_writing(next(filter(str.isdecimal, number), "0"))
         number = "".join(str(unicodedata.decimal(c, c)) for c in number)
@@ -127,7 +130,8 @@ def _is_national(number: str, digits: str, region: str) -> bool:
     )
     groups = re.findall(r"\d+", number)
     amount = re.fullmatch(r"\d{1,3}([ .]\d{3})+", number)
-    return groups == usual or (len(digits) >= 9 and "".join(usual) == digits and not amount)
+    in_full = digits in ("".join(usual), str(parsed.national_number))
+    return groups == usual or (len(digits) >= 9 and in_full and not amount)
 
 
 @cache

@@ -3,8 +3,12 @@
 import html
 import re
 
-_FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n((?:[\w-]+:.*\n)(?:.*\n){0,50}?)---[ \t]*(?:\n|\Z)")
-_FIELD = re.compile(r"^([\w-]+):[ \t]*[\"']?(.+?)[\"']?[ \t]*$", re.MULTILINE)
+# YAML between `---`, or TOML between `+++`: every line is a field, or goes on with one.
+_FRONT_MATTER = re.compile(
+    r"\A\s*(---|\+\+\+)[ \t]*\n(?=[\w-]+ ?[:=])"
+    r"((?:(?:[\w-]+ ?[:=].*|[ \t#\[\]].*|- .*|)\n){1,200}?)\1[ \t]*(?:\n|\Z)"
+)
+_FIELD = re.compile(r"^([\w-]+) ?[:=](.*(?:\n(?:[ \t]|- ).*)*)", re.MULTILINE)
 
 _HIDDEN = re.compile(r"<!--|<(script|style)\b[^<>]{0,999}>", re.IGNORECASE)
 _TAG = re.compile(
@@ -15,7 +19,10 @@ _BLOCK_TAGS = {"p", "div", "hr", "ul", "ol", "table", "blockquote", *(f"h{n}" fo
 _INLINE_TAGS = {"a", "b", "i", "u", "em", "strong", "span", "sub", "sup", "font", "small", "code"}
 _ENTITY = re.compile(r"&(?:[a-zA-Z]{2,8}\d{0,2}|#\d{1,7}|#[xX][0-9a-fA-F]{1,6});")
 
-_TARGET = r"\((?=[^()]{0,999}?[/.:#])(?:[^()]{1,999}+|\([^()]{0,99}\)){1,9}+\)"
+# An address, which the margin may have broken, and perhaps a title. `[2](see p. 4)` is neither.
+_TARGET = (
+    r"\((?= ?(?:https?:|[^()\s]{0,999}?(?:[/#]|[.:]\w)))(?:[^()]{1,999}+|\([^()]{0,99}\)){1,9}+\)"
+)
 _IMAGE = re.compile(rf"!\[[^\[\]]{{0,999}}+\]{_TARGET}")
 _LINK = re.compile(rf"\[(\s?)([^\[\]]{{0,999}}+)\]{_TARGET}( (?=[.,;:)](?:\s|$)))?")
 _SURE_HEADING = re.compile(r"\n(?:##+ +\S.*|# +\S.*\n)\n")
@@ -34,10 +41,11 @@ _ESCAPE = re.compile(r"\\([.+*_#!\[\]-])")
 
 
 def front_matter(text: str) -> tuple[dict[str, str], str]:
-    """The plain `key: value` lines at the top of a Markdown file, and the rest of the file."""
+    """The fields at the top of a Markdown file, each as one line of text, and the rest of the file."""
     if not (found := _FRONT_MATTER.match(text)):
         return {}, text
-    return dict(_FIELD.findall(found[1])), text[found.end() :]
+    fields = {key: " ".join(value.split()).strip("\"' ") for key, value in _FIELD.findall(found[2])}
+    return {key: value.removeprefix("- ") for key, value in fields.items()}, text[found.end() :]
 
 
 def strip_html(text: str) -> str:

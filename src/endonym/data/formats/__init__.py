@@ -50,6 +50,7 @@ FORMATS = [
     Format(".pdf", read_pdf, 10),
     Format(".png .jpg .jpeg .tif .tiff .webp .bmp", read_scan, 100),
 ]
+_ONE_DOCUMENT = (read_plain, read_markdown, read_html, read_docx, read_pdf, read_scan)
 _BY_ENDING = {ending: kind for kind in FORMATS for ending in kind.endings.split()}
 
 
@@ -82,7 +83,8 @@ def read_records(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
             raise OSError(f"{piece.path} could not be streamed: {problem}") from error
         if isinstance(error, OSError) and error.errno in (errno.EIO, errno.EMFILE, errno.ENOSPC):
             raise
-        if begun or isinstance(error, EOFError):
+        one_document = kind.read in _ONE_DOCUMENT and reading.unit == "file"
+        if begun or (isinstance(error, EOFError) and not one_document):
             raise UserError(
                 f"{piece.path} cannot be read to its end: {problem}. Mend it, or leave it out."
             ) from None

@@ -16,8 +16,8 @@ from endonym.text.layout import tidy
 
 MAX_MARKUP = MAX_DOCUMENT // 2
 _WORD_SPACING = {"tab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
-# Tab stops, text that a tracked change moved away, and a second copy of each text box.
-_WORD_UNSEEN = {"pPr", "moveFrom", "Fallback"}
+# Tab stops, text that a tracked change moved away, a second copy of each text box, and ruby.
+_WORD_UNSEEN = {"pPr", "moveFrom", "Fallback", "rt"}
 
 
 def _archive(piece: Piece) -> ZipFile:
@@ -55,9 +55,14 @@ def _words(element: Element) -> Iterator[str]:
     for child in element:
         if child.tag == "t":
             yield child.text or ""
-        elif child.tag not in _WORD_UNSEEN:
+        elif child.tag not in _WORD_UNSEEN and not _hidden(child):
             yield _WORD_SPACING.get(child.tag, "\n" if child.tag == "p" else "")
             yield from _words(child)
+
+
+def _hidden(run: Element) -> bool:
+    flag = run.find("rPr/vanish")
+    return flag is not None and not {"0", "false"} & set(flag.attrib.values())
 
 
 def read_epub(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
@@ -83,8 +88,10 @@ def read_epub(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
     locked = {e.get("URI") for e in _found(archive, "META-INF/encryption.xml", "CipherReference")}
     if locked & spine.keys():
         raise Unreadable("it is locked by DRM")
-    chapters = [
-        web_page(archive.read(name), reading.encoding, whole=True)["text"] for name in spine
-    ]
-    rows = {number: {**facts, "text": text} for number, text in enumerate(chapters, 1) if text}
+    rows = {}
+    for number, name in enumerate(spine, 1):
+        if name not in archive.namelist():
+            yield Fault("no_content", f"its chapter {name} is missing", number)
+        elif text := web_page(archive.read(name), reading.encoding, whole=True)["text"]:
+            rows[number] = {**facts, "text": text}
     yield Records.of(list(rows.values()), rows) if rows else Fault("no_content", "it holds no text")

@@ -1,11 +1,14 @@
 """XML, a finished element at a time and within limits."""
 
+import re
 from collections.abc import Container, Iterator
 from typing import IO
 from xml.etree.ElementTree import Element, XMLPullParser
 
 from endonym.data.records import MAX_DEPTH, MAX_DOCUMENT, Unreadable
 
+# Control characters, which XML forbids and translation tools write all the same.
+_FORBIDDEN = re.compile(rb"&#x0?(?:[0-8BCEF]|1[0-9A-F]);", re.IGNORECASE)
 LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
 
 
@@ -20,7 +23,8 @@ def elements(file: IO[bytes], names: Container[str]) -> Iterator[tuple[Element, 
     while data := file.read(2**14):
         if (since := since + len(data)) > MAX_DOCUMENT:
             raise Unreadable(f"it holds a document of over {MAX_DOCUMENT >> 20} MiB")
-        parser.feed(data)
+        data += file.read(6) if b"&" in data[-6:] else b""  # not to cut a reference in two
+        parser.feed(_FORBIDDEN.sub(b"", data))
         for event, element in parser.read_events():  # type: ignore[misc]
             assert isinstance(element, Element)
             if event == "start":

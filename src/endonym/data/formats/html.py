@@ -20,6 +20,7 @@ _NESTING = re.compile(
 )
 # In XHTML these are empty. To an HTML parser they are open, and swallow the page.
 _XHTML_EMPTY = re.compile(r"<(?:title|script|style|textarea|iframe)\b[^<>]*+(?<=/)>")
+_POWER = re.compile(r"<sup>(?<=\d<sup>)([-−]?\d+)</sup>")  # or 10² would become 102
 _DECLARED = re.compile(rb"<(?:meta|\?xml)[^<>]{0,200}?(?:charset|encoding)=[\"']?([\w-]+)", re.I)
 _FURNITURE = (
     "nav, aside, footer, button, select, dialog, [hidden], [aria-hidden=true], [role=navigation], "
@@ -27,7 +28,8 @@ _FURNITURE = (
     "body > a[href^='#'], main > a[href^='#'], a[href^='#main'], a[href^='#content']"
 )
 _FURNITURE_NAME = re.compile(
-    r"(?<![a-z])(nav(bar|box|igation)?|menu|sidebar|footer|breadcrumbs?|cookies?|consent|share|social"
+    r"(?<![a-z])(?<!has-)(?<!tag-)(?<!category-)"
+    r"(nav(bar|box|igation)?|menu|sidebar|footer|breadcrumbs?|cookies?|consent|share|social"
     r"|advert\w*|editsection|noprint|skip|sr-only)(?![a-z])",
     re.IGNORECASE,
 )
@@ -38,7 +40,6 @@ _FACTS = {
         ("meta[itemprop=datePublished], meta[name=date], meta[name='dc.date' i]", "content"),
         ("article time[datetime]", "datetime"),
     ],
-    "license": [("link[rel~=license], a[rel~=license]", "href")],
 }
 
 
@@ -60,14 +61,20 @@ def web_page(data: bytes, encoding: str | None, whole: bool = False) -> dict[str
         steps = (-1 if slash else 1 for slash in _NESTING.findall(source))
         if max(accumulate(steps, lambda depth, step: max(0, depth + step)), default=0) > MAX_DEPTH:
             raise Unreadable(f"it is nested over {MAX_DEPTH:,} deep")
-    tree: Any = HTMLTree.parse(_XHTML_EMPTY.sub("", source))
+    tree: Any = HTMLTree.parse(_POWER.sub(r"^\1", _XHTML_EMPTY.sub("", source)))
     page = {"title": (tree.title or "").strip() or None}
     for field, places in _FACTS.items():
         nodes = ((tree.document.query_selector(query), name) for query, name in places)
         page[field] = next((node.getattr(name) for node, name in nodes if node), None)
 
+    # A picture's licence cannot be told from the page's, so all count, and the strictest wins.
+    links = tree.document.query_selector_all("link[rel~=license][href], a[rel~=license][href]")
+    page["license"] = " AND ".join(dict.fromkeys(link.getattr("href") for link in links)) or None
+
     if not tree.body:
         return {**page, "text": ""}
+    for unseen in tree.body.query_selector_all("script, style, noscript, template, svg, rt, rp"):
+        unseen.parent.remove_child(unseen)
     if not whole:
         _keep_content(tree)
     text = extract_plain_text(tree, list_bullets=False, alt_texts=False, form_fields=False)
@@ -80,20 +87,14 @@ def _keep_content(tree: Any) -> None:
     Guessing from the density of links, as extractors do, drops the words between two links and
     misjudges scripts without spaces. An element that holds most of the text is never furniture.
     """
-    for code in tree.body.query_selector_all("script, style, noscript, template, svg"):
-        code.parent.remove_child(code)
     root = tree.body
-    for query in ("main, [role=main]", "article"):
+    for query, share in (("main, [role=main]", 0.2), ("article", 0.5)):
         found = root.query_selector_all(query)
-        if len(found) == 1 and _size(found[0]) > _size(root) / 5:
+        if len(found) == 1 and _size(found[0]) > share * _size(root):
             root = found[0]
     most = _size(root) * 0.6
     top = "" if root != tree.body else ", body > header, body > div > header"
-    named = (
-        node
-        for node in root.query_selector_all("[class], [id]")
-        if _FURNITURE_NAME.search(f"{node.class_name} {node.id}")
-    )
+    named = filter(_named_as_furniture, root.query_selector_all("[class], [id]"))
     for node in [*root.query_selector_all(_FURNITURE + top), *named]:
         if node != root and node.parent and _size(node) < most:
             node.parent.remove_child(node)
@@ -104,14 +105,25 @@ def _keep_content(tree: Any) -> None:
         root = root.parent
 
 
+def _named_as_furniture(node: Any) -> bool:
+    """A name such as `social-care` or `has-sidebar` misleads, so running text is spared."""
+    if not (name := _FURNITURE_NAME.search(f"{node.class_name} {node.id}")):
+        return False
+    unlinked = _size(node) - sum(map(_size, node.query_selector_all("a")))
+    return unlinked < (1000 if name[1].lower().startswith("cookie") else 60)
+
+
 def _size(node: Any) -> int:
-    return len("".join(node.text.split()))
+    return len("".join((node.text or "").split()))
 
 
 def _decode(data: bytes, named: str | None) -> str:
     """Unicode if it is that, since old declarations outlive conversions; else what is declared."""
     from resiliparse.parse.encoding import map_encoding_to_html5
 
+    lenient = data.decode(errors="replace")
+    if 0 < 10 * lenient.count("\ufffd") < len(data) - len(lenient):
+        return lenient  # UTF-8, but for a stray byte
     declared = found[1].decode() if (found := _DECLARED.search(data, 0, 4096)) else None
     legacy = map_encoding_to_html5(label, False) if (label := named or declared) else None
     return data.decode(encoding_of(data, legacy or named))

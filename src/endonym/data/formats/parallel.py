@@ -80,6 +80,8 @@ def _language(side: Element) -> str:
 
 def _segment(element: Element | None) -> str:
     """The text without the formatting codes that translation tools embed."""
-    if element is None or element.tag in _FORMATTING:
+    if element is None:
         return ""
+    if element.tag in _FORMATTING:
+        return " " if element.tag == "ph" and "br" in (element.text or "").lower() else ""
     return (element.text or "") + "".join(_segment(child) + (child.tail or "") for child in element)

@@ -69,10 +69,19 @@ def _header(top: list[str], reading: Reading, suffix: str) -> tuple[int, str, li
     ]
     named = [found for found in readings if wanted & {cell.lower() for cell in found[2]}]
     several = [found for found in readings if sum(map(bool, found[2])) > 1]
+    if named and several and _is_data(named[0], several[0]):
+        named = []
     first = (named or several or readings)[0][0]
     candidates = (found for found in named or readings if found[0] == first)
     at, delimiter, cells = max(candidates, key=lambda found: len(found[2]))
     return at, delimiter if len(cells) > 1 else _ONE_COLUMN, cells
+
+
+def _is_data(row: tuple[int, str, list[str]], top: tuple[int, str, list[str]]) -> bool:
+    """Whether `text` is only a value, below a full row whose names we do not know."""
+    known = {name for names in FIELDS.values() for name in names}
+    full = top[0] < row[0] and len(top[2]) == len(row[2]) and all(top[2])
+    return full and sum(cell.lower() in known for cell in row[2]) < 2
 
 
 def _rows(

@@ -1,5 +1,6 @@
 """Web archives: WARC's pages, and WET's texts."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,14 +25,21 @@ def _pages(piece: Piece, reading: Reading) -> Iterator[tuple[int, dict[str, Any]
         for number, record in enumerate(records, 1):
             url, crawled = map(record.rec_headers.get_header, ("WARC-Target-URI", "WARC-Date"))
             try:
-                page = _page(record, reading)
-                yield number, {**page, "url": url, "date": page.get("date") or crawled}
-            except (Unreadable, UnicodeError, LookupError) as error:
+                data, kind = _payload(record)
+            except Unreadable as error:
                 yield Fault("no_content", str(error), number, url)
+                continue
+            try:
+                page = _page(data, kind, reading)
+            except Exception as error:  # whatever is wrong with one page, the next is unharmed
+                reason = "not_unicode" if isinstance(error, UnicodeError) else "no_content"
+                yield Fault(reason, str(error), number, url)
+                continue
+            yield number, {**page, "url": url, "date": page.get("date") or crawled}
         file.read(1)  # warcio takes a compressed stream that breaks off for the end
 
 
-def _page(record: Any, reading: Reading) -> dict[str, Any]:
+def _payload(record: Any) -> tuple[bytes, str]:
     kind = (record.http_headers or record.rec_headers).get_header("Content-Type", "html").lower()
     if record.http_headers and (status := record.http_headers.get_statuscode()) != "200":
         raise Unreadable(f"the server answered {status}")
@@ -42,7 +50,11 @@ def _page(record: Any, reading: Reading) -> dict[str, Any]:
     record.raw_stream.read(MAX_PAGE)
     if record.raw_stream.limit:
         raise EOFError("it is cut off")
-    encoding = kind.partition("charset=")[2].strip("\"' ;") or reading.encoding
+    return data, kind
+
+
+def _page(data: bytes, kind: str, reading: Reading) -> dict[str, Any]:
+    encoding = found[1] if (found := re.search(r"charset=\W*([\w-]+)", kind)) else reading.encoding
     if "html" in kind:
         page = web_page(data, encoding)
     else:
