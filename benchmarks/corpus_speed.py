@@ -43,9 +43,16 @@ def decontaminate(data: Path, text: Path, work: Path) -> Iterator[bool]:
     """Speed beside datatrove."""
     ours = endonym("decontaminate", text, *_against(data), "--workers", 1, out=work / "one")
     files = _against(data)[1:]
-    peer = cost(HERE / "peers.py", "datatrove_decontaminate", text, work / "datatrove", *files)
+    peer = cost(
+        HERE / "peers.py", "datatrove_decontaminate", text, work / "datatrove", "spaces", *files
+    )
     show("decontaminate", ours, text.stat().st_size)
-    show("datatrove", peer, text.stat().st_size)
+    show("datatrove, splitting at spaces", peer, text.stat().st_size)
+    cost(HERE / "texts.py", data / "corpus", start := work / "start.jsonl", 30 * 10**6)
+    peer_as_shipped = cost(
+        HERE / "peers.py", "datatrove_decontaminate", start, work / "shipped", "en", *files
+    )
+    show("datatrove as shipped, on the first 30 MB", peer_as_shipped, start.stat().st_size)
     yield target("times datatrove's speed, per CPU-second", peer.cpu / ours.cpu, least=20)
 
 

@@ -54,13 +54,14 @@ def _run_datatrove(source: str, blocks: list[object], out: str) -> None:
     LocalPipelineExecutor(pipeline, logging_dir=f"{out}/logs", skip_completed=False).run()
 
 
-def datatrove_decontaminate(source: str, out: str, *benchmarks: str) -> None:
+def datatrove_decontaminate(source: str, out: str, splitter: str, *benchmarks: str) -> None:
     """13-grams. Its index builder needs lighteval, so the index is written with its own parts."""
     import numpy as np
     from datatrove.pipeline.decont import NGramsDecontConfig, NGramsDecontFilter
     from datatrove.utils.hashing import create_hash_func
     from datatrove.utils.text import ngrams, simplify_text
 
+    language = _split_at_spaces() if splitter == "spaces" else splitter
     config = NGramsDecontConfig(n_grams=13)
     hash_of = create_hash_func(config.hash_config)
     (index := Path(out, "index")).mkdir(parents=True, exist_ok=True)
@@ -70,9 +71,7 @@ def datatrove_decontaminate(source: str, out: str, *benchmarks: str) -> None:
         runs = (run for text in texts for run in ngrams(simplify_text(text).split(), 13))
         hashes = np.array(list({hash_of(" ".join(run)) for run in runs}), np.uint64)
         hashes.tofile(index / f"{number}.index.hashes")
-    _run_datatrove(
-        source, [NGramsDecontFilter(str(index), config, language=_split_at_spaces())], out
-    )
+    _run_datatrove(source, [NGramsDecontFilter(str(index), config, language=language)], out)
 
 
 def datatrove_filters(out: str, *sources: str) -> None:

@@ -131,6 +131,8 @@ def main(arguments: list[str] | None = None) -> None:
         build_app()(arguments)
     except UserError as error:
         sys.exit(f"endonym: {error}")
+    except BrokenPipeError:  # as under `| head`
+        sys.exit(1)
     except OSError as error:
         sys.exit(f"endonym: {error}\nMend that and run the same command again: it resumes.")
     except KeyboardInterrupt:

@@ -54,19 +54,19 @@ def find_contacts(table: pa.Table, regions: tuple[str, ...], replace: bool) -> V
 
 def _mask_json(metadata: str, regions: tuple[str, ...]) -> tuple[str, Counter[str]]:
     counts: Counter[str] = Counter()
-
-    def masked(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {k: v if _is_id(k, v) else masked(v) for k, v in value.items()}
-        if isinstance(value, list):
-            return list(map(masked, value))
-        if isinstance(value, str):
-            value, found = mask(value, regions)
-            counts.update(found)
-        return value
-
-    fields = masked(orjson.loads(metadata))
+    fields = _mask_value(orjson.loads(metadata), regions, counts)
     return orjson.dumps(fields).decode() if counts else metadata, counts
+
+
+def _mask_value(value: Any, regions: tuple[str, ...], counts: Counter[str]) -> Any:
+    if isinstance(value, dict):
+        return {k: v if _is_id(k, v) else _mask_value(v, regions, counts) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_mask_value(element, regions, counts) for element in value]
+    if isinstance(value, str):
+        value, found = mask(value, regions)
+        counts.update(found)
+    return value
 
 
 def _is_id(key: str, value: Any) -> bool:

@@ -1,5 +1,6 @@
 """What a running step is handed: its inputs, its folders and the cores."""
 
+import gc
 import io
 import pickle
 from collections import Counter
@@ -66,7 +67,7 @@ class Job:
 
         finished: SimpleQueue[Future[Result]] = SimpleQueue()
         with self._executor(min(self.workers, len(pending)), in_python) as pool:
-            running = {pool.submit(task, *values): index for index, values in pending.items()}
+            running = {pool.submit(_call, task, values): index for index, values in pending.items()}
             for future in running:
                 future.add_done_callback(finished.put)
             with progress(label, len(results) + len(running), len(results)) as advance:
@@ -86,6 +87,12 @@ class Job:
         if self.cluster:
             return nullcontext(self.cluster)
         return processes(workers) if in_python and workers > 1 else threads(max(workers, 1))
+
+
+def _call(task: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
+    result = task(*arguments)
+    gc.collect(0)  # a library's caught exception is a cycle, and its frames hold the whole shard
+    return result
 
 
 def _write_receipt(path: Path, result: Any) -> None:

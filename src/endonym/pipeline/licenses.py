@@ -17,8 +17,9 @@ class Terms(Enum):
 
 
 _SIGNS = {
-    Terms.NON_COMMERCIAL: r"nc|by ?nc(sa|nd)?|\w*comm?er[cz]ial\w*(?! use (is )?(allowed|permitted))|nicht kommerziell"
-    r"|(research|academic|personal) (use|only|purposes)",
+    Terms.NON_COMMERCIAL: r"nc|by ?nc(sa|nd)?"
+    r"|\w*comm?er[cz]ial\w*(?! use (is )?(allowed|permitted))"
+    r"|nicht kommerziell|(research|academic|personal) (use|only|purposes)",
     Terms.NO_DERIVATIVES: r"nd|no ?deriv\w*",
     Terms.RESERVED: r"rights reserved|proprietary",
     Terms.SHARE_ALIKE: r"sa|share ?alike|[al]?gpl\w*|g?fdl|mpl|epl|eupl|odbl|cdla sharing"

@@ -41,7 +41,7 @@ _ESCAPE = re.compile(r"\\([.+*_#!\[\]-])")
 
 
 def front_matter(text: str) -> tuple[dict[str, str], str]:
-    """The fields at the top of a Markdown file, each as one line of text, and the rest of the file."""
+    """The fields at the top of a Markdown file, each as one line, and the rest of the file."""
     if not (found := _FRONT_MATTER.match(text)):
         return {}, text
     fields = {key: " ".join(value.split()).strip("\"' ") for key, value in _FIELD.findall(found[2])}
