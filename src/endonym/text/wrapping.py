@@ -149,9 +149,9 @@ def _margin(points: np.ndarray, flags: np.ndarray, lines: np.ndarray) -> int:
         return 0
     margin = int(np.searchsorted(np.cumsum(np.bincount(widths[:broken])), broken * 3 // 4 + 1))
     near = cased = 0
-    for n in range(broken):
-        if 0.8 * margin <= widths[n] <= 1.15 * margin:
-            near, cased = near + 1, cased + lower[n]
+    for at in range(broken):
+        if 0.8 * margin <= widths[at] <= 1.15 * margin:
+            near, cased = near + 1, cased + lower[at]
     # A line that goes on in lower case is good evidence. Without case, a list looks much the same.
     enough = cased >= 3 or (near >= breakable / 2 and (cased > 0 or near >= 4))
     return margin if enough and margin >= NARROWEST and near >= 0.6 * broken else 0
