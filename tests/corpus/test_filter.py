@@ -93,6 +93,12 @@ def test_a_bilingual_document_keeps_its_own_pages_and_the_cuts_are_written_down(
     ]
 
 
+def test_a_foreign_page_does_not_stay_for_its_unreadable_menu(do):
+    menu = "\n".join(f"Zq{n} Xk{n}" for n in range(40))
+    corpus = do(Filter, [article([menu, *ENGLISH]), WELSH[0]], language="cym")
+    assert (kept_ids(corpus), rejected(corpus)["0"]["found"]) == (["1"], "English")
+
+
 def test_clean_drops_only_what_is_left_empty(do):
     corpus = do(Clean, ["<p></p>", "x", article(ENGLISH), "ta\u0302n"], nfc=True)
     assert kept_texts(corpus) == ["x", article(ENGLISH), "tân"]

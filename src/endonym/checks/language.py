@@ -88,10 +88,12 @@ class LanguageCheck:
             if sure < len(partings[row].text) / 5 and not partings[row].foreign:
                 undecided.append(row)
         # Lines too short to judge one by one, as in verse or a menu, are judged together.
-        for row, label in zip(
-            undecided, self.labels([partings[r].text for r in undecided], 20), strict=True
-        ):
-            partings[row] = partings[row]._replace(foreign=label or None)
+        together = self.labels([partings[row].text for row in undecided], 20)
+        for row, label in zip(undecided, together, strict=True):
+            rest, cut, _ = partings[row]
+            if label is None and len(rest) < 2 / 3 * len(texts[row]):
+                label = cut[0][0]  # much is foreign, and nothing shows that the rest is ours
+            partings[row] = Parting(rest, cut, label or None)
         return partings
 
     def _identified(self, text: str, in_usual_script: bool) -> str | None:
