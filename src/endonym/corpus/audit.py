@@ -15,7 +15,7 @@ from endonym.corpus.steps import Audit
 from endonym.data.corpus import Corpus, open_corpus
 from endonym.data.dates import day_number
 from endonym.data.shards import Shard
-from endonym.data.writing import unread_warnings
+from endonym.data.writing import sum_counts, unread_warnings
 from endonym.pipeline.job import Job
 from endonym.pipeline.licenses import terms_of
 from endonym.pipeline.lineage import lineage
@@ -41,7 +41,9 @@ def audit(step: Audit, job: Job) -> Outcome:
     corpora = [open_corpus(job, [source]) for source in sources]
     tasks = [(shard, step, index) for corpus in corpora for shard in corpus.shards]
     surveys = job.map("Surveying", _survey, tasks, in_python=True)
-    documents, sizes, contacts = (_total([survey[at] for survey in surveys]) for at in range(3))
+    documents = sum_counts(survey.documents for survey in surveys)
+    sizes = sum_counts(survey.bytes for survey in surveys)
+    contacts = sum_counts(survey.contacts for survey in surveys)
 
     copies = _copies(job, corpora, distinct_names(sources), step.threshold)
     overlap = benchmarks.overlap([s.hits for s in surveys if s.hits]) if benchmarks else []
@@ -76,13 +78,6 @@ def audit(step: Audit, job: Job) -> Outcome:
     unread = Tally.sum(corpus.unread for corpus in corpora)
     (job.out / "datasheet.md").write_text(datasheet(step.title, outcome, history, unread), "utf-8")
     return outcome
-
-
-def _total(counters: list[Any]) -> Counter[tuple[str, str]]:
-    total: Counter[tuple[str, str]] = Counter()
-    for counter in counters:
-        total.update(counter)
-    return total
 
 
 def _survey(shard: Shard, step: Audit, index: Path | None) -> _Survey:

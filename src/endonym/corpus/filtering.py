@@ -19,6 +19,7 @@ from endonym.data.reading import Reading
 from endonym.data.writing import Drop, Verdicts, sift
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome
+from endonym.text.batching import by_size
 from endonym.text.bylines import bylines
 from endonym.text.cleaning import clean
 from endonym.text.languages import language_name
@@ -94,15 +95,10 @@ class _Judge:
 
 def _batches(table: pa.Table) -> Iterator[list[tuple[str, str | None]]]:
     """Texts with their languages, a few at a time, so that the kernels' arrays stay small."""
-    batch, size = [], 0
-    for part in table.select(["text", "language"]).to_batches(256):
-        for document in zip(*(column.to_pylist() for column in part.columns), strict=True):
-            batch.append(document)
-            if (size := size + len(document[0])) >= _BATCH:
-                yield batch
-                batch, size = [], 0
-    if batch:
-        yield batch
+    parts = table.select(["text", "language"]).to_batches(256)
+    columns = ([column.to_pylist() for column in part.columns] for part in parts)
+    documents = (document for both in columns for document in zip(*both, strict=True))
+    return by_size(documents, lambda document: len(document[0]), _BATCH)
 
 
 def _other(label: str) -> Failure:

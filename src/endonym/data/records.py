@@ -109,6 +109,11 @@ class Fault(NamedTuple):
     line: int | None = None
     excerpt: str | None = None
 
+    @classmethod
+    def not_utf8(cls, line: int, excerpt: str | None = None) -> "Fault":
+        """A line whose bytes are in some other encoding."""
+        return cls("not_unicode", "it is not utf-8; name its --encoding", line, excerpt)
+
 
 def in_batches(found: Iterable[tuple[int, dict[str, Any]] | Fault]) -> Iterator[Records | Fault]:
     """Numbered rows, gathered into records of about a megabyte. Faults pass through."""

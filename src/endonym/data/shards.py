@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from endonym.data.documents import SCHEMA
 from endonym.pipeline.folder import written_whole
+from endonym.text.batching import by_size
 
 SHARD_BYTES = 16 * 2**20
 _BATCH_BYTES = 2**19
@@ -50,14 +51,8 @@ def stage(tables: Iterable[pa.Table], stem: Path) -> Iterator[Shard]:
 
 def _batches(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """Small tables joined, since every piece of a column costs a call to each kernel."""
-    waiting, size = [], 0
-    for table in filter(len, tables):
-        waiting.append(table)
-        if (size := size + table.get_total_buffer_size()) >= _BATCH_BYTES:
-            yield pa.concat_tables(waiting).combine_chunks()
-            waiting, size = [], 0
-    if waiting:
-        yield pa.concat_tables(waiting).combine_chunks()
+    for group in by_size(filter(len, tables), pa.Table.get_total_buffer_size, _BATCH_BYTES):
+        yield pa.concat_tables(group).combine_chunks()
 
 
 def store(table: pa.Table, path: Path) -> None:

@@ -66,9 +66,15 @@ def sift(
     """Write the corpus as `judge` decides for each shard, and give the sum of its counts too."""
     tasks = [(shard, judge, job.out, number) for number, shard in enumerate(corpus.shards)]
     written = job.map(label, _sift_shard, tasks, in_python)
-    return finish_corpus(job, corpus, written, remedies), sum(
-        (w.counts for w in written), Counter()
-    )
+    return finish_corpus(job, corpus, written, remedies), sum_counts(w.counts for w in written)
+
+
+def sum_counts(counters: Iterable[Counter[Any]]) -> Counter[Any]:
+    """The counts of several shards together."""
+    total: Counter[Any] = Counter()
+    for counter in counters:
+        total.update(counter)
+    return total
 
 
 def _sift_shard(shard: Shard, judge: Judge, out: Path, number: int) -> Written:

@@ -6,6 +6,7 @@ from itertools import chain
 import numpy as np
 from tokenizers import Tokenizer
 
+from endonym.text.batching import by_size
 from endonym.text.passages import passages
 from endonym.text.ragged import Ragged, offsets_of
 
@@ -23,15 +24,8 @@ def for_plain_text(serialised: str) -> Tokenizer:
 
 def batches(texts: Iterable[str]) -> Iterator[list[tuple[int, str]]]:
     """Small batches of texts, each after its number. A very long text comes in several parts."""
-    batch, size = [], 0
-    for number, text in enumerate(texts):
-        for passage in passages(text, _BATCH):
-            batch.append((number, passage))
-            if (size := size + len(passage)) >= _BATCH:
-                yield batch
-                batch, size = [], 0
-    if batch:
-        yield batch
+    parts = ((n, part) for n, text in enumerate(texts) for part in passages(text, _BATCH))
+    return by_size(parts, lambda part: len(part[1]), _BATCH)
 
 
 def encode(tokenizer: Tokenizer, texts: list[str]) -> Ragged:

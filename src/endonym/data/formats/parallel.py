@@ -36,7 +36,7 @@ def _aligned(piece: Piece, reading: Reading) -> Iterator[tuple[int, dict[str, An
         try:
             translation, english = (line[1].decode().strip() if line else "" for line in both)
         except UnicodeDecodeError:
-            yield Fault("not_unicode", "it is not utf-8; name its --encoding", number)
+            yield Fault.not_utf8(number)
             continue
         if None in both and (translation or english):
             raise UserError(

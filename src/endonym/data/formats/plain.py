@@ -24,7 +24,7 @@ def _decoded(parts: Iterator[tuple[int, bytes]]) -> Iterator[tuple[int, dict[str
                 yield line, {"text": text}
         except UnicodeDecodeError:
             excerpt = data[:400].decode(errors="replace")
-            yield Fault("not_unicode", "it is not utf-8; name its --encoding", line, excerpt)
+            yield Fault.not_utf8(line, excerpt)
 
 
 def numbered_lines(piece: Piece, reading: Reading) -> Iterator[tuple[int, bytes]]:

@@ -110,7 +110,7 @@ def _rows(
             yield Fault("bad_row", problem, number, _NOT_UTF8.sub("?", line.strip()))
         elif _NOT_UTF8.search("".join(cells)):
             excerpt = _NOT_UTF8.sub("?", line.strip())
-            yield Fault("not_unicode", "it is not utf-8; name its --encoding", number, excerpt)
+            yield Fault.not_utf8(number, excerpt)
         elif any(map(str.strip, cells)) and cells != header:
             yield number, {name: cell for name, cell in zip(names, cells, strict=False) if cell}
 
