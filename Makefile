@@ -17,6 +17,7 @@ else
   NAME = $(or $(LANGUAGE),$(error Name the language too, as in: make $@ TEXT=folder LANGUAGE=cym))
   DATA := --set "text.corpus=$(TEXT)" --set "text.language=$(LANGUAGE)"
 endif
+OF := corpus
 DATA_FOLDER ?= ../shared/data
 OUT = work/$@-$(NAME)
 
@@ -46,7 +47,7 @@ peers: .venv/installed
 	$(BIN)/pip install --quiet -e ".[peers,dask,fasttext]"
 
 benchmark: peers
-	$(BIN)/python benchmarks/corpus_speed.py "$(DATA_FOLDER)" $(OPTIONS)
+	$(BIN)/python benchmarks/$(OF)_speed.py "$(DATA_FOLDER)" $(OPTIONS)
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -3,6 +3,7 @@ import itertools
 import pytest
 from hypothesis import settings
 from kit import sentences, write_jsonl
+from scripted import Scripted
 
 import endonym
 
@@ -25,6 +26,14 @@ def do(tmp_path):
         return endonym.run(step, tmp_path / f"out{next(numbers)}")
 
     return run_step
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A chat server on this machine, whose `script` a test sets."""
+    monkeypatch.setattr("endonym.endpoint.server.RETRIES", 2)
+    with Scripted() as scripted:
+        yield scripted
 
 
 @pytest.fixture

@@ -60,6 +60,23 @@ def rejected(corpus):
     return {row["id"]: {"reason": row["reason"], **json.loads(row["evidence"])} for row in rows}
 
 
+def items(evaluation):
+    return [json.loads(line) for line in (evaluation / "items.jsonl").read_bytes().splitlines()]
+
+
+def tasks(evaluation):
+    return json.loads((evaluation / "scores.json").read_bytes())["tasks"]
+
+
+def only_task(evaluation):
+    (task,) = tasks(evaluation).values()
+    return task
+
+
+def values(task):
+    return {name: metric["value"] for name, metric in task["metrics"].items()}
+
+
 def command(*arguments, **options):
     line = [sys.executable, "-m", "endonym", *map(str, arguments)]
     return subprocess.run(line, capture_output=True, text=True, **options)

@@ -12,7 +12,7 @@ from endonym.corpus.steps import (
     Remove,
     Split,
 )
-from endonym.evaluate.steps import Eval
+from endonym.evaluate.steps import Compare, Eval, Suite
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.runner import Artifact, run
 from endonym.pipeline.version import __version__
@@ -26,6 +26,7 @@ __all__ = [
     "Audit",
     "Boilerplate",
     "Clean",
+    "Compare",
     "CompareTokenizers",
     "Decontaminate",
     "Dedup",
@@ -38,6 +39,7 @@ __all__ = [
     "Remove",
     "Report",
     "Split",
+    "Suite",
     "Train",
     "TrainTokenizer",
     "UserError",

@@ -16,7 +16,7 @@ from endonym.corpus.steps import (
     Remove,
     Split,
 )
-from endonym.evaluate.steps import Eval
+from endonym.evaluate.steps import Compare, Eval, Suite
 from endonym.pipeline.recipe import load_recipe, run_steps
 from endonym.pipeline.runner import Artifact
 from endonym.pipeline.step import Step
@@ -40,7 +40,9 @@ STEPS: list[type[Step]] = [
     TrainTokenizer,
     CompareTokenizers,
     Train,
+    Suite,
     Eval,
+    Compare,
     Report,
 ]
 

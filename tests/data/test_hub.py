@@ -28,6 +28,19 @@ def parquet(*texts):
     return data.getvalue()
 
 
+def quiz(name, ids):
+    rows = ({"id": n, "context": f"{name} {n}", "choices": ["ba", "da"], "answer": 0} for n in ids)
+    return "\n".join(map(json.dumps, rows)).encode()
+
+
+QUIZZES = {"npi_Latn": [9], "npi_Deva": [3, 1], "eng_Latn": [1, 2, 3]}
+CARD = {
+    "license": "odc-by",
+    "configs": [
+        {"config_name": name, "data_files": [{"split": "test", "path": f"quiz/{name}/test*"}]}
+        for name in QUIZZES
+    ],
+}
 FILES = {
     OLD: {"README.md": b"card", "data/cym_Latn/train/0.parquet": parquet("hen")},
     NEW: {
@@ -35,6 +48,7 @@ FILES = {
         "data/cym_Latn/train/0.parquet": parquet("un", "dau"),
         "data/cym_Latn/train/1.jsonl.gz": gzip.compress(b'{"text": "tri"}\n'),
         "data/gle_Latn/train/0.parquet": parquet("aon"),
+        **{f"quiz/{name}/test.jsonl": quiz(name, ids) for name, ids in QUIZZES.items()},
     },
 }
 
@@ -47,7 +61,7 @@ class Hub(BaseHTTPRequestHandler):
         path = unquote(url.path)
         if found := re.fullmatch(r"/api/datasets/own/web(?:/revision/(\w+))?", path):
             sha = found[1] if found[1] in FILES else NEW
-            self.reply({"id": "own/web", "sha": sha, "cardData": {"license": "odc-by"}})
+            self.reply({"id": "own/web", "sha": sha, "cardData": CARD})
         elif found := re.fullmatch(r"/api/datasets/own/web/tree/(\w+)/?(.*)", path):
             self.reply(tree(FILES[found[1]], found[2], "recursive=true" in url.query.lower()))
         elif (
@@ -91,17 +105,33 @@ def tree(files, folder, recursive):
 
 
 @pytest.fixture
-def ingest(tmp_path):
+def with_hub(tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         hub = {
             "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
             "HF_HOME": str(tmp_path / "hf"),
         }
-        yield lambda address: command(
-            "ingest", address, "--out", tmp_path / "out", env=os.environ | hub
-        )
+        yield lambda *line: command(*line, "--out", tmp_path / "out", env=os.environ | hub)
         server.shutdown()
+
+
+@pytest.fixture
+def ingest(with_hub):
+    return lambda address: with_hub("ingest", address)
+
+
+def test_a_task_is_found_by_language_with_its_english_control(with_hub, server, tmp_path):
+    def evaluate(language):
+        text = f'like = "choice"\nlanguage = "{language}"\n[hub]\nrepository = "own/web"\n'
+        (tmp_path / "quiz.toml").write_text(text + "has_english = true")
+        return with_hub("eval", server.url, "--task", tmp_path / "quiz.toml", "--concurrency", 1)
+
+    assert evaluate("ne").returncode == 0
+    asked = [request["messages"][0]["content"].split("\n")[0] for request in server.requests]
+    assert asked == ["npi_Deva 3", "npi_Deva 1", "eng_Latn 1", "eng_Latn 3"]
+    assert "no English item has its ids" in evaluate("npi_Latn").stdout
+    assert "own/web has no Welsh. It has: npi_Latn, npi_Deva, eng_Latn" in evaluate("cy").stderr
 
 
 def test_a_data_set_is_streamed_pinned_and_keeps_its_licence(ingest, tmp_path):

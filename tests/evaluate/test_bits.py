@@ -5,19 +5,10 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from kit import sentences, write_jsonl
+from kit import items, only_task, sentences, write_jsonl
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from endonym import Eval, UserError
-
-
-def items(evaluation):
-    return [json.loads(line) for line in (evaluation / "items.jsonl").read_text().splitlines()]
-
-
-def only_task(evaluation):
-    (task,) = json.loads((evaluation / "scores.json").read_text())["tasks"].values()
-    return task
 
 
 def altered(model, tmp_path):
@@ -88,3 +79,39 @@ def test_a_broken_task_is_refused_before_the_model_loads(do, tmp_path):
     (tmp_path / "no-model").mkdir()
     with pytest.raises(UserError, match=r"task\.jsonl, line 2"):
         do(Eval, tmp_path / "no-model", task=task)
+
+
+def test_panels_take_their_names_and_a_trained_on_text_is_flagged(do, model, text, held_out):
+    evaluation = do(Eval, model, task=(f"seen={text}", f"news={held_out}"), limit=5)
+    assert [item["task"] for item in items(evaluation)] == ["seen"] * 5 + ["news"] * 5
+    assert evaluation.manifest.warnings == [
+        "seen is text that this model was trained on, so its score is too good."
+    ]
+
+
+def test_a_file_whose_name_looks_like_a_task_is_a_file(do, model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_jsonl(tmp_path / "lang=cym/a.jsonl", ["ba"])
+    write_jsonl(tmp_path / "arc/a.jsonl", ["da"])
+    evaluation = do(Eval, model, task=("lang=cym", "arc"))
+    assert [item["task"] for item in items(evaluation)] == ["lang=cym", "arc"]
+
+
+def test_m12_an_adapter_on_an_adapter_brings_both(do, model, held_out, tmp_path):
+    from peft import LoraConfig, get_peft_model
+
+    network, base = AutoModelForCausalLM.from_pretrained(model.path), model.path
+    for name, modules in (("first", ["q_proj", "up_proj"]), ("second", ["up_proj", "v_proj"])):
+        adapted = get_peft_model(
+            network, LoraConfig(target_modules=modules, init_lora_weights=False)
+        )
+        adapted.peft_config["default"].base_model_name_or_path = str(base)
+        adapted.save_pretrained(base := tmp_path / name)
+        network = adapted.merge_and_unload()
+    network.save_pretrained(whole := altered(model, tmp_path))
+    first, second, merged = (
+        only_task(do(Eval, one, task=held_out, dtype="float32"))["bits_per_byte"]
+        for one in (tmp_path / "first", tmp_path / "second", whole)
+    )
+    assert second == pytest.approx(merged, abs=1e-4)
+    assert abs(second - first) > 0.01

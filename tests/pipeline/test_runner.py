@@ -209,6 +209,8 @@ PINS = {
     "tokenizer train": (1, "eaf1999b"),
     "tokenizer compare": (1, "7574d2c6"),
     "train": (1, "f8b4adfb"),
-    "eval": (1, "f72182a0"),
-    "report": (1, "f4084945"),
+    "suite": (1, "87d45811"),
+    "eval": (2, "8aad333a"),
+    "compare": (1, "7a1d3722"),
+    "report": (2, "f4084945"),
 }

@@ -1,4 +1,4 @@
-"""The texts of a benchmark, whatever its fields are called."""
+"""The items of a benchmark, and their texts, whatever its fields are called."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ from endonym.data.corpus import files_of
 from endonym.data.documents import with_metadata_opened
 from endonym.data.formats import read_records
 from endonym.data.reading import Reading
-from endonym.data.records import NOTHING_LOST, Column, Records, values_of
+from endonym.data.records import NOTHING_LOST, Column, Piece, Records, values_of
 from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.sources import Source
 
@@ -28,27 +28,60 @@ class ItemText(NamedTuple):
     """A short choice, such as 'none of the above is true', says nothing about its question."""
 
 
+class Row(NamedTuple):
+    """One benchmark item."""
+
+    place: str
+    """Its file and line, for a message."""
+    fields: dict[str, Any]
+
+
 def read_items(source: Source, fields: Sequence[str]) -> Iterator[ItemText]:
     """Every string of every item, at any depth. A line of a text file is an item."""
     wanted = [field.lower() for field in fields] or (["text"] if source.manifest else [])
     seen: set[str] = set()
-    for piece in files_of(source):
-        name, path = piece.name, piece.path
-        for found in read_records(piece, Reading(unit="line")):
-            if isinstance(found, Records):
-                columns = with_metadata_opened(found.columns)
-                seen.update(field.lower() for field in columns)
-                places = [f"{name}:{line}" for line in found.lines] if found.lines else [name]
-                items = values_of(columns["id"]) if source.manifest else places
-                yield from _texts(items, columns, wanted)
-            elif found.reason not in NOTHING_LOST:
-                place = f"{path}, line {found.line}" if found.line else path
-                raise UserError(
-                    f"{place}: {found.problem}. A benchmark must be read whole, or its missing "
-                    "items would leak: mend this, or name only the files that hold items."
-                )
+    for piece, found in _whole(source):
+        columns = with_metadata_opened(found.columns)
+        seen.update(field.lower() for field in columns)
+        places = [f"{piece.name}:{line}" for line in found.lines] if found.lines else [piece.name]
+        items = values_of(columns["id"]) if source.manifest else places
+        yield from _texts(items, columns, wanted)
     for field in set(wanted) - seen:
         raise UserError(f"{source.name} has no field '{field}'. {suggest(field, sorted(seen))}")
+
+
+def read_rows(source: Source) -> Iterator[Row]:
+    """Every item with its fields, and those of its `metadata`. An empty field is left out."""
+    for piece, found in _whole(source):
+        columns = {n: values_of(c) for n, c in with_metadata_opened(found.columns).items()}
+        for at, line in enumerate(found.lines or [None]):
+            fields = {name: v[at] for name, v in columns.items() if v[at] is not None}
+            yield Row(_place(piece, line), fields)
+
+
+def fields_of(source: Source) -> set[str]:
+    """The fields of the first rows, if the source is a table of some kind."""
+    for piece in files_of(source)[:1]:
+        if piece.suffix in (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv"):
+            found = read_records(piece, Reading())
+            return next((set(one.columns) for one in found if isinstance(one, Records)), set())
+    return set()
+
+
+def _whole(source: Source) -> Iterator[tuple[Piece, Records]]:
+    for piece in files_of(source):
+        for found in read_records(piece, Reading(unit="line")):
+            if isinstance(found, Records):
+                yield piece, found
+            elif found.reason not in NOTHING_LOST:
+                raise UserError(
+                    f"{_place(piece, found.line)}: {found.problem}. A benchmark must be read "
+                    "whole: mend this, or name only the files that hold items."
+                )
+
+
+def _place(piece: Piece, line: int | None) -> str:
+    return f"{piece.path}, line {line}" if line else str(piece.path)
 
 
 def _texts(items: list[str], columns: dict[str, Column], wanted: list[str]) -> Iterator[ItemText]:

@@ -28,6 +28,8 @@ class Vocabulary:
     start: int
     """BOS, or EOS where there is none."""
     end: int
+    needs_start: bool
+    """Whether every prompt begins with BOS. Gemma's chat tokenizer leaves that to its template."""
 
 
 def is_adapter(source: Source) -> bool:
@@ -47,7 +49,9 @@ def load_vocabulary(source: Source) -> Vocabulary:
         raise UserError(f"{source.name} has no end-of-text token, so it is not a causal model's.")
     start = saved.eos_token_id if saved.bos_token_id is None else saved.bos_token_id
     plain = for_plain_text(saved.backend_tokenizer.to_str())
-    return Vocabulary(saved, plain, start, saved.eos_token_id)
+    in_template = saved.bos_token_id is not None and "bos_token" in str(saved.chat_template)
+    needs_start = in_template or saved.encode("a")[:1] == [start]
+    return Vocabulary(saved, plain, start, saved.eos_token_id, needs_start)
 
 
 def load_model(source: Source, dtype: torch.dtype) -> Any:
@@ -55,9 +59,14 @@ def load_model(source: Source, dtype: torch.dtype) -> Any:
     if is_adapter(source):
         from peft import PeftModel
 
-        base = load_model(_base_of(source), dtype)
+        model = load_model(_base_of(source), dtype)
         with _loading(source):
-            return PeftModel.from_pretrained(base, source.path)
+            if not isinstance(model, PeftModel):
+                return PeftModel.from_pretrained(model, source.path)
+            # It was trained on top of other adapters, and all of them act together.
+            model.load_adapter(source.path, f"adapter{len(model.peft_config)}")
+            model.base_model.set_adapter(list(model.peft_config))
+            return model
     with _loading(source):
         model, found = transformers.AutoModelForCausalLM.from_pretrained(
             **_address(source), dtype=dtype, output_loading_info=True
@@ -70,6 +79,12 @@ def load_model(source: Source, dtype: torch.dtype) -> Any:
 def context_of(model: Any) -> int | None:
     """The most tokens that the model was made to read at once."""
     return getattr(model.config.get_text_config(), "max_position_embeddings", None)
+
+
+def ends_of(model: Any) -> list[int]:
+    """The tokens at which the model's makers have it stop."""
+    ends = model.generation_config.eos_token_id
+    return [ends] if isinstance(ends, int) else list(ends or ())
 
 
 def _base_of(adapter: Source) -> Source:

@@ -1,18 +1,22 @@
-"""How many bits a model needs for a text."""
+"""How likely a model finds a text, or the continuations of one."""
 
 import math
 import unicodedata
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from endonym.model.load import Vocabulary
-from endonym.pipeline.progress import progress
+from endonym.model.network import Network
+from endonym.model.trees import Batch, batches, common_length
+from endonym.pipeline.cache import Cache
+from endonym.pipeline.digests import bytes_digest, digest
+from endonym.pipeline.progress import Advance
 from endonym.text.tokens import encode
 
-_LOGITS = {"cpu": 2**25, "cuda": 2**29}
+_LOGITS = {"cpu": 2**24, "cuda": 2**27}
 
 
 class Scores(NamedTuple):
@@ -29,67 +33,116 @@ class Scores(NamedTuple):
         return float(-self.logprobs.sum() / (math.log(2) * self.bytes.sum()))
 
 
-class _Window(NamedTuple):
-    text: int
+Choices = tuple[str, Sequence[str]]
+"""A text, and ways in which it could go on."""
+
+
+class Likelihoods(NamedTuple):
+    logprobs: list[float]
+    shortened: bool
+    """Whether the start of the context did not fit."""
+
+
+class _Span(NamedTuple):
     ids: np.ndarray
     scored: int
     """How many of the last ids count. Those before are context."""
 
 
-def rows_at_once(model: Any, context: int) -> int:
-    """How many rows go through the model together. Their logits are what fills the memory."""
-    vocabulary = model.config.get_text_config().vocab_size
-    return max(1, _LOGITS[model.device.type] // (max(vocabulary, 2**14) * context))
+class Scorer(NamedTuple):
+    """With a cache, finished batches are not repeated, and a resumed run gives the same bits."""
+
+    network: Network
+    vocabulary: Vocabulary
+    context: int
+    cache: Cache | None = None
+
+    def texts(self, texts: list[str], advance: Advance) -> Scores:
+        """Score every token of every text exactly once, however long the text is."""
+        ids = encode(self.vocabulary.plain, texts)
+        rows = [ids.row(number) for number in range(len(texts))]
+        spans = [_Span(np.append(self.vocabulary.start, row), len(row)) for row in rows]
+        sizes = np.array([len(text.encode()) for text in texts])
+        logprobs = self._score(spans, int(sizes.sum()), advance)
+        read_back = (self.vocabulary.plain.decode(row.tolist()) for row in rows)
+        lost = np.array([_lost_bytes(*pair) for pair in zip(texts, read_back, strict=True)])
+        return Scores(logprobs, ids.sizes(), sizes - lost, int(lost.sum()))
+
+    def choices(self, questions: Sequence[Choices], advance: Advance) -> list[Likelihoods]:
+        """The log-probability of each continuation. `advance` counts questions."""
+        texts = [
+            text
+            for context, endings in questions
+            for text in (context.rstrip(), *(context + ending for ending in endings))
+        ]
+        ids = encode(self.vocabulary.plain, texts)
+        rows = map(ids.row, range(len(texts)))
+        groups = [self._spans(next(rows), [next(rows) for _ in ends]) for _, ends in questions]
+        spans = [span for group in groups for span in group]
+        logprobs = iter(self._score(spans, len(questions), advance).tolist())
+        return [
+            Likelihoods(
+                [next(logprobs) for _ in group],
+                any(len(span.ids) > self.context + 1 for span in group),
+            )
+            for group in groups
+        ]
+
+    def _spans(self, context: np.ndarray, wholes: list[np.ndarray]) -> list[_Span]:
+        """If a token joins the context's end to a choice, every choice is scored from before it."""
+        known = min(common_length(context, whole) for whole in wholes)
+        start = np.array([self.vocabulary.start] * (self.vocabulary.needs_start or not known), int)
+        return [_Span(np.append(start, whole), len(whole) - known) for whole in wholes]
+
+    def _score(self, spans: list[_Span], units: int, advance: Advance) -> np.ndarray:
+        """Each span's log-probability. Progress is told as shares of `units`."""
+        owners = [(n, w) for n, span in enumerate(spans) for w in _windows(span, self.context)]
+        inputs = [window.ids[:-1] for _, window in owners]
+        logprobs = np.zeros(len(spans))
+        total, done = sum(map(len, inputs)), 0
+        for batch in batches(self.network, inputs):
+            numbers, windows = zip(*(owners[at] for at in batch.paths), strict=True)
+            key = digest([(bytes_digest(window.ids), window.scored) for window in windows])
+            sums = self.cache.get(key) if self.cache else None
+            if sums is None:
+                sums = _score_batch(self.network, batch, windows)
+                if self.cache and np.isfinite(sums).all():
+                    self.cache.put(key, sums)
+            np.add.at(logprobs, list(numbers), sums)
+            before, done = done, done + sum(map(len, batch.paths.values()))
+            advance(units * done // total - units * before // total)
+        return logprobs
 
 
-def score_texts(model: Any, vocabulary: Vocabulary, texts: list[str], context: int) -> Scores:
-    """Score every token of every text exactly once, however long the text is."""
-    ids = encode(vocabulary.plain, texts)
-    windows = [
-        window
-        for number in range(len(texts))
-        for window in _windows(number, np.append(vocabulary.start, ids.row(number)), context)
-    ]
-    windows.sort(key=lambda window: -len(window.ids))
-    logprobs = np.zeros(len(texts))
-    with progress("Scoring", len(ids.values)) as advance:
-        at = 0
-        while at < len(windows):
-            batch = windows[at : at + rows_at_once(model, len(windows[at].ids))]
-            np.add.at(logprobs, [window.text for window in batch], _score_batch(model, batch))
-            at += len(batch)
-            advance(sum(window.scored for window in batch))
-
-    sizes = np.array([len(text.encode()) for text in texts])
-    rows = [ids.row(number).tolist() for number in range(len(texts))]
-    read_back = vocabulary.plain.decode_batch(rows, skip_special_tokens=True)
-    lost = np.array([_lost_bytes(*pair) for pair in zip(texts, read_back, strict=True)])
-    return Scores(logprobs, np.diff(ids.offsets), sizes - lost, int(lost.sum()))
-
-
-def _windows(text: int, ids: np.ndarray, context: int) -> Iterator[_Window]:
+def _windows(span: _Span, context: int) -> Iterator[_Span]:
     """Consecutive windows, as in lm-eval. The last reaches back to fill its context."""
-    for done in range(1, len(ids), context):
-        end = min(done + context, len(ids))
-        yield _Window(text, ids[max(0, end - context - 1) : end], end - done)
+    for done in range(len(span.ids) - span.scored, len(span.ids), context):
+        end = min(done + context, len(span.ids))
+        yield _Span(span.ids[max(0, end - context - 1) : end], end - done)
 
 
-@torch.no_grad()
-def _score_batch(model: Any, batch: Sequence[_Window]) -> list[float]:
-    # Padding goes on the right, where causal attention never looks.
-    rows = [torch.from_numpy(window.ids.astype(np.int64)) for window in batch]
-    ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True).to(model.device)
-    logits = model(input_ids=ids[:, :-1], use_cache=False).logits
-    sums = []
-    for row, window in enumerate(batch):
-        end = len(window.ids) - 1
-        losses = torch.nn.functional.cross_entropy(
-            logits[row, end - window.scored : end].float(),
-            ids[row, end - window.scored + 1 : end + 1],
-            reduction="none",
+@torch.inference_mode()
+def _score_batch(network: Network, batch: Batch, windows: Sequence[_Span]) -> list[float]:
+    """The head runs once at each scored place, a few places at a time."""
+    paths = zip(batch.paths.values(), windows, strict=True)
+    asked = np.concatenate([path[-window.scored :] for path, window in paths])
+    order = np.argsort(asked, kind="stable")
+    places, rows = np.unique(asked[order], return_inverse=True)
+    targets = np.concatenate([window.ids[-window.scored :] for window in windows])[order]
+    at_once = max(1, _LOGITS[network.device.type] // network.vocab_size)
+    bounds = np.searchsorted(rows, np.arange(0, len(places) + at_once, at_once))
+    kept, within, wanted = map(network.tensor, (places, rows % at_once, targets))
+
+    layout = batch.layout(network) if network.layers else None
+    hidden = network.hidden(network.tensor(batch.ids), layout)
+    found = [
+        network.logits(part).log_softmax(-1, torch.float32)[within[start:end], wanted[start:end]]
+        for part, start, end in zip(
+            hidden.flatten(0, 1)[kept].split(at_once), bounds, bounds[1:], strict=False
         )
-        sums.append(-losses.double().sum())
-    return torch.stack(sums).tolist()
+    ]
+    owners = np.repeat(np.arange(len(windows)), [window.scored for window in windows])[order]
+    return np.bincount(owners, torch.cat(found).double().cpu().numpy()).tolist()
 
 
 def _lost_bytes(text: str, read_back: str) -> int:

@@ -14,6 +14,11 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, xxh3_128).hexdigest()  # type: ignore[type-var]
 
 
+def bytes_digest(data: Any) -> str:
+    """The hash of bytes, or of an array's."""
+    return xxh3_128(data).hexdigest()
+
+
 def digest(value: Any) -> str:
     """The hash of anything that JSON can hold."""
-    return xxh3_128(json.dumps(value, sort_keys=True).encode()).hexdigest()
+    return bytes_digest(json.dumps(value, sort_keys=True).encode())

@@ -13,10 +13,10 @@ EXTRAS = {"train": ("torch", "transformers", "peft")}
 
 def check_installed(step: Step) -> None:
     """Refuse a step whose extra is missing."""
-    if step.needs and not all(map(find_spec, EXTRAS[step.needs])):
+    if (extra := step.needs()) and not all(map(find_spec, EXTRAS[extra])):
         raise UserError(
-            f"'{step.kind}' needs the '{step.needs}' extra. "
-            f"In endonym's folder, run: pip install '.[{step.needs}]'"
+            f"'{step.kind}' needs the '{extra}' extra. "
+            f"In endonym's folder, run: pip install '.[{extra}]'"
         )
 
 

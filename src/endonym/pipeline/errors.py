@@ -8,6 +8,10 @@ class UserError(Exception):
     """Shown as one plain message, which says where the fault is and what to do."""
 
 
+class Unfinished(UserError):
+    """The step stopped with its work whole, and the same command goes on from there."""
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """A sentence that names the nearest valid name, or all of them if none is near."""
     names = list(valid)

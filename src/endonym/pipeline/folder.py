@@ -20,6 +20,7 @@ from endonym.pipeline.manifest import MANIFEST, Manifest, Output, read_manifest
 from endonym.pipeline.progress import say
 
 WORK = ".work"
+CACHE = ".endonym.cache"
 LOCK = ".endonym.lock"
 STAMP = "endonym.key"
 EDITABLE = ("README.md", "generation_config.json")
@@ -60,6 +61,7 @@ class Folder:
         self.out = self.work / "out"
         self.scratch = self.work / "scratch"
         self.checkpoint = self.work / "checkpoint"
+        self.cache = path / CACHE / "replies.sqlite"
 
     def manifest(self) -> Manifest | None:
         """The manifest, if the artifact is finished."""
@@ -87,7 +89,7 @@ class Folder:
         if not self.path.exists() or self.begun() or self.manifest():
             return
         held = {entry.name for entry in self.path.iterdir()} if self.path.is_dir() else None
-        if held not in (set(), {LOCK}, {LOCK, WORK}):
+        if held is None or held - {CACHE} not in (set(), {LOCK}, {LOCK, WORK}):
             raise UserError(
                 f"{self.path} exists and is not an artifact of endonym's, so it is left alone. "
                 "Choose a new or empty folder."

@@ -83,6 +83,28 @@ def hub_files(address: str) -> tuple[str, list[HubFile]]:
     return f"{SCHEME}{root}/{pattern}".rstrip("/"), files
 
 
+def hub_splits(repository: str) -> dict[str, dict[str, list[str]]]:
+    """The `hf://` addresses of each split of each configuration, as a data set's card has them."""
+    from huggingface_hub import HfApi
+
+    with _asking(f"The Hugging Face Hub did not describe the data set {repository}"):
+        info = HfApi().dataset_info(repository)
+    root = f"{SCHEME}datasets/{repository}@{info.sha}"
+    found: dict[str, dict[str, list[str]]] = {}
+    for config in (info.card_data and info.card_data.get("configs")) or []:
+        splits = found[str(config["config_name"])] = {}
+        for entry in _listed(config.get("data_files", [])):
+            split, paths = (
+                ("train", entry) if isinstance(entry, str) else (entry["split"], entry["path"])
+            )
+            splits.setdefault(split, []).extend(f"{root}/{path}" for path in _listed(paths))
+    return found
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
 def is_hub_name(given: str) -> bool:
     """Whether `given` is `owner/model`, and not a path in a folder that exists here."""
     name = re.fullmatch(r"(\w[\w.-]*)/[\w.-]+", given)

@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 
 @dataclass
 class Job:
-    """One run of one step. Its three places survive a kill, until the step is finished."""
+    """One run of one step. Its places survive a kill, until the step is finished."""
 
     sources: dict[str, list[Source]]
     """By the name of the step's field."""
@@ -30,6 +30,8 @@ class Job:
     scratch: Path
     checkpoint: Path
     """One file for costly progress, which is discarded only when the user says so."""
+    cache: Path
+    """One file for what was paid for. It outlives the step, whatever its settings become."""
     workers: int
     memory: int
     """Bytes for one grouping."""

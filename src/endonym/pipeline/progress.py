@@ -16,6 +16,10 @@ class Advance(Protocol):
     def __call__(self, amount: int = 1, note: str = "") -> None: ...
 
 
+def unseen(amount: int = 1, note: str = "") -> None:
+    """The progress of work too brief to show."""
+
+
 def say(message: str) -> None:
     """Tell the user what is going on, apart from the results."""
     print(message, file=sys.stderr, flush=True)

@@ -174,10 +174,13 @@ def load_recipe(
     located = {}
     for name, step in steps.items():
         paths: dict[str, Any] = {}
-        for key, given in step.inputs():
-            base = Path() if (name, key) in draft.overridden else path.parent
+        for key, given in step.given():
+            base = (Path() if (name, key) in draft.overridden else path.parent).absolute()
             try:
-                found = _locate(given, step, step.role(key), base.absolute(), steps, out)
+                found = given
+                if (files := step.path_in(key, given, base)) or not given:
+                    where = _locate(files, step, step.role(key), base, steps, out)
+                    found = given.removesuffix(files) + where
             except UserError as error:
                 raise draft.fault(name, key, str(error)) from None
             single = isinstance(getattr(step, key), str)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from endonym.pipeline import environment
 from endonym.pipeline.digests import digest
-from endonym.pipeline.errors import UserError
+from endonym.pipeline.errors import Unfinished, UserError
 from endonym.pipeline.folder import Folder, write_manifest
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import FORMAT_VERSION, Input, Manifest
@@ -73,6 +73,8 @@ def run(
         folder.begin(stamp)
         try:
             manifest = _work(step, key, sources, folder)
+        except Unfinished:
+            raise
         except UserError:
             if not folder.checkpoint.exists():  # mending the mistake will change the key
                 folder.clear_work()
@@ -130,7 +132,8 @@ def _work(step: Step, key: str, sources: dict[str, list[Source]], folder: Folder
         (step.memory, step.scheduler) if isinstance(step, ShardedStep) else (MEMORY, None)
     )
     with cluster(scheduler, folder.scratch) if scheduler else nullcontext() as executor:
-        job = Job(sources, folder.out, folder.scratch, folder.checkpoint, workers, memory, executor)
+        places = folder.out, folder.scratch, folder.checkpoint, folder.cache
+        job = Job(sources, *places, workers, memory, executor)
         outcome = step.run(job)
     return Manifest(
         **dict(outcome),

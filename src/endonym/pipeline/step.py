@@ -7,6 +7,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
 from enum import Enum, auto
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt
@@ -80,8 +81,6 @@ class Step(Settings):
     """Whether an input may be an artifact with several parts."""
     costly: ClassVar[bool] = False
     """Whether a result or a checkpoint is replaced only when the user says so."""
-    needs: ClassVar[str | None] = None
-    """The extra that must be installed."""
 
     workers: Annotated[int | None, Field(gt=0), Role.RUNTIME] = None
     """How many cores to use. The default is all of them."""
@@ -89,6 +88,10 @@ class Step(Settings):
     @abstractmethod
     def run(self, job: Job) -> Outcome:
         """Write the artifact into `job.out`. Import the engine here, to keep `--help` quick."""
+
+    def needs(self) -> str | None:
+        """The extra that must be installed."""
+        return None
 
     def parts(self) -> list[str]:
         """Subfolders that later steps take one at a time, as in `@split/train`."""
@@ -108,12 +111,22 @@ class Step(Settings):
         """The fields that name files, artifacts or models."""
         return [name for name in cls.model_fields if cls.role(name) in (Role.DATA, Role.MODEL)]
 
-    def inputs(self) -> Iterator[tuple[str, str]]:
+    def path_in(self, field: str, given: str, base: Path) -> str:
+        """The end of an input that names files, relative to `base`. It may be all, or none."""
+        return given
+
+    def given(self) -> Iterator[tuple[str, str]]:
         """Each input as it was given, after the name of its field."""
         for field in self.input_fields():
             value = getattr(self, field) or ()
             for given in [value] if isinstance(value, str) else value:
                 yield field, given
+
+    def inputs(self) -> Iterator[tuple[str, str]]:
+        """The files that the inputs name, each after its field."""
+        for field, given in self.given():
+            if (path := self.path_in(field, given, Path())) or not given:
+                yield field, path
 
     def settings(self, *, defaults: bool = True) -> dict[str, Any]:
         """The fields that shape the result, inputs aside."""

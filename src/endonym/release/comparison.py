@@ -1,59 +1,105 @@
-"""Before and after: the scores of several models on the very same text."""
+"""Before and after: the scores of several models on the very same items."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from endonym.data.scores import BITS, Change, Contrast, Evaluation, Metric, Sample
 from endonym.pipeline.lineage import Entry
 from endonym.pipeline.manifest import Table
-from endonym.text.languages import language_name
-
-
-class Score(NamedTuple):
-    """One model's bits per byte."""
-
-    model: str
-    bits: float
-    margin: float | None
 
 
 class Comparison(NamedTuple):
-    """Every score on one text. The first is the one to beat."""
+    """One task. The first model is the one to beat."""
 
-    text: str
-    scores: list[Score]
+    contrast: Contrast
+    others: list[Contrast]
+    """On the metrics that are not its headline."""
+    samples: list[dict[str, Sample]]
+    """A few items, with each model's answer."""
 
-    def change(self, score: Score) -> str:
-        """How `score` differs from the first."""
-        return f"{score.bits / self.scores[0].bits - 1:+.1%}"
+    def end(self) -> float:
+        """The value at which a bar is full."""
+        scores = [change.score for change in self.contrast.changes]
+        highest = max(score.high or score.value for score in scores) or 1
+        return {"bits": highest, "chrf": 100, "bleu": max(highest, 50)}.get(scores[0].scale, 1)
 
 
 def comparisons(entries: list[Entry]) -> list[Comparison]:
-    """From evaluations, with the models that were not trained here first; then from training."""
+    """Paired by `compare` where it was run, and otherwise side by side; then from training."""
     trained = [entry.name for entry in entries if entry.manifest.kind == "train"]
-    evaluations = [entry.manifest.results for entry in entries if entry.manifest.kind == "eval"]
-    evaluations.sort(key=lambda e: trained.index(e["model"]) if e["model"] in trained else -1)
-    found: dict[str, Comparison] = {}
-    for results in evaluations:
-        for name, task in results["tasks"].items():
-            label = f"{language_name(task['language'])} ({name})" if task["language"] else name
-            score = Score(results["model"], task["bits_per_byte"], task["margin"])
-            found.setdefault(task["text_digest"], Comparison(label, [])).scores.append(score)
-    watched = [
-        Comparison(
-            name, [Score("at the start", curve[0][1], None), Score(e.name, curve[-1][1], None)]
+    evaluations = [Evaluation.model_validate(results) for results in _results(entries, "eval")]
+    evaluations.sort(key=lambda e: trained.index(e.model) if e.model in trained else -1)
+    paired = [Contrast(**one) for some in _results(entries, "compare") for one in some["contrasts"]]
+    compared = {contrast.items_digest for contrast in paired}
+    rest = [one for one in _side_by_side(evaluations) if one.items_digest not in compared]
+
+    found: list[Comparison] = []
+    for contrast in [*paired, *rest, *_watched(entries)]:
+        if contrast.headline:
+            found.append(Comparison(contrast, [], _samples(evaluations, contrast.items_digest)))
+        else:
+            same = (c for c in reversed(found) if c.contrast.items_digest == contrast.items_digest)
+            next(same).others.append(contrast)
+    return found
+
+
+def _results(entries: list[Entry], kind: str) -> list[dict[str, Any]]:
+    return [entry.manifest.results for entry in entries if entry.manifest.kind == kind]
+
+
+def _side_by_side(evaluations: list[Evaluation]) -> list[Contrast]:
+    found: dict[tuple[str, str], Contrast] = {}
+    for evaluation in evaluations:
+        for name, task in evaluation.tasks.items():
+            for metric, score in task.metrics.items():
+                blank = Contrast(
+                    task=name,
+                    language=task.language,
+                    items_digest=task.items_digest,
+                    metric=metric,
+                    headline=all(digest != task.items_digest for digest, _ in found),
+                    changes=[],
+                )
+                contrast = found.setdefault((task.items_digest, metric), blank)
+                contrast.changes.append(Change(model=evaluation.model, score=score))
+    return list(found.values())
+
+
+def _watched(entries: list[Entry]) -> list[Contrast]:
+    def change(model: str, bits: float) -> Change:
+        return Change(model=model, score=Metric(value=bits, count=0, scale="bits"))
+
+    return [
+        Contrast(
+            task=name,
+            items_digest="",
+            metric=BITS,
+            headline=True,
+            changes=[change("at the start", curve[0][1]), change(entry.name, curve[-1][1])],
         )
-        for e in entries
-        for name, curve in e.manifest.results.get("validation", {}).items()
+        for entry in entries
+        for name, curve in entry.manifest.results.get("validation", {}).items()
     ]
-    return [*found.values(), *watched]
+
+
+def _samples(evaluations: list[Evaluation], items_digest: str) -> list[dict[str, Sample]]:
+    found: dict[str, dict[str, Sample]] = {}
+    for evaluation in evaluations:
+        for task in (t for t in evaluation.tasks.values() if t.items_digest == items_digest):
+            for sample in task.samples:
+                found.setdefault(sample.id, {}).setdefault(evaluation.model, sample)
+    return list(found.values())
 
 
 def before_and_after(found: list[Comparison]) -> list[Table]:
-    """A row for each model that has one to beat."""
-    rows: list[list[str | int | float | None]] = [
-        [pair.text, score.model, pair.scores[0].bits, score.bits, pair.change(score)]
-        for pair in found
-        for score in pair.scores[1:]
-    ]
+    """A row for each model that has one to beat, in bits per byte."""
+    rows: list[list[str | int | float | None]] = []
+    for contrast in (one.contrast for one in found if one.contrast.metric == BITS):
+        before = contrast.changes[0].score.value
+        for change in contrast.changes[1:]:
+            after = change.score.value
+            rows.append(
+                [contrast.label(), change.model, before, after, f"{after / before - 1:+.1%}"]
+            )
     columns = ["text", "model", "before", "after", "change"]
     title = "Held-out bits per byte (lower is better)"
     return [Table(title=title, columns=columns, rows=rows)] if rows else []

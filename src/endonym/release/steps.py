@@ -17,7 +17,7 @@ class Report(Step):
     """Draw one offline HTML page from the manifests of a run."""
 
     kind = "report"
-    version = 1
+    version = 2
     takes_whole_steps = True
 
     artifacts: Inputs

@@ -6,6 +6,7 @@ stay in their words. In a script without spaces, each character with its marks c
 
 import unicodedata
 from enum import Enum, auto
+from functools import cache
 
 import regex
 
@@ -54,6 +55,23 @@ def fold(character: str, zero_digits: bool) -> tuple[Kind, str]:
         return Kind.LETTER, "0" * len(folded) if zero_digits else folded
     kinds = ((_MARK, Kind.MARK), (_IDEOGRAPH, Kind.IDEOGRAPH), (_SYLLABLE, Kind.SYLLABLE))
     return next((kind for pattern, kind in kinds if pattern.match(folded)), Kind.LETTER), folded
+
+
+@cache
+def spaced_fold(character: str) -> str:
+    """What a character becomes in a text that keeps a space between its words."""
+    kind, text = fold(character, zero_digits=False)
+    return " " if kind is Kind.BREAK else text
+
+
+def is_unspaced(text: str) -> bool:
+    """Whether most of its letters are of a script that puts no space between words."""
+    return 2 * len(regex.findall(f"(?V1){_ALONE}", text)) > sum(map(str.isalpha, text))
+
+
+def word_spans(text: str) -> list[tuple[int, int]]:
+    """Where each word without digits starts and ends."""
+    return [found.span() for found in _WORD.finditer(text)]
 
 
 def split_words(text: str) -> list[str]:

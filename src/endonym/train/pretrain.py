@@ -10,13 +10,14 @@ import torch
 from endonym.data.corpus import Corpus, open_corpus
 from endonym.data.sampling import sample
 from endonym.data.writing import unread_warnings
-from endonym.model.device import has_fast_bfloat16, pick_device
+from endonym.model.device import has_fast_bfloat16, pick_device, rows_at_once
 from endonym.model.load import Vocabulary, load_vocabulary
-from endonym.model.score import rows_at_once, score_texts
+from endonym.model.network import Network
+from endonym.model.score import Scorer
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome, Table
-from endonym.pipeline.progress import say
+from endonym.pipeline.progress import say, unseen
 from endonym.pipeline.sources import distinct_names
 from endonym.train.loop import History, Plan, fit, saving
 from endonym.train.mix import Mix, apportion
@@ -122,11 +123,10 @@ def _held_out(job: Job) -> dict[str, list[str]]:
 def _validate(
     model: Any, vocabulary: Vocabulary, held_out: dict[str, list[str]], context: int
 ) -> dict[str, float]:
-    model.eval()
-    return {
-        name: score_texts(model, vocabulary, texts, context).bits_per_byte()
-        for name, texts in held_out.items()
-    }
+    if not held_out:
+        return {}
+    scorer = Scorer(Network(model.eval()), vocabulary, context)
+    return {name: scorer.texts(texts, unseen).bits_per_byte() for name, texts in held_out.items()}
 
 
 def _outcome(model: Any, plan: Plan, context: int, history: History, shares: Table) -> Outcome:

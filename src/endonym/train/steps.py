@@ -27,7 +27,6 @@ class Train(Step):
     kind = "train"
     version = 1
     costly = True
-    needs = "train"
 
     corpus: Inputs
     """Files, folders, globs or earlier corpora."""
@@ -71,6 +70,9 @@ class Train(Step):
         if self.weights and len(self.weights) != len(self.corpus):
             raise ValueError(f"give one weight for each of the {len(self.corpus)} inputs.")
         return self
+
+    def needs(self) -> str:
+        return "train"
 
     def run(self, job: Job) -> Outcome:
         from endonym.train.pretrain import pretrain

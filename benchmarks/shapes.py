@@ -1,0 +1,30 @@
+"""Models of real shapes with random weights, for a machine that cannot fetch the real ones."""
+
+from pathlib import Path
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, Qwen3Config
+
+SMOL = "HuggingFaceTB/SmolLM2-135M"
+_COMMON = {"tie_word_embeddings": True, "max_position_embeddings": 8192}
+_COMMON |= {"bos_token_id": 0, "eos_token_id": 0}
+_SMOL = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30}
+_SMOL |= {"num_attention_heads": 9, "num_key_value_heads": 3}
+_QWEN = {"hidden_size": 2048, "intermediate_size": 6144, "head_dim": 128}
+_QWEN |= {"num_attention_heads": 16, "num_key_value_heads": 8}
+
+SHAPES = {
+    "smollm2-135m": lambda: LlamaConfig(**_COMMON, **_SMOL, vocab_size=49_152),
+    "wide-vocabulary": lambda: LlamaConfig(**_COMMON, **_SMOL, vocab_size=262_144),
+    "qwen3-1.7b": lambda: Qwen3Config(**_COMMON, **_QWEN, num_hidden_layers=28, vocab_size=151_936),
+}
+
+
+def random_model(shape: str, tokenizer: str, folder: Path) -> Path:
+    """Saved in bfloat16, with the tokenizer of another model."""
+    torch.manual_seed(0)
+    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+        model = AutoModelForCausalLM.from_config(SHAPES[shape](), dtype=torch.bfloat16)
+    model.save_pretrained(folder / shape)
+    AutoTokenizer.from_pretrained(tokenizer).save_pretrained(folder / shape)
+    return folder / shape

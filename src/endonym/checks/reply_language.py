@@ -1,0 +1,53 @@
+"""Whether a reply is in the language that was asked for."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from endonym.checks.identifiers import load_identifier
+from endonym.checks.language import OURS, LanguageCheck
+from endonym.checks.profile import from_code, from_sample, main_scripts
+from endonym.pipeline.errors import UserError
+from endonym.text.scripts import letters_by_script
+
+_SHORTEST = 15  # bytes of letters for the identifier to be asked
+_LONG = 120  # characters, in which it finds the language if it is there
+
+
+class ReplyLanguage:
+    """Texts that are known to be in the language teach it the script and the neighbours."""
+
+    def __init__(self, language: str, sample: Sequence[str]) -> None:
+        self._identifier = load_identifier(None)
+        profile = from_code(language, main_scripts(list(sample), 0.2), self._identifier)
+        with suppress(UserError):  # too small a sample
+            profile = from_sample(profile, list(sample), {}, self._identifier)
+        self._profile, self._check = profile, LanguageCheck(profile, self._identifier)
+
+    def in_script(self, reply: str, reference: str = "") -> bool:
+        """Whether half of its letters are, or as many as in a reference that is full of names."""
+        share, enough = self._share(reply), self._share(reference) if reference else 0.5
+        return reply.strip() == reference.strip() != "" or (share > 0 and share >= min(0.5, enough))
+
+    def in_language(self, reply: str, reference: str = "") -> bool:
+        """A reply may be unknown, or be mistaken, where its reference is too.
+
+        With no reference, unknown is not foreign on a few words.
+        """
+        if not self.in_script(reply, reference):
+            return False
+        if (label := self._label(reply)) == OURS:
+            return True
+        return (
+            label == self._label(reference) if reference else label is None and len(reply) < _LONG
+        )
+
+    def _label(self, text: str) -> str | None:
+        if not self._profile.uses_identifier:  # but English is what a model falls back on
+            return "en" if self._identifier.identify(text, "en") == "en" else OURS
+        label = self._check.labels([text], _SHORTEST)[0]
+        known = self._identifier.knows(self._check.tag) and not self._check.contrasts
+        return OURS if label is None and not known else label
+
+    def _share(self, text: str) -> float:
+        letters = letters_by_script(text)
+        return sum(letters[script] for script in self._profile.scripts) / max(letters.total(), 1)

@@ -1,0 +1,76 @@
+"""What a model is asked and what it answers, wherever it runs."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from endonym.pipeline.digests import digest
+
+Message = dict[str, Any]
+"""As OpenAI's API has it: a `role` and its `content`."""
+
+MANIFEST = """You can call these tools:
+<tools>
+{tools}
+</tools>
+To call one, reply <tool_call>{{"name": ..., "arguments": {{...}}}}</tool_call>. \
+If none fits, or none is needed, answer in words."""
+
+_THOUGHT = re.compile(r"\s*(<think>.*?(</think>|\Z)|<\|channel>.*?(<channel\|>|\Z))", re.DOTALL)
+
+
+class Sampling(NamedTuple):
+    """How each token is chosen. The default is the likeliest."""
+
+    temperature: float = 0
+    top_p: float = 1
+    repeat_penalty: float = 1
+
+
+class Prompt(NamedTuple):
+    """`messages` for a chat model, or else `text` for a base model to go on with."""
+
+    messages: Sequence[Message] = ()
+    text: str = ""
+    tools: Sequence[dict[str, Any]] = ()
+    """Each with its `name`, `description` and `parameters`."""
+    max_tokens: int = 256
+    stop: tuple[str, ...] = ()
+    sampling: Sampling = Sampling()
+    seed: int = 0
+    """Another seed is another request, and never gets this one's cached reply."""
+
+    def key(self) -> str:
+        return digest(self)
+
+
+class Reply(NamedTuple):
+    """An answer, without the thinking before it."""
+
+    text: str
+    cut_off: bool = False
+    """Whether it reached the token limit."""
+    shortened: bool = False
+    """Whether the start of the prompt did not fit."""
+
+    @classmethod
+    def of(cls, text: str, prompt: Prompt, cut_off: bool, shortened: bool = False) -> "Reply":
+        """What runs on past a stop string is no part of the answer."""
+        if thought := _THOUGHT.match(text):
+            text = text[thought.end() :]
+        if ends := [text.index(stop) for stop in prompt.stop if stop in text]:
+            text, cut_off = text[: min(ends)], False
+        return cls(text.strip(), cut_off, shortened)
+
+
+def manifest_of(tools: Sequence[dict[str, Any]]) -> str:
+    """Declares tools in words, to a model whose format has no place for them."""
+    return MANIFEST.format(tools="\n".join(json.dumps(tool, ensure_ascii=False) for tool in tools))
+
+
+def with_manifest(messages: Sequence[Message], tools: Sequence[dict[str, Any]]) -> list[Message]:
+    """The conversation, with its tools at the end of the system turn."""
+    own = [message["content"] for message in messages[:1] if message["role"] == "system"]
+    system = {"role": "system", "content": "\n\n".join([*own, manifest_of(tools)])}
+    return [system, *messages[len(own) :]]

@@ -1,0 +1,134 @@
+"""`scores.json`: what an evaluation found, and `compare`'s differences between several."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, model_validator
+
+from endonym.text.languages import language_name
+
+Scale = Literal["share", "rate", "bits", "chrf", "bleu"]
+"""A share runs from 0 to 1, and so does a rate, in which lower is better, as it is in bits."""
+
+BITS = "bits_per_byte"
+
+
+class Interval(BaseModel):
+    """A value and its 95% interval, which one item alone cannot give."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+    count: int
+
+    def span(self, sign: str = "") -> str:
+        if self.low is None or self.high is None:
+            return ""
+        return f"{self.low:{sign}.3f} to {self.high:{sign}.3f}"
+
+    def excludes(self, value: float) -> bool:
+        return self.low is not None and self.high is not None and not self.low <= value <= self.high
+
+
+class Metric(Interval):
+    scale: Scale
+    chance: float | None = None
+    """The score of an answer at random."""
+    majority: float | None = None
+    """The score of the commonest answer, given every time."""
+    signature: str | None = None
+
+    @property
+    def lower_is_better(self) -> bool:
+        return self.scale in ("rate", "bits")
+
+    def label(self, name: str) -> str:
+        return f"{name} ↓" if self.lower_is_better else name
+
+
+class Sample(BaseModel):
+    """One item, for people to read."""
+
+    id: str
+    prompt: str
+    answer: str
+    expected: str = ""
+
+
+class TaskScores(BaseModel):
+    kind: str
+    language: str | None = None
+    data: list[str] = []
+    items_digest: str
+    """The same for the same items, however they were asked."""
+    metrics: dict[str, Metric]
+    """The first is the task's headline."""
+    conditions: dict[str, Any] = {}
+    """How it was asked: shots, format, sampling."""
+    counts: dict[str, int] = {}
+    """Items whose prompt was shortened, and replies that were cut off or held no answer."""
+    groups: list[dict[str, Interval]] = []
+    """The headline, broken down in each of the task's ways."""
+    against_english: dict[str, Interval] = {}
+    """The difference from the English control, on the items that both have."""
+    samples: list[Sample] = []
+
+    model_config = {"extra": "allow"}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """It had only bits per byte, with half of the interval as `margin`."""
+        if "metrics" in fields:
+            return fields
+        value, margin = fields[BITS], fields["margin"]
+        span = {} if margin is None else {"low": value - margin, "high": value + margin}
+        metric = {"value": value, "count": fields["documents"], "scale": "bits", **span}
+        return {
+            **fields,
+            "kind": "bits",
+            "items_digest": fields["text_digest"],
+            "metrics": {BITS: metric},
+        }
+
+
+class Evaluation(BaseModel):
+    format_version: int = 1
+    model: str
+    model_digest: str | None = None
+    dtype: str | None = None
+    context: int | None = None
+    judge: str | None = None
+    tasks: dict[str, TaskScores]
+
+
+class Change(BaseModel):
+    """One model's score, against the first model's on the same items."""
+
+    model: str
+    score: Metric
+    difference: Interval | None = None
+    verdict: Literal["", "better", "worse", "no clear change"] = ""
+
+    @classmethod
+    def of(cls, model: str, score: Metric, gap: Interval | None) -> "Change":
+        """Better or worse only if the paired interval leaves out no change."""
+        if not gap or not gap.excludes(0):
+            return cls(model=model, score=score, difference=gap, verdict="no clear change")
+        better = (gap.value < 0) == score.lower_is_better
+        return cls(
+            model=model, score=score, difference=gap, verdict="better" if better else "worse"
+        )
+
+
+class Contrast(BaseModel):
+    """Several models on one metric of one task."""
+
+    task: str
+    language: str | None = None
+    items_digest: str
+    metric: str
+    headline: bool
+    changes: list[Change]
+
+    def label(self) -> str:
+        return f"{language_name(self.language)} ({self.task})" if self.language else self.task

@@ -1,0 +1,1 @@
+"""An OpenAI-compatible server: asking it, remembering its replies, and what they cost."""

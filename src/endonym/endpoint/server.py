@@ -1,0 +1,168 @@
+"""One model on one server, one request at a time."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import openai
+
+from endonym.data.conversations import Prompt, Reply
+from endonym.endpoint.settings import Address
+from endonym.pipeline.digests import digest
+from endonym.pipeline.errors import Unfinished, UserError, suggest
+from endonym.pipeline.version import __version__
+
+RETRIES = 5
+_OPENAI = "api.openai.com"
+_HEADERS = {"host", "accept", "accept-encoding", "connection", "content-type", "content-length"}
+_OPEN_SERVERS = {"llamacpp": "repeat_penalty", "vllm": "repetition_penalty"}
+_GARBLED = re.compile(r"(?s)Failed to parse input at pos \d+: (.*)|does not match the expected")
+_FINGERPRINT = Prompt([{"role": "user", "content": "Describe a river in Welsh."}], max_tokens=24)
+
+
+class Answer(NamedTuple):
+    reply: Reply
+    tokens_in: int
+    tokens_out: int
+
+
+class Server:
+    """Lost connections, rate limits and server errors are tried again, with growing waits."""
+
+    def __init__(self, address: Address, key_variable: str | None) -> None:
+        self.address = address
+        self._key = _key(address, key_variable)
+        hooks = {"request": [self._sign], "response": [_mark_garbled]}
+        self._client = openai.OpenAI(
+            base_url=address.url,
+            api_key="unused",
+            max_retries=RETRIES,
+            timeout=openai.Timeout(1200, connect=10),
+            http_client=openai.DefaultHttpxClient(event_hooks=hooks, follow_redirects=False),
+        )
+        listed = self._listed()
+        self.model, self._kind = listed["id"], str(listed.get("owned_by"))
+        # One's own server may give new weights under an old name. Ollama dates them; llama.cpp
+        # and vLLM are known by an answer.
+        version = listed.get("created") if self._kind == "library" else None
+        if self._kind in _OPEN_SERVERS:
+            version = self.answer(_FINGERPRINT).reply.text
+        self.identity = digest([address.url, self.model, listed.get("meta"), version])
+
+    def answer(self, prompt: Prompt) -> Answer:
+        """Tool calls are put into the reply's text, as a local model would write them."""
+        route = "/chat/completions" if prompt.messages else "/completions"
+        with self._failures():
+            try:
+                found: Any = self._client.post(route, body=self._request(prompt), cast_to=object)
+            except openai.InternalServerError as error:
+                if not (garbled := _GARBLED.search(_message_of(error))):
+                    raise
+                reply = Reply.of(garbled[1] or "", prompt, cut_off=True)
+                return Answer(reply, most_tokens(prompt), prompt.max_tokens)
+            choice = found["choices"][0]
+            text = _text_of(choice["message"]) if prompt.messages else choice["text"]
+            if choice.get("finish_reason") == "error":
+                raise ValueError("it says that it failed")
+            reply = Reply.of(text, prompt, cut_off=choice.get("finish_reason") == "length")
+            if usage := found.get("usage"):
+                return Answer(reply, int(usage["prompt_tokens"]), int(usage["completion_tokens"]))
+            return Answer(reply, most_tokens(prompt), prompt.max_tokens)
+
+    def _request(self, prompt: Prompt) -> dict[str, Any]:
+        temperature, top_p, penalty = prompt.sampling
+        newer = self.address.host == _OPENAI and prompt.messages
+        request: dict[str, Any] = {
+            "model": self.model,
+            "max_completion_tokens" if newer else "max_tokens": prompt.max_tokens,
+            "temperature": temperature,
+        }
+        request |= {"messages": prompt.messages} if prompt.messages else {"prompt": prompt.text}
+        if prompt.tools:
+            request["tools"] = [{"type": "function", "function": tool} for tool in prompt.tools]
+        if prompt.stop:
+            request["stop"] = prompt.stop[:4]  # the API's limit; the reply is cut at the rest
+        if temperature:
+            request |= {"top_p": top_p, "seed": int(prompt.key()[:7], 16)}
+        if penalty != 1 or self._kind in _OPEN_SERVERS:
+            request[_OPEN_SERVERS.get(self._kind, "repeat_penalty")] = penalty
+        if self._kind in _OPEN_SERVERS:
+            request |= {"chat_template_kwargs": {"enable_thinking": False}, "top_k": 0, "min_p": 0}
+        if prompt is _FINGERPRINT and self._kind == "llamacpp":
+            request["cache_prompt"] = False  # which would change the last bits
+        return request
+
+    def _listed(self) -> dict[str, Any]:
+        wanted = self.address.model
+        with self._failures():
+            try:
+                page = self._client.with_options(max_retries=1).models.list()
+                models = {model.id: model.model_dump(warnings=False) for model in page.data}
+            except openai.NotFoundError:
+                if not wanted:
+                    raise
+                models = {}
+        if wanted or len(models) == 1:
+            # Hosts have aliases that they do not list. llama.cpp answers to any name at all.
+            alone = [m for m in models.values() if m.get("owned_by") == "llamacpp"]
+            if wanted and alone and wanted not in models:
+                raise UserError(f"{self.address.url} has no '{wanted}'. {suggest(wanted, models)}")
+            return models.get(wanted, {"id": wanted}) if wanted else next(iter(models.values()))
+        raise UserError(
+            f"Name a model, as in {self.address.url}#NAME. {suggest('', list(models)[:20])}"
+        )
+
+    def _sign(self, request: Any) -> None:
+        """The client would also tell the server of this machine, and of any OpenAI account."""
+        for name in set(request.headers) - _HEADERS:
+            del request.headers[name]
+        request.headers["user-agent"] = f"endonym/{__version__}"
+        if self._key:
+            request.headers["authorization"] = f"Bearer {self._key}"
+
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except openai.AuthenticationError:  # its message may quote part of the key
+            hint = "check it" if self._key else "name the variable that holds it"
+            raise Unfinished(f"{self.address.url} wants a valid API key: {hint}.") from None
+        except (openai.OpenAIError, ValueError, TypeError, LookupError, AttributeError) as error:
+            cause = str(error).replace(self._key, "[key]") if self._key else str(error)
+            if not isinstance(error, openai.OpenAIError):
+                cause = f"its answer is not that of an OpenAI-compatible server ({cause})"
+            raise Unfinished(f"{self.address.url}: {' '.join(cause.split())[:400]}") from None
+
+
+def most_tokens(prompt: Prompt) -> int:
+    """No tokenizer makes more of a prompt than this: a token a byte, and a template around it."""
+    sent = json.dumps([prompt.messages, prompt.text, prompt.tools], ensure_ascii=False)
+    return len(sent.encode()) + (400 if prompt.tools else 50)
+
+
+def _key(address: Address, variable: str | None) -> str:
+    """A key goes only to the server that it was named for."""
+    variable = variable or ("OPENAI_API_KEY" if address.host == _OPENAI else None)
+    key = os.environ.get(variable, "").strip() if variable else ""
+    if variable and not (key and key.isascii() and key.isprintable()):
+        raise UserError(f"The environment variable for {address.host}'s key is empty or not a key.")
+    return key
+
+
+def _message_of(error: openai.APIStatusError) -> str:
+    return str(error.body.get("message") if isinstance(error.body, dict) else error.body)
+
+
+def _mark_garbled(response: Any) -> None:
+    """llama.cpp fails when its model writes broken UTF-8 or a broken call, and would again."""
+    if response.status_code == 500 and _GARBLED.search(response.read().decode(errors="replace")):
+        response.headers["x-should-retry"] = "false"
+
+
+def _text_of(message: dict[str, Any]) -> str:
+    calls = (call["function"] for call in message.get("tool_calls") or ())
+    written = [f"<tool_call>{json.dumps(call, ensure_ascii=False)}</tool_call>" for call in calls]
+    return "\n".join([message.get("content") or message.get("refusal") or "", *written])

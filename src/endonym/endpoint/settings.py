@@ -1,0 +1,68 @@
+"""How a user names a server, and the limits on asking it."""
+
+import re
+from typing import Annotated, NamedTuple, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, NonNegativeFloat, model_validator
+
+from endonym.pipeline.step import Role, Settings
+
+
+class Address(NamedTuple):
+    """`URL#MODEL`. The model's name may be left out if the server has only one."""
+
+    url: str
+    host: str
+    model: str
+
+    @classmethod
+    def of(cls, given: str) -> "Address":
+        url, _, model = given.partition("#")
+        parts = urlsplit(url)
+        if not is_address(given) or not parts.hostname:
+            raise ValueError("write a server as http://HOST:PORT/v1, or as that and then #MODEL.")
+        if parts.query or "@" in parts.netloc:  # this message must not repeat it
+            raise ValueError("a server's address is recorded, so it may hold no key or query.")
+        path = parts.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
+        return cls(f"{parts.scheme}://{parts.netloc}{path}", parts.hostname, model)
+
+
+def is_address(given: str) -> bool:
+    return given.lower().startswith(("http://", "https://"))
+
+
+def checked_address(given: str) -> str:
+    Address.of(given)
+    return given
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]{0,63}", name):
+        raise ValueError("give the name of an environment variable, such as MY_KEY, not the key.")
+    return name
+
+
+KeyVariable = Annotated[Annotated[str, AfterValidator(_variable)] | None, Role.RUNTIME]
+
+
+class Asking(Settings):
+    """The fields of a step that may ask a server."""
+
+    key_variable: KeyVariable = None
+    """The environment variable that holds the server's API key. Only api.openai.com has a default,
+    OPENAI_API_KEY."""
+    concurrency: Annotated[int, Field(gt=0, le=1024), Role.RUNTIME] = 8
+    """Requests to a server at once."""
+    price: Annotated[tuple[NonNegativeFloat, ...], Role.RUNTIME] = ()
+    """What a million tokens cost, in the prompt and then in the reply."""
+    budget: Annotated[NonNegativeFloat | None, Role.RUNTIME] = None
+    """Stop before the cost of all runs into this folder could pass this. Nothing is lost."""
+
+    @model_validator(mode="after")
+    def _priced(self) -> Self:
+        if len(self.price) not in (0, 2):
+            raise ValueError("price is two numbers: for a million tokens in, and a million out.")
+        if self.budget is not None and not self.price:
+            raise ValueError("a budget needs a price.")
+        return self

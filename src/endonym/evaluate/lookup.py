@@ -1,0 +1,170 @@
+"""From the tasks as a user named them to their definitions and their files."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from jinja2 import TemplateError
+
+from endonym.data.items import fields_of
+from endonym.evaluate.definition import PATHS, Definition, read_definitions
+from endonym.evaluate.naming import SHIPPED, Naming, parse
+from endonym.evaluate.steps import Eval
+from endonym.evaluate.templates import Lang, fill
+from endonym.pipeline.digests import digest
+from endonym.pipeline.errors import UserError, suggest
+from endonym.pipeline.hub import hub_splits
+from endonym.pipeline.sources import Source, distinct_names, find_source
+from endonym.text.scripts import usual_script
+
+ENGLISH = "eng"
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    definition: Definition
+    lang: Lang | None
+    data: list[Source]
+    examples: list[Source] = field(default_factory=list)
+    answers: list[Source] = field(default_factory=list)
+    controls: str | None = None
+    """The task whose English this is."""
+    is_added: bool = False
+    """Whether it is here only as that control."""
+
+    def asked_as(self, changes: dict[str, Any]) -> "Task":
+        return replace(self, definition=self.definition.model_copy(update=changes))
+
+    def recipe(self) -> str:
+        """How it is asked and marked, whatever its language and its files."""
+        return digest(self.definition.model_dump(exclude={*PATHS, "language", "about"}))
+
+    def identity(self) -> str:
+        files = [[s.digest for s in some] for some in (self.data, self.examples, self.answers)]
+        return digest([self.recipe(), self.lang, files])
+
+
+def find_tasks(step: Eval, sources: Sequence[Source]) -> list[Task]:
+    """`sources` are the paths among `step.task`. Nothing is read yet but a file's first rows."""
+    named = iter(zip(sources, distinct_names(sources), strict=True))
+    tasks = []
+    for given in step.task:
+        naming = parse(given, Path())
+        source, name = next(named) if naming.path else (None, "")
+        for one, definition, data in _defined(naming, source, name):
+            tasks += _with_files(one, definition, data, step)
+    names = [task.name for task in tasks]
+    for name in {name for name in names if names.count(name) > 1}:
+        raise UserError(f"Two tasks are called {name}. Put NAME= before one of them.")
+    return _paired(tasks)
+
+
+def _defined(
+    naming: Naming, source: Source | None, name: str
+) -> Iterator[tuple[str, Definition, list[Source]]]:
+    """Each definition after its name, and the data that the user gave for it."""
+    data = [source] if source else []
+    if naming.task:
+        own = Path(name).name.partition(".")[0] if not naming.language else naming.language
+        files = {
+            naming.name or "-".join(filter(None, [naming.task, own])): SHIPPED
+            / f"{naming.task}.toml"
+        }
+    elif source and (tomls := [source.path / n for n in source.files if n.endswith(".toml")]):
+        alone = source.path.is_file()
+        prefix = f"{naming.name}-" if naming.name else ""
+        files = {prefix + path.stem: path for path in tomls}
+        files, data = {naming.name or source.path.stem: source.path} if alone else files, []
+    else:
+        assert source
+        files = {naming.name or name: SHIPPED / f"{_plain_kind(source)}.toml"}
+    for stem, path in files.items():
+        for suffix, definition in read_definitions(path).items():
+            given = {"language": naming.language} if naming.language else {}
+            yield stem + suffix, definition.model_copy(update=given), data
+
+
+def _plain_kind(source: Source) -> str:
+    fields = set() if source.manifest else fields_of(source)
+    if "choices" in fields or {"context", "answer"} <= fields:
+        return "choice"
+    return "exact" if {"prompt", "answer"} <= fields else "text"
+
+
+def _with_files(name: str, definition: Definition, data: list[Source], step: Eval) -> list[Task]:
+    """The task, and its English control if it has one."""
+    try:
+        lang = Lang.of(definition.language) if definition.language else None
+        own = data or [find_source(path) for path in definition.data]
+        task = Task(name, definition, lang, own, list(map(find_source, definition.examples)))
+        control = Task(
+            f"{name}-english", definition, Lang.of(ENGLISH), [], controls=name, is_added=True
+        )
+        if own:
+            english = list(map(find_source, definition.english)) if step.control else []
+            tasks = [task, replace(control, data=english)] if english else [task]
+            return [replace(one, answers=_answers(one)) for one in tasks]
+        if not definition.hub or not lang:
+            ending = "LANGUAGE" if definition.hub else "LANGUAGE:FILE"
+            raise UserError(f"it needs data. Name it as TASK:{ending}, or set data in its file.")
+        shots = definition.shots if step.shots is None else step.shots
+        paired = step.control and fill(definition.hub.has_english, {"lang": lang})
+        tasks = [task, control] if paired and lang.code != ENGLISH else [task]
+        return [_from_hub(one, shots) for one in tasks]
+    except (UserError, ValueError, TemplateError) as error:
+        raise UserError(f"Task {name}: {error}") from None
+
+
+def _answers(task: Task) -> list[Source]:
+    """Files that hold the answers apart, as BFCL's do."""
+    if not task.definition.answers:
+        return []
+    files = [Path(str(file)) for source in task.data for file in source.files.values()]
+    places = (f.parent / fill(task.definition.answers, {"file": f.name}) for f in files)
+    return [find_source(str(place)) for place in places]
+
+
+def _from_hub(task: Task, shots: int) -> Task:
+    assert task.definition.hub and task.lang
+    hub = fill(task.definition.hub.model_dump(), {"lang": task.lang})
+    configs = hub_splits(hub["repository"])
+    if (config := hub["config"] or _config_for(task.lang, list(configs))) not in configs:
+        hint = "Pass --no-control." if task.controls else f"It has: {', '.join(configs)}."
+        raise UserError(f"{hub['repository']} has no {config or task.lang.name}. {hint}")
+
+    def files(split: str) -> list[Source]:
+        if split not in configs[config]:
+            raise UserError(
+                f"{hub['repository']} has no {split}. {suggest(split, configs[config])}"
+            )
+        return [find_source(address) for address in configs[config][split]]
+
+    examples = files(hub["examples"]) if shots and hub["examples"] else []
+    return replace(task, data=files(hub["split"]), examples=task.examples or examples)
+
+
+def _config_for(lang: Lang, configs: list[str]) -> str:
+    """Data sets say `hye_Armn`, `hye`, `hy` or `Armenian`. The usual script comes first."""
+    ranked = {}
+    for config in configs:
+        if lang.name in config.split(" "):
+            ranked[config] = (False, False, False)
+        with suppress(ValueError):
+            if (theirs := Lang.of(config)).short == lang.short:
+                usual = config.partition("_")[2] in usual_script(lang.code)
+                ranked[config] = (config == lang.given, theirs.code == lang.code, usual)
+    return max(ranked, key=ranked.__getitem__, default="")
+
+
+def _paired(tasks: list[Task]) -> list[Task]:
+    """One task that is given in English and in one other language has its control in that."""
+    found = list(tasks)
+    for at, task in enumerate(tasks):
+        alike = [other for other in tasks if other.lang and other.recipe() == task.recipe()]
+        others = [other.name for other in alike if other.lang and other.lang.code != ENGLISH]
+        if task.lang and task.lang.code == ENGLISH and len(alike) == 2 and len(others) == 1:
+            found[at] = replace(task, controls=others[0])
+    return found

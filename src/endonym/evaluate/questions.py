@@ -1,0 +1,145 @@
+"""Turns a task's rows into what is asked. Every row is checked here, before any model loads."""
+
+import random
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from jinja2 import TemplateError, UndefinedError
+from pydantic import ValidationError
+
+from endonym.checks.answers import LETTERS
+from endonym.data.conversations import Message
+from endonym.data.items import Row, read_rows
+from endonym.evaluate.definition import Definition
+from endonym.evaluate.graders import Wanted, wanted_by
+from endonym.evaluate.lookup import Task
+from endonym.evaluate.templates import fill
+from endonym.pipeline.errors import UserError
+from endonym.pipeline.sources import Source
+
+
+class Choice(NamedTuple):
+    intro: str
+    context: str
+    lettered: str
+    """The prompt that lists the choices. Empty if they are letters already."""
+    choices: list[str]
+    answer: int
+
+
+class Request(NamedTuple):
+    system: str
+    messages: list[Message]
+    base: str
+    """The same, for a base model."""
+    tools: list[dict[str, Any]]
+    example: str
+    """A right reply, for when the item is shown as a worked example."""
+    wanted: dict[str, Wanted]
+    """By the name of each check that applies."""
+
+
+class Item(NamedTuple):
+    id: str
+    groups: list[str]
+    question: Any
+    """A `Choice` or a `Request`, by the task's kind."""
+
+
+def read_questions(task: Task, sources: Sequence[Source], keep: Any) -> list[Item]:
+    """The rows for which the template `keep` holds. An id that repeats is numbered."""
+    definition, items = task.definition, []
+    answers = {str(r.fields.get("id")): r.fields for s in task.answers for r in read_rows(s)}
+    seen: Counter[str] = Counter()
+    for number, row in enumerate(row for source in sources for row in read_rows(source)):
+        with _blaming(row, task):
+            fields = row.fields | answers.get(str(row.fields.get("id")), {})
+            values = {**fields, "row": fields} | ({"lang": task.lang} if task.lang else {})
+            for name, template in definition.fields.items():
+                values[name] = fill(template, values)
+            if not fill(keep, values):
+                continue
+            name = str(fill(definition.id, values)) or str(number)
+            seen[name] += 1
+            name += f"#{seen[name]}" if seen[name] > 1 else ""
+            ask = _choice if definition.kind == "choice" else _request
+            groups = [str(group) for group in fill(definition.groups, values)]
+            items.append(Item(name, groups, ask(definition, values, name)))
+    if not items:
+        raise UserError(f"{', '.join(s.name for s in sources)} holds no items for {task.name}.")
+    return items
+
+
+@contextmanager
+def _blaming(row: Row, task: Task) -> Iterator[None]:
+    try:
+        yield
+    except UndefinedError as error:
+        problem = f"{error}. The row has: {', '.join(row.fields) or 'nothing'}"
+        if "'lang'" in str(error):
+            problem = "the task needs a language, as in TASK:cym:FILE"
+        raise UserError(f"{row.place}, in task {task.name}: {problem}.") from None
+    except ValidationError as error:
+        problem = f"{error.errors()[0]['msg']}, not {error.errors()[0]['input']!r:.80}"
+        raise UserError(f"{row.place}, in task {task.name}: {problem}.") from None
+    except (TemplateError, ValueError, TypeError, LookupError, AttributeError) as error:
+        raise UserError(f"{row.place}, in task {task.name}: {str(error).rstrip('.')}.") from None
+
+
+def _text(value: Any, what: str) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise ValueError(f"{what} must be text, not {value!r:.80}")
+    return str(value)
+
+
+def _choice(definition: Definition, values: dict[str, Any], name: str) -> Choice:
+    context = _text(fill(definition.context, values), "the context")
+    listed, answer = fill(definition.choices, values), str(fill(definition.answer, values)).strip()
+    if not isinstance(listed, list) or len(listed) < 2:
+        raise ValueError(f"the choices must be a list of two or more, not {listed!r:.80}")
+    choices = [_text(choice, "a choice") for choice in listed]
+    if not all(map(str.strip, choices)):
+        raise ValueError("a choice is empty")
+    if answer not in (places := [str(at) for at in range(len(choices))]):
+        raise ValueError(f"the answer must be an index from 0 to {places[-1]}, not {answer:.80}")
+    order = list(range(len(choices)))
+    if definition.shuffle:
+        random.Random(name).shuffle(order)
+    choices = [choices[at] for at in order]
+    lettered = ""
+    if len(choices) <= len(LETTERS) and not set(choices) <= set(LETTERS):
+        more = {"context": context, "choices": choices}
+        lettered = str(fill(definition.lettered, values | more)).lstrip("\n")
+    intro = str(fill(definition.intro, values))
+    return Choice(intro, context, lettered, choices, order.index(int(answer)))
+
+
+def _request(definition: Definition, values: dict[str, Any], name: str) -> Request:
+    system = _text(fill(definition.system, values), "the system prompt")
+    if definition.messages is None:
+        messages = [{"role": "user", "content": _text(fill(definition.prompt, values), "a prompt")}]
+    else:
+        messages = fill(definition.messages, values)
+    if not isinstance(messages, list) or not all(map(_is_message, messages)) or not messages:
+        raise ValueError("the messages must be a list of objects, each with a role and content")
+    if messages[0]["role"] == "system" and len(messages) > 1:
+        system, messages = messages[0]["content"], messages[1:]
+    if not messages[-1]["content"].strip():
+        raise ValueError("the prompt is empty")
+    tools = [tool.get("function", tool) for tool in fill(definition.tools, values)]
+    if not all(isinstance(tool.get("name"), str) for tool in tools):
+        raise ValueError("each tool must have a name")
+
+    checks = definition.checks.items()
+    wanted = {n: wanted_by(check, values) for n, check in checks if fill(check.when, values)}
+    said = "\n".join(message["content"] for message in messages)
+    base = fill(definition.base, values) if definition.base else f"{said}\nAnswer:"
+    first = next((one.ideal() for one in wanted.values()), "")
+    example = fill(definition.example, values) if definition.example else first
+    return Request(system, messages, str(base), tools, str(example), wanted)
+
+
+def _is_message(value: Any) -> bool:
+    return isinstance(value, dict) and all(type(value.get(k)) is str for k in ("role", "content"))

@@ -1,0 +1,106 @@
+import gzip
+import json
+from decimal import Decimal
+
+import pytest
+from babel.numbers import format_decimal
+from hypothesis import given
+from hypothesis import strategies as st
+from kit import SHARED, needs_shared
+
+from endonym.checks.answers import chosen_label, chosen_letter, final_number, normal, same_maths
+from endonym.text.numbers import numbers_in
+
+
+@pytest.mark.parametrize(
+    ("reply", "language", "number"),
+    [
+        ("Պատասխանը 4,2 է", "hye", "4.2"),
+        ("Պատասխանը 4.2 է", "hye", "4.2"),
+        ("Ընդամենը 2 602։", "hye", "2602"),
+        ("उत्तर ४२ हो।", "npi", "42"),
+        ("रु. १,२३,४५६.५", "npi", "123456.5"),
+        ("Yr ateb yw −5.", "cym", "-5"),
+        ("Mae'n costio £2,602.", "cym", "2602"),
+        ("rhwng 3-5", "cym", "5"),
+        ("in 2 602 steps", "eng", "602"),
+        ("1.234,5", "deu", "1234.5"),
+        ("٤٫٢", "arb", "4.2"),
+        ("a loss of -$7", "eng", "-7"),
+        ("#### 18\nThat took 3 steps", "eng", "18"),
+        ("So $\\boxed{1{,}000}$ after 2 days", "eng", "1000"),
+        ("It is 3/4", "eng", "0.75"),
+        ("1,234,567", "hye", "1234567"),
+    ],
+)
+def test_e1_numbers_as_the_locale_writes_them(reply, language, number):
+    assert final_number(reply, language) == Decimal(number)
+
+
+@given(
+    st.decimals(-(10**9), 10**9, places=2),
+    st.sampled_from(["hy", "ne", "cy", "de", "fr", "fa", "bn", "sv", "my"]),
+)
+def test_e1_reads_back_what_cldr_writes(number, locale):
+    written = format_decimal(number, locale=locale).replace("\u200e", "")
+    assert numbers_in(f"x {written}.", locale) == [number]
+
+
+@pytest.mark.parametrize(
+    ("reply", "letter"),
+    [
+        ("Y dewis cywir yw B", "B"),
+        ("Mae'r ateb yn B", "B"),
+        ("b", "B"),
+        ("**C**", "C"),
+        ("A yw hyn yn gywir? Ydy: D.", "D"),
+        ("A good choice would be C here", "C"),
+        ("D'fhéach mé air, agus is é B an freagra", "B"),
+        ("A'r ateb yw (C)", "C"),
+        ("B. A dog", "B"),
+        ("Ճիշտ պատասխանն է B։", "B"),
+        ("Պատասխանը B-ն է", "B"),
+        ("答案是Ｃ", "C"),
+        ("Not A. The answer: D", "D"),
+        ("A cath", "B"),
+        ("A. ci\nB. cath\nC. buwch", None),
+        ("B or C", None),
+        ("Dim syniad", None),
+    ],
+)
+def test_e2_the_letter_is_the_one_that_is_meant(reply, letter):
+    found = chosen_letter(reply, "ABCD", ["ci", "cath", "buwch", "dafad"])
+    assert found == (letter and "ABCD".index(letter))
+
+
+def test_a_label_is_whole_words_and_the_longest_wins():
+    labels = ["Ydw", "Nac ydw", "Do"]
+    replies = ["Nac ydw.", "YDW!", "Dod yfory", "Ydw, neu nac ydw"]
+    assert [chosen_label(reply, labels) for reply in replies] == [1, 0, None, None]
+    assert chosen_label("คำตอบคือกีฬาครับ", ["การเมือง", "กีฬา"]) == 1
+
+
+def test_exact_answers_keep_accents_and_signs_but_not_case_or_punctuation():
+    assert normal("“Afon Gwenfro.”") == normal("afon  gwenfro")
+    assert normal("ինչո՞ւ") == normal("Ինչու")
+    assert len({normal(text) for text in ["tân", "tan", "-5", "5", "कुल", "कल", "-", "?"]}) == 8
+
+
+def test_maths_is_compared_by_value():
+    assert same_maths("So $\\boxed{0.5}$", "\\frac{1}{2}", "eng")
+    assert same_maths("Պատասխան՝ 4,2", "4.2", "hye")
+    assert same_maths("\\boxed{q - p}", "p - q", "eng") is False
+    assert same_maths("Dim syniad", "3", "cym") is None
+
+
+@needs_shared
+def test_published_solutions_reach_their_own_answers():
+    def rows(name):
+        return list(map(json.loads, gzip.decompress((SHARED / name).read_bytes()).splitlines()))
+
+    for row in rows("benchmarks/gsm8k/test.jsonl.gz"):
+        assert final_number(row["answer"], "eng") == int(row["answer"].split()[-1].replace(",", ""))
+    problems = rows("benchmarks/math500/test.jsonl.gz")
+    assert [
+        p["answer"] for p in problems if not same_maths(p["solution"], p["answer"], "eng")
+    ] == []

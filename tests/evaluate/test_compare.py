@@ -1,0 +1,90 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from kit import only_task, write_jsonl
+
+from endonym import Compare, Eval, Report, UserError
+
+RELEASED = Path(__file__).parents[1] / "released"
+
+
+@pytest.fixture
+def score(do, server, tmp_path):
+    """A model that knows the first so many of 60 words in Welsh, and in English."""
+
+    def evaluate(name, welsh, english, languages=("cym", "eng"), **more):
+        known = {"cym": welsh, "eng": english}
+        server.script = lambda said: (
+            said if int(said[3:]) < known[said[:3]] else f"<b>{said}?</b> no"
+        )
+        files = []
+        for code in languages:
+            rows = [{"prompt": f"{code}{n}", "answer": f"{code}{n}"} for n in range(60)]
+            files.append(f"exact:{code}:{write_jsonl(tmp_path / f'{code}.jsonl', rows)}")
+        return do(Eval, f"{server.url}#{name}", task=tuple(files), **more)
+
+    return evaluate
+
+
+def changes(comparison):
+    contrasts = comparison.manifest.results["contrasts"]
+    return {(c["task"], m["model"]): m for c in contrasts for m in c["changes"][1:]}
+
+
+def test_regressions_stand_as_plainly_as_gains_and_the_best_base_is_first(do, score):
+    models = score("base", 20, 50), score("tuned", 40, 38), score("near", 21, 50)
+    comparison = do(Compare, models)
+    assert {key: change["verdict"] for key, change in changes(comparison).items()} == {
+        ("exact-cym", "tuned"): "better",
+        ("exact-cym", "near"): "no clear change",
+        ("exact-eng", "tuned"): "worse",
+        ("exact-eng", "near"): "no clear change",
+    }
+    assert comparison.manifest.warnings == [
+        "tuned is worse on English (exact-eng): exact went from 0.833 to 0.633."
+    ]
+    assert [row[0] for row in comparison.manifest.tables[1].rows] == ["tuned", "near", "base"]
+
+    page = (do(Report, comparison) / "report.html").read_text("utf-8")
+    assert "+0.333 better" in page and "-0.200 worse" in page
+    assert "&lt;b&gt;cym" in page and "<b>cym" not in page
+
+
+def test_pairing_finds_a_gain_that_two_intervals_would_hide(do, score):
+    before, after = score("base", 25, 0, ["cym"]), score("tuned", 33, 0, ["cym"])
+    assert (
+        only_task(before)["metrics"]["exact"]["high"] > only_task(after)["metrics"]["exact"]["low"]
+    )
+    assert changes(do(Compare, (before, after)))["exact-cym", "tuned"]["verdict"] == "better"
+
+
+def test_one_models_seeds_and_tasks_become_one_column(do, score):
+    runs = [score("tuned", n, 0, ["cym"], temperature=1, seed=n) for n in (30, 42)]
+    comparison = do(Compare, (score("base", 6, 6), *runs, score("tuned", 0, 12, ["eng"])))
+    found = {key: change["score"]["value"] for key, change in changes(comparison).items()}
+    assert found == pytest.approx({("exact-cym", "tuned"): 0.6, ("exact-eng", "tuned"): 0.2})
+    assert (
+        "On exact-cym, temperature was 0.0 for base and 1.0 for tuned."
+        in comparison.manifest.warnings
+    )
+
+
+def test_other_items_are_never_compared(do, score, model):
+    with pytest.raises(UserError, match="same items"):
+        do(Compare, (score("base", 9, 9), score("tuned", 9, 9, limit=30)))
+    with pytest.raises(UserError, match="Run eval on each model first"):
+        do(Compare, (model, model))
+
+
+def test_an_evaluation_of_format_1_still_compares_and_draws(do, model, tmp_path):
+    old = shutil.copytree(RELEASED / "eval-1", tmp_path / "old")
+    new = do(Eval, model, task=["Bore da.", "Nos da, bawb.", "Croeso i Gymru."], context=32)
+    comparison = do(Compare, (old, new))
+    (contrast,) = comparison.manifest.results["contrasts"]
+    assert contrast["changes"][0]["score"]["value"] == pytest.approx(
+        only_task(old)["bits_per_byte"]
+    )
+    assert contrast["changes"][1]["difference"]["count"] == 3
+    page = (do(Report, old) / "report.html").read_text("utf-8")
+    assert f"{only_task(old)['bits_per_byte']:.3f}" in page

@@ -1,0 +1,77 @@
+import json
+
+import pytest
+from kit import SHARED, items, needs_shared, sentences, tasks, values, write_jsonl
+
+import endonym
+from endonym import Compare, Eval, Suite, Train, UserError
+
+LANGUAGE = "kea"  # one that the identifier lacks, as it does the tests' made-up words
+
+
+@pytest.fixture(scope="module")
+def unseen(tmp_path_factory):
+    rows = [sentences(n).replace(". ", ", ", 1).replace(". ", ".\n") for n in range(3000, 3150)]
+    return write_jsonl(tmp_path_factory.mktemp("unseen") / "unseen.jsonl", rows)
+
+
+def rows_of(suite, name):
+    return [json.loads(line) for line in (suite / f"{name}.jsonl").read_bytes().splitlines()]
+
+
+def test_it_ranks_a_trained_model_above_an_untrained_one(do, unseen, model, text, tiny):
+    suite = do(Suite, unseen, language=LANGUAGE, replies=5)
+    before, after = (
+        do(Eval, one, task=suite) for one in (do(Train, text, tokens=64, **tiny), model)
+    )
+    cloze = tasks(before)["cloze"]["metrics"]["acc"]
+    assert cloze["low"] < 0.25 < cloze["high"]  # nothing but the language gives the answer away
+    contrasts = do(Compare, (before, after)).manifest.results["contrasts"]
+    better = {
+        c["task"] for c in contrasts if c["headline"] and c["changes"][1]["verdict"] == "better"
+    }
+    assert better >= {"text", "cloze", "corrupted"}
+
+
+def test_a_recipe_builds_a_suite_and_names_tasks_by_relative_paths(unseen, server, tmp_path):
+    pairs = [{"eng": f"This is sentence {n}.", LANGUAGE: sentences(n, 1)} for n in range(30)]
+    write_jsonl(tmp_path / "pairs.jsonl", pairs)
+    (tmp_path / "r.toml").write_text(f"""
+        [steps.scores]
+        use = "eval"
+        model = "{server.url}"
+        task = ["@suite", "mine=translation:{LANGUAGE}:pairs.jsonl", "tool-contract:eng"]
+        limit = 4
+        [steps.suite]
+        use = "suite"
+        corpus = "{unseen}"
+        language = "{LANGUAGE}"
+        parallel = "pairs.jsonl"
+        skills = true
+    """)
+    scores = endonym.run_recipe(tmp_path / "r.toml", tmp_path / "out")["scores"]
+    expected = """bullets cite cloze corrupted length loops loops-sampled quote repair
+        reply-language translation translation-to-english mine mine-to-english tool-contract-eng"""
+    assert set(tasks(scores)) == set(expected.split())
+    assert len(items(scores)) == 4 * 15
+    assert "text is left out: a server gives no bits per byte." in scores.manifest.warnings
+    assert values(tasks(scores)["reply-language"])["language"] == 0  # this server only echoes
+
+
+def test_too_little_text_is_refused(do):
+    with pytest.raises(UserError, match="1 whole sentences"):
+        do(Suite, ["Dyma un frawddeg hir iawn yn y Gymraeg."], language="cym")
+
+
+@needs_shared
+@pytest.mark.parametrize("language", ["hye", "nep", "gle"])
+def test_real_sentences_and_their_corruptions(do, language):
+    text = (SHARED / f"parallel/ntrex/newstest2019-ref.{language}.txt").read_text("utf-8")
+    suite = do(Suite, text.splitlines()[:700], language=language, items=200)
+    gaps, pairs = rows_of(suite, "cloze"), rows_of(suite, "corrupted")
+    assert len(gaps) == len(pairs) == 200
+    for row in gaps:
+        assert row["before"] + row["words"][row["answer"]] + row["after"] in text
+        assert len(set(row["words"])) == 4
+    assert all(row["real"] in text and row["corrupted"] not in text for row in pairs)
+    assert {row["fault"] for row in pairs} == {"word order", "word form", "spelling"}
