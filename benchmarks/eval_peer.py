@@ -20,6 +20,8 @@ from endonym.pipeline.sources import find_source
 def peer_for(model: str, dtype: str, batch_size: int = 1) -> Any:
     from lm_eval.models.huggingface import HFLM
 
+    # By default it plans a cuDNN kernel for every new length, which takes most of its time.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     return HFLM(model, dtype=dtype, device=device, batch_size=batch_size)
 

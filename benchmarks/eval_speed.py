@@ -53,10 +53,14 @@ def cases(data: Path) -> list[Case]:
         Case("Belebele by text", {"task": belebele, "scoring": ["text"]}, 60, least=3),
         Case("Belebele by letter", {"task": belebele, "scoring": ["letter"]}, 100),
         Case("ARC by text", {"task": arc, "scoring": ["text"]}, 100),
-        Case("ARC by text, 10-shot", {"task": arc, "scoring": ["text"], "shots": 10}, 16),
+        Case(
+            "ARC by text, 10-shot",
+            {"task": arc, "scoring": ["text"], "shots": 10, "limit": 300},
+            16,
+        ),
         Case("Bits per byte", {"task": news, "context": 2048}, 16),
-        Case("Translation", {"task": pairs, "max_tokens": 64}, 64),
-        Case("GSM8K", {"task": sums, "max_tokens": 128}, 48),
+        Case("Translation", {"task": pairs, "max_tokens": 64, "limit": 1000}, 64),
+        Case("GSM8K", {"task": sums, "max_tokens": 128, "limit": 1000}, 48),
     ]
 
 
@@ -98,17 +102,17 @@ def agreement(rows: list[dict[str, Any]], answers: list[Any]) -> str:
 
 
 def race(case: Case, model: str, peer: Any, options: argparse.Namespace, out: Path) -> bool:
-    limit = options.limit or (None if GPU else case.on_cpu)
-    step = endonym.Eval(model=model, dtype=DTYPE, format="base", limit=limit, **case.settings)
+    limit = options.limit or (case.settings.get("limit") if GPU else case.on_cpu)
+    step = endonym.Eval(model=model, dtype=DTYPE, format="base", **case.settings | {"limit": limit})
     ours(step.model_copy(update={"limit": 2}), out)  # imports, and the device's first kernels
     seconds, rows = ours(step, out)
     method, requests = requests_of(step, rows)
     peer._max_length = step.context or 8192
-    sizes = (1, 4, 16) if not GPU else (16, 64, 256)
+    sizes = (1, 4, 16) if not GPU else (64, 256)
     if method == "generate_until":
-        sizes = (16, 64) if not GPU else (256, 1024)
+        sizes = (16, 64) if not GPU else (1024,)
     elif method == "loglikelihood_rolling":
-        sizes = (1, 4) if not GPU else (4, 16)
+        sizes = (1, 4) if not GPU else (8,)
     times = {}
     for size in sizes:
         peer.batch_size_per_gpu = size
@@ -127,7 +131,7 @@ def peak_memory(data: Path, tokenizer: str, folder: Path) -> bool:
     """Each in a process of its own, with SmolLM2-135M's layers under Gemma's vocabulary."""
     model, met = random_model("wide-vocabulary", tokenizer, folder), True
     for case in (cases(data)[0], cases(data)[4]):
-        settings = {"model": str(model), "dtype": DTYPE, "limit": 8, **case.settings}
+        settings = {"model": str(model), "dtype": DTYPE, **case.settings, "limit": 8}
         peaks = []
         for size in (0, 1, 8 if GPU or "scoring" in settings else 2):
             cost(HERE / "eval_peer.py", json.dumps(settings), size, folder / "peak")

@@ -29,6 +29,8 @@ from endonym.text.numbers import numbers_in
         ("a loss of -$7", "eng", "-7"),
         ("#### 18\nThat took 3 steps", "eng", "18"),
         ("So $\\boxed{1{,}000}$ after 2 days", "eng", "1000"),
+        ("#### Step 3: add\nThe answer is 18.", "eng", "18"),
+        ("\\boxed{70,\\!000}", "eng", "70000"),
         ("It is 3/4", "eng", "0.75"),
         ("1,234,567", "hye", "1234567"),
     ],
@@ -54,7 +56,10 @@ def test_e1_reads_back_what_cldr_writes(number, locale):
         ("b", "B"),
         ("**C**", "C"),
         ("A yw hyn yn gywir? Ydy: D.", "D"),
-        ("A good choice would be C here", "C"),
+        ("Mae A yn gywir, nid B.", None),
+        ("Mae B yn gywir, nid A.", None),
+        ("Answer: A (B is wrong)", "A"),
+        ("A - 20 °C", "A"),
         ("D'fhéach mé air, agus is é B an freagra", "B"),
         ("A'r ateb yw (C)", "C"),
         ("B. A dog", "B"),
@@ -84,12 +89,17 @@ def test_exact_answers_keep_accents_and_signs_but_not_case_or_punctuation():
     assert normal("“Afon Gwenfro.”") == normal("afon  gwenfro")
     assert normal("ինչո՞ւ") == normal("Ինչու")
     assert len({normal(text) for text in ["tân", "tan", "-5", "5", "कुल", "कल", "-", "?"]}) == 8
+    assert len({normal(text) for text in ["5 °C", "-5 °C", "x < 3", "x > 3", "C", "C#"]}) == 6
+    assert chosen_label("Sentiment: -1", ["-1", "0", "1"]) == 0
+    assert chosen_letter("Vitamin C", "ABC", ["Vitamin C", "Iron", "Salt"]) == 0
 
 
 def test_maths_is_compared_by_value():
     assert same_maths("So $\\boxed{0.5}$", "\\frac{1}{2}", "eng")
     assert same_maths("Պատասխան՝ 4,2", "4.2", "hye")
     assert same_maths("\\boxed{q - p}", "p - q", "eng") is False
+    assert same_maths("$\\boxed{4{,}2}$", "4.2", "hye") and same_maths("$\\boxed{४२}$", "42", "npi")
+    assert same_maths("\\boxed{2+3i}", "2", "eng") is False
     assert same_maths("Dim syniad", "3", "cym") is None
 
 

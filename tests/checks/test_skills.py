@@ -90,8 +90,20 @@ def test_calls_are_matched_in_any_order_and_each_only_once():
     assert not same_calls([Call("f", {"n": True}), Call("f", {"n": 2})], wanted)
 
 
+def test_a_tagged_argument_takes_the_type_that_is_wanted():
+    reply = "<function=f><parameter=zip>94103</parameter><parameter=on>True</parameter></function>"
+    assert same_calls(calls_in(reply), [Call("f", {"zip": ["94103"], "on": [True]})])
+    assert not same_calls(calls_in(reply), [Call("f", {"zip": ["94103"], "on": [False]})])
+
+
+def test_a_few_words_of_english_are_not_welsh():
+    check = ReplyLanguage("cym", [])
+    assert check.in_language("Wn i ddim.") and not check.in_language("I do not know.")
+
+
 def test_a_broken_call_is_an_attempt_and_plain_json_is_not():
     assert tries_to_call('<tool_call>{"name": "f", "argu')
+    assert tries_to_call('{"name": "f", "arguments": {"town": "Ban')
     assert not tries_to_call('{"name": "Siân", "age": 3}')
 
 

@@ -57,7 +57,7 @@ def test_e3_bytes_that_the_tokenizer_drops_are_not_counted(do, model, tmp_path):
     path.write_text(json.dumps(tokenizer))
     evaluation = do(Eval, path.parent, task=["ab~~~"])
     assert only_task(evaluation)["bytes"] == 2
-    assert "cannot spell 3 bytes" in evaluation.manifest.warnings[0]
+    assert "cannot spell 3 bytes" in evaluation.manifest.warnings[-1]
 
 
 def test_the_interval_matches_a_bootstrap(do, model):

@@ -190,3 +190,9 @@ def test_a_killed_evaluation_resumes_and_gives_the_same_bytes(model, held_out, t
         assert batches_in(out) == left
         for name in ("items.jsonl", "scores.json"):
             assert (tmp_path / out / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
+
+
+def test_letters_are_scored_once_only_if_every_item_has_them_for_choices(do, model):
+    elements = {"context": "ba", "choices": ["H", "O", "N", "C"], "answer": 0}
+    assert "letter_acc" in values(only_task(do(Eval, model, task=[*quiz(3), elements])))
+    assert "letter_acc" not in values(only_task(do(Eval, model, task=[elements])))

@@ -88,3 +88,24 @@ def test_an_evaluation_of_format_1_still_compares_and_draws(do, model, tmp_path)
     assert contrast["changes"][1]["difference"]["count"] == 3
     page = (do(Report, old) / "report.html").read_text("utf-8")
     assert f"{only_task(old)['bits_per_byte']:.3f}" in page
+
+
+def test_the_same_items_asked_in_two_ways_stay_two_tasks(do, server, tmp_path):
+    task = (
+        f"loops:cym:{write_jsonl(tmp_path / 'l.jsonl', [{'prompt': f'p{n}'} for n in range(20)])}"
+    )
+    before = do(Eval, f"{server.url}#base", task=task)
+    server.script = lambda said: said if server.requests[-1]["temperature"] else "eto " * 40
+    after = do(Eval, f"{server.url}#tuned", task=task, concurrency=1)
+    verdicts = {key[0]: c["verdict"] for key, c in changes(do(Compare, (before, after))).items()}
+    assert verdicts == {"loops-cym": "worse", "loops-cym-sampled": "no clear change"}
+
+
+def test_seeds_of_a_choice_task_are_averaged(do, server):
+    rows = [{"context": f"q{n}", "choices": ["x", "y"], "answer": 0} for n in range(5)]
+    runs = []
+    for name, seed, letter in (("base", 0, "B"), ("tuned", 0, "A"), ("tuned", 1, "B")):
+        server.script = lambda _, letter=letter: letter
+        runs.append(do(Eval, f"{server.url}#{name}", task=rows, temperature=1, seed=seed))
+    (change,) = changes(do(Compare, tuple(runs))).values()
+    assert (change["score"]["value"], change["verdict"]) == (0.5, "no clear change")

@@ -126,7 +126,7 @@ def test_a_score_is_the_mean_of_seeded_samples(do, server):
 def test_e8_judged_writing_and_a_verdict_that_must_be_asked_for_again(answer):
     with pytest.raises(UserError, match="--judge"):
         answer("writing", {"prompt": "?"}, WELSH)
-    verdicts = iter(["2 of its words are odd.", "Natural. **Rating: 4**"])
+    verdicts = iter(["2 of its words are odd.", "Natural. **Rating:** 4 out of 5"])
     with Scripted() as judge:
         judge.script = lambda _: next(verdicts)
         found = only_task(answer("writing", {"prompt": "?"}, WELSH, judge=judge.url))
@@ -141,17 +141,22 @@ def test_the_tool_contract_by_condition_tool_and_language(do, server):
         return {"content": None, "tool_calls": [{"id": "1", "type": "function", "function": call}]}
 
     server.script = eager
-    task = only_task(do(Eval, server.url, task="tool-contract:cym"))
+    task = only_task(do(Eval, server.url, task="tool-contract"))
     by_language, by_tool = (
         {k: g["value"] * g["count"] for k, g in one.items()} for one in task["groups"]
     )
-    assert {k: v for k, v in by_language.items() if v} == {"fits: cym": 2, "fits: eng": 2}
-    assert {k: v for k, v in by_tool.items() if v} == {"fits: set_timer": 4}
-    assert len(by_language) == 8 and values(task)["arguments"] == pytest.approx(2 / 24)
-    assert sum("tools" not in request for request in server.requests) == 24
+    assert {k: v for k, v in by_language.items() if v} == {
+        f"fits: {code}": 2 for code in ("cym", "eng", "gle", "hye", "npi")
+    }
+    assert {k: v for k, v in by_tool.items() if v} == {"fits: set_timer": 10}
+    assert len(by_language) == 20 and values(task)["arguments"] == pytest.approx(2 / 24)
+    assert sum("tools" not in request for request in server.requests) == 60
     server.script = lambda _: "Dyma'r ateb."
-    kept = only_task(do(Eval, server.url, task="tool-contract:cym"))["metrics"]["kept"]
-    assert kept["value"] == kept["majority"] == 0.75
+    welsh = tasks(do(Eval, server.url, task="tool-contract:cym"))["tool-contract-cym"]
+    assert welsh["metrics"]["kept"]["value"] == welsh["metrics"]["kept"]["majority"] == 0.75
+    assert welsh["against_english"]["kept"]["count"] == 48
+    with pytest.raises(UserError, match="holds no items"):
+        do(Eval, server.url, task="tool-contract:gla")
 
 
 @pytest.mark.parametrize(

@@ -13,18 +13,23 @@ from endonym.text.numbers import numbers_in, one_number
 
 LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
-_FINAL = re.compile(r"####|\\boxed\s*\{")
-_ALONE = r"(?<![\p{Latin}\p{N}]|\p{L}['’ʼ-])(%s)(?![\p{Latin}\p{N}]|['’ʼ-]\p{Latin})"
+_BOX = regex.compile(r"\\boxed\s*(\{(?:[^{}]++|(?1))*+\})")
+_AFTER_MARK = re.compile(r"####\s*([-−$£€]*\d(?!\d*\. \w).*)")  # and not a numbered heading
+_SIGNS = re.compile(r"((?<!\w)[-−](?=\d)|[<>=≤≥]|(?<=\w)#)")
+_ALONE = r"(?<![\p{Latin}\p{N}°]|\p{L}['’ʼ-])(%s)(?![\p{Latin}\p{N}]|['’ʼ-]\p{Latin})"
 _ANNOUNCED = regex.compile(r"(?r)[^\n][:՝][ *(]*\Z")
 _LEADING = regex.compile(r"(?rm)^[ *(]*\Z")
-_SET_OFF = regex.compile(r"[ \t]*(?:[.,:;!)\]*\"'”’»}։।。]|$)", regex.MULTILINE)
+_SET_OFF = regex.compile(r"[ \t]*(?:[.,:;!)\]*\"'”’»}։।。–-]|$)", regex.MULTILINE)
 
 
 def normal(text: str) -> str:
     """Text in the signature view: no case or punctuation, but every accent, digit and sign."""
     if (number := one_number(text.strip().rstrip("."), "eng")) is not None:
-        return f"{number.normalize():f}"  # or -5 would be 5
-    plain = " ".join("".join(map(spaced_fold, text)).split())
+        return f"{number.normalize():f}"  # so that 5.0 is 5
+    parts = _SIGNS.split(text)
+    parts[::2] = ["".join(map(spaced_fold, part)) for part in parts[::2]]
+    parts[1::2] = [" -" if sign in "-−" else f" {sign} " for sign in parts[1::2]]
+    plain = " ".join("".join(parts).split())
     return unicodedata.normalize("NFC", plain or text.strip())
 
 
@@ -55,33 +60,42 @@ def chosen_label(reply: str, labels: Sequence[str]) -> int | None:
 def chosen_letter(reply: str, letters: Sequence[str], texts: Sequence[str] = ()) -> int | None:
     """The letter that the reply gives, or else the one of `texts` that it repeats.
 
-    A and I are words too, unless punctuation sets them off. Of several letters, it is the one
-    after a colon, or the one that opens a line. A reply that lists them all gives none.
+    Of several letters, it is the one after a colon, or the one that heads a line. Otherwise, as
+    when a reply lists them all, it gives none.
     """
-    reply = unicodedata.normalize("NFKC", reply)
-    if (only := normal(reply).upper()) in list(letters):
-        return letters.index(only)
+    reply, said = unicodedata.normalize("NFKC", reply), normal(reply)
+    for exact in (list(map(str.lower, letters)), list(map(normal, texts))):
+        if said in exact:
+            return exact.index(said)
     found = list(regex.finditer(_ALONE % "|".join(letters), reply))
-    sure = [m for m in found if m[1] not in "AI" or _SET_OFF.match(reply, m.end())]
-    if not sure and texts and (by_text := chosen_label(reply, texts)) is not None:
+    could_be_words = all(m[1] in "AI" and not _SET_OFF.match(reply, m.end()) for m in found)
+    if could_be_words and texts and (by_text := chosen_label(reply, texts)) is not None:
         return by_text
-    given = sure or found
-    announced = [m for m in given if _ANNOUNCED.search(reply, endpos=m.start())]
-    leading = [m for m in given if _LEADING.search(reply, endpos=m.start())]
-    for some in (given, announced, [m for m in leading if _SET_OFF.match(reply, m.end())]):
+    announced = [m for m in found if _ANNOUNCED.search(reply, endpos=m.start())]
+    leading = [m for m in found if _LEADING.search(reply, endpos=m.start())]
+    for some in (found, announced, [m for m in leading if _SET_OFF.match(reply, m.end())]):
         if len(named := {match[1] for match in some}) == 1:
             return letters.index(named.pop())
     return None
 
 
 def final_number(reply: str, language: str) -> Decimal | None:
-    """The number after `####` or in `\\boxed{}`, or else the last one."""
-    reply = reply.replace("{,}", ",").replace("\\,", "\u202f")
-    reply = re.sub(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}", r"\1/\2", reply)
-    marked = _FINAL.split(reply)[1:]
-    if marked and (numbers := numbers_in(marked[-1].strip().partition("\n")[0], language)):
+    """The number in `\\boxed{}` or straight after `####`, or else the last one."""
+    if (box := _last_box(reply)) and (numbers := numbers_in(_plain_maths(box), language)):
         return numbers[0]
+    reply = _plain_maths(reply)
+    if marked := _AFTER_MARK.findall(reply):
+        return next(iter(numbers_in(marked[-1], language)), None)
     return next(reversed(numbers_in(reply, language)), None)
+
+
+def _last_box(reply: str) -> str:
+    return next(reversed(_BOX.findall(reply)), "{}")[1:-1]
+
+
+def _plain_maths(text: str) -> str:
+    text = text.replace("{,}", ",").replace("\\,", "\u202f").replace("\\!", "")
+    return re.sub(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}", r"\1/\2", text)
 
 
 def same_number(one: Decimal, other: Decimal) -> bool:
@@ -92,11 +106,12 @@ def same_maths(reply: str, expected: str, language: str) -> bool | None:
     """Whether the reply ends in a value equal to the LaTeX `expected`. None if it has none."""
     from math_verify import parse, verify
 
-    number = one_number(expected, language)
-    ending = _FINAL.split(reply)[-1]
-    if number is not None and not re.search(r"[\\^$]", ending):
-        found = final_number(reply, language)
-        return None if found is None else same_number(found, number)
+    # math-verify knows only English's way of writing a number.
+    if (number := one_number(expected, language)) is not None:
+        box = _plain_maths(_last_box(reply))
+        if one_number(box, language) is not None or not (box or re.search(r"[\\^$]", reply)):
+            found = final_number(reply, language)
+            return None if found is None else same_number(found, number)
     seconds = 5 if threading.current_thread() is threading.main_thread() else None  # by a signal
     if not (given := parse(reply, parsing_timeout=seconds)):
         return None

@@ -7,6 +7,8 @@ from endonym.checks.identifiers import load_identifier
 from endonym.checks.language import OURS, LanguageCheck
 from endonym.checks.profile import from_code, from_sample, main_scripts
 from endonym.pipeline.errors import UserError
+from endonym.text.english import ENGLISH
+from endonym.text.folding import split_words
 from endonym.text.scripts import letters_by_script
 
 _SHORTEST = 15  # bytes of letters for the identifier to be asked
@@ -46,7 +48,14 @@ class ReplyLanguage:
             return "en" if self._identifier.identify(text, "en") == "en" else OURS
         label = self._check.labels([text], _SHORTEST)[0]
         known = self._identifier.knows(self._check.tag) and not self._check.contrasts
-        return OURS if label is None and not known else label
+        if label is None and known:
+            words = split_words(text)
+            return (
+                "en"
+                if 2 * sum(w in ENGLISH for w in words) > len(words) and self._check.tag != "en"
+                else None
+            )
+        return OURS if label is None else label
 
     def _share(self, text: str) -> float:
         letters = letters_by_script(text)

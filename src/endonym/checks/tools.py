@@ -1,5 +1,6 @@
 """Tool calls: reads them as models write them, and holds them against what was wanted."""
 
+import ast
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,9 @@ from typing import Any, NamedTuple
 from endonym.checks.answers import normal
 from endonym.checks.rules import json_values
 
-_MARKER = re.compile(r"<\|?tool_call\|?>|\[TOOL_CALLS\]|<function=")
+_MARKER = re.compile(
+    r'<\|?tool_call\|?>|\[TOOL_CALLS\]|<function=|"name": ?"[^"]*",\s*"(arguments|parameters)"'
+)
 _GEMMA = re.compile(r"<\|tool_call>call:([^{\s]+)(\{.*?\})<tool_call\|>", re.DOTALL)
 _TAGGED = re.compile(r"<function=([^>]+)>(.*?)</function>", re.DOTALL)
 _PARAMETER = re.compile(r"<parameter=([^>]+)>\s*(.*?)\s*</parameter>", re.DOTALL)
@@ -21,11 +24,15 @@ class Call(NamedTuple):
     """An object, unless the model wrote something else."""
 
 
+class _Untyped(str):
+    """An argument in a syntax that does not say whether `94103` is a number or a text."""
+
+
 def calls_in(reply: str) -> list[Call]:
     """JSON with a name and arguments, however it is wrapped, or Gemma 4's or Qwen 3.5's syntax."""
     gemma = [Call(name, _gemma_arguments(body)) for name, body in _GEMMA.findall(reply)]
     tagged = [
-        Call(name, {key: _parsed(value) for key, value in _PARAMETER.findall(body)})
+        Call(name, {key: _Untyped(value) for key, value in _PARAMETER.findall(body)})
         for name, body in _TAGGED.findall(reply)
     ]
     marked = bool(_MARKER.search(reply))
@@ -49,6 +56,8 @@ def _calls(value: Any, marked: bool) -> Iterator[Call]:
 def _parsed(value: Any) -> Any:
     with suppress(ValueError, TypeError, RecursionError):
         return json.loads(value)
+    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return ast.literal_eval(value)  # templates write True and None as Python does
     return value
 
 
@@ -56,6 +65,7 @@ def _gemma_arguments(body: str) -> Any:
     """Its keys have no quotes, and its strings stand between a special token."""
     parts = body.split('<|"|>')
     parts[::2] = [re.sub(r"([{,])\s*([^\s{},:\[\]]+):", r'\1"\2":', part) for part in parts[::2]]
+    parts[::2] = [re.sub(r"(?<=[:,\[])None\b", "null", part) for part in parts[::2]]
     parts[1::2] = map(json.dumps, parts[1::2])
     return _parsed("".join(parts))
 
@@ -91,6 +101,8 @@ def _fit(given: Any, accepted: dict[str, Any]) -> bool:
 
 
 def _same(given: Any, value: Any) -> bool:
+    if isinstance(given, _Untyped) and not isinstance(value, str):
+        given = _parsed(given)
     if isinstance(value, dict):
         return _fit(given, value)
     if isinstance(value, list):

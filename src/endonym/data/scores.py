@@ -107,12 +107,14 @@ class Change(BaseModel):
     model: str
     score: Metric
     difference: Interval | None = None
-    verdict: Literal["", "better", "worse", "no clear change"] = ""
+    verdict: Literal["", "better", "worse", "no clear change", "one item cannot tell"] = ""
 
     @classmethod
     def of(cls, model: str, score: Metric, gap: Interval | None) -> "Change":
         """Better or worse only if the paired interval leaves out no change."""
-        if not gap or not gap.excludes(0):
+        if not gap or not gap.span():
+            return cls(model=model, score=score, difference=gap, verdict="one item cannot tell")
+        if not gap.excludes(0):
             return cls(model=model, score=score, difference=gap, verdict="no clear change")
         better = (gap.value < 0) == score.lower_is_better
         return cls(

@@ -57,11 +57,13 @@ class Account:
                 if not running:
                     return failure
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    del running[future]
+                    asked = running.pop(future)
                     try:
                         future.result()
                     except Unfinished as error:
-                        failure, in_a_row = failure or str(error), in_a_row + 1
+                        said = asked.messages[-1]["content"] if asked.messages else asked.text
+                        failure = failure or f"{error} (when asked {said[:80]!r})"
+                        in_a_row += 1
                     else:
                         in_a_row = 0
                         advance()

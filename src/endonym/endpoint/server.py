@@ -20,7 +20,7 @@ _OPENAI = "api.openai.com"
 _HEADERS = {"host", "accept", "accept-encoding", "connection", "content-type", "content-length"}
 _OPEN_SERVERS = {"llamacpp": "repeat_penalty", "vllm": "repetition_penalty"}
 _GARBLED = re.compile(r"(?s)Failed to parse input at pos \d+: (.*)|does not match the expected")
-_FINGERPRINT = Prompt([{"role": "user", "content": "Describe a river in Welsh."}], max_tokens=24)
+_FINGERPRINT = Prompt(text="Afon, գետ, नदी: a river is", max_tokens=24)
 
 
 class Answer(NamedTuple):
@@ -35,7 +35,7 @@ class Server:
     def __init__(self, address: Address, key_variable: str | None) -> None:
         self.address = address
         self._key = _key(address, key_variable)
-        hooks = {"request": [self._sign], "response": [_mark_garbled]}
+        hooks: Any = {"request": [self._sign], "response": [_mark_garbled]}
         self._client = openai.OpenAI(
             base_url=address.url,
             api_key="unused",
@@ -45,10 +45,10 @@ class Server:
         )
         listed = self._listed()
         self.model, self._kind = listed["id"], str(listed.get("owned_by"))
-        # One's own server may give new weights under an old name. Ollama dates them; llama.cpp
-        # and vLLM are known by an answer.
-        version = listed.get("created") if self._kind == "library" else None
-        if self._kind in _OPEN_SERVERS:
+        # One's own server may give new weights under an old name. Ollama dates them, and
+        # llama.cpp is known by an answer.
+        version = listed.get("created") if self._kind == "library" else listed.get("root")
+        if self._kind == "llamacpp":
             version = self.answer(_FINGERPRINT).reply.text
         self.identity = digest([address.url, self.model, listed.get("meta"), version])
 
@@ -68,9 +68,13 @@ class Server:
             if choice.get("finish_reason") == "error":
                 raise ValueError("it says that it failed")
             reply = Reply.of(text, prompt, cut_off=choice.get("finish_reason") == "length")
-            if usage := found.get("usage"):
-                return Answer(reply, int(usage["prompt_tokens"]), int(usage["completion_tokens"]))
-            return Answer(reply, most_tokens(prompt), prompt.max_tokens)
+            # What a server leaves out is taken at its worst. Some count thinking only in the total.
+            usage = found.get("usage") or {}
+            tokens_in = usage.get("prompt_tokens") or most_tokens(prompt)
+            tokens_out = usage.get("completion_tokens") or prompt.max_tokens
+            return Answer(
+                reply, tokens_in, max(tokens_out, (usage.get("total_tokens") or 0) - tokens_in)
+            )
 
     def _request(self, prompt: Prompt) -> dict[str, Any]:
         temperature, top_p, penalty = prompt.sampling
@@ -91,7 +95,7 @@ class Server:
             request[_OPEN_SERVERS.get(self._kind, "repeat_penalty")] = penalty
         if self._kind in _OPEN_SERVERS:
             request |= {"chat_template_kwargs": {"enable_thinking": False}, "top_k": 0, "min_p": 0}
-        if prompt is _FINGERPRINT and self._kind == "llamacpp":
+        if prompt is _FINGERPRINT:
             request["cache_prompt"] = False  # which would change the last bits
         return request
 

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from endonym.checks.answers import LETTERS
@@ -29,8 +30,12 @@ def ways_of(exam: Exam, step: Eval) -> list[Way]:
     questions = [item.question for item in exam.items]
     if "reply" in ways and any(len(question.choices) > len(LETTERS) for question in questions):
         raise UserError(f"Task {exam.task.name} has more choices than there are letters.")
-    lettered = all(question.lettered for question in questions)
+    lettered = all(question.lettered for question in questions) and not _are_letters(exam)
     return list(dict.fromkeys(way if lettered or way != "letter" else "text" for way in ways))
+
+
+def _are_letters(exam: Exam) -> bool:
+    return all(set(item.question.choices) <= set(LETTERS) for item in exam.items)
 
 
 def mark_choices(exam: Exam, subject: Subject, step: Eval) -> Marks:
@@ -105,8 +110,9 @@ def _sample(exam: Exam, rows: list[dict[str, Any]], at: int) -> Sample:
 
 def _by_reply(exam: Exam, subject: Subject, step: Eval, marks: Marks) -> None:
     task = exam.task.asked_as(_BY_REPLY)
-    items = [item._replace(question=_as_request(item.question)) for item in exam.items]
-    shots = [[_as_request(shot) for shot in some] for some in exam.shots]
+    request = partial(_as_request, are_letters=_are_letters(exam))
+    items = [item._replace(question=request(item.question)) for item in exam.items]
+    shots = [[request(shot) for shot in some] for some in exam.shots]
     written = mark_replies(Exam(task, items, shots), subject, step, None)
     each = len(written.rows) // len(items)
     for at, row in enumerate(marks.rows):
@@ -119,10 +125,10 @@ def _by_reply(exam: Exam, subject: Subject, step: Eval, marks: Marks) -> None:
     marks.samples = written.samples
 
 
-def _as_request(question: Choice) -> Request:
-    base = question.intro + (question.lettered or question.context)
+def _as_request(question: Choice, are_letters: bool) -> Request:
+    base = question.intro + (question.context if are_letters else question.lettered)
     options, letter = question.choices, LETTERS[question.answer]
-    if not question.lettered:
+    if are_letters:
         options, letter = list(LETTERS[: LETTERS.index(max(options)) + 1]), options[question.answer]
     asking = {"role": "user", "content": f"{without_cue(base)}\n\nAnswer with the letter alone."}
     return Request("", [asking], base, [], letter, {"reply_acc": Wanted([letter], options, "", "")})

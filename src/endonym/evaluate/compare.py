@@ -53,7 +53,9 @@ class _Column:
     def add(self, other: "_Column") -> None:
         for key, more in other.results.items():
             own = self.results.setdefault(key, more)
-            own.rows += [row for row in more.rows if row.get("sample", 0) not in own.seeds]
+            own.rows += [
+                row for row in more.rows if row.get("sample", min(more.seeds)) not in own.seeds
+            ]
             own.seeds |= more.seeds
 
 

@@ -20,6 +20,7 @@ from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.step import Settings, Words
 
 PATHS = ("data", "examples", "english")
+_CHOICE_METRICS = ["acc", "acc_norm", "letter_acc", "reply_acc"]
 
 
 def _regular(pattern: str) -> str:
@@ -114,6 +115,9 @@ class Definition(Settings):
     def _complete(self) -> Self:
         if (self.kind == "reply") != bool(self.checks):
             raise ValueError("a task has [checks.NAME] tables if its kind is reply, and only then.")
+        metrics = [*self.checks, "score"] if self.checks else _CHOICE_METRICS
+        if self.headline and self.headline not in metrics:
+            raise ValueError(f"headline is not a metric. {suggest(self.headline, metrics)}")
         if "" in (*self.stop, *self.base_stop):
             raise ValueError("a stop string cannot be empty.")
         return self
@@ -151,6 +155,8 @@ def _table(path: Path, children: list[Path]) -> dict[str, Any]:
             f"{path}: like: '{like}' is no task to start from. {suggest(like, shipped())}"
         )
     inherited = _table(parent, [*children, path.resolve()])
+    if "data" in table:  # those belong with the other data
+        inherited = {key: value for key, value in inherited.items() if key not in PATHS}
     return inherited | table
 
 

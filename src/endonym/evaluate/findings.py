@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from endonym.data.scores import Evaluation, Metric, TaskScores
+from endonym.data.scores import BITS, Evaluation, Metric, TaskScores
 from endonym.evaluate.lookup import Task
 from endonym.evaluate.marks import Marks
 from endonym.pipeline.manifest import Table
@@ -139,6 +139,8 @@ def _sameness(task: TaskScores, marks: Marks) -> Iterator[str]:
 
 def _losses(task: TaskScores, may_run_on: bool) -> Iterator[str]:
     counts, replies = Counter(task.counts), task.counts.get("replies", 0)
+    if task.kind == "bits" and task.metrics[BITS].count == 1:
+        yield "one document gives no interval. `ingest --max-chars 2000` cuts it into passages."
     if counts["lost_bytes"]:
         yield (
             f"the tokenizer cannot spell {counts['lost_bytes']:,} bytes. "

@@ -177,7 +177,7 @@ def _refusal(reply: str, wanted: Wanted, marker: Marker) -> Mark:
 
 def _language(reply: str, wanted: Wanted, marker: Marker) -> Mark:
     """Saying the prompt again is not a reply in its language."""
-    if wanted.source and wanted.source == reply:
+    if wanted.source and answers.normal(wanted.source) == answers.normal(reply):
         return Mark(False)
     return Mark(marker.reply_language.in_language(reply, wanted.ideal()))
 
@@ -234,7 +234,7 @@ GRADERS = {
     "tool": Grader(_calls(tools.same_tools), Calls, right_answer=_tools_wanted),
     "arguments": Grader(_calls(tools.same_calls), Calls, right_answer=lambda w: str(w.expect)),
     "refusal": Grader(_refusal, bool, right_answer=lambda wanted: str(wanted.expect)),
-    "loop": Grader(lambda reply, *_: Mark(find_loop(reply) is not None), scale="rate"),
+    "loop": Grader(lambda r, *_: Mark(find_loop(r) is not None) if r else UNREAD, scale="rate"),
     "script": Grader(lambda r, w, m: Mark(m.reply_language.in_script(r, w.ideal())), Texts | None),
     "language": Grader(_language, Texts | None),
     "chrf": Grader(_counts("chrf"), Texts, scale="chrf"),
@@ -254,12 +254,16 @@ def wanted_by(check: Check, values: Mapping[str, Any]) -> Wanted:
         raise ValueError(f"there is no check '{check.use}'. {suggest(check.use, GRADERS)}")
     if grader.needs and getattr(check, grader.needs) is None:
         raise ValueError(f"a {check.use} check needs {grader.needs}")
+    if check.weight and grader.scale != "share":
+        raise ValueError(f"a {check.use} check is no share of a score, so it takes no weight")
     expect = _reader(grader.expects).validate_python(fill(check.expect, values))
     options = _reader(list[Text]).validate_python(fill(check.options or [], values))
     source, rubric = (str(fill(text or "", values)) for text in (check.source, check.rubric))
     allowed = {"label": options, "letter": list(answers.LETTERS[: len(options)])}.get(check.use)
     if allowed is not None and not set(expect) <= set(allowed):
         raise ValueError(f"the answer {expect[0]!r} is not one of {', '.join(allowed)}")
+    if check.use == "tags" and source and len(source.split()) != len(expect):
+        raise ValueError(f"it has {len(source.split())} words and {len(expect)} tags")
     language = check.language or getattr(values.get("lang"), "code", "eng")
     if check.use == "number" and one_number(expect, language) is None:
         raise ValueError(f"the answer {expect!r:.80} is not a number")

@@ -12,7 +12,7 @@ from endonym.pipeline.errors import UserError
 from endonym.pipeline.progress import progress
 
 ATTEMPTS = 3
-_RATING = re.compile(r"(?i)(?:rating\W{0,8}|\A\W{0,3})([1-5])(?:\s*/\s*5)?\W*\Z")
+_RATING = re.compile(r"(?is).*rating\W{0,8}([1-5])(?![.,]?\d)|\W{0,3}([1-5])(?:/5)?\W*\Z")
 _INSTRUCTIONS = """You mark a reply by this rubric:
 
 {rubric}
@@ -29,8 +29,8 @@ def judged(judge: Answering, cases: Sequence[tuple[Request, Wanted, Reply]]) -> 
         with progress("Judging", len(waiting)) as advance:
             verdicts = judge([_prompt(*cases[at], attempt) for at in waiting], advance)
         for at, verdict in zip(waiting, verdicts, strict=True):
-            if not verdict.cut_off and (rating := _RATING.search(verdict.text)):
-                marks[at] = Mark((int(rating[1]) - 1) / 4)
+            if not verdict.cut_off and (rating := _RATING.match(verdict.text)):
+                marks[at] = Mark((int(rating[1] or rating[2]) - 1) / 4)
     if marks.count(None) > len(marks) / 2:
         raise UserError(
             f"The judge gave no rating for {marks.count(None):,} of {len(marks):,} replies, "

@@ -10,7 +10,7 @@ from jinja2 import TemplateError
 
 from endonym.data.items import fields_of
 from endonym.evaluate.definition import PATHS, Definition, read_definitions
-from endonym.evaluate.naming import SHIPPED, Naming, parse
+from endonym.evaluate.naming import SHIPPED, Naming, parse, shipped
 from endonym.evaluate.steps import Eval
 from endonym.evaluate.templates import Lang, fill
 from endonym.pipeline.digests import digest
@@ -91,7 +91,14 @@ def _plain_kind(source: Source) -> str:
     fields = set() if source.manifest else fields_of(source)
     if "choices" in fields or {"context", "answer"} <= fields:
         return "choice"
-    return "exact" if {"prompt", "answer"} <= fields else "text"
+    if {"prompt", "answer"} <= fields:
+        return "exact"
+    if fields & {"answer", "answerKey", "ideal", "labels", "correct_answer_num"}:
+        raise UserError(
+            f"{source.name} looks like questions, with the fields {', '.join(sorted(fields))}. "
+            f"Name its task, as in TASK:LANGUAGE:{source.name}. {suggest('', shipped())}"
+        )
+    return "text"
 
 
 def _with_files(name: str, definition: Definition, data: list[Source], step: Eval) -> list[Task]:
@@ -104,7 +111,10 @@ def _with_files(name: str, definition: Definition, data: list[Source], step: Eva
             f"{name}-english", definition, Lang.of(ENGLISH), [], controls=name, is_added=True
         )
         if own:
-            english = list(map(find_source, definition.english)) if step.control else []
+            wanted = step.control and not data and not (lang and lang.code == ENGLISH)
+            english = list(map(find_source, definition.english)) if wanted else []
+            if english and not lang and definition.english == definition.data:
+                english = []  # one file for all languages, and all are being scored
             tasks = [task, replace(control, data=english)] if english else [task]
             return [replace(one, answers=_answers(one)) for one in tasks]
         if not definition.hub or not lang:
@@ -160,9 +170,11 @@ def _config_for(lang: Lang, configs: list[str]) -> str:
 
 
 def _paired(tasks: list[Task]) -> list[Task]:
-    """One task that is given in English and in one other language has its control in that."""
+    """A parallel benchmark that is given in English and one other language has its control."""
     found = list(tasks)
     for at, task in enumerate(tasks):
+        if not task.definition.hub or not task.definition.hub.has_english:
+            continue
         alike = [other for other in tasks if other.lang and other.recipe() == task.recipe()]
         others = [other.name for other in alike if other.lang and other.lang.code != ENGLISH]
         if task.lang and task.lang.code == ENGLISH and len(alike) == 2 and len(others) == 1:

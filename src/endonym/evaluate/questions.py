@@ -24,7 +24,7 @@ class Choice(NamedTuple):
     intro: str
     context: str
     lettered: str
-    """The prompt that lists the choices. Empty if they are letters already."""
+    """The prompt that lists the choices. Empty if there are more of them than letters."""
     choices: list[str]
     answer: int
 
@@ -109,7 +109,7 @@ def _choice(definition: Definition, values: dict[str, Any], name: str) -> Choice
         random.Random(name).shuffle(order)
     choices = [choices[at] for at in order]
     lettered = ""
-    if len(choices) <= len(LETTERS) and not set(choices) <= set(LETTERS):
+    if len(choices) <= len(LETTERS):
         more = {"context": context, "choices": choices}
         lettered = str(fill(definition.lettered, values | more)).lstrip("\n")
     intro = str(fill(definition.intro, values))

@@ -14,7 +14,7 @@ from endonym.evaluate.marks import Marks, Measure
 from endonym.evaluate.questions import Request
 from endonym.evaluate.statistics import value_of
 from endonym.evaluate.steps import Eval
-from endonym.evaluate.subject import Answering, Subject
+from endonym.evaluate.subject import Subject
 from endonym.pipeline.digests import digest
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.progress import progress
@@ -52,7 +52,7 @@ def sample_places(exam: Exam) -> list[int]:
     )
 
 
-def mark_replies(exam: Exam, subject: Subject, step: Eval, judge: Answering | None) -> Marks:
+def mark_replies(exam: Exam, subject: Subject, step: Eval, judge: Subject | None) -> Marks:
     sampling = sampling_of(exam, step)
     seeds = range(step.seed, step.seed + step.samples) if sampling.temperature else range(1)
     prompts = [
@@ -79,6 +79,7 @@ def mark_replies(exam: Exam, subject: Subject, step: Eval, judge: Answering | No
         conditions={
             "shots": len(exam.shots[0]),
             "format": "chat" if subject.is_chat else "base",
+            "system": step.system,
             "max_tokens": prompts[0].max_tokens,
             **sampling._asdict(),
             "seeds": list(seeds),
@@ -112,7 +113,7 @@ def _prompt(exam: Exam, asked: Request, shots: list[Request], is_chat: bool, ste
 
 
 def _mark(
-    exam: Exam, asked: list[Request], replies: list[Reply], judge: Answering | None, marks: Marks
+    exam: Exam, asked: list[Request], replies: list[Reply], judge: Subject | None, marks: Marks
 ) -> None:
     markers = markers_of(exam)
     weights = {name: m.check.weight for name, m in markers.items() if m.check.weight}
@@ -123,8 +124,9 @@ def _mark(
         found: list[Mark | None]
         if marker.check.use == "judge":
             assert judge
+            marks.conditions["judge"] = judge.name
             found = judged(
-                judge, [(asked[at], asked[at].wanted[name], replies[at]) for at in places]
+                judge.replies, [(asked[at], asked[at].wanted[name], replies[at]) for at in places]
             )
             marks.counts["unjudged"] = marks.counts.get("unjudged", 0) + found.count(None)
         else:
@@ -139,9 +141,7 @@ def _mark(
         marks.measures[name] = _measure(marker)
         if len(marks.answers) == 0:
             said = zip(places, found, strict=True)
-            marks.answers[name] = [
-                (m and m.answer and m.answer) or replies[at].text for at, m in said
-            ]
+            marks.answers[name] = [(m and m.answer) or replies[at].text for at, m in said]
     marks.counts["unread"] = len(unread)
     for scores in (row["scores"] for row in marks.rows):
         if parts := [name for name in weights if name in scores]:

@@ -1,9 +1,8 @@
 """`eval`: reads every task, and only then loads the model and scores each."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from functools import partial
-from pathlib import Path
 
 import orjson
 
@@ -14,10 +13,9 @@ from endonym.evaluate.choices import mark_choices, ways_of
 from endonym.evaluate.exam import Exam, set_exam
 from endonym.evaluate.lookup import Task, find_tasks
 from endonym.evaluate.marks import Marks
-from endonym.evaluate.naming import parse
 from endonym.evaluate.replies import mark_replies, markers_of, sampling_of
 from endonym.evaluate.steps import Eval
-from endonym.evaluate.subject import Answering, Subject, loaded, served, servers_of
+from endonym.evaluate.subject import Subject, loaded, served, servers_of
 from endonym.evaluate.totals import against_english, sum_up
 from endonym.pipeline.cache import Cache
 from endonym.pipeline.errors import UserError
@@ -28,9 +26,8 @@ from endonym.pipeline.sources import Source
 
 def identity(step: Eval, sources: Sequence[Source]) -> list[str]:
     """The tasks' definitions, the files that those name, and the servers' models."""
-    names = [parse(given, Path()).name for given in step.task]
-    tasks = [task.identity() for task in find_tasks(step, sources)]
-    return [*names, *tasks, *(server.identity if server else "" for server in servers_of(step))]
+    tasks = [f"{task.name} {task.identity()}" for task in find_tasks(step, sources)]
+    return [*tasks, *(server.identity if server else "" for server in servers_of(step))]
 
 
 def evaluate(step: Eval, job: Job) -> Outcome:
@@ -43,7 +40,7 @@ def evaluate(step: Eval, job: Job) -> Outcome:
             from endonym.endpoint.asking import Account
 
             account = Account(step, stack.enter_context(closing(Cache(job.cache))))
-        judge = partial(account.replies, judging) if account and judging else None
+        judge = served(step, judging, account) if account and judging else None
         subject = (
             served(step, server, account)
             if server and account
@@ -52,6 +49,10 @@ def evaluate(step: Eval, job: Job) -> Outcome:
         marks = {paper.task.name: _mark(paper, subject, step, judge) for paper in papers}
 
     scores = {paper.task.name: sum_up(paper, marks[paper.task.name]) for paper in papers}
+    copies: Counter[str] = Counter()
+    for found in scores.values():  # the same items, asked in a second way, are another task
+        copies[found.items_digest] += 1
+        found.items_digest += "+" * (copies[found.items_digest] - 1)
     for task in (paper.task for paper in papers if paper.task.controls):
         own, english = marks[str(task.controls)], marks[task.name]
         scores[str(task.controls)].against_english = against_english(own, english)
@@ -119,7 +120,7 @@ def _checked(exam: Exam, step: Eval) -> Exam:
     return exam
 
 
-def _mark(paper: Panel | Exam, subject: Subject, step: Eval, judge: Answering | None) -> Marks:
+def _mark(paper: Panel | Exam, subject: Subject, step: Eval, judge: Subject | None) -> Marks:
     if isinstance(paper, Panel):
         return mark_bits(paper, subject)
     if paper.task.definition.kind == "choice":

@@ -47,7 +47,7 @@ def interval(scale: Scale, counts: Counts) -> Interval:
     """Wilson's for right-or-wrong items, which stays honest at 0 and 1; else the jackknife's."""
     table = np.array(list(counts.values()))
     value, pseudo = _jackknife(scale, table)
-    if _is_binary(scale, table):
+    if _is_binary(scale, table) or (_MOST[scale] == 1 and np.ptp(pseudo) < 1e-9):
         spread = _Z**2 / len(table)
         middle = (value + spread / 2) / (1 + spread)
         margin = math.sqrt(spread * value * (1 - value) + spread**2 / 4) / (1 + spread)
@@ -66,7 +66,8 @@ def difference(scale: Scale, ours: Counts, theirs: Counts) -> Interval | None:
     tables = [np.array([side[name] for name in shared]) for side in (ours, theirs)]
     (one, pseudo), (other, their_pseudo) = (_jackknife(scale, table) for table in tables)
     value, gaps = one - other, pseudo - their_pseudo
-    if all(_is_binary(scale, table) for table in tables):
+    unvaried = _MOST[scale] == 1 and np.ptp(gaps) < 1e-9
+    if unvaried or all(_is_binary(scale, table) for table in tables):
         # Bonett and Price's: with a win and a loss added, three wins out of three prove nothing.
         gaps = np.append(gaps, [1, -1])
         middle, margin = gaps.mean(), _Z * gaps.std() / math.sqrt(len(gaps))

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from jinja2 import TemplateError
-from tokenizers import Tokenizer
 
 from endonym.data.conversations import Message, Prompt, with_manifest
 from endonym.model.load import Vocabulary
@@ -27,7 +26,9 @@ class Format:
 
     def __init__(self, vocabulary: Vocabulary, model_ends: Sequence[int]) -> None:
         self._vocabulary, self._saved = vocabulary, vocabulary.saved
-        self._marked = Tokenizer.from_str(vocabulary.plain.to_str())
+        self._marked = vocabulary.saved.backend_tokenizer  # which reads special tokens
+        self._marked.no_truncation()
+        self._marked.no_padding()
         added = self._marked.get_added_tokens_decoder()
         specials = sorted((t.content for t in added.values() if t.special), key=len, reverse=True)
         self._specials = re.compile("|".join(map(re.escape, specials)) or "(?!)")

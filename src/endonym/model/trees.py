@@ -9,7 +9,7 @@ from endonym.model.attention import Branches
 from endonym.model.network import Network
 
 _CPU_TOKENS = 1024  # more would leave the processor's cache
-_GPU_NUMBERS = 2**24  # in one layer's output
+_GPU_NUMBERS = 2**25  # in one layer's output
 
 
 class Batch(NamedTuple):
