@@ -1,9 +1,16 @@
 """Models of real shapes with random weights, for a machine that cannot fetch the real ones."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, Qwen3Config
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    Gemma4TextConfig,
+    LlamaConfig,
+    Qwen3Config,
+)
 
 SMOL = "HuggingFaceTB/SmolLM2-135M"
 _COMMON = {"tie_word_embeddings": True, "max_position_embeddings": 8192}
@@ -13,18 +20,28 @@ _SMOL |= {"num_attention_heads": 9, "num_key_value_heads": 3}
 _QWEN = {"hidden_size": 2048, "intermediate_size": 6144, "head_dim": 128}
 _QWEN |= {"num_attention_heads": 16, "num_key_value_heads": 8}
 
+_E4B = {"hidden_size": 2560, "intermediate_size": 10_240, "num_hidden_layers": 42, "head_dim": 256}
+_E4B |= {"num_attention_heads": 8, "num_key_value_heads": 2, "num_kv_shared_layers": 18}
+_E4B |= {"sliding_window": 512, "vocab_size": 262_144, "final_logit_softcapping": 30.0}
+
 SHAPES = {
+    "gemma-4-e4b": lambda: Gemma4TextConfig(**_COMMON, **_E4B),
     "smollm2-135m": lambda: LlamaConfig(**_COMMON, **_SMOL, vocab_size=49_152),
     "wide-vocabulary": lambda: LlamaConfig(**_COMMON, **_SMOL, vocab_size=262_144),
+    "arkios": lambda: Qwen3Config(**_COMMON, **_QWEN, num_hidden_layers=18, vocab_size=65_536),
     "qwen3-1.7b": lambda: Qwen3Config(**_COMMON, **_QWEN, num_hidden_layers=28, vocab_size=151_936),
 }
 
 
-def random_model(shape: str, tokenizer: str, folder: Path) -> Path:
-    """Saved in bfloat16, with the tokenizer of another model."""
+def built(shape: str) -> Any:
+    """In bfloat16, on the GPU if there is one."""
     torch.manual_seed(0)
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
-        model = AutoModelForCausalLM.from_config(SHAPES[shape](), dtype=torch.bfloat16)
-    model.save_pretrained(folder / shape)
+        return AutoModelForCausalLM.from_config(SHAPES[shape](), dtype=torch.bfloat16)
+
+
+def random_model(shape: str, tokenizer: str, folder: Path) -> Path:
+    """Saved with the tokenizer of another model."""
+    built(shape).save_pretrained(folder / shape)
     AutoTokenizer.from_pretrained(tokenizer).save_pretrained(folder / shape)
     return folder / shape

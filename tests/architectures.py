@@ -37,10 +37,16 @@ CONFIGS = {
     "mixtral": lambda: hf.MixtralConfig(**SMALL, num_local_experts=4),
     "granite": lambda: hf.GraniteConfig(**SMALL, logits_scaling=3.0),
     "gemma2": lambda: hf.Gemma2Config(**SMALL, head_dim=8, sliding_window=5),
+    "phimoe": lambda: hf.PhimoeConfig(
+        **SMALL, num_local_experts=4, sliding_window=7, router_jitter_noise=0.0
+    ),
+    "minicpm3": lambda: hf.MiniCPM3Config(
+        **SMALL | {"num_key_value_heads": 4}, q_lora_rank=16, kv_lora_rank=16
+    ),
     "lfm2": lambda: hf.Lfm2Config(**SMALL, layer_types=["conv", "full_attention"] * 2),
     "bloom": lambda: hf.BloomConfig(vocab_size=400, hidden_size=32, initializer_range=0.2),
 }
-CANNOT_SHARE = {"gemma2", "lfm2", "bloom"}
+CANNOT_SHARE = {"gemma2", "lfm2", "bloom", "phimoe"}
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 

@@ -119,6 +119,18 @@ def build_app() -> App:
     return app
 
 
+def _in_rank(command: Callable[[], None]) -> None:
+    """Under torchrun the first process runs the command, and the others only help it train."""
+    if "RANK" not in os.environ or int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        return command()
+    from endonym.train import ranks
+
+    if int(os.environ["RANK"]):
+        return ranks.follow()
+    command()
+    return ranks.dismiss()
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. A mistake or a failing disk ends it with one message and no traceback."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -128,7 +140,7 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a source's name can be in any script
     try:
-        build_app()(arguments)
+        _in_rank(lambda: build_app()(arguments))
     except UserError as error:
         sys.exit(f"endonym: {error}")
     except BrokenPipeError:  # as under `| head`

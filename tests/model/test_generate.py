@@ -1,3 +1,4 @@
+import itertools
 from collections import Counter
 
 import pytest
@@ -25,8 +26,10 @@ def form(tokenizer):
 
 @pytest.fixture
 def write(form, tmp_path):
+    numbers = itertools.count()
+
     def replies(prompts, name="llama", context=512):
-        cache = Cache(tmp_path / f"{len(list(tmp_path.iterdir()))}.sqlite")
+        cache = Cache(tmp_path / f"{next(numbers)}.sqlite")
         network = for_inference(random_model(name), DEVICE)
         return Writer(network, form, context, cache).replies(prompts, unseen)
 

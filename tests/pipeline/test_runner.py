@@ -208,7 +208,7 @@ PINS = {
     "audit": (1, "cea04666"),
     "tokenizer train": (1, "eaf1999b"),
     "tokenizer compare": (1, "7574d2c6"),
-    "train": (1, "f8b4adfb"),
+    "train": (2, "c8d1785b"),
     "suite": (1, "87d45811"),
     "eval": (2, "8aad333a"),
     "compare": (1, "7a1d3722"),

@@ -1,19 +1,23 @@
+import json
 import shutil
+from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
-from kit import prose, write_jsonl
+from kit import only_task, prose, write_jsonl
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 from endonym import Eval, Train, UserError, run
 from endonym.train import loop
-from endonym.train.streams import Rows
 
 
 def load(folder):
     return AutoModelForCausalLM.from_pretrained(folder.path)
+
+
+def metrics(trained):
+    return list(map(json.loads, (trained / "logs/metrics.jsonl").read_text().splitlines()))
 
 
 def test_from_scratch_learns_and_opens_as_stock_qwen3(model):
@@ -23,26 +27,6 @@ def test_from_scratch_learns_and_opens_as_stock_qwen3(model):
     assert type(opened).__name__ == "Qwen3ForCausalLM"
     assert opened.num_parameters() == pytest.approx(40_000, rel=0.1)
     assert model.manifest.results["tokens"] == 40_000
-
-
-def test_m3_m4_packed_rows_give_the_gradient_of_separate_documents(model):
-    documents = [torch.randint(400, (size + 1,)) for size in (5, 11, 9, 7)]
-    reference, total = load(model), 0
-    for ids in documents:
-        total += reference(input_ids=ids[None], labels=ids[None]).loss * (len(ids) - 1) / 32
-    total.backward()
-
-    columns = [
-        [d[:-1] for d in documents],
-        [d[1:] for d in documents],
-        [np.arange(len(d) - 1) for d in documents],
-    ]
-    rows = Rows(*(np.concatenate(column).reshape(2, 16) for column in columns))
-    for at_once in (1, 2):
-        packed = load(model)
-        assert loop.accumulate(packed, rows, at_once, False).item() == pytest.approx(total.item())
-        for ours, theirs in zip(packed.parameters(), reference.parameters(), strict=True):
-            torch.testing.assert_close(ours.grad, theirs.grad, atol=1e-5, rtol=1e-4)
 
 
 def test_m1_m2_the_step_counts_every_token_and_keeps_the_shares(do, tiny, text, tmp_path):
@@ -59,25 +43,31 @@ def test_m5_killed_in_the_second_epoch_resumes_to_the_same_weights(
 ):
     start = {**tiny, "size": None, "tokenizer": None, "base": model, "rank": 4} if lora else tiny
     corpus = write_jsonl(tmp_path / "few.jsonl", [prose(n, 10) for n in range(10)])
-    step = Train(corpus=corpus, tokens=1280, batch_tokens=64, checkpoint_every=4, **start)
+    step = Train(
+        corpus=corpus, tokens=1280, batch_tokens=64, checkpoint_every=4, average=0.5, **start
+    )
     unbroken = run(step, tmp_path / "unbroken")
-    taken, real = [], loop._step
+    taken, real = [], loop.Run.take_step
 
     def interrupted(*arguments):
-        taken.append(arguments[-1])
+        taken.append(arguments[1])
         if len(taken) == 15:
             raise KeyboardInterrupt
         return real(*arguments)
 
-    monkeypatch.setattr(loop, "_step", interrupted)
+    monkeypatch.setattr(loop.Run, "take_step", interrupted)
     with pytest.raises(KeyboardInterrupt):
         run(step, tmp_path / "broken")
+    with pytest.raises(UserError, match=r"so far is .*step-12"):
+        run(Eval(model=tmp_path / "broken", task=corpus), tmp_path / "scores")
+    run(Eval(model=tmp_path / "broken/.work/checkpoint/step-12", task=corpus), tmp_path / "scores")
     with pytest.raises(UserError, match=r"checkpoint.*--overwrite"):
         run(step.model_copy(update={"seed": 1}), tmp_path / "broken")
     resumed = run(step.model_copy(update={"checkpoint_every": 7}), tmp_path / "broken")
     assert taken[15:] == list(range(12, 20))
     assert resumed.manifest.outputs == unbroken.manifest.outputs
     assert resumed.manifest.results["loss"] == unbroken.manifest.results["loss"]
+    assert [row["step"] for row in metrics(resumed) if "loss" in row] == list(range(1, 21))
 
 
 def test_a_finished_run_is_replaced_only_on_request(tmp_path, tiny, text):
@@ -94,7 +84,7 @@ def test_lora_learns_opens_with_stock_code_and_knows_its_base(do, model, tmp_pat
     adapter = do(
         Train, new, base=base, tokens="4k", context=32, rank=8, learning_rate=0.003, validation=new
     )
-    ((_, before, after),) = adapter.manifest.tables[1].rows
+    (_, before, after), _ = adapter.manifest.tables[1].rows
     reloaded = do(Eval, adapter, task=new).manifest.results["tasks"]["new.jsonl"]["bits_per_byte"]
     assert reloaded == pytest.approx(after, rel=0.05)
     assert after < 0.8 * before
@@ -132,3 +122,114 @@ def test_a_missing_weight_is_an_error(do, model, text, tmp_path):
 def test_a_run_that_learns_nothing_fails(do, tiny, text, rate, message):
     with pytest.raises(UserError, match=message):
         do(Train, text, tokens=640, batch_tokens=64, learning_rate=rate, **tiny)
+
+
+@pytest.mark.parametrize(("steps", "found"), [(20, 9), (8, 8)])
+def test_a_loss_that_is_not_finite_leaves_the_last_good_checkpoint(
+    tmp_path, tiny, text, monkeypatch, steps, found
+):
+    update = loop.Optimizer.step
+
+    def ruinous(optimizer, number):
+        update(optimizer, number)
+        if number == 7:  # just before a checkpoint is due, or the very last
+            next(iter(optimizer._weights.values())).data.fill_(torch.inf)
+
+    monkeypatch.setattr(loop.Optimizer, "step", ruinous)
+    with pytest.raises(UserError, match=rf"finite at step {found}.*last good model is .*step-4"):
+        run(
+            Train(corpus=text, tokens=64 * steps, batch_tokens=64, checkpoint_every=4, **tiny),
+            tmp_path / "o",
+        )
+    saved = load_file(tmp_path / "o/.work/checkpoint/step-4/model.safetensors")
+    assert all(tensor.isfinite().all() for tensor in saved.values())
+
+
+def test_each_stream_is_watched_and_forgetting_english_raises_the_alarm(do, tokenizer, capsys):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    english = (Path(loop.__file__).parent / "english.txt").read_text().splitlines()
+    base = do(
+        Train, english, tokenizer=tokenizer, size="40k", context=32, epochs=8, batch_tokens=256
+    )
+    streams = [
+        write_jsonl(base.path.parent / f"s{k}.jsonl", [prose(n + k, 9) for n in range(900)])
+        for k in (0, 5000)
+    ]
+    settings = {"method": "full", "learning_rate": 0.003, "context": 32, "tokens": "6k"}
+    adapted = do(Train, tuple(streams), weights=[1, 1], base=base, **settings)
+    found = {name: after < before for name, before, after in adapted.manifest.tables[1].rows}
+    assert found == {
+        "s0.jsonl (held out)": True,
+        "s5000.jsonl (held out)": True,
+        "English (built in)": False,
+    }
+    assert "Alarm: English is being forgotten" in capsys.readouterr().err
+    assert adapted.manifest.warnings[0].startswith("English is being forgotten")
+    board = EventAccumulator(str(adapted / "logs")).Reload()
+    assert [e.value for e in board.Scalars("loss")] == pytest.approx(
+        [r["loss"] for r in metrics(adapted) if "loss" in r]
+    )
+
+
+def test_kept_checkpoints_are_models_that_eval_takes(do, model, text, held_out):
+    adapter = do(
+        Train, text, base=model, tokens=960, context=32, batch_tokens=64, keep_checkpoints=2
+    )
+    assert sorted(path.name for path in (adapter / "checkpoints").iterdir()) == [
+        "step-10",
+        "step-5",
+    ]
+    assert only_task(do(Eval, adapter / "checkpoints/step-5", task=held_out))["bits_per_byte"] > 0
+
+
+def test_the_defaults_follow_the_epochs(do, tiny):
+    rows = [prose(n, 9) for n in range(4)]
+    once, often = (do(Train, rows, epochs=n, **tiny).manifest for n in (1, 16))
+    assert often.tables[0].rows[0][-1] == pytest.approx(16, rel=0.02)
+    assert (once.results["weight_decay"], once.results["dropout"]) == (0.1, 0)
+    assert often.results["weight_decay"] > 0.5 and often.results["dropout"] > 0.05
+    with pytest.raises(UserError, match=r"at most 2 epochs of each stream: .* has \d+"):
+        do(Train, rows, tokens="9k", max_epochs=2, **tiny)
+
+
+def test_a_run_that_an_earlier_version_finished_is_not_repeated(tmp_path, tiny, text, monkeypatch):
+    step = Train(corpus=text, tokens=128, **tiny)
+    run(step, tmp_path / "out")
+    monkeypatch.setattr(Train, "version", Train.version + 1)
+    assert run(step, tmp_path / "out").skipped
+    assert not run(step, tmp_path / "out", overwrite=True).skipped
+
+
+def test_one_epoch_fits_a_limit_of_one(do, tiny, text):
+    assert (
+        do(Train, text, epochs=1, max_epochs=1, batch_tokens="4k", **tiny)
+        .manifest.tables[0]
+        .rows[0][-1]
+        > 0.99
+    )
+
+
+def test_m5_a_base_with_dropout_of_its_own_resumes_to_the_same_weights(
+    tmp_path, tokenizer, text, monkeypatch
+):
+    from transformers import GPT2Config
+
+    config = GPT2Config(
+        vocab_size=400, n_embd=16, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0
+    )
+    AutoModelForCausalLM.from_config(config).save_pretrained(base := tmp_path / "gpt2")
+    for path in tokenizer.path.glob("tokenizer*"):
+        shutil.copy(path, base)
+    step = Train(
+        corpus=text, base=base, tokens=320, context=32, batch_tokens=64, checkpoint_every=2
+    )
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(
+            loop.Run, "_check_finite", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt)
+        )
+        run(step, tmp_path / "broken")
+    assert (
+        run(step, tmp_path / "broken").manifest.outputs
+        == run(step, tmp_path / "whole").manifest.outputs
+    )

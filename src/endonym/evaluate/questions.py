@@ -102,6 +102,7 @@ def _choice(definition: Definition, values: dict[str, Any], name: str) -> Choice
     choices = [_text(choice, "a choice") for choice in listed]
     if not all(map(str.strip, choices)):
         raise ValueError("a choice is empty")
+    answer = answer.removesuffix(".0")  # as pandas writes a whole number
     if answer not in (places := [str(at) for at in range(len(choices))]):
         raise ValueError(f"the answer must be an index from 0 to {places[-1]}, not {answer:.80}")
     order = list(range(len(choices)))

@@ -3,6 +3,8 @@
 It is registered through transformers' own interface for this, and the architectures stay stock.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import torch
@@ -51,6 +53,18 @@ class Branches:
                 seen &= self.ends[:, None, :] > places[:, None]
             self._masks[window] = as_bias(seen[:, None], query.dtype)
         return scaled_dot_product_attention(query, key, value, self._masks[window], scale=scale)
+
+
+@contextmanager
+def using_layouts(model: Any, wanted: bool = True) -> Iterator[None]:
+    """Only for a while: the model's other users expect its stock attention."""
+    config = model.config.get_text_config()
+    stock = config._attn_implementation
+    config._attn_implementation = NAME if wanted else stock
+    try:
+        yield
+    finally:
+        config._attn_implementation = stock
 
 
 def as_bias(seen: Tensor, dtype: torch.dtype) -> Tensor:

@@ -76,6 +76,15 @@ def load_model(source: Source, dtype: torch.dtype) -> Any:
     return model
 
 
+def load_config(source: Source) -> Any:
+    """A causal model's settings, without its weights."""
+    with _loading(source):
+        config = transformers.AutoConfig.from_pretrained(**_address(source))
+    if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        raise UserError(f"{source.name} is a {config.model_type} model, which does not write text.")
+    return config
+
+
 def context_of(model: Any) -> int | None:
     """The most tokens that the model was made to read at once."""
     return getattr(model.config.get_text_config(), "max_position_embeddings", None)
@@ -93,8 +102,9 @@ def _base_of(adapter: Source) -> Source:
     if not adapter.manifest:
         return find_source(named, Role.MODEL)
     record = next(record for record in adapter.manifest.inputs if record.field == "base")
+    home = adapter.artifact or adapter.path  # a kept checkpoint lies further down
     places = (record, record.model_copy(update={"path": named}))  # if both moved, or only one
-    if not (base := next(filter(None, (recorded_model(p, adapter.path) for p in places)), None)):
+    if not (base := next(filter(None, (recorded_model(p, home) for p in places)), None)):
         raise UserError(
             f"{adapter.path} is an adapter for {record.path}, which has since moved or changed. "
             "Put that model back, or repeat the train command with its new path."

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from endonym.model.attention import NAME, Branches, Layout, Unsupported
+from endonym.model.attention import Branches, Layout, Unsupported, using_layouts
 
 # cuDNN's kernel plans anew for every shape, and here nearly every batch has its own.
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -33,15 +33,16 @@ class Network:
     """Tries its short cuts on the model, and takes only those that give the model's own logits."""
 
     def __init__(self, model: Any) -> None:
-        self.model, self.device = model, model.device
-        self.config = model.config.get_text_config()
+        self.model, self.config = model, model.config.get_text_config()
         self._head = model.get_output_embeddings()
+        self.device = self._head.weight.device
         ids = self.tensor([[5, 9, 7, 3], [5, 9, 4, 8]])
-        with torch.inference_mode():
+        with torch.no_grad():
             logits = model(input_ids=ids, use_cache=False).logits[1]
             hidden = self.hidden(ids)[1]
             self.dtype, self.width, self.vocab_size = hidden.dtype, hidden.shape[1], logits.shape[1]
-            self._plain_head = _agree(self._capped(hidden), logits)
+            self._tolerance = 1e-4 if logits.dtype == torch.float32 else 5e-2
+            self.plain_head = self.agree(self._capped(hidden), logits)
             self.layers = self._layers_that_share(hidden)
             """Empty if the model cannot take a layout, as when it has recurrent layers."""
 
@@ -57,7 +58,11 @@ class Network:
 
         more = {"position_ids": layout.positions, "layout": layout} if layout else {}
         try:
-            with self._before_head(stop), self._attention(layout), sdpa_kernel(_KERNELS):
+            with (
+                self._before_head(stop),
+                using_layouts(self.model, bool(layout)),
+                sdpa_kernel(_KERNELS),
+            ):
                 self.model(input_ids=ids, use_cache=False, **more)
         except _ReachedHead as reached:
             return reached.args[0]
@@ -65,7 +70,7 @@ class Network:
 
     def logits(self, hidden: Tensor) -> Tensor:
         """The head, for (tokens, width)."""
-        if self._plain_head:
+        if self.plain_head:
             return self._capped(hidden)
         with self._before_head(lambda _: hidden[None]):  # so that the model scales them its way
             return self.model(input_ids=self.tensor([[0]]), use_cache=False).logits[0]
@@ -85,22 +90,19 @@ class Network:
         except Unsupported:
             return {}
         whole = len(trial.layers) == self.config.num_hidden_layers
-        return trial.layers if whole and _agree(hidden[0, [0, 1, 4, 5]], expected) else {}
+        # Some apply their window only in the mask, and the trial is too short to show that.
+        window = getattr(self.config, "sliding_window", None)
+        if window and kinds != {"full_attention"} and window not in trial.windows:
+            return {}
+        return trial.layers if whole and self.agree(hidden[0, [0, 1, 4, 5]], expected) else {}
+
+    def agree(self, found: Tensor, expected: Tensor) -> bool:
+        return bool((found - expected).float().norm() <= self._tolerance * expected.float().norm())
 
     @contextmanager
     def _before_head(self, change: Callable[[Tensor], Tensor]) -> Iterator[None]:
         with self._head.register_forward_pre_hook(lambda _, inputs: change(inputs[0])):
             yield
-
-    @contextmanager
-    def _attention(self, layout: Layout | None) -> Iterator[None]:
-        """Only for the one call: the model may be in the middle of its training."""
-        stock = self.config._attn_implementation
-        self.config._attn_implementation = NAME if layout else stock
-        try:
-            yield
-        finally:
-            self.config._attn_implementation = stock
 
 
 class _Trial(Branches):
@@ -109,17 +111,14 @@ class _Trial(Branches):
     def __init__(self, positions: Tensor, ends: Tensor) -> None:
         super().__init__(positions, ends)
         self.layers: dict[Any, Remembered] = {}
+        self.windows: set[int] = set()
         self._keys: dict[Any, Tensor] = {}
 
     def attend(
         self, layer: Any, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int
     ) -> Tensor:
         self._keys[layer] = key
+        self.windows.add(window)
         owner = next(earlier for earlier, theirs in self._keys.items() if theirs is key)
         self.layers[layer] = Remembered(owner, key.shape[1], key.shape[3], value.shape[3])
         return super().attend(layer, query, key, value, scale, window)
-
-
-def _agree(found: Tensor, expected: Tensor) -> bool:
-    tolerance = 1e-4 if expected.dtype == torch.float32 else 5e-2
-    return bool((found - expected).float().norm() <= tolerance * expected.float().norm())

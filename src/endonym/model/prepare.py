@@ -25,10 +25,8 @@ def for_inference(model: Any, device: torch.device) -> Network:
     network = Network(model)
     on_x86 = device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64")
     if exact and on_x86 and network.layers and torch.backends.mkldnn.is_available():
-        for parent in list(model.modules()):
-            for name, child in parent.named_children():
-                if type(child) is nn.Linear:
-                    setattr(parent, name, _PackedLinear(child))
+        for name in [name for name, module in model.named_modules() if type(module) is nn.Linear]:
+            model.set_submodule(name, _PackedLinear(model.get_submodule(name)))
         network = Network(model)
     return network
 

@@ -121,7 +121,7 @@ def _windows(span: _Span, context: int) -> Iterator[_Span]:
         yield _Span(span.ids[max(0, end - context - 1) : end], end - done)
 
 
-@torch.inference_mode()
+@torch.no_grad()
 def _score_batch(network: Network, batch: Batch, windows: Sequence[_Span]) -> list[float]:
     """The head runs once at each scored place, a few places at a time."""
     paths = zip(batch.paths.values(), windows, strict=True)

@@ -21,6 +21,7 @@ from endonym.pipeline.progress import say
 
 WORK = ".work"
 CACHE = ".endonym.cache"
+LOGS = "logs"
 LOCK = ".endonym.lock"
 STAMP = "endonym.key"
 EDITABLE = ("README.md", "generation_config.json")
@@ -46,6 +47,11 @@ def written_whole(path: Path, durable: bool = False) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
+def latest_checkpoint(home: Path) -> Path | None:
+    """The newest of the folders `step-N`, each of which is a whole model."""
+    return max(home.glob("step-*"), key=lambda path: int(path.name[5:]), default=None)
+
+
 def write_manifest(manifest: Manifest, folder: Path) -> None:
     """Write `folder`'s manifest in one move."""
     with written_whole(folder / MANIFEST, durable=True) as file:
@@ -61,6 +67,7 @@ class Folder:
         self.out = self.work / "out"
         self.scratch = self.work / "scratch"
         self.checkpoint = self.work / "checkpoint"
+        self.logs = path / LOGS
         self.cache = path / CACHE / "replies.sqlite"
 
     def manifest(self) -> Manifest | None:
@@ -89,7 +96,7 @@ class Folder:
         if not self.path.exists() or self.begun() or self.manifest():
             return
         held = {entry.name for entry in self.path.iterdir()} if self.path.is_dir() else None
-        if held is None or held - {CACHE} not in (set(), {LOCK}, {LOCK, WORK}):
+        if held is None or (held and not {LOCK} <= held <= {LOCK, WORK, CACHE, LOGS}):
             raise UserError(
                 f"{self.path} exists and is not an artifact of endonym's, so it is left alone. "
                 "Choose a new or empty folder."

@@ -29,9 +29,11 @@ class Job:
     """What is written here becomes the artifact."""
     scratch: Path
     checkpoint: Path
-    """One file for costly progress, which is discarded only when the user says so."""
+    """A folder for costly progress, which is discarded only when the user says so."""
     cache: Path
     """One file for what was paid for. It outlives the step, whatever its settings become."""
+    logs: Path
+    """A folder to be read while the step runs. It is no part of the artifact."""
     workers: int
     memory: int
     """Bytes for one grouping."""

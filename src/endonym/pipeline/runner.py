@@ -57,12 +57,16 @@ def run(
         sources[field].append(source := find_source(given, step.role(field)))
         if source.path.resolve().is_relative_to(folder.path.resolve()):
             raise UserError(f"{given} is both an input and the output. Choose another folder.")
-    key = _key(step, sources)
+    key = _key(step, sources, step.version)
     stamp = f"{key} {__version__}"
 
     with folder.locked():
         before = folder.manifest()
-        if before and before.key == key and not folder.damage(before):
+        # Better defaults are no reason to repeat what took long to make.
+        its_key = (
+            _key(step, sources, before.version) if before and step.costly and not overwrite else key
+        )
+        if before and before.key == its_key and not folder.damage(before):
             return Artifact(
                 Path(out).expanduser(), _with_moves(before, sources, folder), skipped=True
             )
@@ -83,10 +87,10 @@ def run(
     return Artifact(Path(out).expanduser(), manifest)
 
 
-def _key(step: Step, sources: dict[str, list[Source]]) -> str:
+def _key(step: Step, sources: dict[str, list[Source]], version: int) -> str:
     inputs = {field: [s.digest for s in group] for field, group in sources.items() if group}
     more = step.depends_on([source for group in sources.values() for source in group])
-    return digest([step.kind, step.version, step.settings(defaults=False), inputs, more])
+    return digest([step.kind, version, step.settings(defaults=False), inputs, more])
 
 
 def _records(sources: dict[str, list[Source]], folder: Folder) -> list[Input]:
@@ -132,7 +136,7 @@ def _work(step: Step, key: str, sources: dict[str, list[Source]], folder: Folder
         (step.memory, step.scheduler) if isinstance(step, ShardedStep) else (MEMORY, None)
     )
     with cluster(scheduler, folder.scratch) if scheduler else nullcontext() as executor:
-        places = folder.out, folder.scratch, folder.checkpoint, folder.cache
+        places = folder.out, folder.scratch, folder.checkpoint, folder.cache, folder.logs
         job = Job(sources, *places, workers, memory, executor)
         outcome = step.run(job)
     return Manifest(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from endonym.pipeline.digests import digest, file_digest
 from endonym.pipeline.errors import UserError, suggest
-from endonym.pipeline.folder import EDITABLE, Folder
+from endonym.pipeline.folder import EDITABLE, Folder, latest_checkpoint
 from endonym.pipeline.hub import SCHEME, HubFile, hub_config, hub_file, hub_files, is_hub_name
 from endonym.pipeline.manifest import Input, Manifest
 from endonym.pipeline.step import Role
@@ -145,7 +145,9 @@ def part_of_artifact(path: Path) -> Source | None:
         if manifest := folder.manifest():
             break
         if folder.begun():
-            raise UserError(f"{root} is unfinished. Run the step that writes it again.")
+            latest = latest_checkpoint(folder.checkpoint)
+            so_far = f" Its model so far is {latest}." if latest else ""
+            raise UserError(f"{root} is unfinished. Run the step that writes it again.{so_far}")
     else:
         return None
     if damaged := folder.damage(manifest):

@@ -1,171 +1,270 @@
-"""The training loop."""
+"""The one training loop. Every process of a run goes through it in step."""
 
+import gc
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+import warnings
+from contextlib import ExitStack, closing
 
+import numpy as np
 import torch
-from safetensors import SafetensorError
+from torch import Tensor
 
+from endonym.model.device import pick_device
+from endonym.model.load import load_vocabulary
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.folder import written_whole
-from endonym.pipeline.progress import progress, say
-from endonym.train.mix import Mix
-from endonym.train.streams import Rows
+from endonym.pipeline.folder import latest_checkpoint
+from endonym.pipeline.progress import progress, say, unseen
+from endonym.train import group
+from endonym.train.checkpoints import Checkpoints
+from endonym.train.memory import Fit, choose_fit, flops_a_token, sizes_of
+from endonym.train.optimizer import Optimizer
+from endonym.train.order import Order
+from endonym.train.start import starting_model
+from endonym.train.trainee import Trainee
+from endonym.train.watch import History, Log, peak_flops
 
-VALIDATIONS = 8
-"""How many times, after the start, the held-out text is scored."""
-
-
-@dataclass(frozen=True)
-class Plan:
-    """The numbers of one run."""
-
-    rows: int
-    rows_a_step: int
-    rows_at_once: int
-    learning_rate: float
-    weight_decay: float
-    bfloat16: bool
-    checkpoint_every: int | None
-
-    @property
-    def steps(self) -> int:
-        return math.ceil(self.rows / self.rows_a_step)
-
-    def rate(self, step: int) -> float:
-        """A linear rise over the first twentieth, then a cosine down to a tenth of the peak."""
-        warm = max(1, min(self.steps // 20, 2000))
-        if step < warm:
-            return self.learning_rate * (step + 1) / warm
-        angle = math.pi * (step - warm) / (self.steps - warm)
-        return self.learning_rate * (0.55 + 0.45 * math.cos(angle))
+_MOST_VALIDATIONS = 8
+_COMPILING = 45  # seconds
 
 
-@dataclass
-class History:
-    """What a run has measured. It is saved with each checkpoint."""
+def train(order: Order, sharing: int) -> History:
+    """Train to the end of the mix, from the checkpoint if there is one. `sharing` the cores."""
+    device = pick_device(max(1, order.workers // sharing))
+    with ExitStack() as stack:
+        if device.type == "cuda":
+            limit = min(1, (order.step.gpu_memory or math.inf) / torch.cuda.mem_get_info()[1])
+            torch.cuda.set_per_process_memory_fraction(float(limit))
+            stack.callback(torch.cuda.set_per_process_memory_fraction, 1.0)
+            with warnings.catch_warnings(action="ignore"):  # its public form must precede torch
+                torch.cuda.memory._set_allocator_settings("expandable_segments:True")
+            torch.cuda.reset_peak_memory_stats()
+        stack.callback(
+            gc.collect
+        )  # hooks tie the model in cycles, and the next step needs the room
+        return Run(order, device).to_the_end()
 
-    losses: list[float]
-    validation: dict[int, dict[str, float]]
-    """Bits per byte by corpus, after so many steps."""
-    seconds: float
 
-
-def fit(
-    model: Any, mix: Mix, plan: Plan, validate: Callable[[], dict[str, float]], checkpoint: Path
-) -> History:
-    """Train to the end of the mix, from the checkpoint if there is one."""
-    weights = {name: p for name, p in model.named_parameters() if p.requires_grad}
-    before = {name: _fingerprint(weight) for name, weight in weights.items()}
-    optimizer = _optimizer(list(weights.values()), plan)
-    if checkpoint.exists():
-        history = _restore(checkpoint, weights, optimizer)
-        say(f"Going on from step {len(history.losses):,} of {plan.steps:,}")
-    else:
-        history = History([], {0: validate()}, 0.0)
-    validations = {math.ceil(plan.steps * n / VALIDATIONS) for n in range(1, VALIDATIONS + 1)}
-
-    due = time.monotonic() + 60
-    with progress("Training", plan.steps, len(history.losses)) as advance:
-        for step in range(len(history.losses), plan.steps):
-            started = time.monotonic()
-            rows = mix.rows(step * plan.rows_a_step, (step + 1) * plan.rows_a_step)
-            history.losses.append(_step(model, optimizer, rows, plan, step))
-            history.seconds += (now := time.monotonic()) - started
-            if step + 1 in validations:
-                history.validation[step + 1] = validate()
-            if (step + 1) % plan.checkpoint_every == 0 if plan.checkpoint_every else now >= due:
-                began = time.monotonic()
-                _save(checkpoint, weights, optimizer, history)
-                due = time.monotonic() + max(60, 50 * (time.monotonic() - began))
-            advance(note=f"loss {history.losses[-1]:.3f}")
-
-    # LoRA's first factors have no gradient until its second ones have left zero.
-    still = [name for name, weight in weights.items() if _fingerprint(weight) == before[name]]
-    if still and (plan.steps > 1 or len(still) == len(weights)):
-        raise UserError(
-            f"{len(still)} of {len(weights)} trained tensors did not move, such as {still[0]}. "
-            "The learning rate is too low, or the text does not reach that part of the model."
+class Run:
+    def __init__(self, order: Order, device: torch.device) -> None:
+        self.began = time.monotonic()
+        self.order, self.device, step, regime = order, device, order.step, order.regime
+        self.vocabulary = load_vocabulary(order.origin)
+        self.mix = order.mix(self.vocabulary.start)
+        model = starting_model(step, order.origin, self.vocabulary, order.dtype != "float32")
+        self.sizes = sizes_of(model)
+        self.flops = flops_a_token(self.sizes, step)
+        self.trainee = Trainee(model, step, order.dtype, regime.dropout, device)
+        self.compiled = step.compile == "always" or (
+            step.compile == "auto" and self._gains_by_compiling()
         )
-    return history
+        self.sizes = self.sizes._replace(whole_logits=not self.trainee.traits.our_head)
+        rows = math.ceil(regime.rows_a_step / group.size())
+        self.fit = choose_fit(self.sizes, step, rows, group.size(), self.compiled)
+        self.trainee.recompute(self.fit.recomputed)
+        if self.compiled:
+            self.trainee.use_compiler()
+        if group.size() == 1 or step.is_lora():
+            self.trainee.place()
+        if group.size() > 1:
+            group.share_out(self.trainee)
 
+        self.weights = self.trainee.weights()
+        tables = (m for m in model.modules() if isinstance(m, torch.nn.Embedding))
+        tabled = {module.weight for module in (*tables, model.get_output_embeddings())}
+        lookups = {name for name, weight in self.weights.items() if weight in tabled}
+        half = order.dtype != "float32"
+        self.optimizer = Optimizer(self.weights, lookups, regime, half, step.is_lora())
+        self.checkpoints = Checkpoints(order, self.trainee, self.optimizer, self.vocabulary)
 
-def accumulate(model: Any, rows: Rows, rows_at_once: int, bfloat16: bool) -> torch.Tensor:
-    """Add the gradient of the mean loss over `rows`, a few rows at a time, and give that loss."""
-    tensors = [torch.from_numpy(array).to(model.device).split(rows_at_once) for array in rows]
-    total = torch.zeros((), device=model.device)
-    for inputs, targets, positions in zip(*tensors, strict=True):
-        with torch.autocast(model.device.type, torch.bfloat16, enabled=bfloat16):
-            logits = model(input_ids=inputs, position_ids=positions, use_cache=False).logits
-        loss = torch.nn.functional.cross_entropy(
-            logits.flatten(0, 1).float(), targets.flatten(), reduction="sum"
+    def to_the_end(self) -> History:
+        order, regime = self.order, self.order.regime
+        before = self._fingerprints()
+        history = self.checkpoints.restore() or History()
+        first = len(history.losses)
+        with ExitStack() as stack:
+            log, advance = None, unseen
+            if group.leads():
+                say("\n".join([self._plan_in_words(first), *self._caveats()]))
+                log = stack.enter_context(closing(Log(order.logs, first)))
+                advance = stack.enter_context(progress("Training", regime.steps, first))
+            if not first:
+                self._validate(history, log)
+            validations = self._evenly(self._validations())
+            kept = self._evenly(order.step.keep_checkpoints + 1) - {regime.steps}
+            self.due = time.monotonic() + 60
+            for number in range(first, regime.steps):
+                measures = self.take_step(number, history, number == first)
+                if log:
+                    log.write(number + 1, **measures)
+                    advance(note=_note(measures))
+                if number + 1 in validations:
+                    self._validate(history, log)
+                if number + 1 in kept:
+                    self.checkpoints.export(order.out / f"checkpoints/step-{number + 1}")
+        self._check_finite(history)
+        self._check_moved(before)
+        self.checkpoints.export(order.out)
+        self._note_facts(history)
+        return history
+
+    def take_step(self, number: int, history: History, is_first: bool) -> dict[str, float | None]:
+        """A checkpoint is saved between the gradient and the update, so its loss is known good."""
+        regime, started = self.order.regime, time.monotonic()
+        rows = range(
+            number * regime.rows_a_step, min((number + 1) * regime.rows_a_step, regime.rows)
         )
-        (loss / rows.targets.size).backward()
-        total += loss.detach()
-    return total / rows.targets.size
+        loss, norm = torch.stack([self._gradient(rows), self.optimizer.clip()]).tolist()
+        loss, late = group.means(loss, time.monotonic() >= self.due)
+        if not math.isfinite(loss + norm):
+            raise self._not_finite(number + 1)
+        every, saving = self.order.step.checkpoint_every, 0.0
+        if not is_first and (number % every == 0 if every else late):
+            saving = time.monotonic()
+            self.checkpoints.save(history)
+            saving = time.monotonic() - saving
+            self.due = time.monotonic() + max(60, 50 * saving)
+        self.optimizer.step(number)
+
+        tokens, seconds = len(rows) * self.order.step.context, time.monotonic() - started - saving
+        history.losses.append(loss)
+        if is_first:
+            history.first_step = tokens, seconds
+            history.facts["seconds_to_first_step"] = round(time.monotonic() - self.began, 1)
+        else:
+            history.other_steps = history.other_steps[0] + tokens, history.other_steps[1] + seconds
+        return {
+            "loss": loss,
+            "gradient_norm": norm,
+            "learning_rate": regime.learning_rate * regime.share_of_peak(number),
+            "tokens_a_second": tokens / seconds,
+            "mfu": self._mfu(tokens / seconds),
+        }
+
+    def _gradient(self, rows: range) -> Tensor:
+        """If the estimate of memory was too low, the step is taken again in a thriftier way."""
+        while True:
+            try:
+                return self._accumulate(rows)
+            except torch.OutOfMemoryError:
+                pass
+            self.optimizer.forget_gradient()
+            gc.collect()
+            if self.fit == Fit(1, self.sizes.layers) or group.size() > 1:
+                raise UserError("The GPU's memory ran out. Lower --micro-batch or --context.")
+            all_recomputed = self.fit.recomputed >= self.sizes.layers
+            deeper = min(self.sizes.layers, self.fit.recomputed + max(2, self.sizes.layers // 4))
+            self.fit = Fit(max(1, self.fit.rows // 2) if all_recomputed else self.fit.rows, deeper)
+            self.trainee.recompute(self.fit.recomputed)
+            say(f"  Memory ran short, so: {self._fit_in_words()}")
+
+    def _accumulate(self, rows: range) -> Tensor:
+        """All processes take as many passes, of one shape: spare places get rows of no weight."""
+        each, share = self.fit.rows, group.size() / (len(rows) * self.order.step.context)
+        losses = []
+        for start in range(rows.start, rows.stop, each * group.size()):
+            places = np.arange(each) + start + each * group.rank()
+            numbers = np.minimum(places, rows[-1]).tolist()
+            losses.append(
+                self.trainee.learn(self.mix.rows(numbers), numbers, share * (places < rows.stop))
+            )
+        return torch.stack(losses).sum()
+
+    def _validate(self, history: History, log: Log | None) -> None:
+        scores = self.trainee.bits_per_byte(
+            self.order.panels, self.vocabulary, self.order.step.context
+        )
+        if group.size() > 1:
+            self.trainee.reshard()  # type: ignore[operator]
+        history.validation.append((len(history.losses), scores))
+        if log:
+            log.validated(history, self.order.english)
+
+    def _validations(self) -> int:
+        """So many that they take a tenth of the time at most."""
+        size = sum(len(text) for texts in self.order.panels.values() for text in texts)
+        affordable = self.order.regime.rows * self.order.step.context // max(size, 1)
+        return min(max(1, affordable), _MOST_VALIDATIONS)
+
+    def _evenly(self, count: int) -> set[int]:
+        return {math.ceil(self.order.regime.steps * n / count) for n in range(1, count + 1)}
+
+    def _gains_by_compiling(self) -> bool:
+        """A small model's time goes on launching kernels, and a large one's on running them."""
+        regime = self.order.regime
+        seconds = regime.steps * self.sizes.layers * 0.005
+        seconds += regime.rows * self.order.step.context * self.flops / 1e14 / group.size()
+        worth_it = seconds > _COMPILING or self.order.dtype == "float8"
+        return self.device.type == "cuda" and self.trainee.traits.our_attention and worth_it
+
+    def _mfu(self, tokens_a_second: float) -> float | None:
+        peak = peak_flops(self.device)
+        return peak and tokens_a_second * self.flops / peak / group.size()
+
+    def _not_finite(self, step: int) -> UserError:
+        good = latest_checkpoint(self.order.checkpoint)
+        return UserError(
+            f"The loss is no longer finite at step {step}. Lower --learning-rate."
+            + (f" The last good model is {good}." if good else "")
+        )
+
+    def _check_finite(self, history: History) -> None:
+        """No gradient has tried the last update yet."""
+        (loss,) = group.means(self._gradient(range(1)).item())
+        self.optimizer.forget_gradient()
+        if not math.isfinite(loss + sum(history.validation[-1][1].values())):
+            raise self._not_finite(self.order.regime.steps)
+
+    def _fingerprints(self) -> list[float]:
+        return group.means(*self.optimizer.fingerprints().tolist())
+
+    def _check_moved(self, before: list[float]) -> None:
+        """LoRA's first factors have no gradient until its second ones have left zero."""
+        pairs = zip(self.weights, before, self._fingerprints(), strict=True)
+        still = [name for name, then, now in pairs if then == now]
+        if still and (self.order.regime.steps > 1 or len(still) == len(before)):
+            raise UserError(
+                f"{len(still)} of {len(before)} trained tensors did not move, such as {still[0]}. "
+                "The learning rate is too low, or the text does not reach that part of the model."
+            )
+
+    def _note_facts(self, history: History) -> None:
+        history.facts |= {
+            "dtype": self.order.dtype,
+            "trained_parameters": sum(weight.numel() for weight in self.weights.values()),
+            "micro_batch": self.fit.rows,
+            "recomputed_layers": self.fit.recomputed,
+            "compiled": self.compiled,
+            "processes": group.size(),
+            "mfu": self._mfu(history.tokens_a_second()),
+        }
+        if self.device.type == "cuda":
+            history.facts["peak_gib"] = torch.cuda.max_memory_reserved() / 2**30
+        history.warnings = self._caveats()
+
+    def _caveats(self) -> list[str]:
+        traits = self.trainee.traits
+        said = {
+            "In this model, a packed document also sees those before it.": traits.leaks,
+            "LoRA leaves this model's experts as they are.": traits.has_experts
+            and self.order.step.is_lora(),
+        }
+        return [caveat for caveat, holds in said.items() if holds]
+
+    def _plan_in_words(self, first: int) -> str:
+        regime = self.order.regime
+        going_on = f"Going on from step {first:,} of " if first else ""
+        return (
+            f"{going_on}{regime.steps:,} steps of {regime.rows_a_step * self.order.step.context:,} "
+            f"tokens in {self.order.dtype}, by {'Muon' if regime.muon else 'AdamW'} at "
+            f"{regime.learning_rate:.2g}, weight decay {regime.weight_decay:g}, dropout "
+            f"{regime.dropout:g}; {self._fit_in_words()}{'; compiling' if self.compiled else ''}"
+        )
+
+    def _fit_in_words(self) -> str:
+        return f"{self.fit.rows:,} rows at once, {self.fit.recomputed} layers recomputed"
 
 
-def _step(model: Any, optimizer: torch.optim.Optimizer, rows: Rows, plan: Plan, step: int) -> float:
-    model.train()
-    loss = accumulate(model, rows, plan.rows_at_once, plan.bfloat16).item()
-    norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0).item()
-    if not math.isfinite(loss + norm):
-        raise UserError(f"The loss is no longer finite at step {step + 1}. Lower --learning-rate.")
-    for group in optimizer.param_groups:
-        group["lr"] = plan.rate(step)
-    optimizer.step()
-    optimizer.zero_grad()
-    return loss
-
-
-def _optimizer(weights: list[torch.Tensor], plan: Plan) -> torch.optim.Optimizer:
-    groups = [
-        {"params": [w for w in weights if w.dim() > 1], "weight_decay": plan.weight_decay},
-        {"params": [w for w in weights if w.dim() <= 1], "weight_decay": 0.0},
-    ]
-    return torch.optim.AdamW(groups, plan.learning_rate, betas=(0.9, 0.95), fused=True)
-
-
-def _fingerprint(weight: torch.Tensor) -> float:
-    return weight.detach().double().square().sum().item()
-
-
-@contextmanager
-def saving(place: Path) -> Iterator[None]:
-    """torch and safetensors hide a full disk behind errors of their own."""
-    try:
-        yield
-    except (RuntimeError, SafetensorError) as error:
-        raise OSError(f"{place} could not be written; is the disk full? ({error})") from error
-
-
-def _save(
-    path: Path, weights: dict[str, torch.Tensor], optimizer: torch.optim.Optimizer, history: History
-) -> None:
-    state = {
-        "weights": weights,
-        "optimizer": optimizer.state_dict(),
-        "history": vars(history),
-        "random": torch.get_rng_state(),
-    }
-    for partial in path.parent.glob(f".{path.name}.*"):  # left by a kill
-        partial.unlink()
-    with saving(path), written_whole(path, durable=True) as file:
-        torch.save(state, file)
-
-
-@torch.no_grad()
-def _restore(
-    path: Path, weights: dict[str, torch.Tensor], optimizer: torch.optim.Optimizer
-) -> History:
-    state = torch.load(path, map_location="cpu", weights_only=True)
-    for name, weight in weights.items():
-        weight.copy_(state["weights"][name])
-    optimizer.load_state_dict(state["optimizer"])
-    torch.set_rng_state(state["random"])
-    return History(**state["history"])
+def _note(measures: dict[str, float | None]) -> str:
+    used = f", MFU {measures['mfu']:.0%}" if measures["mfu"] else ""
+    return f"loss {measures['loss']:.3f}, {measures['tokens_a_second']:,.0f} tokens/s{used}"

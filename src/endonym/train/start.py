@@ -4,18 +4,40 @@ from typing import Any
 
 import torch
 import transformers
+from torch import nn
+from transformers.pytorch_utils import Conv1D
 
-from endonym.model.load import Vocabulary, context_of, is_adapter, load_model
+from endonym.model.load import Vocabulary, context_of, is_adapter, load_config, load_model
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.sources import Source
 from endonym.train.shape import shape_for
 from endonym.train.steps import Train
 
 
-def new_model(size: int, vocabulary: Vocabulary, context: int) -> Any:
-    """A stock Qwen3 model with random weights."""
-    shape = shape_for(size, vocabulary.plain.get_vocab_size())
-    config = transformers.Qwen3Config(
+def empty_model(step: Train, origin: Source, vocabulary: Vocabulary) -> Any:
+    """Its shapes alone, so that a run can be refused before any weights are fetched."""
+    if step.base and is_adapter(origin):
+        raise UserError(f"{origin.name} is an adapter. --base takes a whole model.")
+    config = _config(step, vocabulary) if step.size else load_config(origin)
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(config)
+    if step.context > (limit := context_of(model) or step.context):
+        raise UserError(f"{origin.name} reads {limit:,} tokens at most. Lower --context.")
+    return model
+
+
+def starting_model(step: Train, origin: Source, vocabulary: Vocabulary, half: bool) -> Any:
+    """Under LoRA the base may be in bfloat16. All else is in float32."""
+    torch.manual_seed(step.seed)
+    if step.size:
+        return transformers.Qwen3ForCausalLM(_config(step, vocabulary))
+    return load_model(origin, torch.bfloat16 if half and step.is_lora() else torch.float32)
+
+
+def _config(step: Train, vocabulary: Vocabulary) -> Any:
+    assert step.size
+    shape = shape_for(step.size, vocabulary.plain.get_vocab_size())
+    return transformers.Qwen3Config(
         vocab_size=shape.vocab_size,
         hidden_size=shape.width,
         intermediate_size=3 * shape.width,
@@ -23,29 +45,38 @@ def new_model(size: int, vocabulary: Vocabulary, context: int) -> Any:
         num_attention_heads=shape.heads,
         num_key_value_heads=shape.heads // 2,
         head_dim=shape.head_width,
-        max_position_embeddings=context,
+        max_position_embeddings=step.context,
         rope_parameters={"rope_type": "default", "rope_theta": 1e6},
         tie_word_embeddings=True,
         bos_token_id=vocabulary.start,
         eos_token_id=vocabulary.end,
     )
-    return transformers.Qwen3ForCausalLM(config)
 
 
-def adapted_model(base: Source, step: Train, dtype: torch.dtype) -> Any:
-    """`base`, frozen in `dtype`, with a float32 adapter on each attention and MLP matrix."""
-    from peft import LoraConfig, get_peft_model
+def layers_of(model: Any) -> Any:
+    """The language model's, and not those of a vision or audio tower."""
+    lists = (m for m in model.get_decoder().modules() if isinstance(m, nn.ModuleList))
+    return max(lists, key=lambda layers: sum(p.numel() for p in layers.parameters()))
 
-    if is_adapter(base):
-        raise UserError(f"{base.name} is an adapter. --base takes a whole model.")
-    model = load_model(base, dtype)
-    if step.context > (limit := context_of(model) or step.context):
-        raise UserError(f"{base.name} reads {limit:,} tokens at most. Lower --context.")
-    config = LoraConfig(
-        r=step.rank,
-        lora_alpha=step.alpha,
-        use_rslora=True,
-        target_modules="all-linear",
-        task_type="CAUSAL_LM",
-    )
-    return get_peft_model(model, config, revision=base.digest if base.on_hub else None)
+
+def matrices_of(model: Any) -> dict[str, Any]:
+    """The attention and MLP matrices, by their names in the model."""
+    inside = set(layers_of(model).modules())
+    return {
+        name: module
+        for name, module in model.named_modules()
+        if module in inside
+        and isinstance(module, nn.Linear | Conv1D)
+        and "per_layer" not in name
+        and "router" not in name
+    }
+
+
+def language_weights(model: Any) -> set[nn.Parameter]:
+    """All that text passes through."""
+    return {*model.get_decoder().parameters(), *model.get_output_embeddings().parameters()}
+
+
+def embeddings_of(model: Any) -> set[nn.Parameter]:
+    """One matrix if the output head is tied to the input, and otherwise two."""
+    return {model.get_input_embeddings().weight, model.get_output_embeddings().weight}

@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from endonym.pipeline.step import (
     Count,
@@ -14,62 +22,130 @@ from endonym.pipeline.step import (
     OptionalModel,
     Role,
     Step,
+    Words,
 )
 
 if TYPE_CHECKING:
     from endonym.pipeline.job import Job
     from endonym.pipeline.manifest import Outcome
 
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+def read_phase(phase: str) -> tuple[float, list[float]]:
+    """When it begins, as a share of the run, and its weights."""
+    try:
+        begins, listed = phase.split(":")
+        start, weights = float(begins), [float(weight) for weight in listed.split(",")]
+        if 0 < start < 1 and min(weights) >= 0 and 0 < sum(weights) < float("inf"):
+            return start, weights
+    except ValueError:
+        pass
+    raise ValueError(f"'{phase}' is not a share of the run and then weights, as in 0.8:0.5,0.5.")
+
+
+def _in_order(phases: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(sorted(phases, key=read_phase))
+
 
 class Train(Step):
-    """Train a model from scratch, or adapt one with LoRA."""
+    """Train a model from scratch, or go on with one: in all its weights, or with LoRA."""
 
     kind = "train"
-    version = 1
+    version = 2
     costly = True
 
     corpus: Inputs
     """Files, folders, globs or earlier corpora."""
-    tokens: Count
+    tokens: OptionalCount = None
     """How many tokens to train on, such as 40k or 2b."""
+    epochs: PositiveFloat | None = None
+    """Or else how many times to read the first stream."""
     base: OptionalModel = None
     """The model to adapt: a folder, or a name on the Hugging Face Hub."""
     size: OptionalCount = None
     """From scratch: the number of parameters with the embeddings, such as 14m."""
     tokenizer: OptionalModel = None
     """From scratch: the tokenizer."""
+    method: Literal["rslora", "lora", "full"] = "rslora"
+    """How a base is adapted: an adapter on each attention and MLP matrix, or all weights."""
+    rank: PositiveInt = 64
+    """LoRA's rank."""
+    alpha: PositiveFloat = 32
+    """LoRA's scale is alpha over the rank, and rsLoRA's is alpha over its square root."""
+    embedding_rate: PositiveFloat | None = None
+    """With LoRA: train the embeddings and the output head too, at this peak rate, such as 1e-5."""
+    four_bit: bool = False
+    """With LoRA: hold the base's matrices in 4 bits (NF4). It is slower, and saves memory."""
     weights: tuple[PositiveFloat, ...] = ()
     """Each input's share of the tokens. Without weights the inputs are one stream."""
+    phases: Annotated[Words, AfterValidator(_in_order)] = ()
+    """Other weights from a share of the run on: 0.8:1,0 leaves the second input out at the end."""
+    max_epochs: PositiveFloat | None = None
+    """Read no stream more often than this. The others make up for it."""
     validation: OptionalInputs = ()
-    """Held-out corpora, scored before, during and after training."""
+    """Held-out corpora to watch. With fewer of them than streams, a little of each stream is held
+    out too."""
     context: Annotated[Count, Field(ge=2)] = 512
     """Tokens in a row. Longer documents go on in the next row."""
     batch_tokens: OptionalCount = None
     """Tokens in a step. The default grows with the square root of the budget."""
+    optimizer: Literal["auto", "muon", "adamw"] = "auto"
+    """For the matrices inside the layers: auto is Muon from scratch, and otherwise AdamW."""
     learning_rate: PositiveFloat | None = None
-    """The peak rate. The default is 0.0002 for LoRA, and follows the width from scratch."""
-    weight_decay: NonNegativeFloat = 0.1
-    """AdamW's weight decay on matrices."""
-    rank: PositiveInt = 64
-    """LoRA's rank."""
-    alpha: PositiveFloat = 32
-    """LoRA's alpha. The update is scaled by alpha over the square root of the rank."""
-    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    """The precision of the arithmetic: auto is bfloat16 where the hardware has it."""
+    """The peak rate. The default is 0.0002 for LoRA and 0.00003 for all weights of a base, and
+    follows the width from scratch."""
+    schedule: Literal["auto", "linear", "cosine"] = "auto"
+    """How the rate falls from its peak: auto is linear with Muon, and otherwise a cosine."""
+    final_rate: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The share of the peak that it falls to. The default is a tenth for a cosine; for a line it is
+    nothing, and from scratch with Muon it grows with the epochs."""
+    warmup: NonNegativeInt | None = None
+    """Steps in which the rate rises. The default is a twentieth, up to 2,000."""
+    weight_decay: NonNegativeFloat | None = None
+    """On matrices. The default is 0.1; from scratch with Muon, it grows with the epochs."""
+    dropout: Share | None = None
+    """On each branch of each layer. From scratch with Muon, the default grows with the epochs."""
+    average: Share | None = None
+    """End with the mean of the weights over this last share of the steps. From scratch with Muon,
+    the default is a quarter past ten epochs."""
+    dtype: Literal["auto", "float32", "bfloat16", "float8"] = "auto"
+    """The arithmetic: auto is bfloat16 where the hardware has it, and float8 for all the weights of
+    a wide model on a GPU that has it."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    """Seeds the starting weights and the order of the documents."""
-    micro_batch: Annotated[PositiveInt | None, Role.RUNTIME] = None
-    """Rows in one forward pass. Lower it if memory runs out."""
+    """Seeds the starting weights, the order of the documents and the dropout."""
+    keep_checkpoints: NonNegativeInt = 0
+    """Keep the model at this many evenly spaced steps, in checkpoints/."""
     checkpoint_every: Annotated[PositiveInt | None, Role.RUNTIME] = None
     """Steps between checkpoints. The default is about one a minute, and fewer if they are slow."""
+    processes: Annotated[PositiveInt | None, Role.RUNTIME] = None
+    """How many share the model and each batch. The default is one for each GPU."""
+    gpu_memory: Annotated[OptionalCount, Role.RUNTIME] = None
+    """Use no more of each GPU than this, such as 22g. The default is all that is free."""
+    micro_batch: Annotated[PositiveInt | None, Role.RUNTIME] = None
+    """Rows in one forward pass. The default is chosen for the memory."""
+    recompute: Annotated[NonNegativeInt | None, Role.RUNTIME] = None
+    """Layers that are run again in the backward pass. The default is as few as fit."""
+    compile: Annotated[Literal["auto", "always", "never"], Role.RUNTIME] = "auto"
+    """Whether to compile the layers: auto does on a GPU, if the run is long enough to gain."""
 
     @model_validator(mode="after")
-    def _one_start(self) -> Self:
+    def _consistent(self) -> Self:
         if bool(self.base) == bool(self.size) or bool(self.size) != bool(self.tokenizer):
             raise ValueError("give either a base to adapt, or both a size and a tokenizer.")
-        if self.weights and len(self.weights) != len(self.corpus):
+        if bool(self.tokens) == bool(self.epochs):
+            raise ValueError("give either tokens or epochs.")
+        lists = [self.weights, *(read_phase(phase)[1] for phase in self.phases)]
+        if any(lists) and any(len(weights) != len(self.corpus) for weights in lists):
             raise ValueError(f"give one weight for each of the {len(self.corpus)} inputs.")
+        if not self.is_lora() and (self.embedding_rate or self.four_bit):
+            raise ValueError("an embedding rate and four bits are for LoRA on a base.")
+        if self.is_lora() and self.dtype == "float8":
+            raise ValueError("float8 is for training all the weights.")
         return self
+
+    def is_lora(self) -> bool:
+        return bool(self.base) and self.method != "full"
 
     def needs(self) -> str:
         return "train"

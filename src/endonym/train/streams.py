@@ -1,18 +1,11 @@
 """A stream: one corpus as tokens on disk, read as an endless run of shuffled epochs."""
 
-import shutil
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from endonym.data.corpus import Corpus
-from endonym.data.shards import Shard
-from endonym.model.load import Vocabulary
-from endonym.pipeline.job import Job
 from endonym.text.ragged import Ragged, offsets_of
-from endonym.text.tokens import encode
 
 
 class Rows(NamedTuple):
@@ -29,9 +22,16 @@ class Rows(NamedTuple):
 class Stream:
     """Documents end to end. Each is predicted from the start token on, up to its end token."""
 
-    def __init__(self, documents: Ragged, start: int, seed: list[int]) -> None:
+    def __init__(
+        self,
+        documents: Ragged,
+        start: int,
+        seed: list[int],
+        left_out: Sequence[int] | np.ndarray = (),
+    ) -> None:
         self.documents, self.start, self.seed = documents, start, seed
-        self.tokens = len(documents.values)
+        self._kept = np.delete(np.arange(len(documents.offsets) - 1), np.asarray(left_out, int))
+        self.tokens = int(documents.sizes()[self._kept].sum())
         self._epoch = -1
 
     def row(self, number: int, context: int) -> Rows:
@@ -57,31 +57,5 @@ class Stream:
 
     def _shuffle(self, epoch: int) -> None:
         if epoch != self._epoch:
-            sizes = np.diff(self.documents.offsets)
-            self._order = np.random.RandomState([*self.seed, epoch]).permutation(len(sizes))
-            self._starts, self._epoch = offsets_of(sizes[self._order]), epoch
-
-
-def tokenise(job: Job, corpus: Corpus, vocabulary: Vocabulary) -> Ragged:
-    """Every document's ids and an end token, mapped from one scratch file."""
-    place = job.place("tokens")
-    tasks = [(shard, vocabulary, place / str(n)) for n, shard in enumerate(corpus.shards)]
-    files, sizes = zip(*job.map("Tokenising", _tokenise, tasks), strict=True)
-    (path,) = job.map("Packing", _join, [(files, place / "all")])
-    offsets = offsets_of(np.concatenate([np.load(file) for file in sizes]))
-    return Ragged(np.memmap(path, np.uint32, "r"), offsets)
-
-
-def _tokenise(shard: Shard, vocabulary: Vocabulary, path: Path) -> tuple[Path, Path]:
-    ids, offsets = encode(vocabulary.plain, shard.read(["text"])["text"].to_pylist())
-    path.write_bytes(np.insert(ids, offsets[1:], vocabulary.end).data)
-    np.save(path.with_suffix(".npy"), np.diff(offsets) + 1)
-    return path, path.with_suffix(".npy")
-
-
-def _join(files: tuple[Path, ...], path: Path) -> Path:
-    with path.open("wb") as whole:
-        for file in files:
-            with file.open("rb") as part:
-                shutil.copyfileobj(part, whole)
-    return path
+            self._order = np.random.RandomState([*self.seed, epoch]).permutation(self._kept)
+            self._starts, self._epoch = offsets_of(self.documents.sizes()[self._order]), epoch

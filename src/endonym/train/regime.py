@@ -1,0 +1,82 @@
+"""The numbers of one run: what the user set, and the defaults for the rest."""
+
+import math
+from dataclasses import dataclass
+from typing import TypeVar
+
+from endonym.train.steps import Train
+
+Number = TypeVar("Number", int, float)
+
+
+@dataclass(frozen=True)
+class Regime:
+    rows: int
+    rows_a_step: int
+    muon: bool
+    learning_rate: float
+    embedding_rate: float
+    linear: bool
+    final_rate: float
+    warmup: int
+    weight_decay: float
+    dropout: float
+    averaged_steps: int
+
+    @property
+    def steps(self) -> int:
+        return math.ceil(self.rows / self.rows_a_step)
+
+    def share_of_peak(self, step: int) -> float:
+        if step < self.warmup:
+            return (step + 1) / self.warmup
+        done = (step - self.warmup) / (self.steps - self.warmup)
+        left = 1 - done if self.linear else (1 + math.cos(math.pi * done)) / 2
+        return self.final_rate + (1 - self.final_rate) * left
+
+
+def uses_muon(step: Train) -> bool:
+    return step.optimizer == "muon" or (step.optimizer == "auto" and not step.base)
+
+
+def regime_for(step: Train, rows: int, width: int, repetition: float) -> Regime:
+    """docs/benchmarks.md has the runs behind these defaults."""
+    tokens = rows * step.context
+    keeps_a_gpu_busy = min(16_384, tokens / 400)
+    batch = step.batch_tokens or 2 ** round(math.log2(max(2.5 * tokens**0.5, keeps_a_gpu_busy)))
+    rows_a_step = min(rows, max(1, batch // step.context))
+    steps, muon = math.ceil(rows / rows_a_step), uses_muon(step)
+    from_scratch = (4e-3 if muon else 3e-3) * min(1, math.sqrt(384 / width))
+    rate = step.learning_rate or (2e-4 if step.is_lora() else 3e-5 if step.base else from_scratch)
+    linear = step.schedule == "linear" or (step.schedule == "auto" and muon)
+    repeats = repetition if muon and step.size else 0
+    return Regime(
+        rows=rows,
+        rows_a_step=rows_a_step,
+        muon=muon,
+        learning_rate=rate,
+        embedding_rate=step.embedding_rate or rate,
+        linear=linear,
+        final_rate=_chosen(step.final_rate, _rising(repeats, 12, 24, 0.3) if linear else 0.1),
+        warmup=_chosen(step.warmup, max(1, min(steps // 20, 2000))),
+        weight_decay=_chosen(step.weight_decay, round(min(max(0.1, repeats / 16), 2.0), 3)),
+        dropout=_chosen(step.dropout, _rising(repeats, 4, 22, 0.15)),
+        averaged_steps=round(steps * _chosen(step.average, 0.25 if repeats > 10 else 0)),
+    )
+
+
+def repetition_of(trained: list[int], unique: list[int], parameters: int) -> float:
+    """The mix's mean epochs. Those of a stream too large for the model to memorise count less."""
+    weighed = (
+        tokens * tokens / size * min(1, math.sqrt(parameters / size))
+        for tokens, size in zip(trained, unique, strict=True)
+    )
+    return sum(weighed) / sum(trained)
+
+
+def _rising(epochs: float, start: float, end: float, most: float) -> float:
+    return round(most * min(max(0, epochs - start) / (end - start), 1), 3)
+
+
+def _chosen(given: Number | None, default: Number) -> Number:
+    return default if given is None else given

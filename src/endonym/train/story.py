@@ -1,0 +1,54 @@
+"""What a finished run says about itself."""
+
+from dataclasses import asdict
+
+import numpy as np
+
+from endonym.pipeline.manifest import Outcome, Table
+from endonym.train.order import Order
+from endonym.train.watch import History, alarms
+
+CURVE_POINTS = 500
+MANY_EPOCHS = 32
+
+
+def outcome_of(order: Order, history: History, shares: Table) -> Outcome:
+    regime, context = order.regime, order.step.context
+
+    def tokens_after(steps: int) -> int:
+        return min(steps * regime.rows_a_step, regime.rows) * context
+
+    spans = np.array_split(np.arange(regime.steps), min(regime.steps, CURVE_POINTS))
+    losses = np.array(history.losses)
+    curve = [(tokens_after(int(span[-1]) + 1), float(losses[span].mean())) for span in spans]
+    validation = {
+        name: [(tokens_after(steps), scores[name]) for steps, scores in history.validation]
+        for name in order.panels
+    }
+    tokens, facts = regime.rows * context, history.facts
+    speed = history.tokens_a_second()
+    outcome = Outcome(
+        summary=f"trained {facts['trained_parameters']:,} parameters on {tokens:,} tokens in "
+        f"{regime.steps:,} steps, at {speed:,.0f} tokens/s; "
+        f"loss {curve[0][1]:.2f} to {curve[-1][1]:.2f}",
+        warnings=[*history.warnings, *alarms(history, order.english).values()],
+        tables=[shares],
+        results={
+            **asdict(regime),
+            **facts,
+            "tokens": tokens,
+            "steps": regime.steps,
+            "batch_tokens": regime.rows_a_step * context,
+            "tokens_a_second": speed,
+            "loss": curve,
+            "validation": validation,
+        },
+    )
+    for name, *_, epochs in shares.rows:
+        if isinstance(epochs, float) and epochs > MANY_EPOCHS:
+            outcome.warnings.append(f"{name} was read {epochs:,.0f} times, and may be memorised.")
+    if validation:
+        rows = [[name, points[0][1], points[-1][1]] for name, points in validation.items()]
+        columns = ["text", "before", "after"]
+        outcome.tables.append(Table(title="Held-out bits per byte", columns=columns, rows=rows))
+    return outcome

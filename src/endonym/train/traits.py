@@ -1,0 +1,56 @@
+"""What a model is like, found by trying it on a few tokens before it is changed."""
+
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from endonym.model.network import Network
+from endonym.train.start import layers_of, matrices_of
+
+
+class Traits(NamedTuple):
+    our_attention: bool
+    our_head: bool
+    """Whether these give what the model's own do."""
+    matrices: list[str]
+    """Those that are called as plain layers, and so can take an adapter."""
+    leaks: bool
+    """Whether a packed document sees the one before it."""
+    has_experts: bool
+    is_random: bool
+    cap: float
+
+
+@torch.no_grad()
+def traits_of(model: Any) -> Traits:
+    network = Network(model.eval())
+    ids, matrices, called = network.tensor([[5, 9, 7, 3]]), matrices_of(model), set()
+    with ExitStack() as hooks:
+        for module in matrices.values():
+            note = lambda layer, _, out: called.add(layer if type(out) is Tensor else None)  # noqa: E731
+            hooks.enter_context(module.register_forward_hook(note))
+        hidden = network.hidden(ids)
+    decoded = getattr(
+        model.get_decoder()(input_ids=ids, use_cache=False), "last_hidden_state", None
+    )
+    plain = network.plain_head and model.get_output_embeddings().bias is None
+
+    def second_document(first: list[int]) -> Tensor:
+        packed = {"input_ids": [[*first, 7, 3]], "position_ids": [[0, 1, 0, 1]]}
+        inputs = {name: network.tensor(values) for name, values in packed.items()}
+        return model(**inputs, use_cache=False).logits[0, 2:]
+
+    return Traits(
+        our_attention=bool(network.layers),
+        our_head=plain and decoded is not None and torch.equal(decoded, hidden),
+        matrices=[name for name, module in matrices.items() if module in called],
+        leaks=not network.layers and not network.agree(*map(second_document, ([5, 9], [4, 8]))),
+        has_experts=any(
+            "experts" in n and w.dim() > 2 for n, w in layers_of(model).named_parameters()
+        ),
+        is_random=not network.layers
+        or any(isinstance(m, nn.Dropout) and m.p for m in model.modules()),
+        cap=float(getattr(network.config, "final_logit_softcapping", None) or 0),
+    )
