@@ -68,23 +68,25 @@ def _defined(
     """Each definition after its name, and the data that the user gave for it."""
     data = [source] if source else []
     if naming.task:
-        own = Path(name).name.partition(".")[0] if not naming.language else naming.language
-        files = {
-            naming.name or "-".join(filter(None, [naming.task, own])): SHIPPED
-            / f"{naming.task}.toml"
-        }
-    elif source and (tomls := [source.path / n for n in source.files if n.endswith(".toml")]):
-        alone = source.path.is_file()
-        prefix = f"{naming.name}-" if naming.name else ""
-        files = {prefix + path.stem: path for path in tomls}
-        files, data = {naming.name or source.path.stem: source.path} if alone else files, []
+        detail = naming.language or Path(name).name.partition(".")[0]
+        name = f"{naming.task}-{detail}" if detail else naming.task
+        files = {naming.name or name: SHIPPED / f"{naming.task}.toml"}
+    elif source and (own := _task_files(source, naming.name)):
+        files, data = own, []
     else:
-        assert source
-        files = {naming.name or name: SHIPPED / f"{_plain_kind(source)}.toml"}
+        files = {naming.name or name: SHIPPED / f"{_plain_kind(data[0])}.toml"}
+    language = {"language": naming.language} if naming.language else {}
     for stem, path in files.items():
         for suffix, definition in read_definitions(path).items():
-            given = {"language": naming.language} if naming.language else {}
-            yield stem + suffix, definition.model_copy(update=given), data
+            yield stem + suffix, definition.model_copy(update=language), data
+
+
+def _task_files(source: Source, name: str) -> dict[str, Path]:
+    """The TOML file that `source` is, or those in it, by their tasks' names."""
+    if source.path.is_file():
+        return {name or source.path.stem: source.path} if source.path.suffix == ".toml" else {}
+    paths = (source.path / file for file in source.files if file.endswith(".toml"))
+    return {f"{name}-{path.stem}" if name else path.stem: path for path in paths}
 
 
 def _plain_kind(source: Source) -> str:

@@ -139,7 +139,7 @@ def _mark(
                 if mark.answer:
                     marks.rows[at].setdefault("answers", {})[name] = mark.answer
         marks.measures[name] = _measure(marker)
-        if len(marks.answers) == 0:
+        if not marks.answers:  # the first check stands for the task
             said = zip(places, found, strict=True)
             marks.answers[name] = [(m and m.answer) or replies[at].text for at, m in said]
     marks.counts["unread"] = len(unread)

@@ -1,8 +1,6 @@
 """`eval`: reads every task, and only then loads the model and scores each."""
 
-from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
 
 import orjson
 
@@ -15,9 +13,8 @@ from endonym.evaluate.lookup import Task, find_tasks
 from endonym.evaluate.marks import Marks
 from endonym.evaluate.replies import mark_replies, markers_of, sampling_of
 from endonym.evaluate.steps import Eval
-from endonym.evaluate.subject import Subject, loaded, served, servers_of
-from endonym.evaluate.totals import against_english, sum_up
-from endonym.pipeline.cache import Cache
+from endonym.evaluate.subject import Subject, servers_of, subjects
+from endonym.evaluate.totals import sum_up
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome
@@ -33,45 +30,23 @@ def identity(step: Eval, sources: Sequence[Source]) -> list[str]:
 def evaluate(step: Eval, job: Job) -> Outcome:
     tasks = find_tasks(step, job.sources["task"])
     papers, warnings = _read(tasks, step, job)
-    server, judging = servers_of(step)
-    with ExitStack() as stack:
-        account = None
-        if server or judging:
-            from endonym.endpoint.asking import Account
-
-            account = Account(step, stack.enter_context(closing(Cache(job.cache))))
-        judge = served(step, judging, account) if account and judging else None
-        subject = (
-            served(step, server, account)
-            if server and account
-            else stack.enter_context(loaded(step, job))
-        )
+    with subjects(step, job) as (subject, judge, account):
         marks = {paper.task.name: _mark(paper, subject, step, judge) for paper in papers}
+    scores = sum_up(papers, marks)
 
-    scores = {paper.task.name: sum_up(paper, marks[paper.task.name]) for paper in papers}
-    copies: Counter[str] = Counter()
-    for found in scores.values():  # the same items, asked in a second way, are another task
-        copies[found.items_digest] += 1
-        found.items_digest += "+" * (copies[found.items_digest] - 1)
-    for task in (paper.task for paper in papers if paper.task.controls):
-        own, english = marks[str(task.controls)], marks[task.name]
-        scores[str(task.controls)].against_english = against_english(own, english)
-    with (job.out / "items.jsonl").open("wb") as items:
-        items.writelines(
-            orjson.dumps({"task": name, **row}) + b"\n"
-            for name in marks
-            for row in marks[name].rows
-        )
     evaluation = Evaluation(
         format_version=2,
         model=subject.name,
         model_digest=subject.digest,
         dtype=subject.dtype,
         context=subject.context,
-        judge=judging and judging.model,
+        judge=judge.name if judge else None,
         tasks=scores,
     )
     (job.out / "scores.json").write_text(evaluation.model_dump_json(indent=1), encoding="utf-8")
+    rows = ({"task": name, **row} for name, some in marks.items() for row in some.rows)
+    with (job.out / "items.jsonl").open("wb") as items:
+        items.writelines(orjson.dumps(row) + b"\n" for row in rows)
 
     usage = account.usage() if account else None
     warnings += findings.trained_on(job.sources["model"], tasks)
@@ -91,9 +66,8 @@ def _read(tasks: list[Task], step: Eval, job: Job) -> tuple[list[Panel | Exam], 
     for task in sorted(tasks, key=lambda task: bool(task.controls)):
         if task.definition.kind != "bits":
             own = papers.get(task.controls or "") if task.is_added else None
-            exam = set_exam(
-                task, step, {i.id for i in own.items} if isinstance(own, Exam) else None
-            )
+            only = {item.id for item in own.items} if isinstance(own, Exam) else None
+            exam = set_exam(task, step, only)
             if exam.items:
                 papers[task.name] = _checked(exam, step)
             else:
@@ -113,9 +87,7 @@ def _read(tasks: list[Task], step: Eval, job: Job) -> tuple[list[Panel | Exam], 
 def _checked(exam: Exam, step: Eval) -> Exam:
     if exam.task.definition.kind == "choice":
         ways_of(exam, step)
-    elif (
-        any(marker.check.use == "judge" for marker in markers_of(exam).values()) and not step.judge
-    ):
+    elif "judge" in {marker.check.use for marker in markers_of(exam).values()} and not step.judge:
         raise UserError(f"Task {exam.task.name} is judged writing. Name a server as --judge.")
     return exam
 

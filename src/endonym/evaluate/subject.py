@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -47,14 +47,27 @@ def servers_of(step: Eval) -> tuple[Server | None, Server | None]:
     )
 
 
-def served(step: Eval, server: Server, account: Account) -> Subject:
-    return Subject(
-        server.model, server.identity, step.format != "base", partial(account.replies, server)
-    )
+@contextmanager
+def subjects(step: Eval, job: Job) -> Iterator[tuple[Subject, Subject | None, Account | None]]:
+    """The model, the judge, and the account of what servers were asked."""
+    servers = servers_of(step)
+    with ExitStack() as stack:
+        account, model, judge = None, None, None
+        if any(servers):
+            from endonym.endpoint.asking import Account
+
+            account = Account(step, stack.enter_context(closing(Cache(job.cache))))
+            model, judge = (_served(step, one, account) if one else None for one in servers)
+        yield model or stack.enter_context(_loaded(step, job)), judge, account
+
+
+def _served(step: Eval, server: Server, account: Account) -> Subject:
+    replies = partial(account.replies, server)
+    return Subject(server.model, server.identity, step.format != "base", replies)
 
 
 @contextmanager
-def loaded(step: Eval, job: Job) -> Iterator[Subject]:
+def _loaded(step: Eval, job: Job) -> Iterator[Subject]:
     """What it has scored or written stays in the scratch folder, for a run that resumes."""
     import torch
 

@@ -1,5 +1,7 @@
 """From the marks of a task's items to its scores."""
 
+from collections import Counter
+
 from endonym.data.scores import BITS, Interval, Metric, TaskScores
 from endonym.evaluate.bits import Panel
 from endonym.evaluate.exam import Exam
@@ -9,7 +11,19 @@ from endonym.evaluate.statistics import Counts, counts_of, difference, interval
 _EXCERPT = 1500  # characters
 
 
-def sum_up(paper: Panel | Exam, marks: Marks) -> TaskScores:
+def sum_up(papers: list[Panel | Exam], marks: dict[str, Marks]) -> dict[str, TaskScores]:
+    scores = {paper.task.name: _scores(paper, marks[paper.task.name]) for paper in papers}
+    copies: Counter[str] = Counter()
+    for found in scores.values():  # the same items, asked in a second way, are another task
+        copies[found.items_digest] += 1
+        found.items_digest += "+" * (copies[found.items_digest] - 1)
+    for task in (paper.task for paper in papers):
+        if own := task.controls:
+            scores[own].against_english = _against_english(marks[own], marks[task.name])
+    return scores
+
+
+def _scores(paper: Panel | Exam, marks: Marks) -> TaskScores:
     task = paper.task
     names = sorted(marks.measures, key=lambda name: name != task.definition.headline)
     counts = {name: found for name in names if (found := counts_of(marks.rows, name))}
@@ -53,7 +67,7 @@ def _by_group(exam: Exam, way: int, metric: Metric, counts: Counts) -> dict[str,
     return {name: interval(metric.scale, groups[name]) for name in sorted(groups)}
 
 
-def against_english(own: Marks, english: Marks) -> dict[str, Interval]:
+def _against_english(own: Marks, english: Marks) -> dict[str, Interval]:
     """Only shares compare between languages: bits, chrF and BLEU depend on the script."""
     gaps = {
         name: difference(measure.scale, counts_of(own.rows, name), counts_of(english.rows, name))

@@ -39,9 +39,8 @@ def train(order: Order, sharing: int) -> History:
             with warnings.catch_warnings(action="ignore"):  # its public form must precede torch
                 torch.cuda.memory._set_allocator_settings("expandable_segments:True")
             torch.cuda.reset_peak_memory_stats()
-        stack.callback(
-            gc.collect
-        )  # hooks tie the model in cycles, and the next step needs the room
+        # Hooks tie the model in cycles, and a recipe's next step needs the room.
+        stack.callback(gc.collect)
         return Run(order, device).to_the_end()
 
 
@@ -52,13 +51,13 @@ class Run:
         self.vocabulary = load_vocabulary(order.origin)
         self.mix = order.mix(self.vocabulary.start)
         model = starting_model(step, order.origin, self.vocabulary, order.dtype != "float32")
-        self.sizes = sizes_of(model)
-        self.flops = flops_a_token(self.sizes, step)
+        sizes = sizes_of(model)
         self.trainee = Trainee(model, step, order.dtype, regime.dropout, device)
-        self.compiled = step.compile == "always" or (
-            step.compile == "auto" and self._gains_by_compiling()
+        self.sizes = sizes._replace(whole_logits=not self.trainee.traits.our_head)
+        self.flops = flops_a_token(sizes, step)
+        self.compiled = (
+            self._gains_by_compiling() if step.compile == "auto" else step.compile == "always"
         )
-        self.sizes = self.sizes._replace(whole_logits=not self.trainee.traits.our_head)
         rows = math.ceil(regime.rows_a_step / group.size())
         self.fit = choose_fit(self.sizes, step, rows, group.size(), self.compiled)
         self.trainee.recompute(self.fit.recomputed)
@@ -70,11 +69,10 @@ class Run:
             group.share_out(self.trainee)
 
         self.weights = self.trainee.weights()
-        tables = (m for m in model.modules() if isinstance(m, torch.nn.Embedding))
-        tabled = {module.weight for module in (*tables, model.get_output_embeddings())}
-        lookups = {name for name, weight in self.weights.items() if weight in tabled}
         half = order.dtype != "float32"
-        self.optimizer = Optimizer(self.weights, lookups, regime, half, step.is_lora())
+        self.optimizer = Optimizer(
+            self.weights, self.trainee.lookups(), regime, half, step.is_lora()
+        )
         self.checkpoints = Checkpoints(order, self.trainee, self.optimizer, self.vocabulary)
 
     def to_the_end(self) -> History:
@@ -85,7 +83,14 @@ class Run:
         with ExitStack() as stack:
             log, advance = None, unseen
             if group.leads():
-                say("\n".join([self._plan_in_words(first), *self._caveats()]))
+                say(
+                    "\n".join(
+                        [
+                            self._plan_in_words(first),
+                            *self.trainee.traits.caveats(self.order.step.is_lora()),
+                        ]
+                    )
+                )
                 log = stack.enter_context(closing(Log(order.logs, first)))
                 advance = stack.enter_context(progress("Training", regime.steps, first))
             if not first:
@@ -111,9 +116,7 @@ class Run:
     def take_step(self, number: int, history: History, is_first: bool) -> dict[str, float | None]:
         """A checkpoint is saved between the gradient and the update, so its loss is known good."""
         regime, started = self.order.regime, time.monotonic()
-        rows = range(
-            number * regime.rows_a_step, min((number + 1) * regime.rows_a_step, regime.rows)
-        )
+        rows = range(regime.rows)[number * regime.rows_a_step :][: regime.rows_a_step]
         loss, norm = torch.stack([self._gradient(rows), self.optimizer.clip()]).tolist()
         loss, late = group.means(loss, time.monotonic() >= self.due)
         if not math.isfinite(loss + norm):
@@ -240,16 +243,7 @@ class Run:
         }
         if self.device.type == "cuda":
             history.facts["peak_gib"] = torch.cuda.max_memory_reserved() / 2**30
-        history.warnings = self._caveats()
-
-    def _caveats(self) -> list[str]:
-        traits = self.trainee.traits
-        said = {
-            "In this model, a packed document also sees those before it.": traits.leaks,
-            "LoRA leaves this model's experts as they are.": traits.has_experts
-            and self.order.step.is_lora(),
-        }
-        return [caveat for caveat, holds in said.items() if holds]
+        history.warnings = self.trainee.traits.caveats(self.order.step.is_lora())
 
     def _plan_in_words(self, first: int) -> str:
         regime = self.order.regime

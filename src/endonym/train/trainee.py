@@ -79,6 +79,12 @@ class Trainee(nn.Module):
         """Those that train, by their names in the model."""
         return {name: p for name, p in self.model.named_parameters() if p.requires_grad}
 
+    def lookups(self) -> set[str]:
+        """The names of the embeddings and the head among them."""
+        tables = (module for module in self.model.modules() if isinstance(module, nn.Embedding))
+        found = {module.weight for module in (*tables, self.model.get_output_embeddings())}
+        return {name for name, weight in self.weights().items() if weight in found}
+
     def forward(self, work: Callable[[], Any]) -> Any:
         """All work goes through here, where FSDP gathers the weights outside the layers."""
         return work()

@@ -22,6 +22,13 @@ class Traits(NamedTuple):
     is_random: bool
     cap: float
 
+    def caveats(self, lora: bool) -> list[str]:
+        said = {
+            "In this model, a packed document also sees those before it.": self.leaks,
+            "LoRA leaves this model's experts as they are.": self.has_experts and lora,
+        }
+        return [caveat for caveat, holds in said.items() if holds]
+
 
 @torch.no_grad()
 def traits_of(model: Any) -> Traits:
