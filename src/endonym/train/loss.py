@@ -10,7 +10,7 @@ from torch import Tensor
 
 Slopes = Callable[[Tensor, Tensor, Tensor, float], tuple[Tensor, Tensor]]
 
-LOGITS = {"cpu": 2**23, "cuda": 2**28}
+LOGITS = {"cpu": 2**22, "cuda": 2**28}  # on a CPU, more would be fresh pages for every tensor
 
 
 def loss_and_slopes(
