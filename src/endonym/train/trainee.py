@@ -130,13 +130,16 @@ class Trainee(nn.Module):
         inputs |= {"layout": layout} if self.traits.our_attention else {}
         with self._arithmetic():
             found = (self.model.get_decoder() if self.traits.our_head else self.model)(**inputs)
-        if not self.traits.our_head:
-            logits = found.logits.flatten(0, 1)
-            return logits, *self._slopes(logits.detach().clone(), targets, shares, 0.0)
-        hidden = found.last_hidden_state.flatten(0, 1)
-        hidden = hidden.bfloat16() if self._half else hidden
-        head = self.model.get_output_embeddings().weight
-        return hidden, *through_head(hidden, head, targets, shares, self.traits.cap, self._slopes)
+        if self.traits.our_head:
+            output = found.last_hidden_state.bfloat16() if self._half else found.last_hidden_state
+            head, cap = self.model.get_output_embeddings().weight, self.traits.cap
+            loss, slopes = through_head(
+                output.flatten(0, 1), head, targets, shares, cap, self._slopes
+            )
+        else:
+            output = found.logits
+            loss, slopes = self._slopes(output.detach().flatten(0, 1).clone(), targets, shares, 0.0)
+        return output, loss, slopes.view_as(output)
 
     def _arithmetic(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, torch.bfloat16, self._half, cache_enabled=False)
