@@ -9,6 +9,7 @@ import pyarrow as pa
 from endonym.data.corpus import open_corpus
 from endonym.data.sampling import sample
 from endonym.data.scores import BITS
+from endonym.evaluate.exam import pick
 from endonym.evaluate.lookup import Task
 from endonym.evaluate.marks import Marks, Measure
 from endonym.evaluate.steps import Eval
@@ -35,7 +36,7 @@ def read_panel(task: Task, step: Eval, job: Job) -> Panel:
     table = pa.concat_tables(sample(corpus, step.max_bytes))
     ids, texts = table["id"].to_pylist(), table["text"].to_pylist()
     if step.limit:
-        kept = sorted(sorted(range(len(ids)), key=lambda at: digest(texts[at]))[: step.limit])
+        kept = pick(texts, step.limit)
         ids, texts = [ids[at] for at in kept], [texts[at] for at in kept]
     languages = table["language"].unique().to_pylist()
     language = task.lang.code if task.lang else languages[0] if len(languages) == 1 else None

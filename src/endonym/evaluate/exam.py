@@ -39,8 +39,13 @@ def set_exam(task: Task, step: Eval, only: set[str] | None = None) -> Exam:
         shots = list(_draw(task, items, pool, count))
     chosen = [at for at, item in enumerate(items) if only is None or item.id in only]
     if step.limit:
-        chosen = sorted(sorted(chosen, key=lambda at: digest(items[at].id))[: step.limit])
+        chosen = [chosen[at] for at in pick([items[at].id for at in chosen], step.limit)]
     return Exam(task, [items[at] for at in chosen], [shots[at] for at in chosen])
+
+
+def pick(keys: list[str], count: int) -> list[int]:
+    """The places of `count` keys, in order. Digests decide, so every model meets the same ones."""
+    return sorted(sorted(range(len(keys)), key=lambda at: digest(keys[at]))[:count])
 
 
 def _draw(task: Task, items: list[Item], pool: list[Item], count: int) -> Iterator[list[Any]]:

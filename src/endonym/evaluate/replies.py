@@ -7,7 +7,7 @@ import numpy as np
 from endonym.checks.translation import signature
 from endonym.data.conversations import Prompt, Reply, Sampling, manifest_of
 from endonym.data.scores import Sample
-from endonym.evaluate.exam import Exam
+from endonym.evaluate.exam import Exam, pick
 from endonym.evaluate.graders import Mark, Marker
 from endonym.evaluate.judge import judged
 from endonym.evaluate.marks import Marks, Measure
@@ -15,7 +15,6 @@ from endonym.evaluate.questions import Request
 from endonym.evaluate.statistics import value_of
 from endonym.evaluate.steps import Eval
 from endonym.evaluate.subject import Subject
-from endonym.pipeline.digests import digest
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.progress import progress
 
@@ -47,9 +46,7 @@ def sampling_of(exam: Exam, step: Eval) -> Sampling:
 
 def sample_places(exam: Exam) -> list[int]:
     """A few items to show, the same ones for every model, whether it got them right or not."""
-    return sorted(
-        sorted(range(len(exam.items)), key=lambda at: digest(exam.items[at].id))[:_SAMPLES]
-    )
+    return pick([item.id for item in exam.items], _SAMPLES)
 
 
 def mark_replies(exam: Exam, subject: Subject, step: Eval, judge: Subject | None) -> Marks:

@@ -31,7 +31,7 @@ def build_suite(step: Suite, job: Job) -> Outcome:
     corpus = open_corpus(job, job.sources["corpus"], whole=True)
     lang, chance = Lang.of(step.language), random.Random(step.seed)
     texts = [t for table in sample(corpus, _SOURCE_BYTES) for t in table["text"].to_pylist()]
-    found = _sentences(texts, lang, chance)
+    found = _sentences(texts, lang)
     if len(found) < FEWEST:
         raise UserError(
             f"The text has {len(found)} whole sentences in {lang.name}, and {FEWEST} are the "
@@ -74,7 +74,7 @@ def build_suite(step: Suite, job: Job) -> Outcome:
     )
 
 
-def _sentences(texts: list[str], lang: Lang, chance: random.Random) -> list[str]:
+def _sentences(texts: list[str], lang: Lang) -> list[str]:
     """Prose in the language, once each: no headings, links, menus or quoted English."""
     from endonym.checks.reply_language import ReplyLanguage
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,7 @@ class Format:
     def render(self, messages: Sequence[Message], tools: Sequence[dict[str, Any]]) -> str:
         """The conversation, up to where the model's reply begins."""
         declared = [{"type": "function", "function": tool} for tool in tools]
-        if declared and not self._knows_tools():
+        if declared and not self._knows_tools:
             messages, declared = with_manifest(messages, tools), []
         try:
             return self._apply(messages, declared or None, True)
@@ -86,6 +87,7 @@ class Format:
             return {name: self._as_text(part) for name, part in value.items()}
         return [self._as_text(part) for part in value] if isinstance(value, list) else value
 
+    @cached_property
     def _knows_tools(self) -> bool:
         declared = [{"type": "function", "function": _TOOL}]
         return "sample_tool" in self._apply(_TRIAL[:1], declared, True)
