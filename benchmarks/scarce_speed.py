@@ -89,6 +89,11 @@ def race(work: Path, pool: Executor) -> list[bool]:
     lengths = start(*(best.settings | {"epochs": epochs} for epochs in (12, 6)))
     parts = start(*({"corpus": f"{tenths}0%.parquet", "epochs": LONG} for tenths in (5, 3)))
     best = min([best, *ended(lengths)], key=lambda run: run.bits)
+    while (epochs := best.settings["epochs"]) >= 12:
+        (longer,) = ended(start(best.settings | {"epochs": epochs + 4}))
+        if longer.bits >= best.bits:
+            break
+        best = longer
     long, *short = ended(own)
     matching = [run.settings["corpus"] for run in ended(parts) if run.bits <= best.bits]
     print(f"{work.name}: AdamW's best is {best.bits:.4f}. Parts that match it: {matching}")

@@ -14,7 +14,7 @@ from transformers import (
 
 SMOL = "HuggingFaceTB/SmolLM2-135M"
 _COMMON = {"tie_word_embeddings": True, "max_position_embeddings": 8192}
-_COMMON |= {"bos_token_id": 0, "eos_token_id": 0}
+_COMMON |= {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": None}  # or BOS starts as zeros
 _SMOL = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30}
 _SMOL |= {"num_attention_heads": 9, "num_key_value_heads": 3}
 _QWEN = {"hidden_size": 2048, "intermediate_size": 6144, "head_dim": 128}
@@ -37,7 +37,12 @@ def built(shape: str) -> Any:
     """In bfloat16, on the GPU if there is one."""
     torch.manual_seed(0)
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
-        return AutoModelForCausalLM.from_config(SHAPES[shape](), dtype=torch.bfloat16)
+        model = AutoModelForCausalLM.from_config(SHAPES[shape](), dtype=torch.bfloat16)
+    for name, weight in model.named_parameters():
+        # Gemma 4 learns its attention's scale here. At 1, the gradient explodes with the depth.
+        if shape.startswith("gemma") and name.endswith("q_norm.weight"):
+            weight.data *= len(weight) ** -0.5
+    return model
 
 
 def random_model(shape: str, tokenizer: str, folder: Path) -> Path:

@@ -2,6 +2,7 @@
 
 import copy
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,9 +12,11 @@ from architectures import DEVICE, GEMMA4, random_model
 from kit import only_task
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
+from torch.profiler import profile
 from transformers import AutoModelForCausalLM, Gemma4Config
 
 from endonym import Eval, Train, UserError
+from endonym.train.documents import Documents, Starts, by_products
 from endonym.train.loss import LOGITS
 from endonym.train.streams import Rows
 from endonym.train.trainee import Trainee
@@ -30,10 +33,9 @@ def packed():
 
 def trainee_for(model, dtype="float32", dropout=0, recompute=0, **settings):
     trainee = Trainee(
-        model, Train(corpus="x", tokens=1, base="x", **settings), dtype, dropout, DEVICE
+        model, Train(corpus="x", tokens=1, base="x", **settings), dtype, (dropout, dropout), DEVICE
     )
     trainee.recompute(recompute)
-    trainee.place()
     return trainee
 
 
@@ -113,14 +115,50 @@ def test_what_cannot_be_done_for_an_architecture_is_known_at_the_start():
 
 
 def test_attention_by_products_is_the_plain_one():
-    from endonym.train.documents import Documents, by_products
-
-    layout = Documents(packed().positions, torch.device("cpu"), by_products)
+    positions = packed().positions
+    layout = Documents(torch.tensor(positions), torch.tensor(Starts().of(positions)))
     query, key, value = torch.randn(3, 4, 16, 8), *torch.randn(2, 3, 2, 16, 8)
     torch.testing.assert_close(
         by_products(query, key, value, layout.positions, 0.3, 5),
         layout.attend(None, query, key, value, 0.3, 5),
     )
+
+
+def test_the_list_of_starts_keeps_its_length_until_it_is_too_short():
+    starts, row = Starts(), np.arange(2048)
+    assert starts.of(np.stack([row, row])).tolist() == [0, 2048, 4096]
+    assert starts.of(np.stack([row, row % 1024])).tolist() == [0, 2048, 3072] + [4096] * 9
+    assert len(starts.of(np.stack([row % 512, row % 512]))) == 12
+    assert starts.of(np.stack([row, row % 128]))[16:18].tolist() == [3968, 4096]
+
+
+@pytest.mark.skipif(DEVICE.type != "cuda", reason="for a GPU")
+@pytest.mark.parametrize(
+    ("name", "method"), [("qwen3", "full"), ("gemma4", "rslora"), ("mixtral", "full")]
+)
+def test_cuda_graphs_and_gpu_kernels_give_the_plain_gradient_of_every_batch(name, method):
+    def made(dtype):
+        model = random_model(name).to(getattr(torch, "float32" if method == "full" else dtype))
+        return trainee_for(model, dtype, 0.1 * (name == "qwen3"), 2, method=method, rank=8)
+
+    exact, plain, quick = made("float32"), made("bfloat16"), made("bfloat16")
+    quick.use_graphs()
+    chance = np.random.default_rng(0)
+    for step, length in enumerate([700, 900, 800, 2048, 2048, 900, 90, 80, 2048, 700]):
+        ids = chance.integers(3, 400, (2, 2, 2, 2048))
+        positions = np.tile(np.arange(2048) % length, (2, 1))
+        found = []
+        for trainee in (exact, plain, quick):
+            trainee.zero_grad()
+            losses = [
+                trainee.learn(Rows(*pair, positions), [step, n], np.full(2, 1 / 8192))
+                for n, pair in enumerate(ids)
+            ]
+            weights = trainee.weights().items()
+            found.append((sum(losses).item(), {n: weight.grad.cpu() for n, weight in weights}))
+        assert_same(found[2], found[1], 2e-2)
+        assert found[2][0] == pytest.approx(found[0][0], rel=2e-3)
+    assert quick.graphs.wanted or name == "mixtral"
 
 
 def test_m4_dropout_is_the_same_whatever_the_micro_batch_or_the_recomputing():
@@ -138,8 +176,6 @@ def test_m4_dropout_is_the_same_whatever_the_micro_batch_or_the_recomputing():
 
 @pytest.mark.parametrize(("name", "graphs"), [("qwen3", 3), ("gemma4", 12)])
 def test_compiled_layers_share_their_code_and_give_the_same_gradient(name, graphs, monkeypatch):
-    from functools import partial
-
     torch._dynamo.reset()
     counter = torch._dynamo.testing.CompileCounterWithBackend("aot_eager")
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=counter))
@@ -151,9 +187,26 @@ def test_compiled_layers_share_their_code_and_give_the_same_gradient(name, graph
     assert 2 <= counter.frame_count <= graphs
 
 
-def test_a_trained_embedding_has_one_gradient_and_no_copy():
-    from torch.profiler import profile
+def test_a_recomputed_layer_gets_its_narrow_products_back():
+    def run(recompute):
+        torch.manual_seed(0)
+        config = Gemma4Config(text_config=GEMMA4 | {"intermediate_size": 96})
+        trainee = trainee_for(AutoModelForCausalLM.from_config(config), recompute=recompute, rank=4)
+        for weight in trainee.weights().values():
+            weight.data.normal_(std=0.02)
+        with profile(record_shapes=True) as seen:
+            found = learn(trainee)
+        sums = [event.input_shapes for event in seen.events() if event.name == "aten::addmm_"]
+        return found, [
+            sum(shapes[2] == wanted for shapes in sums) for wanted in ([32, 96], [96, 32])
+        ]
 
+    (plain, once), (again, twice) = run(0), run(4)
+    assert_same(again, plain)
+    assert (once, twice) == ([12, 12], [20, 12])  # gate and up are run again, and down is not
+
+
+def test_a_trained_embedding_has_one_gradient_and_no_copy():
     model = AutoModelForCausalLM.from_config(
         Gemma4Config(text_config=GEMMA4 | {"vocab_size": 40_000, "hidden_size": 128})
     )
@@ -180,7 +233,9 @@ def test_a_four_bit_base_gives_nearly_the_same_gradient():
         torch.manual_seed(1)
         trainee = trainee_for(copy.deepcopy(model), rank=4, four_bit=four_bit)
         found.append(learn(trainee))
-        assert trainee.model.model.layers[0].mlp.up_proj.in_four_bits == four_bit
+        assert (
+            "NF4" in type(trainee.model.model.layers[0].mlp.up_proj.weight).__name__
+        ) == four_bit
     assert_same(*found, tolerance=0.3)
     assert found[0][0] != found[1][0]
 

@@ -188,7 +188,7 @@ def test_the_defaults_follow_the_epochs(do, tiny):
     once, often = (do(Train, rows, epochs=n, **tiny).manifest for n in (1, 16))
     assert often.tables[0].rows[0][-1] == pytest.approx(16, rel=0.02)
     assert (once.results["weight_decay"], once.results["dropout"]) == (0.1, 0)
-    assert often.results["weight_decay"] > 0.5 and often.results["dropout"] > 0.05
+    assert often.results["weight_decay"] > 0.5 and often.results["dropout"] > 0.02
     with pytest.raises(UserError, match=r"at most 2 epochs of each stream: .* has \d+"):
         do(Train, rows, tokens="9k", max_epochs=2, **tiny)
 

@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from endonym.model.attention import Branches, Layout, Unsupported, using_layouts
 
 # cuDNN's kernel plans anew for every shape, and here nearly every batch has its own.
-_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _PLAIN_LAYERS = {"full_attention", "sliding_attention"}
 
 
@@ -61,7 +61,7 @@ class Network:
             with (
                 self._before_head(stop),
                 using_layouts(self.model, bool(layout)),
-                sdpa_kernel(_KERNELS),
+                sdpa_kernel(KERNELS),
             ):
                 self.model(input_ids=ids, use_cache=False, **more)
         except _ReachedHead as reached:

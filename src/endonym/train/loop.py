@@ -52,7 +52,8 @@ class Run:
         self.mix = order.mix(self.vocabulary.start)
         model = starting_model(step, order.origin, self.vocabulary, order.dtype != "float32")
         sizes = sizes_of(model)
-        self.trainee = Trainee(model, step, order.dtype, regime.dropout, device)
+        dropout = regime.embedding_dropout, regime.dropout
+        self.trainee = Trainee(model, step, order.dtype, dropout, device)
         self.sizes = sizes._replace(whole_logits=not self.trainee.traits.our_head)
         self.flops = flops_a_token(sizes, step)
         self.compiled = (
@@ -63,10 +64,10 @@ class Run:
         self.trainee.recompute(self.fit.recomputed)
         if self.compiled:
             self.trainee.use_compiler()
-        if group.size() == 1 or step.is_lora():
-            self.trainee.place()
         if group.size() > 1:
             group.share_out(self.trainee)
+        else:
+            self.trainee.use_graphs()
 
         self.weights = self.trainee.weights()
         half = order.dtype != "float32"
@@ -107,27 +108,27 @@ class Run:
                     self._validate(history, log)
                 if number + 1 in kept:
                     self.checkpoints.export(order.out / f"checkpoints/step-{number + 1}")
+        self._note_facts(history)
         self._check_finite(history)
         self._check_moved(before)
         self.checkpoints.export(order.out)
-        self._note_facts(history)
         return history
 
     def take_step(self, number: int, history: History, is_first: bool) -> dict[str, float | None]:
         """A checkpoint is saved between the gradient and the update, so its loss is known good."""
         regime, started = self.order.regime, time.monotonic()
         rows = range(regime.rows)[number * regime.rows_a_step :][: regime.rows_a_step]
-        loss, norm = torch.stack([self._gradient(rows), self.optimizer.clip()]).tolist()
-        loss, late = group.means(loss, time.monotonic() >= self.due)
-        if not math.isfinite(loss + norm):
-            raise self._not_finite(number + 1)
+        measured = torch.stack([self._gradient(rows), self.optimizer.clip()])
+        (late,) = group.means(time.monotonic() >= self.due)
         every, saving = self.order.step.checkpoint_every, 0.0
         if not is_first and (number % every == 0 if every else late):
+            self._if_finite(measured, number + 1)
             saving = time.monotonic()
             self.checkpoints.save(history)
             saving = time.monotonic() - saving
             self.due = time.monotonic() + max(60, 50 * saving)
         self.optimizer.step(number)
+        loss, norm = self._if_finite(measured, number + 1)  # only now, since it waits for the GPU
 
         tokens, seconds = len(rows) * self.order.step.context, time.monotonic() - started - saving
         history.losses.append(loss)
@@ -152,6 +153,7 @@ class Run:
             except torch.OutOfMemoryError:
                 pass
             self.optimizer.forget_gradient()
+            self.trainee.graphs.forget()
             gc.collect()
             if self.fit == Fit(1, self.sizes.layers) or group.size() > 1:
                 raise UserError("The GPU's memory ran out. Lower --micro-batch or --context.")
@@ -204,6 +206,12 @@ class Run:
         peak = peak_flops(self.device)
         return peak and tokens_a_second * self.flops / peak / group.size()
 
+    def _if_finite(self, measured: Tensor, step: int) -> list[float]:
+        values = group.means(*measured.tolist())
+        if not math.isfinite(sum(values)):
+            raise self._not_finite(step)
+        return values
+
     def _not_finite(self, step: int) -> UserError:
         good = latest_checkpoint(self.order.checkpoint)
         return UserError(
@@ -213,6 +221,7 @@ class Run:
 
     def _check_finite(self, history: History) -> None:
         """No gradient has tried the last update yet."""
+        self.trainee.graphs.wanted = False
         (loss,) = group.means(self._gradient(range(1)).item())
         self.optimizer.forget_gradient()
         if not math.isfinite(loss + sum(history.validation[-1][1].values())):
@@ -238,6 +247,7 @@ class Run:
             "micro_batch": self.fit.rows,
             "recomputed_layers": self.fit.recomputed,
             "compiled": self.compiled,
+            "cuda_graphs": self.trainee.graphs.wanted,
             "processes": group.size(),
             "mfu": self._mfu(history.tokens_a_second()),
         }

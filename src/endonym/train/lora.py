@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
-from torch.nn.functional import linear
 
 from endonym.pipeline.sources import Source
+from endonym.train.recompute import only_once
 from endonym.train.start import embeddings_of
 from endonym.train.steps import Train
 
@@ -17,7 +17,7 @@ _BLOCK = 64 * 256  # weights that NF4 scales together
 
 
 class LoraLinear(nn.Module):
-    """The scale falls on the narrow middle, and the sum is part of the second product.
+    """The scale falls on the narrow middle, and the sum is part of the large product.
 
     peft's layer makes three more passes over the wide output.
     """
@@ -30,42 +30,56 @@ class LoraLinear(nn.Module):
         bound = 1 / math.sqrt(inputs)
         self.lora_A = nn.Parameter(torch.empty(rank, inputs).uniform_(-bound, bound))
         self.lora_B = nn.Parameter(torch.zeros(outputs, rank))
-        self.scale, self.in_four_bits = scale, False
-        self.transposed = not isinstance(stock, nn.Linear)
+        self.scale, self.transposed = scale, not isinstance(stock, nn.Linear)
 
     def quantise(self, device: torch.device) -> None:
         from torchao.quantization import to_nf4
 
         if self.weight.numel() % _BLOCK == 0:
             self.weight = nn.Parameter(to_nf4(self.weight.contiguous().to(device)), False)
-            self.in_four_bits = True
 
     def forward(self, inputs: Tensor) -> Tensor:
         flat = inputs.reshape(-1, inputs.shape[-1]).to(self.weight.dtype)
-        if self.in_four_bits:
-            base = _ThroughFourBits.apply(flat, self.weight)
-            base = base if self.bias is None else base + self.bias
-        else:
-            base = linear(flat, self.weight, self.bias)
-        middle = linear(flat, self.lora_A.to(flat.dtype)) * self.scale
-        return base.addmm_(middle, self.lora_B.to(flat.dtype).T).unflatten(0, inputs.shape[:-1])
+        factors = self.lora_A.to(flat.dtype), self.lora_B.to(flat.dtype)
+        found = _Adapted.apply(flat, self.weight, *factors, self.scale)
+        return (found if self.bias is None else found + self.bias).unflatten(0, inputs.shape[:-1])
 
 
-class _ThroughFourBits(torch.autograd.Function):
-    """Unpacks the matrix again on the way back, instead of keeping it."""
+class _Adapted(torch.autograd.Function):
+    """A 4-bit matrix is unpacked again on the way back, instead of being kept."""
 
     @staticmethod
-    def forward(context: Any, inputs: Tensor, weight: Any) -> Tensor:
-        context.save_for_backward(weight)
-        return linear(inputs, weight.to(inputs.dtype))
+    def forward(
+        context: Any, inputs: Tensor, weight: Any, first: Tensor, second: Tensor, scale: float
+    ) -> Tensor:
+        middle = inputs @ first.T * scale
+        context.save_for_backward(inputs, weight, first, second, middle)
+        context.scale = scale
+        narrows = weight.shape[1] > 2 * weight.shape[0]
+        return _two_products(middle, second.T, inputs, weight.to(inputs.dtype).T, narrows)
 
     @staticmethod
-    def backward(context: Any, slopes: Tensor) -> tuple[Tensor, None]:
-        return slopes @ context.saved_tensors[0].to(slopes.dtype), None
+    def backward(context: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, weight, first, second, middle = context.saved_tensors
+        inner = slopes @ second * context.scale
+        back = _two_products(inner, first, slopes, weight.to(slopes.dtype), False)
+        return back, None, inner.T @ inputs, slopes.T @ middle, None
+
+
+@torch.library.custom_op("endonym::two_products", mutates_args=())
+def _two_products(a: Tensor, b: Tensor, c: Tensor, d: Tensor, kept: bool) -> Tensor:
+    """ab + cd. It is hidden from the compiler, which would copy ab before adding to it."""
+
+    def product() -> Tensor:
+        return (a @ b).addmm_(c, d)
+
+    return only_once(product) if kept else product()
+
+
+_two_products.register_fake(lambda a, b, c, d, kept: a @ b)
 
 
 def add_lora(model: Any, matrices: list[str], step: Train, device: torch.device) -> None:
-    model.requires_grad_(False)
     scale = step.alpha / (math.sqrt(step.rank) if step.method == "rslora" else step.rank)
     for name in matrices:
         model.set_submodule(

@@ -121,14 +121,18 @@ def bytes_needed(sizes: Sizes, step: Train, fit: Fit, processes: int, compiled: 
     tokens = fit.rows * step.context
     layer = (tokens * sizes.edges * number * (1 if compiled else 1.8) + copies) / sizes.layers
     kept = (sizes.layers - fit.recomputed) * layer
-    kept += tokens * number * (fit.recomputed * sizes.width + 3 * sizes.table / sizes.vocab_size)
+    narrow = fit.recomputed * sizes.width * (2.2 if step.is_lora() else 1)  # see `only_once`
+    kept += tokens * number * (narrow + 3 * sizes.table / sizes.vocab_size)
     logits = min(tokens * sizes.vocab_size, LOGITS[device_kind()]) * (
         2 * number + 20 * (not compiled)
     )
     logits = 24 * tokens * sizes.vocab_size if sizes.whole_logits else logits
     head = 0 if step.is_lora() else 2 * sizes.vocab_size * sizes.width
     update = min(trained, AT_ONCE) * (64 if uses_muon(step) else 16)
-    return held + max(kept + max(logits + head, 2 * layer), update) + _WORKSPACE[device_kind()]
+    passing = kept + max(logits + head, 2 * layer)
+    # A CUDA graph keeps its memory while the optimizer works.
+    busy = passing + update if device_kind() == "cuda" else max(passing, update)
+    return held + busy + _WORKSPACE[device_kind()]
 
 
 def check_fits(sizes: Sizes, step: Train, processes: int) -> None:

@@ -21,6 +21,7 @@ class Regime:
     warmup: int
     weight_decay: float
     dropout: float
+    embedding_dropout: float
     averaged_steps: int
 
     @property
@@ -57,10 +58,11 @@ def regime_for(step: Train, rows: int, width: int, repetition: float) -> Regime:
         learning_rate=rate,
         embedding_rate=step.embedding_rate or rate,
         linear=linear,
-        final_rate=_chosen(step.final_rate, _rising(repeats, 12, 24, 0.3) if linear else 0.1),
+        final_rate=_chosen(step.final_rate, _rising(repeats, 8, 16, 0.1) if linear else 0.1),
         warmup=_chosen(step.warmup, max(1, min(steps // 20, 2000))),
-        weight_decay=_chosen(step.weight_decay, round(min(max(0.1, repeats / 16), 2.0), 3)),
-        dropout=_chosen(step.dropout, _rising(repeats, 4, 22, 0.15)),
+        weight_decay=_chosen(step.weight_decay, _decay(repeats, steps, from_scratch)),
+        dropout=_chosen(step.dropout, _rising(repeats, 4, 16, 0.05)),
+        embedding_dropout=_chosen(step.embedding_dropout, _rising(repeats, 4, 16, 0.15)),
         averaged_steps=round(steps * _chosen(step.average, 0.25 if repeats > 10 else 0)),
     )
 
@@ -72,6 +74,12 @@ def repetition_of(trained: list[int], unique: list[int], parameters: int) -> flo
         for tokens, size in zip(trained, unique, strict=True)
     )
     return sum(weighed) / sum(trained)
+
+
+def _decay(epochs: float, steps: int, rate: float) -> float:
+    """An update fades in 1 / (rate * decay) steps. With many epochs, that is less than one."""
+    fadings_an_epoch = 1.3 * _rising(epochs, 1, 16, 1) ** 1.5
+    return round(min(max(0.1, fadings_an_epoch * epochs / steps / rate), 5.0), 3)
 
 
 def _rising(epochs: float, start: float, end: float, most: float) -> float:

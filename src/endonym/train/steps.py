@@ -52,7 +52,7 @@ class Train(Step):
     """Train a model from scratch, or go on with one: in all its weights, or with LoRA."""
 
     kind = "train"
-    version = 2
+    version = 3
     costly = True
 
     corpus: Inputs
@@ -106,6 +106,8 @@ class Train(Step):
     """On matrices. The default is 0.1; from scratch with Muon, it grows with the epochs."""
     dropout: Share | None = None
     """On each branch of each layer. From scratch with Muon, the default grows with the epochs."""
+    embedding_dropout: Share | None = None
+    """On the embeddings that the layers read. Its default grows in the same way."""
     average: Share | None = None
     """End with the mean of the weights over this last share of the steps. From scratch with Muon,
     the default is a quarter past ten epochs."""

@@ -14,10 +14,13 @@ from endonym.model.load import Vocabulary
 from endonym.model.network import Network
 from endonym.model.score import Scorer
 from endonym.pipeline.progress import unseen
-from endonym.train.documents import Documents, by_products, send
-from endonym.train.extras import Dropout, HostTable, LayerCall, compile_layers, use_float8
+from endonym.train import group
+from endonym.train.documents import Documents, Starts
+from endonym.train.extras import Dropout, HostTable, compile_layers, use_float8
+from endonym.train.graphs import Batch, Graphs
 from endonym.train.lora import add_lora
 from endonym.train.loss import Slopes, loss_and_slopes, through_head
+from endonym.train.recompute import LayerCall
 from endonym.train.start import language_weights, layers_of
 from endonym.train.steps import Train
 from endonym.train.streams import Rows
@@ -28,47 +31,57 @@ class Trainee(nn.Module):
     """Only the language model goes to the device: vision and audio towers stay as they are."""
 
     def __init__(
-        self, model: Any, step: Train, dtype: str, dropout: float, device: torch.device
+        self,
+        model: Any,
+        step: Train,
+        dtype: str,
+        dropout: tuple[float, float],
+        device: torch.device,
     ) -> None:
         super().__init__()
-        self.traits = traits = traits_of(model)
         self.model, self.device, self._half = model, device, dtype != "float32"
-        self._seed, head = step.seed, model.get_output_embeddings()
+        self._seed, self._starts = step.seed, Starts()
         self._slopes: Slopes = loss_and_slopes
-        self._wide: Callable[..., Tensor] = by_products
-
+        self._table: list[HostTable] = []
+        decoder, head = model.get_decoder(), model.get_output_embeddings()
+        embedding = model.get_input_embeddings()
         model.requires_grad_(False)
+        if step.is_lora() and hasattr(decoder, "embed_tokens_per_layer"):
+            self._table = [HostTable(decoder.embed_tokens_per_layer)]
+            decoder.embed_tokens_per_layer = self._table[0]
+        whole = step.is_lora() or group.size() == 1  # or else FSDP shares it out
+        if whole and not step.four_bit:  # now, since trying it on a CPU is slow
+            self._place()
+        self.traits = traits = traits_of(model)
+
         if step.is_lora():
             add_lora(model, traits.matrices, step, device)
+            self._place()
         else:
             for weight in language_weights(model):
                 weight.requires_grad_()
         if dtype == "float8":
             use_float8(model)
         self._calls = [LayerCall(layer, traits.is_random) for layer in layers_of(model)]
-        self._table: list[HostTable] = []
-        decoder, embedding = model.get_decoder(), model.get_input_embeddings()
-        if step.is_lora() and hasattr(decoder, "embed_tokens_per_layer"):
-            self._table = [HostTable(decoder.embed_tokens_per_layer)]
-            decoder.embed_tokens_per_layer = self._table[0]
-        self._dropout = (
-            Dropout(model, dropout, step.seed, head.weight.shape[1], device) if dropout else None
-        )
+        self._dropout = Dropout(model, dropout, step.seed, device) if any(dropout) else None
         if traits.our_head and traits.our_attention:
             # A tied head has made the gradient already, and a second would be gigabytes.
             embedding.sparse = embedding.weight is head.weight
+            embedding.padding_idx = None  # rows have no padding, and that id may begin documents
             if self._half:
                 embedding.register_forward_hook(lambda _, __, found: found.bfloat16())
+        self.graphs = Graphs(self._pass, self.weights().values(), device)
 
-    def place(self) -> None:
-        """Move it whole. Several processes share it out instead."""
+    def _place(self) -> None:
         self.model.get_decoder().to(self.device)
         self.model.get_output_embeddings().to(self.device)
 
     def use_compiler(self) -> None:
         compile_layers(self.model, self._calls)
         self._slopes = torch.compile(loss_and_slopes, dynamic=False)
-        self._wide = torch.compile(by_products, dynamic=False)
+
+    def use_graphs(self) -> None:
+        self.graphs.wanted = self.device.type == "cuda" and not self.traits.is_random
 
     def recompute(self, count: int) -> None:
         """Keep only the inputs of so many layers for the backward pass."""
@@ -93,18 +106,17 @@ class Trainee(nn.Module):
         """Add to the gradient that of these rows' loss, in which each row's tokens have a share."""
         if not self.model.training:
             self.model.train()
-        if self._dropout:
-            self._dropout.draw(numbers, rows.inputs.shape[1])
         if self.traits.is_random:  # its own dropout, which must be the same on resuming
             torch.manual_seed(self._seed + numbers[0])
+        context = rows.inputs.shape[1]
+        arrays = rows._asdict() | {"starts": self._starts.of(rows.positions)}
+        arrays["shares"] = np.repeat(shares, context).astype(np.float32)
+        if self._dropout:
+            arrays["draws"] = self._dropout.draw(numbers, context)
+        batch = {name: torch.from_numpy(array) for name, array in arrays.items()}
         for table in self._table:
-            table.next_ids = rows.inputs
-        each = np.repeat(shares, rows.inputs.shape[1]).astype(np.float32)
-        batch = [send(array, self.device) for array in (rows.inputs, rows.targets.ravel(), each)]
-        with using_layouts(self.model, self.traits.our_attention):
-            output, loss, slopes = self(partial(self._forward, *batch, positions=rows.positions))
-            output.backward(slopes)
-        return loss
+            batch["table"] = table.look_up(batch["inputs"])
+        return self.graphs(batch)
 
     def bits_per_byte(
         self, panels: dict[str, list[str]], vocabulary: Vocabulary, context: int
@@ -115,13 +127,24 @@ class Trainee(nn.Module):
                 name: scorer.texts(texts, unseen).bits_per_byte() for name, texts in panels.items()
             }
 
+        self.graphs.forget()
         with torch.no_grad(), self._arithmetic(), torch.compiler.set_stance("force_eager"):
             return self(score) if panels else {}
 
-    def _forward(self, *batch: Tensor, positions: np.ndarray) -> tuple[Tensor, ...]:
+    def _pass(self, batch: Batch) -> Tensor:
+        if self._dropout:
+            self._dropout.draws = batch["draws"]
+        for table in self._table:
+            table.ready = batch["table"]
+        with using_layouts(self.model, self.traits.our_attention):
+            output, loss, slopes = self(partial(self._forward, batch))
+            output.backward(slopes)
+        return loss
+
+    def _forward(self, batch: Batch) -> tuple[Tensor, ...]:
         """The last tensor that needs a gradient, the loss, and that gradient."""
-        ids, targets, shares = batch
-        layout = Documents(positions, self.device, self._wide)
+        ids, targets, shares = batch["inputs"], batch["targets"].flatten(), batch["shares"]
+        layout = Documents(batch["positions"], batch["starts"])
         inputs: dict[str, Any] = {
             "input_ids": ids,
             "position_ids": layout.positions,

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import sdpa_kernel
 
-from endonym.model.network import Network
+from endonym.model.network import KERNELS, Network
 from endonym.train.start import layers_of, matrices_of
 
 
@@ -39,9 +40,9 @@ def traits_of(model: Any) -> Traits:
             note = lambda layer, _, out: called.add(layer if type(out) is Tensor else None)  # noqa: E731
             hooks.enter_context(module.register_forward_hook(note))
         hidden = network.hidden(ids)
-    decoded = getattr(
-        model.get_decoder()(input_ids=ids, use_cache=False), "last_hidden_state", None
-    )
+    with sdpa_kernel(KERNELS):
+        found = model.get_decoder()(input_ids=ids, use_cache=False)
+    decoded = getattr(found, "last_hidden_state", None)
     plain = network.plain_head and model.get_output_embeddings().bias is None
 
     def second_document(first: list[int]) -> Tensor:
