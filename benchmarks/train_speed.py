@@ -27,6 +27,7 @@ from endonym.pipeline.sources import find_source
 
 NEWS = "corpus/hye/ilur-news.jsonl.gz"
 GIB = 2**30
+STEP = 65_536  # tokens
 
 
 def trained(name: str, out: Path, **settings: Any) -> dict[str, Any]:
@@ -54,8 +55,8 @@ def peer(name: str, found: tuple[float, float]) -> float:
 
 def arkios(data: Path, tokenizer: Path, scratch: Path) -> list[bool]:
     shape = {"size": 1_040_000_000, "tokenizer": tokenizer, "context": 4096, "optimizer": "adamw"}
-    run = {"batch_tokens": 32_768, "learning_rate": 4e-4, "warmup": 20, **shape}
-    real = {"corpus": data / NEWS, "tokens": 80 * 32_768, **run}
+    run = {"batch_tokens": STEP, "learning_rate": 4e-4, "warmup": 15, **shape}
+    real = {"corpus": data / NEWS, "tokens": 50 * STEP, **run}
     quick = trained("Arkios, news articles", scratch / "out", **real)
     texts = [row.fields.get("text", "") for row in read_rows(find_source(str(data / NEWS)))]
     (scratch / "long.txt").write_text("\n".join(texts[:3000]), "utf-8")
@@ -63,11 +64,11 @@ def arkios(data: Path, tokenizer: Path, scratch: Path) -> list[bool]:
         "Arkios, one document",
         scratch / "out",
         corpus=scratch / "long.txt",
-        tokens=8 * 32_768,
+        tokens=8 * STEP,
         **run,
     )
     exact = trained("Arkios, news articles", scratch / "out", dtype="bfloat16", **real)
-    theirs = peer("transformers", train_peer.plain(4, 2, 4096))
+    theirs = peer("transformers", train_peer.plain(4, 4, 4096))
     losses = [statistics.fmean(loss for _, loss in one["loss"][-20:]) for one in (quick, exact)]
     print(f"Mean loss of the last 20 steps: {losses[0]:.4f} in float8, {losses[1]:.4f} in bfloat16")
     return [
@@ -88,7 +89,7 @@ def gemma(data: Path, tokenizer: Path, scratch: Path) -> list[bool]:
         "embedding_rate": 1e-5,
         "context": 2048,
     }
-    run |= {"batch_tokens": 32_768, "tokens": 6 * 32_768, "compile": "always"}
+    run |= {"batch_tokens": STEP, "tokens": 4 * STEP, "compile": "always"}
     ours = trained("Gemma-4-E4B", scratch / "out", gpu_memory=22 * GIB, **run)
     theirs = peer("peft", train_peer.with_peft(2, 4, 2048))
     return [

@@ -45,9 +45,8 @@ def learn(trainee, at_once=3):
     for start in range(0, 3, at_once):
         places = np.arange(start, start + at_once)
         numbers = np.minimum(places, 2).tolist()
-        loss += trainee.learn(
-            Rows(*(a[numbers] for a in packed())), numbers, (places < 3) / 48
-        ).item()
+        batch = trainee.batch_of(Rows(*(a[numbers] for a in packed())), numbers, (places < 3) / 48)
+        loss += trainee.learn(batch, numbers[0]).item()
     return loss, {name: weight.grad.cpu() for name, weight in trainee.weights().items()}
 
 
@@ -143,7 +142,7 @@ def test_cuda_graphs_and_gpu_kernels_give_the_plain_gradient_of_every_batch(name
 
     exact, plain, quick = made("float32"), made("bfloat16"), made("bfloat16")
     quick.use_graphs()
-    chance = np.random.default_rng(0)
+    chance, shares = np.random.default_rng(0), np.full(2, 1 / 8192)
     for step, length in enumerate([700, 900, 800, 2048, 2048, 900, 90, 80, 2048, 700]):
         ids = chance.integers(3, 400, (2, 2, 2, 2048))
         positions = np.tile(np.arange(2048) % length, (2, 1))
@@ -151,7 +150,7 @@ def test_cuda_graphs_and_gpu_kernels_give_the_plain_gradient_of_every_batch(name
         for trainee in (exact, plain, quick):
             trainee.zero_grad()
             losses = [
-                trainee.learn(Rows(*pair, positions), [step, n], np.full(2, 1 / 8192))
+                trainee.learn(trainee.batch_of(Rows(*pair, positions), [step, n], shares), step)
                 for n, pair in enumerate(ids)
             ]
             weights = trainee.weights().items()

@@ -79,6 +79,22 @@ class HostTable(nn.Module):
         return self.look_up(ids.cpu()).to(ids.device) if rows is None else rows
 
 
+class _ByLayer:
+    """Answers `[:, :, layer, :]`. A tensor would make a gradient of its whole size each time."""
+
+    def __init__(self, inputs: Tensor) -> None:
+        self._parts = inputs.unbind(2)
+
+    def __getitem__(self, place: tuple[slice, slice, int, slice]) -> Tensor:
+        return self._parts[place[2]]
+
+
+def split_per_layer_inputs(decoder: Any) -> None:
+    """Gemma 4 makes one tensor of what each layer adds to its input."""
+    project = decoder.project_per_layer_inputs
+    decoder.project_per_layer_inputs = lambda *inputs: _ByLayer(project(*inputs))
+
+
 def use_float8(model: Any) -> None:
     """The layers' products, with a scale for each tensor. The output head keeps its precision."""
     from torchao.float8 import convert_to_float8_training

@@ -39,8 +39,6 @@ class Graphs:
 
     def __call__(self, batch: Batch) -> Tensor:
         """`batch` is in main memory."""
-        if self._device.type == "cuda":
-            batch = {name: tensor.pin_memory() for name, tensor in batch.items()}
         shapes = tuple(tensor.shape for tensor in batch.values())
         if not self.wanted or shapes not in self._warm:  # the first of a shape may compile
             self._warm.add(shapes)

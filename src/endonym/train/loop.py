@@ -5,6 +5,7 @@ import math
 import time
 import warnings
 from contextlib import ExitStack, closing
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from endonym.pipeline.folder import latest_checkpoint
 from endonym.pipeline.progress import progress, say, unseen
 from endonym.train import group
 from endonym.train.checkpoints import Checkpoints
+from endonym.train.graphs import Batch
 from endonym.train.memory import Fit, choose_fit, flops_a_token, sizes_of
 from endonym.train.optimizer import Optimizer
 from endonym.train.order import Order
@@ -74,6 +76,7 @@ class Run:
         self.optimizer = Optimizer(
             self.weights, self.trainee.lookups(), regime, half, step.is_lora()
         )
+        self._batch = lru_cache(1)(self._make_batch)
         self.checkpoints = Checkpoints(order, self.trainee, self.optimizer, self.vocabulary)
 
     def to_the_end(self) -> History:
@@ -117,7 +120,7 @@ class Run:
     def take_step(self, number: int, history: History, is_first: bool) -> dict[str, float | None]:
         """A checkpoint is saved between the gradient and the update, so its loss is known good."""
         regime, started = self.order.regime, time.monotonic()
-        rows = range(regime.rows)[number * regime.rows_a_step :][: regime.rows_a_step]
+        rows = regime.rows_in(number)
         measured = torch.stack([self._gradient(rows), self.optimizer.clip()])
         (late,) = group.means(time.monotonic() >= self.due)
         every, saving = self.order.step.checkpoint_every, 0.0
@@ -128,6 +131,8 @@ class Run:
             saving = time.monotonic() - saving
             self.due = time.monotonic() + max(60, 50 * saving)
         self.optimizer.step(number)
+        if coming := regime.rows_in(number + 1):  # while the GPU is busy
+            self._batch(coming, coming.start, self.fit.rows)
         loss, norm = self._if_finite(measured, number + 1)  # only now, since it waits for the GPU
 
         tokens, seconds = len(rows) * self.order.step.context, time.monotonic() - started - saving
@@ -165,15 +170,15 @@ class Run:
 
     def _accumulate(self, rows: range) -> Tensor:
         """All processes take as many passes, of one shape: spare places get rows of no weight."""
-        each, share = self.fit.rows, group.size() / (len(rows) * self.order.step.context)
-        losses = []
-        for start in range(rows.start, rows.stop, each * group.size()):
-            places = np.arange(each) + start + each * group.rank()
-            numbers = np.minimum(places, rows[-1]).tolist()
-            losses.append(
-                self.trainee.learn(self.mix.rows(numbers), numbers, share * (places < rows.stop))
-            )
-        return torch.stack(losses).sum()
+        starts = range(rows.start, rows.stop, self.fit.rows * group.size())
+        batches = (self._batch(rows, start, self.fit.rows) for start in starts)
+        return torch.stack([self.trainee.learn(*batch) for batch in batches]).sum()
+
+    def _make_batch(self, rows: range, start: int, each: int) -> tuple[Batch, int]:
+        places = np.arange(each) + start + each * group.rank()
+        numbers = np.minimum(places, rows[-1]).tolist()
+        shares = (places < rows.stop) * group.size() / (len(rows) * self.order.step.context)
+        return self.trainee.batch_of(self.mix.rows(numbers), numbers, shares), numbers[0]
 
     def _validate(self, history: History, log: Log | None) -> None:
         scores = self.trainee.bits_per_byte(

@@ -52,7 +52,7 @@ class _Adapted(torch.autograd.Function):
     def forward(
         context: Any, inputs: Tensor, weight: Any, first: Tensor, second: Tensor, scale: float
     ) -> Tensor:
-        middle = inputs @ first.T * scale
+        middle = _middle(inputs, first.T, scale)
         context.save_for_backward(inputs, weight, first, second, middle)
         context.scale = scale
         narrows = weight.shape[1] > 2 * weight.shape[0]
@@ -76,6 +76,12 @@ def _two_products(a: Tensor, b: Tensor, c: Tensor, d: Tensor, kept: bool) -> Ten
     return only_once(product) if kept else product()
 
 
+@torch.library.custom_op("endonym::middle", mutates_args=())
+def _middle(a: Tensor, b: Tensor, scale: float) -> Tensor:
+    return only_once(lambda: a.new_empty(len(a), b.shape[1]).addmm_(a, b, beta=0, alpha=scale))
+
+
+_middle.register_fake(lambda a, b, scale: a @ b)
 _two_products.register_fake(lambda a, b, c, d, kept: a @ b)
 
 

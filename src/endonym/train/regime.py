@@ -28,6 +28,9 @@ class Regime:
     def steps(self) -> int:
         return math.ceil(self.rows / self.rows_a_step)
 
+    def rows_in(self, step: int) -> range:
+        return range(self.rows)[step * self.rows_a_step :][: self.rows_a_step]
+
     def share_of_peak(self, step: int) -> float:
         if step < self.warmup:
             return (step + 1) / self.warmup

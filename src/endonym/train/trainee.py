@@ -16,7 +16,13 @@ from endonym.model.score import Scorer
 from endonym.pipeline.progress import unseen
 from endonym.train import group
 from endonym.train.documents import Documents, Starts
-from endonym.train.extras import Dropout, HostTable, compile_layers, use_float8
+from endonym.train.extras import (
+    Dropout,
+    HostTable,
+    compile_layers,
+    split_per_layer_inputs,
+    use_float8,
+)
 from endonym.train.graphs import Batch, Graphs
 from endonym.train.lora import add_lora
 from endonym.train.loss import Slopes, loss_and_slopes, through_head
@@ -49,6 +55,7 @@ class Trainee(nn.Module):
         if step.is_lora() and hasattr(decoder, "embed_tokens_per_layer"):
             self._table = [HostTable(decoder.embed_tokens_per_layer)]
             decoder.embed_tokens_per_layer = self._table[0]
+            split_per_layer_inputs(decoder)
         whole = step.is_lora() or group.size() == 1  # or else FSDP shares it out
         if whole and not step.four_bit:  # now, since trying it on a CPU is slow
             self._place()
@@ -102,12 +109,8 @@ class Trainee(nn.Module):
         """All work goes through here, where FSDP gathers the weights outside the layers."""
         return work()
 
-    def learn(self, rows: Rows, numbers: Sequence[int], shares: np.ndarray) -> Tensor:
-        """Add to the gradient that of these rows' loss, in which each row's tokens have a share."""
-        if not self.model.training:
-            self.model.train()
-        if self.traits.is_random:  # its own dropout, which must be the same on resuming
-            torch.manual_seed(self._seed + numbers[0])
+    def batch_of(self, rows: Rows, numbers: Sequence[int], shares: np.ndarray) -> Batch:
+        """All that a pass needs, in main memory. Each row's tokens have a share in the loss."""
         context = rows.inputs.shape[1]
         arrays = rows._asdict() | {"starts": self._starts.of(rows.positions)}
         arrays["shares"] = np.repeat(shares, context).astype(np.float32)
@@ -116,6 +119,16 @@ class Trainee(nn.Module):
         batch = {name: torch.from_numpy(array) for name, array in arrays.items()}
         for table in self._table:
             batch["table"] = table.look_up(batch["inputs"])
+        return {
+            name: t.pin_memory() if self.device.type == "cuda" else t for name, t in batch.items()
+        }
+
+    def learn(self, batch: Batch, first_row: int) -> Tensor:
+        """Add the gradient of the batch's loss to the weights', and give that loss."""
+        if not self.model.training:
+            self.model.train()
+        if self.traits.is_random:  # its own dropout, which must be the same on resuming
+            torch.manual_seed(self._seed + first_row)
         return self.graphs(batch)
 
     def bits_per_byte(
