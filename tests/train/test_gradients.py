@@ -141,7 +141,7 @@ def test_cuda_graphs_and_gpu_kernels_give_the_plain_gradient_of_every_batch(name
         return trainee_for(model, dtype, 0.1 * (name == "qwen3"), 2, method=method, rank=8)
 
     exact, plain, quick = made("float32"), made("bfloat16"), made("bfloat16")
-    quick.use_graphs()
+    quick.use_graphs(0)
     chance, shares = np.random.default_rng(0), np.full(2, 1 / 8192)
     for step, length in enumerate([700, 900, 800, 2048, 2048, 900, 90, 80, 2048, 700]):
         ids = chance.integers(3, 400, (2, 2, 2, 2048))
@@ -214,6 +214,7 @@ def test_a_trained_embedding_has_one_gradient_and_no_copy():
         learn(trainee, 1)
     sizes = [max(e.self_cpu_memory_usage, e.self_device_memory_usage) for e in seen.events()]
     assert sum(size >= 2 * 40_000 * 128 for size in sizes) == 1
+    assert not any(event.name == "aten::select_backward" for event in seen.events())
 
 
 def test_a_four_bit_base_gives_nearly_the_same_gradient():

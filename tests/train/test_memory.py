@@ -71,9 +71,9 @@ def test_running_out_of_memory_takes_the_step_again_with_the_same_result(
     settings = {"tokens": 512, "batch_tokens": 128, **tiny}
     expected, learn = do(Train, text, **settings).manifest.results, loop.Trainee.learn
 
-    def greedy(trainee, rows, *more):
-        loss = learn(trainee, rows, *more)
-        if len(rows.inputs) > 1:
+    def greedy(trainee, batch, *more):
+        loss = learn(trainee, batch, *more)
+        if len(batch["inputs"]) > 1:
             raise torch.OutOfMemoryError
         return loss
 

@@ -79,20 +79,20 @@ class HostTable(nn.Module):
         return self.look_up(ids.cpu()).to(ids.device) if rows is None else rows
 
 
-class _ByLayer:
-    """Answers `[:, :, layer, :]`. A tensor would make a gradient of its whole size each time."""
+def unbind_layer_inputs(model: Any) -> None:
+    """Gemma 4 slices one tensor for all layers, and each slice's gradient is of the whole size."""
+    layers = layers_of(model)
+    parts: list[Tensor] = []
 
-    def __init__(self, inputs: Tensor) -> None:
-        self._parts = inputs.unbind(2)
+    def swap(layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        if len(inputs) != 2 or not inputs[1].requires_grad or inputs[1]._base is None:
+            return inputs
+        if layer is layers[0]:
+            parts[:] = inputs[1]._base.unbind(2)
+        return (inputs[0], part) if (part := parts.pop(0)).is_set_to(inputs[1]) else inputs
 
-    def __getitem__(self, place: tuple[slice, slice, int, slice]) -> Tensor:
-        return self._parts[place[2]]
-
-
-def split_per_layer_inputs(decoder: Any) -> None:
-    """Gemma 4 makes one tensor of what each layer adds to its input."""
-    project = decoder.project_per_layer_inputs
-    decoder.project_per_layer_inputs = lambda *inputs: _ByLayer(project(*inputs))
+    for layer in layers:
+        layer.register_forward_pre_hook(swap)
 
 
 def use_float8(model: Any) -> None:

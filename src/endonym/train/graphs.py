@@ -3,7 +3,6 @@
 So on a GPU it is recorded once as a CUDA graph, and played again for each batch.
 """
 
-import gc
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -27,7 +26,7 @@ class Graphs:
         self, work: Callable[[Batch], Tensor], weights: Iterable[Tensor], device: torch.device
     ) -> None:
         self._work, self._weights, self._device = work, list(weights), device
-        self.wanted = False
+        self.wanted, self.spare = False, 0
         self._warm: set[Any] = set()
         self._reached: list[Tensor] = []
         self._recordings: dict[Any, _Recording] = {}
@@ -81,9 +80,28 @@ class Graphs:
             self._gradients = [w.grad for w in self._reached if w.grad is not None]
 
     def _record(self, batch: Batch) -> _Recording:
-        gc.collect()  # an earlier pass's autograd nodes would belong to another stream
+        # A graph keeps its memory. If too little is left, that must show now, not in an update.
+        _spare = torch.empty(self.spare, dtype=torch.uint8, device=self._device)
         graph = torch.cuda.CUDAGraph()
         pool = next((earlier.graph.pool() for earlier in self._recordings.values()), None)
         with torch.cuda.graph(graph, pool, capture_error_mode="thread_local"):
             loss = self._work(batch)
         return _Recording(graph, batch, loss)
+
+
+class Replayed:
+    """Stands for a function of one tensor. Its result lasts until the next call of that shape."""
+
+    def __init__(self, work: Callable[[Tensor], Tensor]) -> None:
+        self._work = work
+        self._recordings: dict[torch.Size, tuple[Any, Tensor, Tensor]] = {}
+
+    def __call__(self, tensor: Tensor) -> Tensor:
+        if tensor.shape not in self._recordings:
+            self._work(held := tensor.clone())  # libraries set themselves up at their first call
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), None, None, "thread_local"):
+                self._recordings[tensor.shape] = graph, held, self._work(held)
+        graph, held, result = self._recordings[tensor.shape]
+        held.copy_(tensor)
+        graph.replay()
+        return result

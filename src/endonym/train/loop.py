@@ -19,7 +19,7 @@ from endonym.pipeline.progress import progress, say, unseen
 from endonym.train import group
 from endonym.train.checkpoints import Checkpoints
 from endonym.train.graphs import Batch
-from endonym.train.memory import Fit, choose_fit, flops_a_token, sizes_of
+from endonym.train.memory import Fit, choose_fit, flops_a_token, sizes_of, update_bytes
 from endonym.train.optimizer import Optimizer
 from endonym.train.order import Order
 from endonym.train.start import starting_model
@@ -68,10 +68,11 @@ class Run:
             self.trainee.use_compiler()
         if group.size() > 1:
             group.share_out(self.trainee)
-        else:
-            self.trainee.use_graphs()
 
         self.weights = self.trainee.weights()
+        self.trained = sum(weight.numel() for weight in self.weights.values())
+        if group.size() == 1:
+            self.trainee.use_graphs(update_bytes(step, self.trained))
         half = order.dtype != "float32"
         self.optimizer = Optimizer(
             self.weights, self.trainee.lookups(), regime, half, step.is_lora()
@@ -160,13 +161,20 @@ class Run:
             self.optimizer.forget_gradient()
             self.trainee.graphs.forget()
             gc.collect()
-            if self.fit == Fit(1, self.sizes.layers) or group.size() > 1:
-                raise UserError("The GPU's memory ran out. Lower --micro-batch or --context.")
-            all_recomputed = self.fit.recomputed >= self.sizes.layers
-            deeper = min(self.sizes.layers, self.fit.recomputed + max(2, self.sizes.layers // 4))
-            self.fit = Fit(max(1, self.fit.rows // 2) if all_recomputed else self.fit.rows, deeper)
-            self.trainee.recompute(self.fit.recomputed)
+            self._be_thriftier()
             say(f"  Memory ran short, so: {self._fit_in_words()}")
+
+    def _be_thriftier(self) -> None:
+        (rows, recomputed), layers = self.fit, self.sizes.layers
+        if group.size() > 1 or (self.fit == Fit(1, layers) and not self.trainee.graphs.wanted):
+            raise UserError("The GPU's memory ran out. Lower --micro-batch or --context.")
+        if recomputed < layers:
+            self.fit = Fit(rows, min(layers, recomputed + max(2, layers // 4)))
+        elif rows > 1:
+            self.fit = Fit(rows // 2, recomputed)
+        else:
+            self.trainee.graphs.wanted = False
+        self.trainee.recompute(self.fit.recomputed)
 
     def _accumulate(self, rows: range) -> Tensor:
         """All processes take as many passes, of one shape: spare places get rows of no weight."""
@@ -248,7 +256,7 @@ class Run:
     def _note_facts(self, history: History) -> None:
         history.facts |= {
             "dtype": self.order.dtype,
-            "trained_parameters": sum(weight.numel() for weight in self.weights.values()),
+            "trained_parameters": self.trained,
             "micro_batch": self.fit.rows,
             "recomputed_layers": self.fit.recomputed,
             "compiled": self.compiled,

@@ -128,11 +128,16 @@ def bytes_needed(sizes: Sizes, step: Train, fit: Fit, processes: int, compiled: 
     )
     logits = 24 * tokens * sizes.vocab_size if sizes.whole_logits else logits
     head = 0 if step.is_lora() else 2 * sizes.vocab_size * sizes.width
-    update = min(trained, AT_ONCE) * (64 if uses_muon(step) else 16)
+    update = update_bytes(step, trained)
     passing = kept + max(logits + head, 2 * layer)
     # A CUDA graph keeps its memory while the optimizer works.
     busy = passing + update if device_kind() == "cuda" else max(passing, update)
     return held + busy + _WORKSPACE[device_kind()]
+
+
+def update_bytes(step: Train, trained: int) -> int:
+    """What the optimizer needs beside its state, while it works."""
+    return max(48 * min(trained, AT_ONCE), 16 * min(trained, 16 * AT_ONCE) * uses_muon(step))
 
 
 def check_fits(sizes: Sizes, step: Train, processes: int) -> None:

@@ -14,11 +14,12 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.optim.adamw import adamw
 
 from endonym.text.batching import by_size
+from endonym.train.graphs import Replayed
 from endonym.train.regime import Regime
 
 _MOMENTUM = 0.95
 _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315  # Jordan et al.'s quintic, five times
-AT_ONCE = 2**25
+AT_ONCE = 2**23
 """Numbers that an update works on together, which bounds its own memory."""
 
 
@@ -29,6 +30,7 @@ class Optimizer:
         """`lookups` are the embeddings. With LoRA in half precision, moments are kept in it too."""
         self._weights, self._regime, self._half = weights, regime, half
         kind = torch.bfloat16 if half and lora else torch.float32
+        self._replayed = Replayed(self._direction)
         self.state: dict[str, Tensor] = {}
         self._by_muon: dict[tuple[int, ...], list[str]] = {}
         self._by_adam: dict[tuple[float, float], list[str]] = {}
@@ -61,8 +63,8 @@ class Optimizer:
         regime, share = self._regime, self._regime.share_of_peak(number)
         for (rate, decay), names in self._by_adam.items():
             self._adam(self._reached(names), number, rate * share, decay)
-        for shape, names in self._by_muon.items():
-            for some in by_size(self._reached(names), lambda _, s=shape: math.prod(s), 4 * AT_ONCE):  # type: ignore[misc]
+        for names in self._by_muon.values():
+            for some in by_size(self._reached(names), self._size, 16 * AT_ONCE):
                 self._muon(some, regime.learning_rate * share)
         self.forget_gradient()
         count = number + 1 - (regime.steps - regime.averaged_steps)
@@ -86,6 +88,9 @@ class Optimizer:
 
     def _reached(self, names: list[str]) -> list[str]:
         return [name for name in names if self._weights[name].grad is not None]
+
+    def _size(self, name: str) -> int:
+        return self._weights[name].numel()
 
     def _parts(self, kind: str, names: list[str]) -> list[Tensor]:
         """This process's part of each weight, or of its `grad`, or of one kind of state."""
@@ -129,10 +134,14 @@ class Optimizer:
         torch._foreach_lerp_(means, grads, 1 - _MOMENTUM)
         torch._foreach_lerp_(grads, means, _MOMENTUM)  # Nesterov's look ahead
         ahead = torch.stack([whole(self._weights[name].grad) for name in names])
-        updates = orthogonalised(ahead.bfloat16() if self._half else ahead).float().contiguous()
+        is_small = ahead.is_cuda and ahead.numel() <= AT_ONCE
+        updates = (self._replayed if is_small else self._direction)(ahead)
         parts = [_like(update, self._weights[n]) for n, update in zip(names, updates, strict=True)]
         torch._foreach_mul_(weights, 1 - rate * self._regime.weight_decay)
         torch._foreach_add_(weights, parts, alpha=-rate * 0.2 * math.sqrt(max(ahead.shape[1:])))
+
+    def _direction(self, ahead: Tensor) -> Tensor:
+        return orthogonalised(ahead.bfloat16() if self._half else ahead).float().contiguous()
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ from endonym.train.extras import (
     Dropout,
     HostTable,
     compile_layers,
-    split_per_layer_inputs,
+    unbind_layer_inputs,
     use_float8,
 )
 from endonym.train.graphs import Batch, Graphs
@@ -55,7 +55,8 @@ class Trainee(nn.Module):
         if step.is_lora() and hasattr(decoder, "embed_tokens_per_layer"):
             self._table = [HostTable(decoder.embed_tokens_per_layer)]
             decoder.embed_tokens_per_layer = self._table[0]
-            split_per_layer_inputs(decoder)
+            if group.size() == 1:
+                unbind_layer_inputs(model)
         whole = step.is_lora() or group.size() == 1  # or else FSDP shares it out
         if whole and not step.four_bit:  # now, since trying it on a CPU is slow
             self._place()
@@ -87,7 +88,9 @@ class Trainee(nn.Module):
         compile_layers(self.model, self._calls)
         self._slopes = torch.compile(loss_and_slopes, dynamic=False)
 
-    def use_graphs(self) -> None:
+    def use_graphs(self, spare: int) -> None:
+        """`spare` bytes are left for the optimizer."""
+        self.graphs.spare = spare
         self.graphs.wanted = self.device.type == "cuda" and not self.traits.is_random
 
     def recompute(self, count: int) -> None:
