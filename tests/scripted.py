@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Scripted(ThreadingHTTPServer):
-    """`script` takes the last message. It gives a text, an HTTP status, or fields of the choice."""
+    """`script` takes the last message. It gives a text, a status, an error, or the choice."""
 
     request_queue_size = 128
 
@@ -16,6 +16,9 @@ class Scripted(ThreadingHTTPServer):
         self.script = lambda said: said
         self.models = [{"id": "scripted"}]
         self.requests, self.headers = [], []
+
+    def respond(self, request):
+        return self.script(request.get("prompt") or request["messages"][-1]["content"])
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -33,13 +36,16 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
-        found = self.server.script(request.get("prompt") or request["messages"][-1]["content"])
+        found = self.server.respond(request)
         if isinstance(found, int):
             return self.send(found, {"error": {"message": f"no: {self.headers['Authorization']}"}})
+        if isinstance(found, Exception):
+            return self.send(400, {"error": {"message": str(found)}})
         found = {"content": found} if isinstance(found, str) else found
         choice = {
             "message": found,
             "text": found.get("content"),
+            "logprobs": found.get("logprobs"),
             "finish_reason": found.get("end", "stop"),
         }
         return self.send(

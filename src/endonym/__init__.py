@@ -14,10 +14,20 @@ from endonym.corpus.steps import (
 )
 from endonym.evaluate.steps import Compare, Eval, Suite
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.runner import Artifact, run
+from endonym.pipeline.runner import Artifact, estimate, run
 from endonym.pipeline.version import __version__
+from endonym.quality.steps import Quality
 from endonym.release.steps import Report
 from endonym.steps import run_recipe
+from endonym.synth.steps import (
+    MixRows,
+    ReviewScore,
+    ReviewSheet,
+    Translate,
+    WritePassages,
+    WritePrecision,
+    WriteTools,
+)
 from endonym.tokenizer.steps import CompareTokenizers, TrainTokenizer
 from endonym.train.steps import Train
 
@@ -35,15 +45,24 @@ __all__ = [
     "Gate",
     "Ingest",
     "LearnProfile",
+    "MixRows",
+    "Quality",
     "Redact",
     "Remove",
     "Report",
+    "ReviewScore",
+    "ReviewSheet",
     "Split",
     "Suite",
     "Train",
     "TrainTokenizer",
+    "Translate",
     "UserError",
+    "WritePassages",
+    "WritePrecision",
+    "WriteTools",
     "__version__",
+    "estimate",
     "run",
     "run_recipe",
 ]

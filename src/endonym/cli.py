@@ -15,18 +15,23 @@ from pydantic import ValidationError
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.progress import say
 from endonym.pipeline.recipe import complaints, load_recipe, run_steps
-from endonym.pipeline.runner import run
+from endonym.pipeline.runner import estimate, run
 from endonym.pipeline.step import COUNT, ShardedStep, Step
 from endonym.pipeline.summary import show
 from endonym.pipeline.version import __version__
 from endonym.steps import STEPS
 
-GROUPS = {"tokenizer": "Train a tokenizer, or compare several."}
+GROUPS = {
+    "tokenizer": "Train a tokenizer, or compare several.",
+    "write": "Make conversations from real text, and check each.",
+    "review": "Have native speakers rate a sample of data.",
+}
 
 Out = Annotated[Path, Parameter(help="The folder to write.")]
 Overwrite = Annotated[
     bool, Parameter(help="Allow a training run, or another step's result, to be replaced.")
 ]
+DryRun = Annotated[bool, Parameter(help="Only estimate the requests, tokens and cost.")]
 
 
 def _run_recipe(
@@ -73,7 +78,15 @@ def _parameter(kind: type[Step], name: str, hint: Any, positional: bool) -> insp
 def _command(kind: type[Step]) -> Callable[..., None]:
     argument = kind.input_fields()[0]
 
-    def command(inputs: Any, /, *, out: Out, overwrite: Overwrite = False, **fields: Any) -> None:
+    def command(
+        inputs: Any,
+        /,
+        *,
+        out: Out,
+        overwrite: Overwrite = False,
+        dry_run: DryRun = False,
+        **fields: Any,
+    ) -> None:
         try:
             step = kind(**{argument: inputs}, **fields)
         except ValidationError as error:
@@ -82,13 +95,17 @@ def _command(kind: type[Step]) -> Callable[..., None]:
                 for name, why in complaints(kind, error)
             ]
             raise UserError("\n".join(faults)) from None
-        show(run(step, out, overwrite=overwrite))
+        if dry_run:
+            print(estimate(step).summary)
+        else:
+            show(run(step, out, overwrite=overwrite))
 
-    _, out, overwrite, _ = inspect.signature(command).parameters.values()
+    _, out, overwrite, dry_run, _ = inspect.signature(command).parameters.values()
     hints = get_type_hints(kind)
     # What changes the result comes before what only changes how it is reached.
     names = sorted(kind.model_fields, key=lambda name: name in ShardedStep.model_fields)
     options = [_parameter(kind, name, hints[name], False) for name in names if name != argument]
+    options += [dry_run] if kind.estimates else []
     signature = inspect.Signature(
         [_parameter(kind, argument, hints[argument], True), out, *options, overwrite]
     )

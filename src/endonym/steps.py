@@ -20,7 +20,17 @@ from endonym.evaluate.steps import Compare, Eval, Suite
 from endonym.pipeline.recipe import load_recipe, run_steps
 from endonym.pipeline.runner import Artifact
 from endonym.pipeline.step import Step
+from endonym.quality.steps import Quality
 from endonym.release.steps import Report
+from endonym.synth.steps import (
+    MixRows,
+    ReviewScore,
+    ReviewSheet,
+    Translate,
+    WritePassages,
+    WritePrecision,
+    WriteTools,
+)
 from endonym.tokenizer.steps import CompareTokenizers, TrainTokenizer
 from endonym.train.steps import Train
 
@@ -37,6 +47,14 @@ STEPS: list[type[Step]] = [
     Decontaminate,
     Split,
     Audit,
+    Quality,
+    Translate,
+    WritePassages,
+    WritePrecision,
+    WriteTools,
+    MixRows,
+    ReviewSheet,
+    ReviewScore,
     TrainTokenizer,
     CompareTokenizers,
     Train,

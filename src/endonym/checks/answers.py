@@ -46,6 +46,11 @@ def _whole(phrase: str) -> regex.Pattern[str]:
     )
 
 
+def lettered(choices: Sequence[str]) -> str:
+    pairs = zip(LETTERS, choices, strict=False)
+    return "\n".join(f"{letter}. {choice}" for letter, choice in pairs)
+
+
 def chosen_label(reply: str, labels: Sequence[str]) -> int | None:
     """The one label that the reply names. `Nac ydw` does not name `Ydw` as well."""
     if all(len(label) == 1 and label.isascii() and label.isupper() for label in labels):
@@ -81,7 +86,7 @@ def chosen_letter(reply: str, letters: Sequence[str], texts: Sequence[str] = ())
 
 def final_number(reply: str, language: str) -> Decimal | None:
     """The number in `\\boxed{}` or straight after `####`, or else the last one."""
-    if (box := _last_box(reply)) and (numbers := numbers_in(_plain_maths(box), language)):
+    if (box := last_box(reply)) and (numbers := numbers_in(_plain_maths(box), language)):
         return numbers[0]
     reply = _plain_maths(reply)
     if marked := _AFTER_MARK.findall(reply):
@@ -89,7 +94,7 @@ def final_number(reply: str, language: str) -> Decimal | None:
     return next(reversed(numbers_in(reply, language)), None)
 
 
-def _last_box(reply: str) -> str:
+def last_box(reply: str) -> str:
     return next(reversed(_BOX.findall(reply)), "{}")[1:-1]
 
 
@@ -108,7 +113,7 @@ def same_maths(reply: str, expected: str, language: str) -> bool | None:
 
     # math-verify knows only English's way of writing a number.
     if (number := one_number(expected, language)) is not None:
-        box = _plain_maths(_last_box(reply))
+        box = _plain_maths(last_box(reply))
         if one_number(box, language) is not None or not (box or re.search(r"[\\^$]", reply)):
             found = final_number(reply, language)
             return None if found is None else same_number(found, number)

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from endonym.pipeline.errors import UserError
+from endonym.pipeline.hub import HubFile
+from endonym.pipeline.job import Job
 from endonym.text.languages import macrolanguage
 
 _SHORT = 140  # characters
@@ -124,3 +126,14 @@ class FastText:
 def load_identifier(model: Path | None) -> Identifier:
     """A fastText model, once in each process; or the default."""
     return FastText(model) if model else Cld2()
+
+
+def identifier_file(job: Job) -> Path | None:
+    """The fastText model that the step names, if any."""
+    if not job.sources["identifier"]:
+        return None
+    (source,) = job.sources["identifier"]
+    if len(source.files) != 1:
+        raise UserError(f"--identifier is one file, such as model.bin; {source.name} is not.")
+    (file,) = source.files.values()
+    return file.download() if isinstance(file, HubFile) else file

@@ -44,9 +44,9 @@ def quotes(reply: str) -> list[str]:
 
 def is_quote(reply: str, wanted: str) -> bool:
     """Whether the reply is `wanted`, letter for letter, or has just that in quotation marks."""
-    wanted, reply = as_written(wanted), unicodedata.normalize("NFC", reply)
+    wanted, reply = as_written(wanted), as_written(reply)
     around = rf"[\"“«„「‘']\s*{re.escape(wanted)}\s*[\"”“»」']"
-    return as_written(reply) == wanted or bool(re.search(around, as_written(reply)))
+    return reply == wanted or bool(re.search(around, reply))
 
 
 def quotes_truly(reply: str, source: str) -> bool:

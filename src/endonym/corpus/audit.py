@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from endonym.corpus.benchmarks import Benchmarks, Hits, contaminated, overlap_table
+from endonym.checks.benchmarks import Benchmarks, Hits, contaminated, overlap_table
 from endonym.corpus.copies import find_copies, sketch
 from endonym.corpus.datasheet import datasheet
 from endonym.corpus.redact import contact_tables, contact_totals, find_contacts

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from endonym.corpus.benchmarks import Benchmarks, Hits, contaminated, overlap_table
+from endonym.checks.benchmarks import Benchmarks, Hits, contaminated, overlap_table
 from endonym.corpus.steps import Decontaminate
 from endonym.data.corpus import open_corpus, with_unique_ids
 from endonym.data.shards import Shard

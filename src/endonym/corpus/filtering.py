@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from endonym.checks.identifiers import load_identifier
+from endonym.checks.identifiers import identifier_file, load_identifier
 from endonym.checks.language import LanguageCheck
 from endonym.checks.profile import Profile
 from endonym.checks.prose import Failure, ProseCheck
 from endonym.corpus.language_steps import Cleaning, Filter
-from endonym.corpus.profiling import caveats, describe, identifier_file, profile_for
+from endonym.corpus.profiling import caveats, describe, profile_for
 from endonym.data.corpus import open_corpus, with_unique_ids
 from endonym.data.documents import EXCERPT
 from endonym.data.reading import Reading

@@ -1,9 +1,8 @@
 """`profile`, and the profile that `clean` and `filter` work from."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
-from endonym.checks.identifiers import load_identifier
+from endonym.checks.identifiers import identifier_file, load_identifier
 from endonym.checks.profile import Profile, from_code, from_sample, main_scripts
 from endonym.corpus.language_steps import LanguageStep, LearnProfile
 from endonym.data.corpus import Corpus, open_corpus
@@ -11,7 +10,6 @@ from endonym.data.reading import Reading
 from endonym.data.sampling import sample
 from endonym.data.writing import unread_warnings
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.hub import HubFile
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome, Table
 from endonym.pipeline.sources import Source
@@ -33,17 +31,6 @@ def learn_profile(step: LearnProfile, job: Job) -> Outcome:
         tables=[describe(profile)],
         licenses=corpus.licenses,
     )
-
-
-def identifier_file(job: Job) -> Path | None:
-    """The fastText model that the step names, if any."""
-    if not job.sources["identifier"]:
-        return None
-    (source,) = job.sources["identifier"]
-    if len(source.files) != 1:
-        raise UserError(f"--identifier is one file, such as model.bin; {source.name} is not.")
-    (file,) = source.files.values()
-    return file.download() if isinstance(file, HubFile) else file
 
 
 def profile_for(step: LanguageStep, language: str, job: Job, corpus: Corpus) -> Profile:

@@ -40,9 +40,11 @@ class Prompt(NamedTuple):
     sampling: Sampling = Sampling()
     seed: int = 0
     """Another seed is another request, and never gets this one's cached reply."""
+    alternatives: int = 0
+    """How many of the likeliest tokens a server should list at each place."""
 
     def key(self) -> str:
-        return digest(self)
+        return digest(self if self.alternatives else self[:-1])  # as stored replies have it
 
 
 class Reply(NamedTuple):
@@ -53,6 +55,8 @@ class Reply(NamedTuple):
     """Whether it reached the token limit."""
     shortened: bool = False
     """Whether the start of the prompt did not fit."""
+    chances: Sequence[Sequence[tuple[str, float]]] = ()
+    """The likeliest tokens at each place, with their probabilities, if they were asked for."""
 
     @classmethod
     def of(cls, text: str, prompt: Prompt, cut_off: bool, shortened: bool = False) -> "Reply":

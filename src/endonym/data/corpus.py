@@ -23,6 +23,8 @@ from endonym.pipeline.manifest import Tally
 from endonym.pipeline.sources import Source
 from endonym.text.ragged import offsets_of
 
+GENERATED = "data.jsonl"
+
 
 @dataclass(frozen=True)
 class Corpus:
@@ -133,8 +135,15 @@ def _plan(source: Source, as_files: bool, english: Source | None) -> list[_Read 
     return list(reading_tasks(pieces))
 
 
+def is_corpus(source: Source) -> bool:
+    """Whether it is an artifact of documents, and not raw files or rows that a teacher made."""
+    return bool(source.manifest) and GENERATED not in source.files
+
+
 def files_of(source: Source) -> list[Piece]:
     """The files that hold a source's records."""
+    if source.manifest and not is_corpus(source):
+        return [Piece(source.path / GENERATED, GENERATED)]
     files = _shard_files(source) if source.manifest else source.files
     return [Piece(path, name) for name, path in files.items()]
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from endonym.data.corpus import files_of
+from endonym.data.corpus import files_of, is_corpus
 from endonym.data.documents import with_metadata_opened
 from endonym.data.formats import read_records
 from endonym.data.reading import Reading
@@ -12,8 +12,8 @@ from endonym.data.records import NOTHING_LOST, Column, Piece, Records, values_of
 from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.sources import Source
 
-_ABOUT_THE_ITEM = re.compile(r"(.*_)?(id|url|link|licen[cs]e|date)", re.IGNORECASE)
-_CHOICES = re.compile(
+ABOUT_THE_ITEM = re.compile(r"(.*_)?(id|url|link|licen[cs]e|date)", re.IGNORECASE)
+CHOICES = re.compile(
     r"choices?|options?|endings?|(choice|option|ending|mc_answer)_?(\d|[a-e])", re.IGNORECASE
 )
 
@@ -38,13 +38,13 @@ class Row(NamedTuple):
 
 def read_items(source: Source, fields: Sequence[str]) -> Iterator[ItemText]:
     """Every string of every item, at any depth. A line of a text file is an item."""
-    wanted = [field.lower() for field in fields] or (["text"] if source.manifest else [])
+    wanted = [field.lower() for field in fields] or (["text"] if is_corpus(source) else [])
     seen: set[str] = set()
     for piece, found in _whole(source):
         columns = with_metadata_opened(found.columns)
         seen.update(field.lower() for field in columns)
         places = [f"{piece.name}:{line}" for line in found.lines] if found.lines else [piece.name]
-        items = values_of(columns["id"]) if source.manifest else places
+        items = values_of(columns["id"]) if is_corpus(source) else places
         yield from _texts(items, columns, wanted)
     for field in set(wanted) - seen:
         raise UserError(f"{source.name} has no field '{field}'. {suggest(field, sorted(seen))}")
@@ -75,7 +75,7 @@ def _whole(source: Source) -> Iterator[tuple[Piece, Records]]:
                 yield piece, found
             elif found.reason not in NOTHING_LOST:
                 raise UserError(
-                    f"{_place(piece, found.line)}: {found.problem}. A benchmark must be read "
+                    f"{_place(piece, found.line)}: {found.problem}. Items must be read "
                     "whole: mend this, or name only the files that hold items."
                 )
 
@@ -88,11 +88,11 @@ def _texts(items: list[str], columns: dict[str, Column], wanted: list[str]) -> I
     chosen = {
         field: values_of(column)
         for field, column in columns.items()
-        if (field.lower() in wanted if wanted else not _ABOUT_THE_ITEM.fullmatch(field))
+        if (field.lower() in wanted if wanted else not ABOUT_THE_ITEM.fullmatch(field))
     }
     for row, item in enumerate(items):
         for field, values in chosen.items():
-            for text, is_choice in _strings(values[row], bool(_CHOICES.fullmatch(field))):
+            for text, is_choice in _strings(values[row], bool(CHOICES.fullmatch(field))):
                 yield ItemText(item, text, is_choice)
 
 
@@ -105,4 +105,4 @@ def _strings(value: Any, is_choice: bool) -> Iterator[tuple[str, bool]]:
             yield from _strings(element, is_choice)
     elif isinstance(value, dict):
         for field, element in value.items():
-            yield from _strings(element, is_choice or bool(_CHOICES.fullmatch(field)))
+            yield from _strings(element, is_choice or bool(CHOICES.fullmatch(field)))

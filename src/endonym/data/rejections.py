@@ -61,11 +61,11 @@ class RejectionLog:
         self._writer.write_table(
             pa.table([ids, reasons, [orjson.dumps(facts) for facts in evidence]], schema=REJECTED)
         )
-        self.tally = Tally.sum([self.tally, _count(self._waiting)])
+        self.tally = Tally.sum([self.tally, tally_of(self._waiting)])
         self._waiting = []
 
 
-def _count(rejections: Sequence[Rejection]) -> Tally:
+def tally_of(rejections: Sequence[Rejection]) -> Tally:
     sources: dict[str, Counter[str]] = defaultdict(Counter)
     by_reason = defaultdict(list)
     for rejection in rejections:

@@ -164,7 +164,7 @@ def finish_corpus(
     return Outcome(
         summary=summary,
         passages=cuts if cuts.dropped else None,
-        warnings=[*unread_warnings([corpus]), *_heavy_losses(tally), *advice],
+        warnings=[*unread_warnings([corpus]), *heavy_losses(tally), *advice],
         documents=tally,
         licenses=sorted({name for shard in written for name in shard.licenses}),
     )
@@ -180,7 +180,7 @@ def unread_warnings(corpora: Iterable[Corpus]) -> list[str]:
     ]
 
 
-def _heavy_losses(tally: Tally) -> list[str]:
+def heavy_losses(tally: Tally) -> list[str]:
     sizes = {source: sum(fates.values()) for source, fates in tally.sources.items()}
     losses = [
         f"{source} ({size - kept:,} of {size:,})"

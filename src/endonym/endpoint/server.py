@@ -1,6 +1,7 @@
 """One model on one server, one request at a time."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -16,11 +17,19 @@ from endonym.pipeline.errors import Unfinished, UserError, suggest
 from endonym.pipeline.version import __version__
 
 RETRIES = 5
+PATIENCE = 1200  # seconds
 _OPENAI = "api.openai.com"
 _HEADERS = {"host", "accept", "accept-encoding", "connection", "content-type", "content-length"}
 _OPEN_SERVERS = {"llamacpp": "repeat_penalty", "vllm": "repetition_penalty"}
 _GARBLED = re.compile(r"(?s)Failed to parse input at pos \d+: (.*)|does not match the expected")
+_ABOUT_THE_PROMPT = re.compile(
+    r"context[_ ](length|size|window)|prompt is too long|content[_ ](filter|policy)", re.IGNORECASE
+)
 _FINGERPRINT = Prompt(text="Afon, գետ, नदी: a river is", max_tokens=24)
+
+
+class Refused(Unfinished):
+    """The server will never take this prompt: it is too long, or a filter stops it."""
 
 
 class Answer(NamedTuple):
@@ -40,7 +49,7 @@ class Server:
             base_url=address.url,
             api_key="unused",
             max_retries=RETRIES,
-            timeout=openai.Timeout(1200, connect=10),
+            timeout=openai.Timeout(PATIENCE, connect=10),
             http_client=openai.DefaultHttpxClient(event_hooks=hooks, follow_redirects=False),
         )
         listed = self._listed()
@@ -67,7 +76,10 @@ class Server:
             text = _text_of(choice["message"]) if prompt.messages else choice["text"]
             if choice.get("finish_reason") == "error":
                 raise ValueError("it says that it failed")
-            reply = Reply.of(text, prompt, cut_off=choice.get("finish_reason") == "length")
+            stopped = choice.get("finish_reason") in ("length", "content_filter")
+            reply = Reply.of(text, prompt, stopped)
+            if prompt.alternatives:
+                reply = reply._replace(chances=_chances(choice))
             # What a server leaves out is taken at its worst. Some count thinking only in the total.
             usage = found.get("usage") or {}
             tokens_in = usage.get("prompt_tokens") or most_tokens(prompt)
@@ -89,6 +101,8 @@ class Server:
             request["tools"] = [{"type": "function", "function": tool} for tool in prompt.tools]
         if prompt.stop:
             request["stop"] = prompt.stop[:4]  # the API's limit; the reply is cut at the rest
+        if prompt.alternatives:
+            request |= {"logprobs": True, "top_logprobs": prompt.alternatives}
         if temperature:
             request |= {"top_p": top_p, "seed": int(prompt.key()[:7], 16)}
         if penalty != 1 or self._kind in _OPEN_SERVERS:
@@ -138,7 +152,9 @@ class Server:
             cause = str(error).replace(self._key, "[key]") if self._key else str(error)
             if not isinstance(error, openai.OpenAIError):
                 cause = f"its answer is not that of an OpenAI-compatible server ({cause})"
-            raise Unfinished(f"{self.address.url}: {' '.join(cause.split())[:400]}") from None
+            final = isinstance(error, openai.BadRequestError) and _ABOUT_THE_PROMPT.search(cause)
+            kind = Refused if final else Unfinished
+            raise kind(f"{self.address.url}: {' '.join(cause.split())[:400]}") from None
 
 
 def most_tokens(prompt: Prompt) -> int:
@@ -164,6 +180,14 @@ def _mark_garbled(response: Any) -> None:
     """llama.cpp fails when its model writes broken UTF-8 or a broken call, and would again."""
     if response.status_code == 500 and _GARBLED.search(response.read().decode(errors="replace")):
         response.headers["x-should-retry"] = "false"
+
+
+def _chances(choice: dict[str, Any]) -> list[list[tuple[str, float]]]:
+    places = (choice.get("logprobs") or {}).get("content") or ()
+    return [
+        [(one["token"], math.exp(one["logprob"])) for one in place.get("top_logprobs") or ()]
+        for place in places
+    ]
 
 
 def _text_of(message: dict[str, Any]) -> str:

@@ -37,13 +37,14 @@ def checked_address(given: str) -> str:
     return given
 
 
-def _variable(name: str) -> str:
+def variable_name(name: str) -> str:
     if not re.fullmatch(r"[A-Z_][A-Z0-9_]{0,63}", name):
         raise ValueError("give the name of an environment variable, such as MY_KEY, not the key.")
     return name
 
 
-KeyVariable = Annotated[Annotated[str, AfterValidator(_variable)] | None, Role.RUNTIME]
+Endpoint = Annotated[str, AfterValidator(checked_address)]
+KeyVariable = Annotated[Annotated[str, AfterValidator(variable_name)] | None, Role.RUNTIME]
 
 
 class Asking(Settings):
@@ -66,3 +67,7 @@ class Asking(Settings):
         if self.budget is not None and not self.price:
             raise ValueError("a budget needs a price.")
         return self
+
+    def cost(self, tokens_in: float, tokens_out: float) -> float:
+        price_in, price_out = self.price
+        return (price_in * tokens_in + price_out * tokens_out) / 1e6

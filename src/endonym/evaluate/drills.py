@@ -3,8 +3,8 @@
 import random
 from collections.abc import Callable
 
-from endonym.evaluate.puzzles import Puzzles, Row
 from endonym.text.folding import split_words
+from endonym.text.puzzles import Puzzles, Row
 
 
 def drills(

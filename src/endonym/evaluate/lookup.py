@@ -8,6 +8,7 @@ from typing import Any
 
 from jinja2 import TemplateError
 
+from endonym.data.corpus import is_corpus
 from endonym.data.items import fields_of
 from endonym.evaluate.definition import PATHS, Definition, read_definitions
 from endonym.evaluate.naming import SHIPPED, Naming, parse, shipped
@@ -90,7 +91,7 @@ def _task_files(source: Source, name: str) -> dict[str, Path]:
 
 
 def _plain_kind(source: Source) -> str:
-    fields = set() if source.manifest else fields_of(source)
+    fields = set() if is_corpus(source) else fields_of(source)
     if "choices" in fields or {"context", "answer"} <= fields:
         return "choice"
     if {"prompt", "answer"} <= fields:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from endonym.data.reading import Language
-from endonym.endpoint.settings import Asking, KeyVariable, checked_address, is_address
+from endonym.endpoint.settings import Asking, Endpoint, KeyVariable, checked_address, is_address
 from endonym.evaluate.naming import parse
 from endonym.pipeline.step import (
     Count,
@@ -73,7 +73,7 @@ class Eval(Asking, Step):
     """Tokens in a window. The default is the model's own limit, up to 8,192."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     """The precision: auto is bfloat16 on a GPU that has it, and otherwise float32."""
-    judge: Annotated[Annotated[str, AfterValidator(checked_address)] | None, Role.RUNTIME] = None
+    judge: Annotated[Endpoint | None, Role.RUNTIME] = None
     """The server that marks judged writing, as http://HOST:PORT/v1#MODEL."""
     judge_key_variable: KeyVariable = None
     """The environment variable that holds the judge's API key."""

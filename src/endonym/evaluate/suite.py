@@ -12,15 +12,14 @@ from endonym.data.corpus import open_corpus
 from endonym.data.items import read_rows
 from endonym.data.sampling import sample
 from endonym.evaluate.drills import drills
-from endonym.evaluate.puzzles import Puzzles, Row
 from endonym.evaluate.steps import Suite
 from endonym.evaluate.templates import Lang, sides
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome, Table
 from endonym.text.folding import is_unspaced, split_words
-from endonym.text.scripts import letters_by_script
-from endonym.text.sentences import sentences
+from endonym.text.puzzles import Puzzles, Row
+from endonym.text.sentences import is_prose, sentences
 
 FEWEST = 20
 _SOURCE_BYTES = 4_000_000  # of text to draw sentences from
@@ -78,17 +77,9 @@ def _sentences(texts: list[str], lang: Lang) -> list[str]:
     """Prose in the language, once each: no headings, links, menus or quoted English."""
     from endonym.checks.reply_language import ReplyLanguage
 
-    whole = [s for s in dict.fromkeys(s for text in texts for s in sentences(text)) if _is_prose(s)]
+    whole = [s for s in dict.fromkeys(s for text in texts for s in sentences(text)) if is_prose(s)]
     check = ReplyLanguage(lang.code, whole[:: 1 + len(whole) // 2000])
     return [sentence for sentence in whole if check.in_language(sentence)]
-
-
-def _is_prose(sentence: str) -> bool:
-    if len(sentence) > _LONGEST or len(split_words(sentence)) < 6 or "://" in sentence:
-        return False
-    return letters_by_script(sentence).total() > 0.35 * len(sentence) and not set("|{}<>") & set(
-        sentence
-    )
 
 
 def _pairs(job: Job, lang: Lang, chance: random.Random) -> list[Row]:

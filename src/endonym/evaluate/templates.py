@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from jinja2 import StrictUndefined, Undefined
 from jinja2.sandbox import SandboxedEnvironment
 
-from endonym.checks.answers import LETTERS
+from endonym.checks.answers import LETTERS, lettered
 from endonym.text.languages import language_code, language_name, macrolanguage
 
 _ONE_VALUE = re.compile(r"\{\{((?:(?!\}\}).)*)\}\}", re.DOTALL)
@@ -57,12 +57,6 @@ def _defined(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _defined(part) for key, part in value.items()}
     return [_defined(part) for part in value] if isinstance(value, list | tuple) else value
-
-
-def lettered(choices: list[str]) -> str:
-    return "\n".join(
-        f"{letter}. {choice}" for letter, choice in zip(LETTERS, choices, strict=False)
-    )
 
 
 def without_cue(prompt: str) -> str:

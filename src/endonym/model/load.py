@@ -43,8 +43,8 @@ def load_vocabulary(source: Source) -> Vocabulary:
         return load_vocabulary(_base_of(source))
     if not source.on_hub and not any(source.path.glob("tokenizer*")):
         raise UserError(f"{source.path} is not a model or tokenizer folder: it has no tokenizer.")
-    with _loading(source):
-        saved = transformers.AutoTokenizer.from_pretrained(**_address(source))
+    with loading(source):
+        saved = transformers.AutoTokenizer.from_pretrained(**address_of(source))
     if saved.eos_token_id is None:
         raise UserError(f"{source.name} has no end-of-text token, so it is not a causal model's.")
     start = saved.eos_token_id if saved.bos_token_id is None else saved.bos_token_id
@@ -60,16 +60,16 @@ def load_model(source: Source, dtype: torch.dtype) -> Any:
         from peft import PeftModel
 
         model = load_model(_base_of(source), dtype)
-        with _loading(source):
+        with loading(source):
             if not isinstance(model, PeftModel):
                 return PeftModel.from_pretrained(model, source.path)
             # It was trained on top of other adapters, and all of them act together.
             model.load_adapter(source.path, f"adapter{len(model.peft_config)}")
             model.base_model.set_adapter(list(model.peft_config))
             return model
-    with _loading(source):
+    with loading(source):
         model, found = transformers.AutoModelForCausalLM.from_pretrained(
-            **_address(source), dtype=dtype, output_loading_info=True
+            **address_of(source), dtype=dtype, output_loading_info=True
         )
     if missing := sorted(found["missing_keys"]):
         raise UserError(f"{source.name} lacks {len(missing)} of its weights, such as {missing[0]}.")
@@ -78,8 +78,8 @@ def load_model(source: Source, dtype: torch.dtype) -> Any:
 
 def load_config(source: Source) -> Any:
     """A causal model's settings, without its weights."""
-    with _loading(source):
-        config = transformers.AutoConfig.from_pretrained(**_address(source))
+    with loading(source):
+        config = transformers.AutoConfig.from_pretrained(**address_of(source))
     if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
         raise UserError(f"{source.name} is a {config.model_type} model, which does not write text.")
     return config
@@ -112,7 +112,7 @@ def _base_of(adapter: Source) -> Source:
     return base
 
 
-def _address(source: Source) -> dict[str, Any]:
+def address_of(source: Source) -> dict[str, Any]:
     return {
         "pretrained_model_name_or_path": source.name if source.on_hub else str(source.path),
         "revision": source.digest if source.on_hub else None,
@@ -121,7 +121,7 @@ def _address(source: Source) -> dict[str, Any]:
 
 
 @contextmanager
-def _loading(source: Source) -> Iterator[None]:
+def loading(source: Source) -> Iterator[None]:
     transformers.logging.disable_progress_bar()
     try:
         yield

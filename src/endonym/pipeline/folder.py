@@ -24,8 +24,8 @@ CACHE = ".endonym.cache"
 LOGS = "logs"
 LOCK = ".endonym.lock"
 STAMP = "endonym.key"
-EDITABLE = ("README.md", "generation_config.json")
-"""Outputs that are the user's to edit. No later step reads them."""
+EDITABLE = ("README.md", "generation_config.json", "sheet.csv")
+"""Outputs that are the user's to edit. They are no part of what a later step is given."""
 
 
 @contextmanager

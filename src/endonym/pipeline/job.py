@@ -38,6 +38,7 @@ class Job:
     memory: int
     """Bytes for one grouping."""
     cluster: Executor | None
+    dry: bool = False
     _places: Counter[str] = field(default_factory=Counter)
 
     def place(self, name: str) -> Path:

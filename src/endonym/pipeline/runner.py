@@ -1,8 +1,10 @@
 """Runs one step: skips it, resumes it or does it, and commits the artifact."""
 
 import os
+import tempfile
 import time
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -13,7 +15,7 @@ from endonym.pipeline.digests import digest
 from endonym.pipeline.errors import Unfinished, UserError
 from endonym.pipeline.folder import Folder, write_manifest
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import FORMAT_VERSION, Input, Manifest
+from endonym.pipeline.manifest import FORMAT_VERSION, Input, Manifest, Outcome
 from endonym.pipeline.progress import say
 from endonym.pipeline.sources import Source, find_source
 from endonym.pipeline.step import MEMORY, ShardedStep, Step
@@ -52,11 +54,12 @@ def run(
     folder = Folder(Path(os.path.abspath(Path(out).expanduser())))  # noqa: PTH100
     environment.check_installed(step)
     folder.check_ours()
-    sources: dict[str, list[Source]] = {field: [] for field in step.input_fields()}
-    for field, given in step.inputs():
-        sources[field].append(source := find_source(given, step.role(field)))
+    sources = _sources(step)
+    for source in (source for group in sources.values() for source in group):
         if source.path.resolve().is_relative_to(folder.path.resolve()):
-            raise UserError(f"{given} is both an input and the output. Choose another folder.")
+            raise UserError(
+                f"{source.path} is both an input and the output. Choose another folder."
+            )
     key = _key(step, sources, step.version)
     stamp = f"{key} {__version__}"
 
@@ -85,6 +88,34 @@ def run(
             raise
         folder.commit(manifest)
     return Artifact(Path(out).expanduser(), manifest)
+
+
+def estimate(step: Step) -> Outcome:
+    """The requests, tokens and cost that a teacher's step would need. No server is contacted."""
+    if not step.estimates:
+        raise UserError(f"'{step.kind}' has no teacher, and so no estimate.")
+    with tempfile.TemporaryDirectory() as scratch:
+        (folder := Folder(Path(scratch))).begin("estimate")
+        return step.run(_job(step, _sources(step), folder, None, dry=True))
+
+
+def _sources(step: Step) -> dict[str, list[Source]]:
+    sources: dict[str, list[Source]] = {field: [] for field in step.input_fields()}
+    for field, given in step.inputs():
+        sources[field].append(find_source(given, step.role(field)))
+    return sources
+
+
+def _job(
+    step: Step,
+    sources: dict[str, list[Source]],
+    folder: Folder,
+    executor: Executor | None,
+    dry: bool = False,
+) -> Job:
+    places = folder.out, folder.scratch, folder.checkpoint, folder.cache, folder.logs
+    memory = step.memory if isinstance(step, ShardedStep) else MEMORY
+    return Job(sources, *places, step.workers or usable_cores(), memory, executor, dry)
 
 
 def _key(step: Step, sources: dict[str, list[Source]], version: int) -> str:
@@ -116,7 +147,7 @@ def _protect(step: Step, key: str, folder: Folder, underlies: Sequence[str]) -> 
             for name, value in step.settings().items()
             if value != before.settings.get(name)
         ]
-        held = f"a finished training run that differs ({', '.join(changed) or 'in its files'})"
+        held = f"a finished run that differs ({', '.join(changed) or 'in its files'})"
     elif before and before.key != key and underlies:
         held = f"what '{underlies[0]}' was trained with, so that would be trained again too"
     elif folder.checkpoint.exists():
@@ -130,15 +161,10 @@ def _protect(step: Step, key: str, folder: Folder, underlies: Sequence[str]) -> 
 
 def _work(step: Step, key: str, sources: dict[str, list[Source]], folder: Folder) -> Manifest:
     started = time.monotonic()
-    workers = step.workers or usable_cores()
     keep_freed_memory()
-    memory, scheduler = (
-        (step.memory, step.scheduler) if isinstance(step, ShardedStep) else (MEMORY, None)
-    )
+    scheduler = step.scheduler if isinstance(step, ShardedStep) else None
     with cluster(scheduler, folder.scratch) if scheduler else nullcontext() as executor:
-        places = folder.out, folder.scratch, folder.checkpoint, folder.cache, folder.logs
-        job = Job(sources, *places, workers, memory, executor)
-        outcome = step.run(job)
+        outcome = step.run(job := _job(step, sources, folder, executor))
     return Manifest(
         **dict(outcome),
         endonym=__version__,
@@ -152,5 +178,5 @@ def _work(step: Step, key: str, sources: dict[str, list[Source]], folder: Folder
         finished=datetime.now(UTC).isoformat(timespec="seconds"),
         seconds=round(time.monotonic() - started, 2),
         libraries=environment.libraries(),
-        hardware=environment.hardware(workers),
+        hardware=environment.hardware(job.workers),
     )

@@ -81,6 +81,8 @@ class Step(Settings):
     """Whether an input may be an artifact with several parts."""
     costly: ClassVar[bool] = False
     """Whether a result or a checkpoint is replaced only when the user says so."""
+    estimates: ClassVar[bool] = False
+    """Whether `run` says what it would ask of a server, and asks nothing, when its job is dry."""
 
     workers: Annotated[int | None, Field(gt=0), Role.RUNTIME] = None
     """How many cores to use. The default is all of them."""
@@ -108,8 +110,9 @@ class Step(Settings):
 
     @classmethod
     def input_fields(cls) -> list[str]:
-        """The fields that name files, artifacts or models."""
-        return [name for name in cls.model_fields if cls.role(name) in (Role.DATA, Role.MODEL)]
+        """The fields that name files, artifacts or models, the required ones first."""
+        names = [name for name in cls.model_fields if cls.role(name) in (Role.DATA, Role.MODEL)]
+        return sorted(names, key=lambda name: not cls.model_fields[name].is_required())
 
     def path_in(self, field: str, given: str, base: Path) -> str:
         """The end of an input that names files, relative to `base`. It may be all, or none."""

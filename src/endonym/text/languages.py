@@ -1,6 +1,8 @@
 """Language codes. A language is data: no code branches on one."""
 
+from datetime import date
 from functools import cache
+from typing import Any
 
 
 @cache
@@ -38,3 +40,18 @@ def language_name(code: str) -> str:
     from babel import Locale
 
     return str(Locale("en").languages.get(macrolanguage(code), code))
+
+
+@cache
+def locale_of(language: str) -> Any:
+    """CLDR's facts on a language, or those on English if it has none."""
+    from babel import Locale, UnknownLocaleError
+
+    try:
+        return Locale.parse(macrolanguage(language))
+    except (UnknownLocaleError, ValueError):
+        return Locale("en")
+
+
+def weekday(day: date, language: str) -> str:
+    return str(locale_of(language).days["stand-alone"]["wide"][day.weekday()])

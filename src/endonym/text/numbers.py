@@ -5,7 +5,7 @@ import unicodedata
 from decimal import Decimal
 from functools import cache
 
-from endonym.text.languages import macrolanguage
+from endonym.text.languages import locale_of
 
 _THIN = "\u00a0\u2009\u202f"
 _DIGITS = re.compile(r"\d")
@@ -15,12 +15,9 @@ _PLAIN = str.maketrans({"−": "-", "–": "-", "٫": ".", "٬": _THIN[0], "．"
 @cache
 def _separators(language: str) -> tuple[str, str]:
     """The decimal mark and the grouping marks, from CLDR. English's, if it has none."""
-    from babel import Locale, UnknownLocaleError, numbers
+    from babel import numbers
 
-    try:
-        locale = Locale.parse(macrolanguage(language))
-    except (UnknownLocaleError, ValueError):
-        locale = Locale("en")
+    locale = locale_of(language)
     group = numbers.get_group_symbol(locale).translate(_PLAIN)
     return numbers.get_decimal_symbol(locale), _THIN + (" " if group in _THIN else group)
 

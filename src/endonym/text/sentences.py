@@ -2,6 +2,10 @@
 
 import regex
 
+from endonym.text.folding import split_words
+from endonym.text.scripts import letters_by_script
+
+_LONGEST = 300  # characters
 # Armenian is often typed with a colon for its full stop. Wide marks need no space after them.
 _END = regex.compile(
     r"""(?V1)(?<=(?:\p{Sentence_Terminal}|\p{Armenian}:)["'”’»)\]]*)\s+(?!\p{Ll})"""
@@ -12,3 +16,11 @@ _END = regex.compile(
 def sentences(text: str) -> list[str]:
     """A line break ends one too. An abbreviation before a capital is taken for an end."""
     return [part.strip() for part in _END.split(text) if part.strip()]
+
+
+def is_prose(sentence: str) -> bool:
+    """Whether it is a whole sentence of ordinary length, and no heading, link, menu or table."""
+    if len(sentence) > _LONGEST or len(split_words(sentence)) < 6 or "://" in sentence:
+        return False
+    has_markup = not set("|{}<>").isdisjoint(sentence)
+    return letters_by_script(sentence).total() > 0.35 * len(sentence) and not has_markup

@@ -51,7 +51,8 @@ def regime_for(step: Train, rows: int, width: int, repetition: float) -> Regime:
     rows_a_step = min(rows, max(1, batch // step.context))
     steps, muon = math.ceil(rows / rows_a_step), uses_muon(step)
     from_scratch = (4e-3 if muon else 3e-3) * min(1, math.sqrt(384 / width))
-    rate = step.learning_rate or (2e-4 if step.is_lora() else 3e-5 if step.base else from_scratch)
+    on_a_base = (1e-3 if muon else 2e-4) if step.is_lora() else 3e-5
+    rate = step.learning_rate or (on_a_base if step.base else from_scratch)
     linear = step.schedule == "linear" or (step.schedule == "auto" and muon)
     repeats = repetition if muon and step.size else 0
     return Regime(

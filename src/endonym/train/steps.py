@@ -93,8 +93,8 @@ class Train(Step):
     optimizer: Literal["auto", "muon", "adamw"] = "auto"
     """For the matrices inside the layers: auto is Muon from scratch, and otherwise AdamW."""
     learning_rate: PositiveFloat | None = None
-    """The peak rate. The default is 0.0002 for LoRA and 0.00003 for all weights of a base, and
-    follows the width from scratch."""
+    """The peak rate. The default is 0.0002 for LoRA (0.001 with Muon) and 0.00003 for all weights of
+    a base, and follows the width from scratch."""
     schedule: Literal["auto", "linear", "cosine"] = "auto"
     """How the rate falls from its peak: auto is linear with Muon, and otherwise a cosine."""
     final_rate: Annotated[float, Field(ge=0, le=1)] | None = None

@@ -2,10 +2,11 @@
 
 import random
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any
 
-from endonym.text.folding import word_spans
+from endonym.text.folding import is_unspaced, word_spans
 
 Row = dict[str, Any]
 _NEAR = 40  # words by frequency
@@ -49,6 +50,23 @@ class Puzzles:
                     return {"real": sentence, "corrupted": broken, "fault": fault}
         return None
 
+    def slips(self, sentence: str, chance: random.Random) -> Iterator[tuple[str, int, int, str]]:
+        """Typing errors that no grammar allows: each one's kind, its span, and what goes there."""
+        spans = word_spans(sentence)
+        for (start, end), (after, last) in pairwise(spans[1:]):
+            word, gap, following = sentence[start:end], sentence[end:after], sentence[after:last]
+            if word not in self._ranks or following not in self._ranks or word == following:
+                continue
+            if is_unspaced(word) and not gap:  # where one character twice is often a word
+                yield "doubled", start, last, 2 * (word + following)
+            elif gap == " " and len(word) <= _STEM:
+                yield "doubled", start, end, f"{word} {word}"
+            if gap == " " and len(word) > _STEM and word + following not in self._ranks:
+                yield "joined", start, last, word + following
+            wrong = _transposed(word, chance)
+            if wrong and wrong not in self._ranks:
+                yield "misspelt", start, end, wrong
+
     def _places(self, sentence: str) -> list[tuple[int, int]]:
         """Words in lower case after the first, in random order."""
         spans = [(a, b) for a, b in word_spans(sentence)[1:] if sentence[a:b] in self._ranks]
@@ -78,11 +96,15 @@ class Puzzles:
         return sentence[:start] + self._chance.choice(kin) + sentence[end:] if kin else None
 
     def _misspelt(self, sentence: str, start: int, end: int) -> str | None:
-        places = [at for at in range(start + 1, end - 1) if sentence[at : at + 2].isalpha()]
-        if not places:
-            return None
-        at = self._chance.choice(places)
-        return sentence[:at] + sentence[at + 1] + sentence[at] + sentence[at + 2 :]
+        wrong = _transposed(sentence[start:end], self._chance)
+        return wrong and sentence[:start] + wrong + sentence[end:]
+
+
+def _transposed(word: str, chance: random.Random) -> str | None:
+    if not (places := [at for at in range(1, len(word) - 1) if word[at : at + 2].isalpha()]):
+        return None
+    at = chance.choice(places)
+    return word[:at] + word[at + 1] + word[at] + word[at + 2 :]
 
 
 def _stems(word: str) -> list[str]:

@@ -1,0 +1,109 @@
+"""Conversations as data sets have them (OpenAI's, ShareGPT's, Alpaca's), all made OpenAI's."""
+
+import json
+from typing import Any
+
+from endonym.data.conversations import Message
+
+_ROLES = {
+    "system": ("system", "developer"),
+    "user": ("user", "human"),
+    "assistant": ("assistant", "gpt", "model", "bot", "function_call"),
+    "tool": ("tool", "function", "observation", "function_response"),
+}
+_ROLE_OF = {name: role for role, names in _ROLES.items() for name in names}
+
+
+def is_chat(row: dict[str, Any]) -> bool:
+    return bool(
+        {"messages", "conversations"} & row.keys() or {"instruction", "output"} <= row.keys()
+    )
+
+
+def chat_of(row: dict[str, Any]) -> dict[str, Any]:
+    """`messages`, and `tools` if there are any. A `ValueError` says what is wrong with the row."""
+    turns = _opened(row.get("messages") or row.get("conversations"))
+    if turns is None and is_chat(row) and "output" in row:
+        request = "\n\n".join(str(row[name]) for name in ("instruction", "input") if row.get(name))
+        turns = [{"role": "user", "content": request}, {"from": "gpt", "value": row["output"]}]
+    if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
+        raise ValueError(
+            "a conversation needs a list of messages or conversations, or an instruction and an "
+            f"output, and this has {', '.join(row)}"
+        )
+    messages = list(map(_message, turns))
+    if row.get("system") and messages[0]["role"] != "system":
+        messages.insert(0, {"role": "system", "content": str(row["system"])})
+    tools = [
+        {"type": "function", "function": tool_of(one)} for one in _opened(row.get("tools")) or ()
+    ]
+    return {"messages": messages} | ({"tools": tools} if tools else {})
+
+
+def tool_of(given: Any) -> dict[str, Any]:
+    """A name, a description and parameters, with or without OpenAI's wrapper."""
+    tool = _without_nulls(given.get("function", given)) if isinstance(given, dict) else None
+    if not isinstance(tool, dict) or not isinstance(tool.get("name"), str):
+        raise ValueError("a tool needs a name")
+    parameters = _opened(tool.get("parameters")) or {"type": "object", "properties": {}}
+    return {
+        "name": tool["name"],
+        "description": tool.get("description", ""),
+        "parameters": parameters,
+    }
+
+
+def tool_call(name: str, arguments: dict[str, Any], id: str | None = None) -> dict[str, Any]:
+    function = {"name": name, "arguments": json.dumps(arguments, ensure_ascii=False)}
+    return ({"id": id} if id else {}) | {"type": "function", "function": function}
+
+
+def _message(turn: dict[str, Any]) -> Message:
+    said = str(turn.get("role") or turn.get("from")).lower()
+    if said not in _ROLE_OF:
+        raise ValueError(f"a turn is from '{said}', which is none of {', '.join(_ROLES)}")
+    content = next(
+        (turn[name] for name in ("content", "value") if turn.get(name) is not None), None
+    )
+    calls = _opened(turn.get("tool_calls")) or []
+    if said == "function_call":
+        content, calls = None, _opened(content)
+    message: Message = {"role": _ROLE_OF[said], "content": _text(content)}
+    if calls:
+        message["tool_calls"] = list(map(_call, calls if isinstance(calls, list) else [calls]))
+    return message | {name: turn[name] for name in ("tool_call_id", "name") if turn.get(name)}
+
+
+def _text(content: Any) -> str:
+    if isinstance(content, list) and all(isinstance(p, dict) and "type" in p for p in content):
+        if any(part["type"] != "text" for part in content):
+            raise ValueError("a turn holds something other than text, such as a picture")
+        return "".join(part["text"] for part in content)
+    if isinstance(content, dict | list):
+        return json.dumps(_without_nulls(content), ensure_ascii=False)
+    return "" if content is None else str(content)
+
+
+def _call(given: Any) -> dict[str, Any]:
+    call = given.get("function", given) if isinstance(given, dict) else None
+    if not isinstance(call, dict) or not isinstance(call.get("name"), str):
+        raise ValueError("a tool call needs a name")
+    arguments = _opened(_without_nulls(call.get("arguments")) or {})
+    if not isinstance(arguments, dict):
+        raise ValueError(f"the arguments of {call['name']} are not a JSON object")
+    return tool_call(call["name"], arguments, given.get("id"))
+
+
+def _opened(value: Any) -> Any:
+    """Tables keep nested values as JSON text."""
+    try:
+        return json.loads(value or "null") if isinstance(value, str) else value
+    except ValueError:
+        raise ValueError(f"{value[:40]!r} is not JSON") from None
+
+
+def _without_nulls(value: Any) -> Any:
+    """Arrow gives each object the fields of all the others."""
+    if isinstance(value, dict):
+        return {name: _without_nulls(part) for name, part in value.items() if part is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value

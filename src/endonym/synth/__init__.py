@@ -1,0 +1,1 @@
+"""Data that a teacher makes and that is checked row by row."""

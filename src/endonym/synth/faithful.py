@@ -1,0 +1,90 @@
+"""Conversations and benchmarks: rows that keep their shape in translation, and a judge checks."""
+
+import json
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from typing import Any
+
+from endonym.data.items import ABOUT_THE_ITEM, CHOICES
+from endonym.endpoint.asking import Errand
+from endonym.synth.gates import strings_in
+from endonym.synth.problems import check_distinct
+from endonym.synth.rows import Fields
+from endonym.synth.teacher import Teacher
+from endonym.synth.translation import check_meaning, translated
+
+_LABELS = {"label", "answerkey", "subject", "category", "topic", "type", "level", "split", "source"}
+_ANSWERS = ("answer", "target", "ideal", "correct_answer")
+
+Place = tuple[Any, Any]
+"""A list or a table, and where a text is in it."""
+
+
+def translate_conversation(teacher: Teacher, chat: Fields) -> Errand[Fields]:
+    """Tools, their calls and their replies stay. So do the words that a call takes as arguments."""
+    found = deepcopy(chat)
+    turns = [turn for turn in found["messages"] if turn["role"] != "tool"]
+    calls = [call["function"] for turn in turns for call in turn.get("tool_calls", ())]
+    names = [
+        text for call in calls for text in strings_in([*json.loads(call["arguments"]).values()])
+    ]
+    places = [(turn, "content") for turn in turns if turn["content"]]
+    return _translate(teacher, chat, found, places, names)
+
+
+def translate_item(teacher: Teacher, row: Fields, fields: Sequence[str]) -> Errand[Fields]:
+    """Choices keep their places. An answer that is the text of one becomes its translation."""
+    found = deepcopy(row)
+    choices = [p for name in fields if CHOICES.fullmatch(name) for p in _places(found, name)]
+    english = _texts(choices)
+    echoes = [name for name in _ANSWERS if isinstance(row.get(name), str) and row[name] in english]
+    places = [place for name in fields if name not in echoes for place in _places(found, name)]
+    made = yield from _translate(teacher, row, found, places, (), choices)
+    return made | {name: _texts(choices)[english.index(row[name])] for name in echoes}
+
+
+def prose_fields(rows: Sequence[Fields]) -> list[str]:
+    """The choices, and the fields that mostly hold several words."""
+
+    def is_prose(name: str) -> bool:
+        if name.lower() in _LABELS or ABOUT_THE_ITEM.fullmatch(name):
+            return False
+        texts = [text for row in rows for text in _texts(list(_places(row, name)))]
+        spaced = sum(" " in text.strip() for text in texts)
+        return bool(texts) and (bool(CHOICES.fullmatch(name)) or 4 * spaced > len(texts))
+
+    return list(filter(is_prose, dict.fromkeys(name for row in rows for name in row)))
+
+
+def _translate(
+    teacher: Teacher,
+    original: Fields,
+    found: Fields,
+    places: list[Place],
+    names: Sequence[str],
+    choices: Sequence[Place] = (),
+) -> Errand[Fields]:
+    english, english_choices = _texts(places), _texts(choices)
+
+    def check(parts: list[str]) -> Errand[Fields]:
+        for (holder, key), part in zip(places, parts, strict=True):
+            holder[key] = part
+        check_distinct(english_choices, _texts(choices))
+        yield from check_meaning(teacher, english, parts)
+        return found | {"original": original}
+
+    return translated(teacher, english, check, names)
+
+
+def _places(holder: Any, key: Any) -> Iterator[Place]:
+    value = holder.get(key) if isinstance(holder, dict) else holder[key]
+    if isinstance(value, str) and value.strip():
+        yield holder, key
+    elif isinstance(value, list | dict):
+        inner = range(len(value)) if isinstance(value, list) else value
+        kept = (one for one in inner if one not in ("label", "labels", "role"))
+        yield from (place for one in kept for place in _places(value, one))
+
+
+def _texts(places: Sequence[Place]) -> list[str]:
+    return [holder[key] for holder, key in places]

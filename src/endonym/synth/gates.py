@@ -1,0 +1,137 @@
+"""What every row must pass, however it was made: language, loops, duplicates and benchmarks."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from endonym.checks.benchmarks import Benchmarks, contaminated
+from endonym.checks.identifiers import identifier_file, load_identifier
+from endonym.checks.loops import find_loop
+from endonym.checks.reply_language import ReplyLanguage
+from endonym.data.corpus import open_corpus
+from endonym.data.sampling import sample
+from endonym.pipeline.cache import Cache
+from endonym.pipeline.digests import bytes_digest
+from endonym.pipeline.errors import UserError
+from endonym.pipeline.job import Job
+from endonym.synth.masks import Masked
+from endonym.synth.rows import Fields, Rejected
+from endonym.synth.steps import Gated
+from endonym.text.characters import joined
+from endonym.text.languages import language_name
+from endonym.text.signature import words
+
+ENGLISH = "eng"
+_SAMPLE_BYTES = 500_000
+_ABOUT = {"id", "kind", "source", "license", "language", "teacher", "original", "tools", "role"}
+
+
+class Tongue:
+    """Tells the language from others, by the user's reference text if there is one."""
+
+    def __init__(self, language: str, job: Job, fallback: Sequence[str] = ()) -> None:
+        texts = list(fallback)
+        if reference := job.sources["reference"]:
+            tables = sample(open_corpus(job, reference, whole=True), _SAMPLE_BYTES)
+            texts = [text for table in tables for text in table["text"].to_pylist()]
+        identifier = load_identifier(identifier_file(job))
+        self.code, self.name = language, language_name(language)
+        self._checks = {ENGLISH: ReplyLanguage(ENGLISH, [], identifier)}
+        self._checks.setdefault(language, ReplyLanguage(language, texts, identifier))
+        self.wordiness = 1 if language == ENGLISH else 2
+        if self._checks[language].takes_english():
+            raise UserError(
+                f"English would pass for {self.name}. Give some pages of it as --reference."
+            )
+
+    def warnings(self) -> list[str]:
+        if self._checks[self.code].knows_the_language():
+            return []
+        return [
+            f"Only the script and English were checked, since {self.name} is unknown to the "
+            "identifier. Give some pages of it as --reference."
+        ]
+
+    def check(self, text: str, language: str | None = None) -> None:
+        """Code, formulas and addresses are no part of any language."""
+        self.check_prose(Masked.of([text]).prose()[0], language)
+
+    def check_prose(self, prose: str, language: str | None = None) -> None:
+        if (language := language or self.code) not in self._checks:
+            raise Rejected("language", f"It is marked as {language}.", prose)
+        if foreign := self._checks[language].foreign_part(prose):
+            problem = f"Some or all of it is not in {language_name(language)}."
+            raise Rejected("language", problem, foreign)
+
+
+class Gates:
+    """They work on batches, since a search of the benchmarks costs as much for one row."""
+
+    def __init__(self, step: Gated, job: Job) -> None:
+        self._ngram, self._index = step.ngram, None
+        if against := job.sources["against"]:
+            self._index = job.place("benchmarks")
+            Benchmarks(against, step.ngram, (), self._index)
+        for old in (place := job.place("seen")).iterdir():
+            old.unlink()
+        self._seen = Cache(place / "seen.sqlite")
+
+    def close(self) -> None:
+        self._seen.close()
+
+    def verdicts(self, rows: Sequence[Fields], english: bool = False) -> list[Rejected | None]:
+        """Of two rows that ask the same, the first stays. `english` is what is to be translated."""
+        texts = ["\n".join(strings_in(row)) for row in rows]
+        found: list[Rejected | None] = [None] * len(rows)
+        if self._index and rows:
+            column = pa.chunked_array([texts], pa.large_string())
+            for at, _, evidence in contaminated(column, self._index, self._ngram)[0]:
+                reason = "benchmark_in_english" if english else "benchmark"
+                found[at] = Rejected(reason, "It overlaps a benchmark.", **evidence)
+        asked = words(joined([_asked(row) or text for row, text in zip(rows, texts, strict=True)]))
+        for at, row in enumerate(rows):
+            signs = "".join(sign for sign in _asked(row) or texts[at] if sign in "+-*/<>=^")
+            key = f"{english} {bytes_digest(asked.row(at))} {bytes_digest(signs.encode())}"
+            if not found[at] and (first := self._seen.get(key)) is not None:
+                found[at] = Rejected("duplicate", "An earlier row asks the same.", of=first)
+            elif not found[at]:
+                self._seen.put(key, row["id"])
+        return found
+
+
+def check_replies(row: Fields, tongue: Tongue) -> None:
+    """What a model would learn to say is in the row's language, and does not loop."""
+    turns = row.get("messages")
+    said = [t.get("content") for t in turns if t["role"] == "assistant"] if turns else []
+    said += [] if turns else [row.get("question"), row.get("solution")]
+    for prose in Masked.of([text for text in said if isinstance(text, str)]).prose():
+        tongue.check_prose(prose, row["language"])
+        if loop := loop_in(prose):
+            raise loop
+
+
+def loop_in(prose: str) -> Rejected | None:
+    """A rule of dashes is none."""
+    text = " ".join(prose.split())
+    if (loop := find_loop(text)) and any(map(str.isalpha, text[loop.start :][: loop.unit])):
+        return Rejected("loop", "It repeats itself.", text[loop.start :])
+    return None
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    """All of a row's text, without what is only about it."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        yield from strings_in([part for name, part in value.items() if name not in _ABOUT])
+    elif isinstance(value, list):
+        yield from (text for part in value for text in strings_in(part))
+
+
+def _asked(row: Fields) -> str:
+    """The same request with other tools at hand is another row."""
+    if "messages" not in row:
+        return row["question"] if row.get("kind") == "problem" else ""
+    asking = [turn["content"] for turn in row["messages"] if turn["role"] in ("system", "user")]
+    return " ".join([*asking, *sorted(tool["function"]["name"] for tool in row.get("tools", ()))])

@@ -1,0 +1,148 @@
+"""`write`: draws real passages, and has each kind of writer make a row of each."""
+
+import heapq
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from random import Random
+from typing import NamedTuple
+
+import orjson
+from xxhash import xxh3_64_intdigest
+
+from endonym.data.corpus import open_corpus
+from endonym.data.sampling import sample
+from endonym.data.writing import unread_warnings
+from endonym.endpoint.asking import Errand
+from endonym.pipeline.errors import UserError
+from endonym.pipeline.job import Job
+from endonym.pipeline.manifest import Outcome
+from endonym.synth.gates import Gates, Tongue
+from endonym.synth.making import teach
+from endonym.synth.rows import UNKNOWN, Fields, Item, Rejected
+from endonym.synth.steps import Writing
+from endonym.synth.teacher import Teacher
+from endonym.synth.wordings import Wordings
+from endonym.text.passages import passages
+from endonym.text.puzzles import Puzzles
+from endonym.text.sentences import is_prose, sentences
+
+_LONGEST = 1200  # characters
+_LEAST_BYTES, _BYTES_A_ROW = 8_000_000, 6000  # of the corpus, to draw from
+_LEXICON_BYTES = 2_000_000
+
+
+class Passage(NamedTuple):
+    text: str
+    document: str
+    source: str
+    license: str
+    english: str = ""
+    """Its translation, if the corpus is parallel text."""
+
+
+class Desk:
+    """What a writer has at hand."""
+
+    def __init__(self, teacher: Teacher, texts: list[str]) -> None:
+        self.teacher, self.wordings, self._texts = teacher, Wordings(teacher), texts
+
+    @cached_property
+    def puzzles(self) -> Puzzles:
+        return Puzzles(self._texts, Random(0))
+
+
+class Writer(NamedTuple):
+    cut: Callable[[str], Iterator[str]]
+    """Gives the passages of a document that suit it."""
+    write: Callable[[Desk, Passage, Random], Errand[Fields]]
+    needs: str = "running prose"
+    repeats: bool = False
+    """Whether a passage only sets the scene, and so may serve again."""
+
+
+def one_sentence(text: str) -> Iterator[str]:
+    return filter(is_prose, sentences(text))
+
+
+def prose_of(fewest: int) -> Callable[[str], Iterator[str]]:
+    """Runs of so many whole sentences or more, with no heading or menu among them."""
+
+    def cut(text: str) -> Iterator[str]:
+        start = end = 0
+        run: list[str] = []
+        for sentence in (*sentences(text), ""):
+            at, is_whole = text.index(sentence, end), is_prose(sentence)
+            if not is_whole or at + len(sentence) - start > _LONGEST:
+                yield from [text[start:end]] if len(set(run)) == len(run) >= fewest else []
+                run = []
+            start, end = start if run else at, at + len(sentence)
+            run += [sentence] if is_whole else []
+
+    return cut
+
+
+def transcript(text: str) -> Iterator[str]:
+    return (part.strip() for part in passages(text, 2 * _LONGEST) if len(sentences(part)) >= 4)
+
+
+def write(step: Writing, job: Job, writers: dict[str, Writer]) -> Outcome:
+    corpus = open_corpus(job, job.sources["corpus"])
+    texts = [text for table in sample(corpus, _LEXICON_BYTES) for text in table["text"].to_pylist()]
+    tongue = Tongue(step.language, job, texts[:: 1 + sum(map(len, texts)) // 500_000])
+
+    def found(writer: Writer) -> Iterator[Passage]:
+        for table in sample(corpus, max(_LEAST_BYTES, _BYTES_A_ROW * step.count)):
+            for row in table.to_pylist():
+                about = row["id"], row["source"], row["license"] or step.license or UNKNOWN
+                for text in writer.cut(row["text"]):
+                    whole = text == row["text"].strip() and row["metadata"]
+                    english = orjson.loads(row["metadata"]).get("english") if whole else None
+                    yield Passage(text, *about, english if isinstance(english, str) else "")
+
+    drawn = {
+        kind: _draw(found(one), f"{step.seed} {kind}", step.count, one, tongue)
+        for kind, one in writers.items()
+    }
+    if not any(drawn.values()):
+        needs = " or ".join(dict.fromkeys(writer.needs for writer in writers.values()))
+        raise UserError(f"The text has no {needs} in {tongue.name}.")
+
+    def items(teacher: Teacher, gates: Gates) -> Iterator[Item]:
+        desk = Desk(teacher, texts)
+        for kind, some in drawn.items():
+            for number, passage in enumerate(some, 1):
+                about = {"id": f"{kind}:{number}", "kind": kind, "document": passage.document}
+                about |= {"source": passage.source, "license": passage.license}
+                turn = number if writers[kind].repeats else ""
+                chance = Random(f"{step.seed} {kind} {turn} {passage.text}")
+                yield Item(about, writers[kind].write(desk, passage, chance))
+
+    outcome = teach(step, job, tongue, items, sum(map(len, drawn.values())))
+    outcome.warnings += unread_warnings([corpus]) + [
+        f"{kind} needs {writers[kind].needs}, and the text has enough for {len(some):,} rows."
+        for kind, some in drawn.items()
+        if len(some) < step.count
+    ]
+    return outcome
+
+
+def _draw(
+    found: Iterator[Passage], seed: str, count: int, writer: Writer, tongue: Tongue
+) -> list[Passage]:
+    """By a lottery on each text, so that a larger count keeps the rows of a smaller one."""
+    lots: list[tuple[int, Passage]] = []
+    held: set[str] = set()
+    for passage in found:
+        lot = xxh3_64_intdigest(f"{seed} {passage.text}".encode())
+        if passage.text in held or (len(lots) == count and lot < lots[0][0]):
+            continue
+        try:
+            tongue.check(passage.text)
+        except Rejected:
+            continue
+        held.add(passage.text)
+        heapq.heappush(lots, (lot, passage))
+        if len(lots) > count:
+            held.remove(heapq.heappop(lots)[1].text)
+    drawn = [passage for _, passage in sorted(lots, reverse=True)]
+    return [drawn[n % len(drawn)] for n in range(count)] if writer.repeats and drawn else drawn

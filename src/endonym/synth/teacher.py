@@ -1,0 +1,117 @@
+"""The models that write and judge, and the prompts that they are given."""
+
+import json
+import re
+from collections import Counter
+from functools import cached_property
+from typing import Any
+
+from endonym.data.conversations import Prompt, Reply, Sampling
+from endonym.endpoint.asking import Errand
+from endonym.endpoint.estimate import Estimate
+from endonym.endpoint.server import Server
+from endonym.synth.gates import Tongue
+from endonym.synth.rows import Rejected
+from endonym.synth.steps import Taught
+from endonym.synth.templates import Templates
+
+_VERDICT = re.compile(r"(?is).*verdict\W{0,8}(pass|fail)\W*\Z|\W{0,3}(pass|fail)\W*\Z")
+_VERDICT_TRIES = 3
+_PANEL = 3
+WARM = 0.7
+
+
+class Teacher:
+    """A template is the system prompt. The material is the user's turn, and never part of it."""
+
+    def __init__(
+        self, step: Taught, templates: Templates, tongue: Tongue, estimate: Estimate | None
+    ) -> None:
+        """With an `estimate` no server is asked, and each request gets its `likely` reply."""
+        self.step, self.templates, self.tongue, self.estimate = step, templates, tongue, estimate
+        self.counts: Counter[str] = Counter()
+        self._servers: dict[str, Server] = {}
+
+    @cached_property
+    def name(self) -> str:
+        """Without the folders that a local server puts before it."""
+        return (
+            "" if self.estimate else re.sub(r"^([A-Z]:)?[/\\.].*[/\\]", "", self.server("").model)
+        )
+
+    def server(self, named: str) -> Server:
+        """A model of the teacher's server, or another server. The teacher has no name."""
+        if named not in self._servers:
+            address = self.step.address(named)
+            self._servers[named] = Server(address, self.step.key_for(address))
+        return self._servers[named]
+
+    def ask(
+        self,
+        template: str,
+        material: Any,
+        likely: str,
+        *,
+        who: str = "",
+        seed: int = 0,
+        temperature: float = 0,
+        tools: Any = (),
+        **values: Any,
+    ) -> Errand[Reply]:
+        if not isinstance(material, str):
+            material = json.dumps(material, ensure_ascii=False, indent=1)
+        messages = [
+            {"role": "system", "content": self.templates.prompt(template, **values)},
+            {"role": "user", "content": material},
+        ]
+        sampling = Sampling(temperature, 0.95 if temperature else 1)
+        prompt = Prompt(messages, "", tools, self.step.max_tokens, (), sampling, seed)
+        if self.estimate:
+            self.estimate.add(prompt, likely, self.tongue.wordiness if template != "judge" else 1)
+            return Reply(likely)
+        return (yield self.server(who), prompt)
+
+    def write(self, template: str, material: Any, likely: str, **more: Any) -> Errand[str]:
+        """Text that may become data, and so is whole."""
+        reply = yield from self.ask(template, material, likely, **more)
+        if reply.cut_off or not reply.text:
+            problem = "It did not end." if reply.cut_off else "It was empty."
+            raise Rejected("cut_off" if reply.cut_off else "empty", problem, reply.text)
+        return reply.text
+
+    def speak(self, template: str, material: Any, likely: str, **more: Any) -> Errand[str]:
+        """The same, in the language."""
+        text = yield from self.write(template, material, likely, **{"temperature": WARM, **more})
+        if not self.estimate:
+            self.tongue.check(text)
+        return text
+
+    def passes(self, question: str, case: dict[str, Any], seat: int = 0) -> Errand[bool]:
+        """Only the verdict leaves here. One judge in several seats is sampled in the later ones."""
+        judges = self.step.judges or ("",)
+        for attempt in range(_VERDICT_TRIES):
+            reply = yield from self.ask(
+                "judge",
+                case,
+                "It holds in every part, and nothing is wrong or missing. Verdict: PASS",
+                who=judges[seat % len(judges)],
+                seed=seat * _VERDICT_TRIES + attempt,
+                temperature=WARM * bool(attempt or seat >= len(judges)),
+                question=self.templates.prompt(f"judge-{question}"),
+            )
+            if not reply.cut_off and (verdict := _VERDICT.match(reply.text)):
+                return (verdict[1] or verdict[2]).lower() == "pass"
+        raise Rejected("unjudged", f"The judge gave no verdict in {_VERDICT_TRIES} tries.")
+
+    def vet(self, question: str, /, **case: Any) -> Errand[None]:
+        if not (yield from self.passes(question, case)):
+            said = json.dumps(case, ensure_ascii=False)
+            raise Rejected("judge", f"It failed the judge's test of the {question}.", said)
+
+    def panel(self, question: str, /, **case: Any) -> Errand[bool]:
+        """Two of three. The third is asked only if the first two differ."""
+        votes: Counter[bool] = Counter()
+        while max(votes.values(), default=0) <= _PANEL // 2:
+            vote = yield from self.passes(question, case, votes.total())
+            votes[vote] += 1
+        return votes[True] > votes[False]

@@ -1,0 +1,329 @@
+import json
+import re
+import signal
+import subprocess
+import sys
+import time
+from itertools import islice
+
+import pytest
+from cipher import Cipher, decipher, encipher, reasons, rows_of
+from kit import SHARED, command, kept_texts, needs_shared, only_task, prose, values, write_jsonl
+from scripted import Scripted
+
+import endonym
+from endonym import Decontaminate, Eval, Train, Translate, UserError
+from endonym.data.items import read_rows
+from endonym.pipeline.sources import find_source
+from endonym.synth.problems import Problem
+
+
+def problem(n):
+    return {
+        "id": f"p{n}",
+        "question": f"Mair has {n} red apples and buys 100 more at the market. How many has she?",
+        "answer": f"She adds {n}+100=<<{n}+100={n + 100}>>{n + 100} of them to 0.\n#### {n + 100}",
+    }
+
+
+PROBLEMS = [problem(n) for n in range(1, 7)]
+
+
+@pytest.fixture
+def teacher(server):
+    return Cipher(server, {row["question"]: row["answer"][-3:] for row in PROBLEMS})
+
+
+@pytest.fixture
+def go(server, tmp_path):
+    def translate(rows=PROBLEMS, **more):
+        items = write_jsonl(tmp_path / "items.jsonl", rows) if isinstance(rows, list) else rows
+        step = Translate(items=items, endpoint=server.url, **{"language": "hye", **more})
+        return endonym.run(step, tmp_path / "out")
+
+    return translate
+
+
+def test_pairs_keep_their_source_and_licence_and_feed_a_mix(teacher, go, do, tiny):
+    made = go(license="MIT")
+    row = rows_of(made)[1]
+    assert decipher(row["question"]) == row["original"]["question"] == PROBLEMS[1]["question"]
+    assert row["solution"] == encipher("She adds 2+100=102 of them to 0.")
+    assert (row["answer"], row["source"], row["license"]) == ("102", "items.jsonl", "MIT")
+    assert "JUDGE" not in (made / "data.jsonl").read_text()
+    assert list(map(decipher, kept_texts(made / "translated"))) == kept_texts(made / "english")
+    sides = [made / "translated", made / "english"]
+    trained = do(Train, tuple(sides), weights=(2, 1), tokens=192, **tiny)
+    assert trained.manifest.licenses == ["MIT"]
+
+
+FAULTS = {
+    "lost number": ("placeholders", lambda t: t.replace("⟦N2⟧", "")),
+    "doubled number": ("placeholders", lambda t: t.replace("⟦N2⟧", "⟦N2⟧ ⟦N2⟧")),
+    "changed number": ("placeholders", lambda t: t.replace("⟦N2⟧", "101")),
+    "new digit": ("placeholders", lambda t: t.replace("?", " ४?")),
+    "lost solution": ("placeholders", lambda t: t.partition("⟦SEP⟧")[0]),
+    "swapped numbers": ("solving", lambda t: re.sub("N([12])", lambda m: f"N{3 - int(m[1])}", t)),
+    "English": ("language", decipher),
+    "half English": ("language", lambda t: t[: t.index("⟦SEP")] + decipher(t[t.index("⟦SEP") :])),
+    "Russian": ("language", lambda t: re.sub("[Ա-ֆ]+", lambda m: "яблоко"[: len(m[0])], t)),
+    "changed question": ("solving", lambda t: t.replace(encipher("buys"), encipher("sells"))),
+    "changed solution": ("meaning", lambda t: t.replace(encipher("adds"), encipher("takes"))),
+    "preamble": ("layout", lambda t: encipher("Here it is:\n") + t),
+    "loop": ("loop", lambda t: t + encipher(" and again") * 9),
+    "e16 cut off": ("cut_off", lambda t: {"content": t, "end": "length"}),
+    "filtered": ("cut_off", lambda t: {"content": t, "end": "content_filter"}),
+    "too long": ("refused_by_server", lambda t: ValueError("over the maximum context length")),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_teacher_that_plants_a_fault_gets_nothing_accepted(fault, teacher, go):
+    reason, spoil = FAULTS[fault]
+    teacher.spoil = lambda translation, _: spoil(translation)
+    with pytest.raises(UserError, match=f"None of 6 rows was accepted: 6 {reason}\\."):
+        go()
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["gsm8k/test", "math500/test", "arc/ARC-Challenge.test"])
+def test_a_faithful_teacher_gets_all_accepted(name, server, go):
+    path = SHARED / f"benchmarks/{name}.jsonl.gz"
+    problems = [Problem.of(row.fields) for row in islice(read_rows(find_source(str(path))), 120)]
+    Cipher(server, {one.asked(): one.answer for one in problems})
+    rows = rows_of(go(path, limit=120))
+    assert [decipher(row["question"]) for row in rows] == [one.asked() for one in problems]
+    assert not any(row["solver_limited"] or row["attempts"] > 1 for row in rows)
+
+
+def test_e8_repairs_are_new_requests_with_feedback_and_the_last_is_the_strongers(
+    server, teacher, go
+):
+    server.models = [{"id": "small"}, {"id": "large"}]
+    teacher.spoil = lambda t, asked: t if asked["model"] == "large" else t.replace("⟦N2⟧", "")
+    made = go(PROBLEMS[:1], model="small", stronger="large")
+    first, second, third = (asked["messages"][0]["content"] for asked in server.requests[:3])
+    assert "rejected" not in first and "⟦N2⟧" in second and third == second
+    assert [asked["model"] for asked in server.requests[:4]] == ["small", "small", "large", "small"]
+    assert (rows_of(made)[0]["attempts"], made.manifest.results["repaired"]) == (3, 1)
+
+
+def test_the_solver_is_blind_and_its_failure_in_english_keeps_the_item(server, teacher, go):
+    teacher.answers.popitem()
+    assert [row["solver_limited"] for row in rows_of(go())] == [False] * 5 + [True]
+    solving = [r["messages"] for r in server.requests if "Solve" in r["messages"][0]["content"]]
+    assert len(solving) == 7 and sum(m[1]["content"].isascii() for m in solving) == 1
+    assert not re.search(r"10[1-6]", json.dumps(solving))
+
+
+@pytest.mark.parametrize("failing", ["solver", "control", "judge"])
+def test_e7_an_error_leaves_the_item_unfinished_and_only_it_is_asked_again(
+    failing, server, teacher, go, tmp_path
+):
+    teacher.answers.popitem()
+    role = "You check" if failing == "judge" else "Solve"
+    sound = teacher.roles[role]
+
+    def broken(said, request):
+        is_it = " 6 " in said and (failing == "judge" or said.isascii() == (failing == "control"))
+        return 500 if is_it else sound(said, request)
+
+    teacher.roles[role] = broken
+    with pytest.raises(UserError, match="1 of 6 items are unfinished"):
+        go()
+    assert not (tmp_path / "out/data.jsonl").exists()
+    teacher.roles[role], server.requests = sound, []
+    assert len(rows_of(go())) == 6
+    assert len(server.requests) == {"solver": 3, "control": 2, "judge": 1}[failing]
+
+
+def test_e13_replies_out_of_order_and_one_bad_item_leave_every_row_with_its_source(teacher, go):
+    def slowly(said, request):
+        time.sleep(0.02 * (6 - int(said.split()[2])))
+        return teacher.solve(said, request) if said.isascii() or " 3 " not in said else "0"
+
+    teacher.roles["Solve"] = slowly
+    made = go()
+    assert reasons(made) == {"p3": "solving"}
+    assert [row["id"] for row in rows_of(made)] == ["p1", "p2", "p4", "p5", "p6"]
+    assert all(decipher(r["question"]) == r["original"]["question"] for r in rows_of(made))
+
+
+@pytest.mark.parametrize(("passing", "accepted"), [("ac", True), ("b", False), ("ab", True)])
+def test_a_free_form_answer_needs_two_of_three_judges(passing, accepted, server, go):
+    row = {"question": "Which city is the capital of Wales?", "answer": "the city of Cardiff"}
+    teacher, server.models = Cipher(server), [{"id": name} for name in "tabc"]
+    teacher.roles["Solve"] = lambda said, _: "Cardiff" if said.isascii() else "Քարդիֆ"
+    teacher.roles["You check"] = lambda said, asked: (
+        "PASS" if asked["model"] in passing or "Քարդիֆ" not in said else "FAIL"
+    )
+    settings = {"model": "t", "judges": tuple("abc"), "judged": False}
+    if accepted:
+        assert rows_of(go([row], **settings))[0]["answer"] == encipher(row["answer"])
+        assert teacher.asked["You check"] == (2 if passing == "ab" else 3)
+    else:
+        with pytest.raises(UserError, match="1 solving"):
+            go([row], **settings)
+
+
+def test_a_judge_that_gives_no_verdict_passes_nothing(teacher, go):
+    teacher.roles["You check"] = lambda *_: "It might PASS, or it might not."
+    with pytest.raises(UserError, match="6 unjudged"):
+        go()
+
+
+def test_both_scans_and_duplicates_in_the_funnel(server, teacher, go, tmp_path):
+    extra = [{**problem(1), "id": name, "question": prose(name, 12)} for name in "ab"]
+    tests = write_jsonl(tmp_path / "tests.jsonl", [prose("a", 9), encipher(prose("b", 9))])
+    made = go([*PROBLEMS, {**PROBLEMS[0], "id": "again"}, *extra], against=tests)
+    assert reasons(made) == {"again": "duplicate", "a": "benchmark_in_english", "b": "benchmark"}
+    assert [row[2] for row in made.manifest.tables[0].rows][:9] == [9, 8, 7, 7, 7, 7, 7, 7, 6]
+    assert teacher.asked["Translate"] == 2  # the six differ only in what is hidden
+
+
+CHAT = {
+    "messages": [
+        {"role": "user", "content": "Read https://a.org/x and find the weather in Bangor today."},
+        {
+            "role": "assistant",
+            "content": None,
+            "tool_calls": [{"function": {"name": "weather", "arguments": {"town": "Bangor"}}}],
+        },
+        {"role": "tool", "content": '{"sky": "light rain"}'},
+        {"role": "assistant", "content": 'It rains. Use `get("sky")` on {"sky": "light rain"}.'},
+    ],
+    "tools": [{"name": "weather", "description": "The weather in a town."}],
+}
+
+
+def test_code_addresses_json_and_calls_survive_in_a_conversation(teacher, go):
+    alpaca = {"instruction": "Name a colour of the sky.", "input": "", "output": "It is blue."}
+    turns = [{"from": "human", "value": "Hello there"}, {"from": "gpt", "value": "Good morning"}]
+    chat, *others = rows_of(go([CHAT, alpaca, {"conversations": turns}]))
+    asked, call, told, answer = chat["messages"]
+    assert re.findall("[!-~]{3,}", asked["content"]) == ["https://a.org/x", "Bangor"]
+    assert call["tool_calls"][0]["function"]["arguments"] == '{"town": "Bangor"}'
+    assert told == CHAT["messages"][2] and chat["tools"] == chat["original"]["tools"]
+    assert '`get("sky")`' in answer["content"] and '{"sky": "light rain"}' in answer["content"]
+    assert [row["messages"][1]["content"] for row in others] == list(
+        map(encipher, ["It is blue.", "Good morning"])
+    )
+
+
+def test_a_benchmark_keeps_its_choices_in_order_and_can_be_scored_and_guarded(
+    server, teacher, go, do
+):
+    rows = [
+        {
+            "context": prose(n, 14),
+            "choices": ["red", "dark blue", "7"],
+            "answer": n % 3,
+            "type": "a b",
+        }
+        for n in range(4)
+    ]
+    made = go(rows, benchmark=True)
+    for row, english in zip(rows_of(made), rows, strict=True):
+        assert row["choices"] == list(map(encipher, english["choices"]))
+        assert (row["answer"], row["type"]) == (english["answer"], "a b")
+    clean = do(Decontaminate, [encipher(prose(1, 20)), prose(9)], against=made)
+    assert kept_texts(clean) == [prose(9)]
+    with Scripted() as student:
+        student.script = lambda said: "A"
+        assert values(only_task(do(Eval, student.url, task=made))) == {"reply_acc": 0.5}
+    teacher.spoil = lambda t, _: t.replace(encipher("dark blue"), encipher("red"))
+    with pytest.raises(UserError, match="4 meaning"):
+        go(rows, benchmark=True, max_tokens=999)
+
+
+def test_a_faulty_row_or_prompt_is_refused_before_anything_is_paid_for(
+    server, teacher, go, tmp_path
+):
+    with pytest.raises(UserError, match=r"line 7: a problem needs an answer"):
+        go([*PROBLEMS, {"question": "Why?"}])
+    (folder := tmp_path / "prompts").mkdir()
+    (folder / "translat.jinja").write_text("Translate to {{ language }}, formally.")
+    with pytest.raises(UserError, match=r"Did you mean 'translate\.jinja'"):
+        go(prompts=folder)
+    assert not server.requests
+    (folder / "translat.jinja").rename(folder / "translate.jinja")
+    go(prompts=folder)
+    assert server.requests[0]["messages"][0]["content"] == "Translate to Armenian, formally."
+
+
+def test_a_budget_stops_it_and_nothing_is_paid_for_twice(server, teacher, go):
+    priced = {"price": (100, 2000), "max_tokens": 5, "concurrency": 2}  # a reply costs 0.011
+    with pytest.raises(UserError, match=r"budget of 0\.2"):
+        go(budget=0.2, **priced)
+    assert 0 < len(server.requests) * 0.011 <= 0.2 and len(server.requests) < 18
+    assert (
+        go(budget=1, **priced).manifest.results["usage"]["requests"] == len(server.requests) == 13
+    )
+
+
+def test_killed_part_way_it_resumes(server, tmp_path):
+    rows = [problem(n) | {"question": f"{prose(n, 8)} {n}?"} for n in range(100, 130)]
+    teacher = Cipher(server, {row["question"]: row["answer"][-3:] for row in rows})
+    items = write_jsonl(tmp_path / "items.jsonl", rows)
+    line = [
+        "translate",
+        items,
+        "--language",
+        "hye",
+        "--endpoint",
+        server.url,
+        "--out",
+        tmp_path / "o",
+    ]
+
+    def respond(request):
+        if len(server.requests) == 30:
+            child.send_signal(signal.SIGKILL)
+        return teacher.respond(request)
+
+    server.respond = respond
+    child = subprocess.Popen([sys.executable, "-m", "endonym", *line, "--concurrency", "1"])
+    assert child.wait() == -signal.SIGKILL
+    assert "accepted 30 of 30" in command(*line).stdout
+    assert (
+        len(server.requests) == len(set(map(json.dumps, server.requests))) + 1
+    )  # the one in flight
+
+
+def test_a_dry_run_counts_the_requests_and_asks_nothing(server, teacher, go, tmp_path):
+    rows = [problem(n) | {"question": f"{prose(n, 8)} {n}?"} for n in range(100, 105)]
+    Cipher(server, {row["question"]: row["answer"][-3:] for row in rows})
+    items = write_jsonl(tmp_path / "rows.jsonl", rows)
+    step = Translate(items=items, language="hye", endpoint=server.url, price=(1, 3))
+    guess = endonym.estimate(step).results
+    assert not server.headers
+    assert guess["cost"] == pytest.approx((guess["tokens_in"] + 3 * guess["tokens_out"]) / 1e6)
+    go(rows)
+    sent = sum(len(m["content"].encode()) for asked in server.requests for m in asked["messages"])
+    assert guess["requests"] == len(server.requests) == 15
+    assert guess["tokens_in"] == pytest.approx(sent / 4, rel=0.2)
+
+
+def test_a_wrong_key_stops_at_once_and_a_key_goes_to_one_server(server, teacher, go, monkeypatch):
+    monkeypatch.setenv("ONE", "first-made-up-key")
+    monkeypatch.setenv("TWO", "second-made-up-key")
+    server.respond = lambda _: 401
+    with pytest.raises(UserError, match="wants a valid API key"):
+        go(key_variable="ONE")
+    assert len(server.requests) == len(set(map(json.dumps, server.requests)))  # none was retried
+    server.respond = teacher.respond
+    with Scripted() as other:
+        Cipher(other)
+        made = go(key_variable="ONE", judges=(other.url,), other_keys=("127.0.0.1=TWO",))
+    assert {headers["authorization"] for headers in other.headers} == {"Bearer second-made-up-key"}
+    assert {headers["authorization"] for headers in server.headers} == {"Bearer first-made-up-key"}
+    assert not any(b"made-up-key" in p.read_bytes() for p in made.path.rglob("*") if p.is_file())
+
+
+def test_a_time_out_is_tried_again(server, teacher, go, monkeypatch):
+    monkeypatch.setattr("endonym.endpoint.server.PATIENCE", 0.2)
+    server.respond = lambda asked: (time.sleep(len(server.requests) == 1), teacher.respond(asked))[
+        1
+    ]
+    assert len(rows_of(go(PROBLEMS[:1]))) == 1
+    assert server.requests[0] == server.requests[1]
