@@ -96,7 +96,7 @@ def _spans(text: str, names: Sequence[str]) -> Iterator[tuple[str, int, int]]:
 
 def _by_form(text: str) -> Iterator[tuple[str, int, int]]:
     at = 0
-    while found := _HIDDEN.search(text, at):
+    while found := _HIDDEN.search(text, at, concurrent=False):
         kind, (start, at) = str(found.lastgroup), found.span()
         if kind == "JSON":
             at = _end_of_json(text, start)
