@@ -62,6 +62,8 @@ FAULTS = {
     "doubled number": ("placeholders", lambda t: t.replace("⟦N2⟧", "⟦N2⟧ ⟦N2⟧")),
     "changed number": ("placeholders", lambda t: t.replace("⟦N2⟧", "101")),
     "new digit": ("placeholders", lambda t: t.replace("?", " ४?")),
+    "negated number": ("placeholders", lambda t: t.replace("⟦N2⟧", "-⟦N2⟧")),
+    "added fraction": ("placeholders", lambda t: t.replace("⟦N2⟧", "⟦N2⟧½")),
     "lost solution": ("placeholders", lambda t: t.partition("⟦SEP⟧")[0]),
     "swapped numbers": ("solving", lambda t: re.sub("N([12])", lambda m: f"N{3 - int(m[1])}", t)),
     "English": ("language", decipher),
@@ -164,6 +166,40 @@ def test_a_free_form_answer_needs_two_of_three_judges(passing, accepted, server,
     else:
         with pytest.raises(UserError, match="1 solving"):
             go([row], **settings)
+
+
+def test_e16_a_solver_that_never_finishes_verifies_nothing(teacher, go):
+    teacher.roles["Solve"] = lambda *_: {"content": "Let me see", "end": "length"}
+    with pytest.raises(UserError, match="6 unsolved"):
+        go(judged=False)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"options": ["a cat", "a whale"]},
+        {"A": "a cat", "B": "a whale"},
+        {"choices": '["a cat", "a whale"]'},
+    ],
+)
+def test_choices_in_other_layouts_are_never_lost(layout):
+    assert (
+        Problem.of({"question": "?", "answer": "B", **layout}).fields()["solution"] == "B. a whale"
+    )
+    with pytest.raises(ValueError, match="option_a"):
+        Problem.of({"question": "?", "answer": "B", "option_a": "a cat"})
+
+
+def test_a_benchmarks_key_follows_its_choices_and_english_that_stays_is_named(teacher, go):
+    row = {"question": "Which of them is the largest?", "A": "cat", "B": "whale"}
+    made = go([row | {"gold": "whale", "hint": "size"}], benchmark=True)
+    assert [rows_of(made)[0][name] for name in ("B", "gold")] == [encipher("whale")] * 2
+    assert "left as they are: hint." in str(made.manifest.warnings)
+
+
+def test_a_mix_finds_a_translated_test_item_by_its_english(teacher, go, do):
+    with pytest.raises(UserError, match="1 benchmark"):
+        do(endonym.MixRows, go(PROBLEMS[:1]), language="hye", against=PROBLEMS[:1])
 
 
 def test_a_judge_that_gives_no_verdict_passes_nothing(teacher, go):

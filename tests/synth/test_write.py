@@ -327,6 +327,7 @@ def test_the_mix_is_gated_as_a_whole_and_audited(do, tmp_path):
         chat(paragraph(99), "c", id="test"),
         chat(paragraph(98), "2+2", id="plus"),
         chat(paragraph(98), "2-2", id="minus"),
+        chat(" ", "e", id="blank"),
         {"id": "call", "messages": [{"role": "user", "content": "d"}, call]},
         {"id": "sum", "question": paragraph(97, 1), "solution": paragraph(96, 1), "answer": "4"},
     ]
@@ -336,11 +337,26 @@ def test_the_mix_is_gated_as_a_whole_and_audited(do, tmp_path):
         "copy": "duplicate",
         "english": "language",
         "test": "benchmark",
+        "blank": "empty",
         "call": "call",
     }
     by_language = next(table for table in mixed.manifest.tables if table.title == "By language")
     assert [row[:2] for row in by_language.rows] == [["hye", 9], ["eng", 1]]
     assert turns(rows_of(mixed)[-1])[1].endswith("\n4")
+
+
+@needs_shared
+def test_english_in_a_corpus_is_not_learned_as_the_language(do):
+    made = do(
+        WritePrecision,
+        SHARED / "corpus/cym/nrw-weeknotes.jsonl.gz",
+        language="cym",
+        kinds=("mend",),
+    )
+    replies = [turns(row)[1] for row in rows_of(made)]
+    assert len(replies) > 200 and not [
+        one for one in replies if re.search(r" the .* and |“n n”", one)
+    ]
 
 
 @needs_shared

@@ -52,7 +52,8 @@ class ReplyLanguage:
 
     def foreign_part(self, text: str) -> str | None:
         """The text if it is not in the language, or else a sentence of it that is in English."""
-        if letters_by_script(text).total() < _SHORTEST:
+        is_a_name = len(said := text.split()) <= 4 and all(word[0].isupper() for word in said)
+        if is_a_name or letters_by_script(text).total() < _SHORTEST:
             return None
         # Beside English, doubt is not enough: a fifth of English sentences leave some.
         contrast = self._check.contrasts.get("en")

@@ -22,11 +22,15 @@ def is_chat(row: dict[str, Any]) -> bool:
 
 def chat_of(row: dict[str, Any]) -> dict[str, Any]:
     """`messages`, and `tools` if there are any. A `ValueError` says what is wrong with the row."""
-    turns = _opened(row.get("messages") or row.get("conversations"))
+    turns = from_json_text(row.get("messages") or row.get("conversations"))
     if turns is None and is_chat(row) and "output" in row:
         request = "\n\n".join(str(row[name]) for name in ("instruction", "input") if row.get(name))
-        turns = [{"role": "user", "content": request}, {"from": "gpt", "value": row["output"]}]
-    if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
+        pairs = [*(from_json_text(row.get("history")) or ()), (request, row["output"])]
+        roles = "user", "assistant"
+        turns = [
+            {"role": r, "content": t} for pair in pairs for r, t in zip(roles, pair, strict=True)
+        ]
+    if not turns or not isinstance(turns, list) or not all(type(turn) is dict for turn in turns):
         raise ValueError(
             "a conversation needs a list of messages or conversations, or an instruction and an "
             f"output, and this has {', '.join(row)}"
@@ -34,9 +38,9 @@ def chat_of(row: dict[str, Any]) -> dict[str, Any]:
     messages = list(map(_message, turns))
     if row.get("system") and messages[0]["role"] != "system":
         messages.insert(0, {"role": "system", "content": str(row["system"])})
-    tools = [
-        {"type": "function", "function": tool_of(one)} for one in _opened(row.get("tools")) or ()
-    ]
+    declared = from_json_text(row.get("tools") or row.get("functions")) or []
+    declared = declared if isinstance(declared, list) else [declared]
+    tools = [{"type": "function", "function": tool_of(one)} for one in declared]
     return {"messages": messages} | ({"tools": tools} if tools else {})
 
 
@@ -45,7 +49,10 @@ def tool_of(given: Any) -> dict[str, Any]:
     tool = _without_nulls(given.get("function", given)) if isinstance(given, dict) else None
     if not isinstance(tool, dict) or not isinstance(tool.get("name"), str):
         raise ValueError("a tool needs a name")
-    parameters = _opened(tool.get("parameters")) or {"type": "object", "properties": {}}
+    schemas = (tool.get(name) for name in ("parameters", "input_schema", "inputSchema"))
+    parameters = from_json_text(next(filter(None, schemas), {"type": "object", "properties": {}}))
+    if not isinstance(parameters, dict):
+        raise ValueError(f"the parameters of {tool['name']} are not a JSON object")
     return {
         "name": tool["name"],
         "description": tool.get("description", ""),
@@ -65,9 +72,9 @@ def _message(turn: dict[str, Any]) -> Message:
     content = next(
         (turn[name] for name in ("content", "value") if turn.get(name) is not None), None
     )
-    calls = _opened(turn.get("tool_calls")) or []
+    calls = from_json_text(turn.get("tool_calls") or turn.get("function_call")) or []
     if said == "function_call":
-        content, calls = None, _opened(content)
+        content, calls = None, from_json_text(content)
     message: Message = {"role": _ROLE_OF[said], "content": _text(content)}
     if calls:
         message["tool_calls"] = list(map(_call, calls if isinstance(calls, list) else [calls]))
@@ -88,13 +95,13 @@ def _call(given: Any) -> dict[str, Any]:
     call = given.get("function", given) if isinstance(given, dict) else None
     if not isinstance(call, dict) or not isinstance(call.get("name"), str):
         raise ValueError("a tool call needs a name")
-    arguments = _opened(_without_nulls(call.get("arguments")) or {})
+    arguments = from_json_text(_without_nulls(call.get("arguments")) or {})
     if not isinstance(arguments, dict):
         raise ValueError(f"the arguments of {call['name']} are not a JSON object")
     return tool_call(call["name"], arguments, given.get("id"))
 
 
-def _opened(value: Any) -> Any:
+def from_json_text(value: Any) -> Any:
     """Tables keep nested values as JSON text."""
     try:
         return json.loads(value or "null") if isinstance(value, str) else value

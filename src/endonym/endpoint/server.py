@@ -23,7 +23,9 @@ _HEADERS = {"host", "accept", "accept-encoding", "connection", "content-type", "
 _OPEN_SERVERS = {"llamacpp": "repeat_penalty", "vllm": "repetition_penalty"}
 _GARBLED = re.compile(r"(?s)Failed to parse input at pos \d+: (.*)|does not match the expected")
 _ABOUT_THE_PROMPT = re.compile(
-    r"context[_ ](length|size|window)|prompt is too long|content[_ ](filter|policy)", re.IGNORECASE
+    r"context[_ ](length|size|window)|prompt is too long"
+    r"|(content|usage)[_ ](filter|policy|management)|invalid_prompt",
+    re.IGNORECASE,
 )
 _FINGERPRINT = Prompt(text="Afon, գետ, नदी: a river is", max_tokens=24)
 

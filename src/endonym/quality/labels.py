@@ -26,7 +26,7 @@ from endonym.text.languages import language_name
 START = 2000
 """Characters of a document that the teacher and the encoder are given."""
 _DIGITS = {str(digit): digit for digit in range(6)}
-_WRITTEN = re.compile(r"[\s*]*(?:\w+:[\s*]*)?([0-5])(?![.,]?\d)")
+_WRITTEN = re.compile(r"[\s*]*(?:[^\d:\n]{1,30}:[\s*]*)?([0-5])(?![.,]?\d)")
 
 
 class Labels(NamedTuple):

@@ -1,6 +1,7 @@
 """Conversations and benchmarks: rows that keep their shape in translation, and a judge checks."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from typing import Any
@@ -9,25 +10,31 @@ from endonym.data.items import ABOUT_THE_ITEM, CHOICES
 from endonym.endpoint.asking import Errand
 from endonym.synth.gates import strings_in
 from endonym.synth.problems import check_distinct
-from endonym.synth.rows import Fields
+from endonym.synth.rows import Fields, Rejected, at_hand
 from endonym.synth.teacher import Teacher
 from endonym.synth.translation import check_meaning, translated
 
 _LABELS = {"label", "answerkey", "subject", "category", "topic", "type", "level", "split", "source"}
-_ANSWERS = ("answer", "target", "ideal", "correct_answer")
+_LABELS |= {"dialect", "function", "functions", "tools"}
+_MORE_CHOICES = re.compile(r"[A-E]|distractor_?\d|(in)?correct_answers?")
 
 Place = tuple[Any, Any]
 """A list or a table, and where a text is in it."""
 
 
 def translate_conversation(teacher: Teacher, chat: Fields) -> Errand[Fields]:
-    """Tools, their calls and their replies stay. So do the words that a call takes as arguments."""
+    """Tools, their calls and their replies stay. So do the names that a call takes as arguments."""
     found = deepcopy(chat)
     turns = [turn for turn in found["messages"] if turn["role"] != "tool"]
     calls = [call["function"] for turn in turns for call in turn.get("tool_calls", ())]
     names = [
         text for call in calls for text in strings_in([*json.loads(call["arguments"]).values()])
     ]
+    names = [name for name in names if " " in name or (len(name) > 2 and not name.islower())]
+    if any(turn["role"] == "user" and turn["content"].strip(" ?.") in names for turn in turns):
+        return at_hand(
+            Rejected("language", "A whole turn is a call's argument, so it cannot change.")
+        )
     places = [(turn, "content") for turn in turns if turn["content"]]
     return _translate(teacher, chat, found, places, names)
 
@@ -35,9 +42,9 @@ def translate_conversation(teacher: Teacher, chat: Fields) -> Errand[Fields]:
 def translate_item(teacher: Teacher, row: Fields, fields: Sequence[str]) -> Errand[Fields]:
     """Choices keep their places. An answer that is the text of one becomes its translation."""
     found = deepcopy(row)
-    choices = [p for name in fields if CHOICES.fullmatch(name) for p in _places(found, name)]
+    choices = [place for name in filter(_is_choice, fields) for place in _places(found, name)]
     english = _texts(choices)
-    echoes = [name for name in _ANSWERS if isinstance(row.get(name), str) and row[name] in english]
+    echoes = _echoes(row, english)
     places = [place for name in fields if name not in echoes for place in _places(found, name)]
     made = yield from _translate(teacher, row, found, places, (), choices)
     return made | {name: _texts(choices)[english.index(row[name])] for name in echoes}
@@ -51,9 +58,31 @@ def prose_fields(rows: Sequence[Fields]) -> list[str]:
             return False
         texts = [text for row in rows for text in _texts(list(_places(row, name)))]
         spaced = sum(" " in text.strip() for text in texts)
-        return bool(texts) and (bool(CHOICES.fullmatch(name)) or 4 * spaced > len(texts))
+        return bool(texts) and (_is_choice(name) or 4 * spaced > len(texts))
 
     return list(filter(is_prose, dict.fromkeys(name for row in rows for name in row)))
+
+
+def wordy_fields(rows: Sequence[Fields], translated: Sequence[str]) -> list[str]:
+    """Those that stay in English, though they are neither ids nor labels."""
+    found = {}
+    for row in rows:
+        choices = _texts([p for name in filter(_is_choice, row) for p in _places(row, name)])
+        for name in row.keys() - {*translated, *_echoes(row, choices)}:
+            is_about = name.lower() in _LABELS or ABOUT_THE_ITEM.fullmatch(name)
+            if not is_about and re.search("[a-z]{2}", " ".join(strings_in([row[name]]))):
+                found[name] = True
+    return sorted(found)
+
+
+def _is_choice(name: str) -> bool:
+    return bool(CHOICES.fullmatch(name) or _MORE_CHOICES.fullmatch(name))
+
+
+def _echoes(row: Fields, choices: list[str]) -> list[str]:
+    """A single letter or a number is a label, though a choice may read the same."""
+    texts = {n: v for n, v in row.items() if isinstance(v, str) and re.search(r"[^\W\d]{2}", v)}
+    return [name for name, text in texts.items() if text in choices and not _is_choice(name)]
 
 
 def _translate(

@@ -20,10 +20,12 @@ from endonym.synth.rows import Fields, Rejected
 from endonym.synth.steps import Gated
 from endonym.text.characters import joined
 from endonym.text.languages import language_name
+from endonym.text.passages import passages
 from endonym.text.signature import words
 
 ENGLISH = "eng"
 _SAMPLE_BYTES = 500_000
+_SIGNS = frozenset("+-*/<>=^%!|()[]{}_")
 _ABOUT = {"id", "kind", "source", "license", "language", "teacher", "original", "tools", "role"}
 
 
@@ -31,11 +33,15 @@ class Tongue:
     """Tells the language from others, by the user's reference text if there is one."""
 
     def __init__(self, language: str, job: Job, fallback: Sequence[str] = ()) -> None:
-        texts = list(fallback)
+        """`fallback` is raw text, which may hold English that must not be learned as ours."""
+        identifier, texts = load_identifier(identifier_file(job)), list(fallback)
         if reference := job.sources["reference"]:
             tables = sample(open_corpus(job, reference, whole=True), _SAMPLE_BYTES)
             texts = [text for table in tables for text in table["text"].to_pylist()]
-        identifier = load_identifier(identifier_file(job))
+        plain = ReplyLanguage(language, [], identifier)
+        if not reference and plain.knows_the_language() and not plain.takes_english():
+            pieces = (piece for text in texts for piece in passages(text, 600))
+            texts = [piece for piece in pieces if identifier.identify(piece, "en") != "en"]
         self.code, self.name = language, language_name(language)
         self._checks = {ENGLISH: ReplyLanguage(ENGLISH, [], identifier)}
         self._checks.setdefault(language, ReplyLanguage(language, texts, identifier))
@@ -52,6 +58,9 @@ class Tongue:
             f"Only the script and English were checked, since {self.name} is unknown to the "
             "identifier. Give some pages of it as --reference."
         ]
+
+    def holds(self, text: str) -> bool:
+        return not self._checks[self.code].foreign_part(text)
 
     def check(self, text: str, language: str | None = None) -> None:
         """Code, formulas and addresses are no part of any language."""
@@ -85,13 +94,14 @@ class Gates:
         texts = ["\n".join(strings_in(row)) for row in rows]
         found: list[Rejected | None] = [None] * len(rows)
         if self._index and rows:
-            column = pa.chunked_array([texts], pa.large_string())
+            both = ["\n".join(strings_in([row, row.get("original")])) for row in rows]
+            column = pa.chunked_array([both], pa.large_string())
             for at, _, evidence in contaminated(column, self._index, self._ngram)[0]:
                 reason = "benchmark_in_english" if english else "benchmark"
                 found[at] = Rejected(reason, "It overlaps a benchmark.", **evidence)
         asked = words(joined([_asked(row) or text for row, text in zip(rows, texts, strict=True)]))
         for at, row in enumerate(rows):
-            signs = "".join(sign for sign in _asked(row) or texts[at] if sign in "+-*/<>=^")
+            signs = "".join(sign for sign in _asked(row) or texts[at] if sign in _SIGNS)
             key = f"{english} {bytes_digest(asked.row(at))} {bytes_digest(signs.encode())}"
             if not found[at] and (first := self._seen.get(key)) is not None:
                 found[at] = Rejected("duplicate", "An earlier row asks the same.", of=first)

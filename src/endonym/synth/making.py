@@ -59,11 +59,11 @@ class Ledger:
                     self.kinds[row["kind"]][fault.reason if fault else KEPT] += 1
                     if fault:
                         why = {"reason": fault.reason, "evidence": fault.evidence}
-                        others.write(orjson.dumps(row | why) + b"\n")
+                        others.write(orjson.dumps(row | why, str) + b"\n")
                         named = str(row["id"]), row["source"]
                         rejections.append(Rejection(*named, fault.reason, fault.evidence))
                     else:
-                        data.write(orjson.dumps(row) + b"\n")
+                        data.write(orjson.dumps(row, str) + b"\n")
                         kept[row["source"]][KEPT] += 1
                         self.licenses.add(row["license"])
                         yield row
@@ -137,11 +137,11 @@ def _attempt(item: Item, teacher: Teacher) -> Errand[Made]:
     row = item.about | {"language": teacher.tongue.code}
     row |= {"teacher": teacher.name} if teacher.step.endpoint else {}
     try:
-        row |= yield from item.work
+        row |= (yield from item.work) | {"kind": row["kind"]}
         if not teacher.estimate and "original" not in row:  # a translation has been, in its repair
             check_replies(row, teacher.tongue)
     except Rejected as fault:
         return Made(row, fault.with_traceback(None))
     except Refused as error:
-        return Made(row, Rejected("refused_by_server", str(error)))
+        return Made(row, Rejected("refused_by_server", str(error).partition(": ")[2]))
     return Made(row, None)

@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import regex
@@ -13,22 +14,25 @@ from endonym.synth.rows import Rejected
 SEPARATOR = "⟦SEP⟧"
 
 _PLACEHOLDER = re.compile(r"⟦[^⟦⟧]{0,12}⟧")
-_BRACES = r"(?P<braces>\{(?:[^{}]++|(?&braces))*+\})"
+_NUMERIC = regex.compile(r"[\p{Nd}\p{No}⟦⟧]")
+_CHANGING = re.compile(r"(?<=\d⟧)[.]?⟦(?:N|EQ)\d|(?<![^\s(])[-−]⟦")
+_BRACES = reduce(lambda inner, _: rf"(?:\{{(?:[^{{}}]++|{inner})*+\}})", range(6), "(?!)")
 _NUMBER = r"\d+(?:[.,:/]\d+)*"
-_TERM = rf"\(*[$£€]?\.?{_NUMBER}%?\)*"
+_TERM = rf"\({{0,4}}[$£€]?\.?{_NUMBER}%?\){{0,4}}"
 _KINDS = {
-    "CODE": r"```.*?(?:```|\Z)|`[^`\n]+`|\[asy\].*?\[/asy\]|<tool_call>.*?</tool_call>|[⟦⟧]"
+    "CODE": r"```.*?```|(?<![^\n])```.*|`[^`\n]+`"
+    r"|\[asy\].*?\[/asy\]|<tool_call>.*?</tool_call>|[⟦⟧]"
     r"|</?[a-zA-Z][\w-]*(?: [\w-]+=[^<>\n]*)?/?>|<<[^<>\n]*>>|####(?= ?[-\d$])|\{[a-z_]+\}",
-    "URL": r"(?:https?://|www\.)[^\s<>\"⟦⟧]*[^\s<>\"⟦⟧.,;:!?)\]]|\b[\w.+-]+@[\w-]+(?:\.[\w-]+)+",
+    "URL": r"(?:https?://|www\.)[^\s<>\"⟦⟧]*[^\s<>\"⟦⟧.,;:!?)\]]|\b[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+",
     "JSON": r'(?:\[\s*)?\{\s*"|\[\s*"',
     "DOLLARS": r"(?<!\\)\$(?:[^$\\]|\\.)+\$",
     "EQ": r"\$\$.+?\$\$|\\\[.+?\\\]|\\\(.+?\\\)|\\begin\{(?P<name>[\w*]+)\}.*?\\end\{(?P=name)\}"
-    rf"|\\[a-zA-Z]+(?:{_BRACES}(?&braces)*)?|(?<![\w.]){_TERM}(?: *[-+*/×÷=x^] *{_TERM})+",
+    rf"|\\[a-zA-Z]+{_BRACES}*|(?<![\w.]){_TERM}(?: *[-+*/×÷=x^] *{_TERM})+",
     "N": rf"\b[A-Z][A-Za-z]?(?:[A-Z][a-z]?)*\d[A-Za-z\d]*|(?:(?<![\w.])\.)?{_NUMBER}",
 }
 _HIDDEN = regex.compile("|".join(f"(?P<{k}>{v})" for k, v in _KINDS.items()), regex.DOTALL)
 _WORDS_IN_MATHS = regex.compile(rf"\\(?:text\w*|mbox|begin|end)\s*{_BRACES}|\\[a-zA-Z]+")
-_PROSE = regex.compile(r"\p{Ll}{2,}[,.?]? +\p{L}\p{Ll}+|^\.?\d[\d,.]* \p{L}{3}")
+_PROSE = regex.compile(r"\p{Ll}{2,}[,.?]? +\p{L}\p{Ll}+|^\.?\d[\d,.]* \p{L}{3}| (and|or) \w*$")
 
 
 class Masked(NamedTuple):
@@ -69,9 +73,13 @@ class Masked(NamedTuple):
             if wrong := [*(wanted_here - found), *(found - wanted_here)]:
                 said = f"These were lost, repeated, moved or made up: {' '.join(wrong[:8])}."
                 raise Rejected("placeholders", said, reply)
-            if stray := re.search(r"[\d⟦⟧]+", _PLACEHOLDER.sub("", theirs)):
-                said = f"It has {stray[0]}, which the text has not. Number words stay words."
+            if stray := set(_NUMERIC.findall(_PLACEHOLDER.sub("", theirs))) - set(
+                _NUMERIC.findall(_PLACEHOLDER.sub("", ours))
+            ):
+                said = f"It has {min(stray)}, which the text has not. Number words stay words."
                 raise Rejected("placeholders", said, reply)
+            if len(_CHANGING.findall(theirs)) > len(_CHANGING.findall(ours)):
+                raise Rejected("placeholders", "It joins two numbers, or adds a minus sign.", reply)
             if _lines(theirs) > _lines(ours) or (_lines(ours) and not theirs):
                 raise Rejected("layout", "It must have the text's lines, and no others.", reply)
         return Masked(list(map(_spaced_like, self.parts, parts)), self.hidden)

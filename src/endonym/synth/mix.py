@@ -1,10 +1,13 @@
 """`mix`: the final set of rows, gated together and audited."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
 
+from endonym.checks.answers import mentions
+from endonym.checks.tools import schema_fault
 from endonym.data.chats import chat_of, is_chat
 from endonym.data.items import read_rows
 from endonym.pipeline.errors import UserError
@@ -57,26 +60,28 @@ def _rows(step: MixRows, job: Job) -> Iterator[Fields]:
                 "id": f"{name}/{fields.get('id', number)}",
                 "kind": str(fields.get("kind", name)),
             }
-            yield row | {key: fields[key] for key in ("teacher",) if key in fields} | chat
+            yield (
+                row | {key: fields[key] for key in ("teacher", "original") if key in fields} | chat
+            )
 
 
 def _as_chat(problem: Problem) -> Fields:
     fields = problem.fields()
-    ending = "" if problem.answer in fields["solution"] else f"\n{problem.answer}"
+    ending = "" if mentions(fields["solution"], problem.answer) else f"\n{problem.answer}"
     return exchange(fields["question"], fields["solution"] + ending)
 
 
 def _checked(row: Fields, tongue: Tongue) -> Made:
     try:
-        if not any(
-            t["role"] == "assistant" and (t["content"] or "tool_calls" in t)
-            for t in row["messages"]
-        ):
-            raise Rejected("empty", "It has no reply.")
-        declared = {tool["function"]["name"] for tool in row.get("tools", ())}
-        for call in (call for turn in row["messages"] for call in turn.get("tool_calls", ())):
-            if (name := call["function"]["name"]) not in declared:
-                raise Rejected("call", f"It calls {name}, which it does not declare.")
+        replies = [turn for turn in row["messages"] if turn["role"] == "assistant"]
+        if not replies or not all(one["content"].strip() or "tool_calls" in one for one in replies):
+            raise Rejected("empty", "A reply is missing or empty.")
+        declared = {tool["function"]["name"]: tool["function"] for tool in row.get("tools", ())}
+        for call in (call["function"] for turn in replies for call in turn.get("tool_calls", ())):
+            if not (tool := declared.get(call["name"])):
+                raise Rejected("call", f"It calls {call['name']}, which it does not declare.")
+            if fault := schema_fault(json.loads(call["arguments"]), tool["parameters"]):
+                raise Rejected("arguments", f"They break the schema: {fault}.")
         check_replies(row, tongue)
     except Rejected as fault:
         return Made(row, fault)

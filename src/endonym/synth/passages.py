@@ -1,8 +1,8 @@
 """`write`: draws real passages, and has each kind of writer make a row of each."""
 
-import heapq
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import cycle, islice
 from random import Random
 from typing import NamedTuple
 
@@ -18,17 +18,19 @@ from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome
 from endonym.synth.gates import Gates, Tongue
 from endonym.synth.making import teach
-from endonym.synth.rows import UNKNOWN, Fields, Item, Rejected
+from endonym.synth.rows import UNKNOWN, Fields, Item
 from endonym.synth.steps import Writing
 from endonym.synth.teacher import Teacher
 from endonym.synth.wordings import Wordings
 from endonym.text.passages import passages
 from endonym.text.puzzles import Puzzles
-from endonym.text.sentences import is_prose, sentences
+from endonym.text.sentences import is_running, sentences
 
 _LONGEST = 1200  # characters
 _LEAST_BYTES, _BYTES_A_ROW = 8_000_000, 6000  # of the corpus, to draw from
 _LEXICON_BYTES = 2_000_000
+
+Cut = Callable[[str], Iterator[str]]
 
 
 class Passage(NamedTuple):
@@ -52,7 +54,7 @@ class Desk:
 
 
 class Writer(NamedTuple):
-    cut: Callable[[str], Iterator[str]]
+    cut: Cut
     """Gives the passages of a document that suit it."""
     write: Callable[[Desk, Passage, Random], Errand[Fields]]
     needs: str = "running prose"
@@ -61,17 +63,18 @@ class Writer(NamedTuple):
 
 
 def one_sentence(text: str) -> Iterator[str]:
-    return filter(is_prose, sentences(text))
+    return filter(is_running, sentences(text))
 
 
-def prose_of(fewest: int) -> Callable[[str], Iterator[str]]:
+@cache
+def prose_of(fewest: int) -> Cut:
     """Runs of so many whole sentences or more, with no heading or menu among them."""
 
     def cut(text: str) -> Iterator[str]:
         start = end = 0
         run: list[str] = []
         for sentence in (*sentences(text), ""):
-            at, is_whole = text.index(sentence, end), is_prose(sentence)
+            at, is_whole = text.index(sentence, end), is_running(sentence)
             if not is_whole or at + len(sentence) - start > _LONGEST:
                 yield from [text[start:end]] if len(set(run)) == len(run) >= fewest else []
                 run = []
@@ -90,19 +93,22 @@ def write(step: Writing, job: Job, writers: dict[str, Writer]) -> Outcome:
     texts = [text for table in sample(corpus, _LEXICON_BYTES) for text in table["text"].to_pylist()]
     tongue = Tongue(step.language, job, texts[:: 1 + sum(map(len, texts)) // 500_000])
 
-    def found(writer: Writer) -> Iterator[Passage]:
+    def found(cut: Cut) -> Iterator[Passage]:
         for table in sample(corpus, max(_LEAST_BYTES, _BYTES_A_ROW * step.count)):
             for row in table.to_pylist():
                 about = row["id"], row["source"], row["license"] or step.license or UNKNOWN
-                for text in writer.cut(row["text"]):
+                for text in cut(row["text"]):
                     whole = text == row["text"].strip() and row["metadata"]
                     english = orjson.loads(row["metadata"]).get("english") if whole else None
                     yield Passage(text, *about, english if isinstance(english, str) else "")
 
-    drawn = {
-        kind: _draw(found(one), f"{step.seed} {kind}", step.count, one, tongue)
-        for kind, one in writers.items()
-    }
+    drawn = {}
+    for cut in dict.fromkeys(writer.cut for writer in writers.values()):
+        distinct = list({passage.text: passage for passage in found(cut)}.values())
+        for kind, writer in writers.items():
+            if writer.cut is cut:
+                some = _draw(distinct, f"{step.seed} {kind}", step.count, tongue)
+                drawn[kind] = list(islice(cycle(some), step.count)) if writer.repeats else some
     if not any(drawn.values()):
         needs = " or ".join(dict.fromkeys(writer.needs for writer in writers.values()))
         raise UserError(f"The text has no {needs} in {tongue.name}.")
@@ -126,23 +132,7 @@ def write(step: Writing, job: Job, writers: dict[str, Writer]) -> Outcome:
     return outcome
 
 
-def _draw(
-    found: Iterator[Passage], seed: str, count: int, writer: Writer, tongue: Tongue
-) -> list[Passage]:
+def _draw(found: list[Passage], seed: str, count: int, tongue: Tongue) -> list[Passage]:
     """By a lottery on each text, so that a larger count keeps the rows of a smaller one."""
-    lots: list[tuple[int, Passage]] = []
-    held: set[str] = set()
-    for passage in found:
-        lot = xxh3_64_intdigest(f"{seed} {passage.text}".encode())
-        if passage.text in held or (len(lots) == count and lot < lots[0][0]):
-            continue
-        try:
-            tongue.check(passage.text)
-        except Rejected:
-            continue
-        held.add(passage.text)
-        heapq.heappush(lots, (lot, passage))
-        if len(lots) > count:
-            held.remove(heapq.heappop(lots)[1].text)
-    drawn = [passage for _, passage in sorted(lots, reverse=True)]
-    return [drawn[n % len(drawn)] for n in range(count)] if writer.repeats and drawn else drawn
+    order = sorted(found, key=lambda one: xxh3_64_intdigest(f"{seed} {one.text}".encode()))
+    return list(islice((one for one in order if tongue.holds(one.text)), count))

@@ -15,6 +15,8 @@ from endonym.checks.answers import (
     same_maths,
     same_number,
 )
+from endonym.data.chats import from_json_text
+from endonym.data.items import CHOICES
 from endonym.endpoint.asking import Errand
 from endonym.synth.gates import ENGLISH
 from endonym.synth.rows import Fields, Rejected
@@ -41,10 +43,18 @@ class Problem(NamedTuple):
         question, solution = row.get("question") or row.get("problem"), str(row.get("solution", ""))
         if not isinstance(question, str) or not question.strip():
             raise ValueError(f"a problem needs a question, and this has {', '.join(row)}")
-        if choices := row.get("choices"):
-            texts, letter = _choices(choices, row.get("answerkey", row.get("answer")))
+        answer = row.get("answerkey", row.get("answer", last_box(solution)))
+        columns = [row[letter] for letter in LETTERS[:5].lower() if letter in row]
+        if choices := row.get("choices") or row.get("options") or columns:
+            texts, letter = _choices(from_json_text(choices), answer)
             return cls(question.strip(), solution.strip(), letter, texts)
-        answer = str(row.get("answer", last_box(solution)))
+        if unread := [name for name in row if CHOICES.fullmatch(name)]:
+            raise ValueError(
+                f"its choices are in {', '.join(unread)}, and not in a list of choices"
+            )
+        if not isinstance(answer, str | int | float):
+            raise ValueError("its answer is not one number or text")
+        answer = str(answer)
         if "####" in answer:
             solution, _, answer = _CALCULATOR.sub("", answer).rpartition("####")
         if not answer.strip():
@@ -122,6 +132,8 @@ def _solves(
         "solve", asked.asked(), likely, who=solver, choice=bool(gold.choices)
     )
     if reply.cut_off or not reply.text:
+        if language == ENGLISH:  # it did not fail the problem: it never finished
+            raise Rejected("unsolved", "The solver's reply was empty or cut off in English too.")
         return False
     if gold.choices:
         letters = list(LETTERS[: len(gold.choices)])

@@ -57,6 +57,9 @@ def score_sheets(job: Job) -> Outcome:
         f"{len(votes) - len(rated):,} rows have no rating, and are left out.": len(votes)
         > len(rated),
         "No row has two ratings, so agreement is unknown.": not results["shared"],
+        "The sheets do not all list the same rows. Are they of one sample?": any(
+            len(some) < len(votes) for some in raters.values()
+        ),
     }
     rows: list[list[str | int | float | None]] = [
         [name, *(list(ratings.values()).count(said) for said in (True, False, None))]
@@ -96,9 +99,7 @@ def _ratings(piece: Piece) -> dict[str, bool | None]:
         elif ratings.setdefault(row, _VERDICTS.get(said)) != _VERDICTS.get(said):
             raise UserError(f"{where}: {row} stands twice, with different ratings.")
     if not ratings:
-        raise UserError(
-            f"{piece.path} is not a review sheet: it needs the columns {ROW} and {VALID}."
-        )
+        raise UserError(f"{piece.path} has no rows under the columns {ROW} and {VALID}.")
     return ratings
 
 

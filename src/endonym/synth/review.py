@@ -4,6 +4,7 @@ import csv
 import heapq
 from collections.abc import Iterator
 
+from endonym.data.chats import chat_of, is_chat
 from endonym.data.items import read_rows
 from endonym.pipeline.digests import digest
 from endonym.pipeline.errors import UserError
@@ -17,7 +18,7 @@ ROW, VALID = "row", "valid"
 
 
 def draw_sheet(step: ReviewSheet, job: Job) -> Outcome:
-    """A row's code stands for its content, so that sheets of other data are never mixed up."""
+    """A row's code stands for its content, so that ratings of other rows never count as its."""
     count = 0
 
     def lots() -> Iterator[tuple[str, Fields]]:
@@ -33,7 +34,10 @@ def draw_sheet(step: ReviewSheet, job: Job) -> Outcome:
         sheet = csv.writer(file)
         sheet.writerow([ROW, VALID, "comment", "text", "original", "id"])
         for lot, row in drawn:
-            cells = _shown(row), _shown(row.get("original", {})), str(row.get("id", ""))
+            try:
+                cells = _shown(row), _shown(row.get("original", {})), str(row.get("id", ""))
+            except ValueError as error:
+                raise UserError(f"The row {row.get('id', '')} cannot be shown: {error}.") from None
             sheet.writerow([f"row-{lot[-12:]}", "", "", *map(_as_text, cells)])
     return Outcome(
         summary=f"sheet.csv has {len(drawn):,} of {count:,} rows. Give each rater a copy, to write "
@@ -43,7 +47,7 @@ def draw_sheet(step: ReviewSheet, job: Job) -> Outcome:
 
 
 def _shown(row: Fields) -> str:
-    if "messages" not in row:
+    if not is_chat(row):
         return "\n\n".join(strings_in(row))
     turns = [
         (
@@ -54,7 +58,7 @@ def _shown(row: Fields) -> str:
                 for call in turn.get("tool_calls", ())
             ),
         )
-        for turn in row["messages"]
+        for turn in chat_of(row)["messages"]
     ]
     return "\n\n".join(f"{role}: {''.join(said)}" for role, *said in turns)
 

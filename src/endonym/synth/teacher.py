@@ -15,7 +15,7 @@ from endonym.synth.rows import Rejected
 from endonym.synth.steps import Taught
 from endonym.synth.templates import Templates
 
-_VERDICT = re.compile(r"(?is).*verdict\W{0,8}(pass|fail)\W*\Z|\W{0,3}(pass|fail)\W*\Z")
+_VERDICT = re.compile(r"(?i)(?:verdict\W{0,8}|\A\W{0,3}(?=\w+\W*\Z))(pass|fail)(?:ed)?\b(?! or)")
 _VERDICT_TRIES = 3
 _PANEL = 3
 WARM = 0.7
@@ -36,7 +36,9 @@ class Teacher:
     def name(self) -> str:
         """Without the folders that a local server puts before it."""
         return (
-            "" if self.estimate else re.sub(r"^([A-Z]:)?[/\\.].*[/\\]", "", self.server("").model)
+            ""
+            if self.estimate
+            else re.sub(r"^([A-Z]:)?[/\\.].*[/\\]|.*[/\\](?=.*\.gguf$)", "", self.server("").model)
         )
 
     def server(self, named: str) -> Server:
@@ -99,8 +101,9 @@ class Teacher:
                 temperature=WARM * bool(attempt or seat >= len(judges)),
                 question=self.templates.prompt(f"judge-{question}"),
             )
-            if not reply.cut_off and (verdict := _VERDICT.match(reply.text)):
-                return (verdict[1] or verdict[2]).lower() == "pass"
+            verdicts = {verdict.lower() for verdict in _VERDICT.findall(reply.text)}
+            if not reply.cut_off and len(verdicts) == 1:
+                return verdicts == {"pass"}
         raise Rejected("unjudged", f"The judge gave no verdict in {_VERDICT_TRIES} tries.")
 
     def vet(self, question: str, /, **case: Any) -> Errand[None]:

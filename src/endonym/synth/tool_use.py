@@ -5,6 +5,7 @@ call that was drawn from its own words alone, which shows that the request says 
 """
 
 import json
+import re
 from datetime import date, timedelta
 from decimal import Decimal
 from functools import partial
@@ -12,13 +13,11 @@ from random import Random
 from typing import Any
 
 from jsonschema import Draft202012Validator, SchemaError
-from jsonschema.exceptions import best_match
-from referencing import Registry
-from referencing.exceptions import Unresolvable
 
+from endonym.checks.answers import mentions
 from endonym.checks.refusals import refusal_phrases, refuses
 from endonym.checks.rules import as_written
-from endonym.checks.tools import calls_in, tries_to_call
+from endonym.checks.tools import calls_in, schema_fault, tries_to_call
 from endonym.data.chats import tool_call, tool_of
 from endonym.data.items import read_rows
 from endonym.endpoint.asking import Errand
@@ -32,6 +31,7 @@ from endonym.text.languages import weekday
 from endonym.text.numbers import numbers_in
 
 _FEWEST, _MOST = 2, 7  # distractors
+_DATE = re.compile(r"(\d\d?)[./](\d\d?)[./](\d{4})")
 _ANSWER = "Here is the answer that you asked for, in a sentence or two."
 
 
@@ -39,8 +39,12 @@ def writers(schemas: list[Source]) -> dict[str, Writer]:
     kit = {tool.declared["name"]: tool for tool in BUILT_IN}
     for place, fields in (row for source in schemas for row in read_rows(source)):
         try:
+            if "tools" in fields:
+                raise ValueError("give the list of tools itself, or one tool on each line")
             declared = tool_of(fields)
             Draft202012Validator.check_schema(declared["parameters"])
+            if declared["parameters"].get("type") != "object":
+                raise ValueError('its parameters need "type": "object", and "properties"')
         except (ValueError, SchemaError) as error:
             raise UserError(f"{place}: {getattr(error, 'message', error)}.") from None
         kit[declared["name"]] = Tool(declared, partial(_draw_for, declared))
@@ -114,24 +118,9 @@ def _arguments(reply: str, tool: Tool, drawn: Arguments) -> Arguments:
     calls, name = calls_in(reply), tool.declared["name"]
     if [call.name for call in calls] != [name]:
         raise Rejected("call", f"It is not one call of {name}.", reply)
-    arguments, schema = calls[0].arguments, tool.declared["parameters"]
-    # An empty registry, or a reference in a schema would be fetched from the network.
-    formats = Draft202012Validator.FORMAT_CHECKER
-    validator = Draft202012Validator(schema, registry=Registry(), format_checker=formats)
-    try:
-        error = best_match(validator.iter_errors(arguments))
-    except Unresolvable as unknown:
-        raise UserError(f"The schema of {name} refers outside itself: {unknown}.") from None
-    if (
-        error
-        or not isinstance(arguments, dict)
-        or arguments.keys() - schema.get("properties", arguments).keys()
-    ):
-        raise Rejected(
-            "arguments",
-            f"They break the schema: {error.message if error else 'unknown names'}.",
-            reply,
-        )
+    arguments = calls[0].arguments
+    if fault := schema_fault(arguments, tool.declared["parameters"]):
+        raise Rejected("arguments", f"They break the schema: {fault}.", reply)
     for key, value in drawn.items():
         if _plain(arguments.get(key)) != _plain(value):
             raise Rejected("arguments", f"Its {key} is not {value}.", reply)
@@ -167,10 +156,15 @@ def _check_answer(answer: str, case: dict[str, Any], language: str) -> None:
     result = next(iter(case["result"].values()))
     known, wanted = (numbers_in(str(part), ENGLISH) for part in (case, result))
     for reading in (language, ENGLISH):
-        said = numbers_in(answer, reading)
+        said = numbers_in(_DATE.sub(r"\1; \2; \3", answer), reading)
         is_true = all(any(_rounds_to(exact, number) for exact in known) for number in said)
         is_whole = all(any(_rounds_to(exact, number) for number in said) for exact in wanted)
-        if is_true and is_whole and (wanted or result in answer) and not tries_to_call(answer):
+        if (
+            is_true
+            and is_whole
+            and (wanted or mentions(answer, result))
+            and not tries_to_call(answer)
+        ):
             return
     raise Rejected("result", f"It does not give {result}, or has other numbers.", answer)
 

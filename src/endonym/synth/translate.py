@@ -16,7 +16,12 @@ from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome, Table
 from endonym.pipeline.sources import distinct_names
-from endonym.synth.faithful import prose_fields, translate_conversation, translate_item
+from endonym.synth.faithful import (
+    prose_fields,
+    translate_conversation,
+    translate_item,
+    wordy_fields,
+)
 from endonym.synth.gates import ENGLISH, Gates, Tongue
 from endonym.synth.making import BATCH, teach
 from endonym.synth.problems import Problem, translate_problem
@@ -31,7 +36,7 @@ _FUNNEL = {
     "answered in full": ["refused_by_server", "cut_off", "empty"],
     "placeholders and layout": ["placeholders", "layout"],
     "language": ["language", "loop"],
-    "solved again": ["solving"],
+    "solved again": ["solving", "unsolved"],
     "same meaning": ["meaning", "unjudged"],
     "translation clear of benchmarks": ["benchmark"],
 }
@@ -64,6 +69,16 @@ def translate(step: Translate, job: Job) -> Outcome:
         outcome.tables = [_funnel(outcome.documents.read, outcome.documents.dropped, kept)]
         outcome.results |= {**kept, "fields": reader.fields}
         outcome.summary += f"; the fields were {', '.join(reader.fields)}" if reader.fields else ""
+        if 3 * kept["solver_limited"] > outcome.documents.kept:
+            outcome.warnings.append(
+                f"The solver fails {kept['solver_limited']:,} of the rows in English too, so it "
+                "says nothing of them. Use a stronger --solver."
+            )
+        if reader.left:
+            outcome.warnings.append(
+                f"These hold words, and were left as they are: {', '.join(reader.left)}. If a "
+                "score depends on one, name it in --fields or mend the task."
+            )
     return outcome
 
 
@@ -77,9 +92,11 @@ class _Reader:
             raise UserError(f"{self._sources[0].name} holds no items.")
         self.kind = "conversation" if is_chat(first[0]) else "problem"
         self.fields: list[str] = []
+        self.left: list[str] = []
         if step.benchmark:
             self.kind, self.fields = "benchmark", list(step.fields) or prose_fields(first)
             known = sorted({name for row in first for name in row})
+            self.left = wordy_fields(first, self.fields)
             for name in set(self.fields or [""]) - set(known):
                 raise UserError(f"Name the texts to translate in --fields. {suggest(name, known)}")
 
@@ -102,7 +119,9 @@ class _Reader:
     def work(self, teacher: Teacher, row: Fields) -> Errand[Fields]:
         if self.kind == "benchmark":
             own = {
-                n: value for n, value in row.items() if n not in ("language", "license", "source")
+                n: value
+                for n, value in row.items()
+                if n not in ("language", "dialect", "license", "source")
             }
             return translate_item(teacher, own, self.fields)
         if self.kind == "conversation":

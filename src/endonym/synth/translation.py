@@ -38,7 +38,7 @@ def translated(
                 _check_prose(teacher, masked.prose(), found.prose())
             return (yield from check(found.restored())) | {"attempts": attempt}
         except Rejected as fault:
-            if attempt == ATTEMPTS or fault.reason == "unjudged":
+            if attempt == ATTEMPTS or fault.reason in ("unjudged", "unsolved"):
                 raise
             feedback = fault.problem
     raise AssertionError
@@ -55,6 +55,7 @@ def _check_prose(teacher: Teacher, english: list[str], found: list[str]) -> None
         known, words = set(split_words(ours)), split_words(theirs)
         if len(known) >= _FEW_WORDS and sum(w in known for w in words) >= _COPIED * len(words):
             raise Rejected("language", "Some or all of it was not translated.", theirs)
+        teacher.tongue.check_prose(theirs)
     teacher.tongue.check_prose("\n".join(found))
     if (loop := loop_in(" ".join(found))) and not loop_in(" ".join(english)):
         raise loop

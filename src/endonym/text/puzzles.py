@@ -57,6 +57,8 @@ class Puzzles:
             word, gap, following = sentence[start:end], sentence[end:after], sentence[after:last]
             if word not in self._ranks or following not in self._ranks or word == following:
                 continue
+            if not {sentence[start - 1], sentence[last : last + 1]}.isdisjoint("'’ʼ-"):
+                continue  # a part of a word, such as the n of Welsh sy'n
             if is_unspaced(word) and not gap:  # where one character twice is often a word
                 yield "doubled", start, last, 2 * (word + following)
             elif gap == " " and len(word) <= _STEM:

@@ -2,7 +2,7 @@
 
 import regex
 
-from endonym.text.folding import split_words
+from endonym.text.folding import is_unspaced, split_words
 from endonym.text.scripts import letters_by_script
 
 _LONGEST = 300  # characters
@@ -11,6 +11,7 @@ _END = regex.compile(
     r"""(?V1)(?<=(?:\p{Sentence_Terminal}|\p{Armenian}:)["'”’»)\]]*)\s+(?!\p{Ll})"""
     r"""|(?<=[。！？])(?![」』”）])|\s*\n\s*"""
 )
+_ENDED = regex.compile(r"""(?r)(\p{Sentence_Terminal}|\p{Armenian}\W?:)["'”’»)\]]*\Z""")
 
 
 def sentences(text: str) -> list[str]:
@@ -24,3 +25,9 @@ def is_prose(sentence: str) -> bool:
         return False
     has_markup = not set("|{}<>").isdisjoint(sentence)
     return letters_by_script(sentence).total() > 0.35 * len(sentence) and not has_markup
+
+
+def is_running(sentence: str) -> bool:
+    """Prose that is no item of a list, and that ends as a sentence, in a script that marks that."""
+    is_whole = _ENDED.search(sentence) or is_unspaced(sentence)
+    return bool(is_whole) and sentence[0] not in "*•#-+" and is_prose(sentence)
