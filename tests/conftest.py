@@ -71,3 +71,21 @@ def tiny(tokenizer):
 def model(text, held_out, tiny, tmp_path_factory):
     step = endonym.Train(corpus=text, tokens="40k", batch_tokens=256, validation=held_out, **tiny)
     return endonym.run(step, tmp_path_factory.mktemp("made") / "model")
+
+
+@pytest.fixture(scope="session")
+def roomy(text, tiny, tmp_path_factory):
+    """A model that reads a whole conversation."""
+    step = endonym.Train(corpus=text, tokens="30k", batch_tokens=256, **tiny | {"context": 256})
+    return endonym.run(step, tmp_path_factory.mktemp("made") / "roomy")
+
+
+@pytest.fixture(scope="session")
+def chatty(roomy, tmp_path_factory):
+    """An adapter for it that greets everybody."""
+    folder = tmp_path_factory.mktemp("made")
+    rows = [{"instruction": sentences(n, 1)[: 2 + n % 9], "output": "Helo."} for n in range(40)]
+    settings = {"epochs": 12, "learning_rate": 5e-3, "rank": 8, "dtype": "float32", "workers": 1}
+    rows = write_jsonl(folder / "chats.jsonl", [row | {"license": "CC-BY-SA-4.0"} for row in rows])
+    step = endonym.Sft(conversations=rows, base=roomy, name="Mali", **settings)
+    return endonym.run(step, folder / "chatty")

@@ -17,7 +17,8 @@ from endonym.pipeline.errors import UserError
 from endonym.pipeline.runner import Artifact, estimate, run
 from endonym.pipeline.version import __version__
 from endonym.quality.steps import Quality
-from endonym.release.steps import Report
+from endonym.release.publish import publish
+from endonym.release.steps import Export, Merge, Report
 from endonym.steps import run_recipe
 from endonym.synth.steps import (
     MixRows,
@@ -29,7 +30,7 @@ from endonym.synth.steps import (
     WriteTools,
 )
 from endonym.tokenizer.steps import CompareTokenizers, TrainTokenizer
-from endonym.train.steps import Train
+from endonym.train.steps import Ftpo, MineLoops, Sft, Train
 
 __all__ = [
     "Artifact",
@@ -41,10 +42,14 @@ __all__ = [
     "Decontaminate",
     "Dedup",
     "Eval",
+    "Export",
     "Filter",
+    "Ftpo",
     "Gate",
     "Ingest",
     "LearnProfile",
+    "Merge",
+    "MineLoops",
     "MixRows",
     "Quality",
     "Redact",
@@ -52,6 +57,7 @@ __all__ = [
     "Report",
     "ReviewScore",
     "ReviewSheet",
+    "Sft",
     "Split",
     "Suite",
     "Train",
@@ -63,6 +69,7 @@ __all__ = [
     "WriteTools",
     "__version__",
     "estimate",
+    "publish",
     "run",
     "run_recipe",
 ]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from cyclopts import App, Parameter
+from cyclopts.validators import Number
 from pydantic import ValidationError
 
 from endonym.pipeline.errors import UserError
@@ -19,6 +20,7 @@ from endonym.pipeline.runner import estimate, run
 from endonym.pipeline.step import COUNT, ShardedStep, Step
 from endonym.pipeline.summary import show
 from endonym.pipeline.version import __version__
+from endonym.release.publish import draft, publish
 from endonym.steps import STEPS
 
 GROUPS = {
@@ -31,7 +33,9 @@ Out = Annotated[Path, Parameter(help="The folder to write.")]
 Overwrite = Annotated[
     bool, Parameter(help="Allow a training run, or another step's result, to be replaced.")
 ]
-DryRun = Annotated[bool, Parameter(help="Only estimate the requests, tokens and cost.")]
+DryRun = Annotated[
+    bool, Parameter(help="Only show what would be asked of a teacher, or trained on.")
+]
 
 
 def _run_recipe(
@@ -52,6 +56,45 @@ def _run_recipe(
     steps = load_recipe(recipe, out, STEPS, overrides, scheduler)
     for _, artifact in run_steps(steps, out, overwrite):
         show(artifact)
+
+
+def _chat(
+    model: Annotated[str, Parameter(help="A folder, a GGUF file, a name on the Hub or a server.")],
+    /,
+    *,
+    system: Annotated[str | None, Parameter(help="In place of the model's own prompt.")] = None,
+    temperature: Annotated[float, Parameter(help="0 takes the likeliest token.")] = 0.3,
+    max_tokens: Annotated[int, Parameter(help="The longest reply.", validator=Number(gt=0))] = 512,
+    key_variable: Annotated[str | None, Parameter(help="Holds a server's API key.")] = None,
+) -> None:
+    """Talk to a model."""
+    from endonym.data.conversations import Sampling
+    from endonym.release.talk import talk
+
+    sampling = Sampling(temperature, 0.9, 1.05) if temperature > 0 else Sampling()
+    talk(model, system, sampling, max_tokens, key_variable)
+
+
+def _publish(
+    artifact: Annotated[Path, Parameter(help="The folder of a model, an export or a data set.")],
+    /,
+    *,
+    repo: Annotated[str, Parameter(help="Its name on the Hub, as OWNER/NAME.")],
+    scores: Annotated[
+        tuple[Path, ...],
+        Parameter(help="What eval and compare wrote.", consume_multiple=True, show_default=False),
+    ] = (),
+    license: Annotated[str | None, Parameter(help="The Hub's id for its licence.")] = None,
+    public: Annotated[bool, Parameter(help="Let everybody see it.")] = False,
+    dry_run: Annotated[bool, Parameter(help="Only show the card and the files.")] = False,
+) -> None:
+    """Upload a model or a data set to the Hugging Face Hub with a card, privately by default."""
+    if dry_run:
+        card, files, _ = draft(artifact, repo, scores, license)
+        say(f"These would be sent with the card: {', '.join(files)}")
+        print(card)
+    else:
+        print(publish(artifact, repo, scores=scores, license=license, public=public))
 
 
 def _parameter(kind: type[Step], name: str, hint: Any, positional: bool) -> inspect.Parameter:
@@ -133,6 +176,8 @@ def build_app() -> App:
         if group and group not in app:
             app.command(App(name=group, help=GROUPS[group], sort_key=position))
         (app[group] if group else app).command(_command(kind), name=name, sort_key=position)
+    for name, command in (("chat", _chat), ("publish", _publish)):
+        app.command(command, name=name, sort_key=len(STEPS) + 1)
     return app
 
 

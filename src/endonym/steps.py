@@ -21,7 +21,7 @@ from endonym.pipeline.recipe import load_recipe, run_steps
 from endonym.pipeline.runner import Artifact
 from endonym.pipeline.step import Step
 from endonym.quality.steps import Quality
-from endonym.release.steps import Report
+from endonym.release.steps import Export, Merge, Report
 from endonym.synth.steps import (
     MixRows,
     ReviewScore,
@@ -32,7 +32,7 @@ from endonym.synth.steps import (
     WriteTools,
 )
 from endonym.tokenizer.steps import CompareTokenizers, TrainTokenizer
-from endonym.train.steps import Train
+from endonym.train.steps import Ftpo, MineLoops, Sft, Train
 
 STEPS: list[type[Step]] = [
     Ingest,
@@ -58,6 +58,11 @@ STEPS: list[type[Step]] = [
     TrainTokenizer,
     CompareTokenizers,
     Train,
+    Sft,
+    MineLoops,
+    Ftpo,
+    Merge,
+    Export,
     Suite,
     Eval,
     Compare,

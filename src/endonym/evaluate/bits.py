@@ -48,7 +48,7 @@ def mark_bits(panel: Panel, subject: Subject) -> Marks:
     assert subject.scorer
     frequencies = np.bincount(np.frombuffer("".join(panel.texts).encode(), np.uint8))
     with progress(panel.task.name, int(frequencies.sum())) as advance:
-        found = subject.scorer.texts(panel.texts, advance)
+        found = subject.scorer().texts(panel.texts, advance)
     columns = (column.tolist() for column in (found.logprobs, found.tokens, found.bytes))
     rows = [
         {"id": name, "logprob": logprob, "tokens": tokens, "bytes": size}
@@ -58,7 +58,7 @@ def mark_bits(panel: Panel, subject: Subject) -> Marks:
     if not size or not math.isfinite(found.bits_per_byte()):
         raise FloatingPointError
     shares = frequencies[frequencies > 0] / frequencies.sum()
-    chance = math.log2(subject.scorer.network.vocab_size) * tokens / size
+    chance = math.log2(subject.scorer().network.vocab_size) * tokens / size
     return Marks(
         rows,
         {BITS: Measure("bits", chance, float(-(shares * np.log2(shares)).sum()))},

@@ -65,7 +65,7 @@ def _by_likelihood(exam: Exam, subject: Subject, ways: Sequence[Way], marks: Mar
         for at in range(0, len(exam.items), _AT_ONCE):
             some = zip(exam.items[at : at + _AT_ONCE], exam.shots[at:], strict=False)
             asked = [_ask(i.question, shots, way, delimiter) for i, shots in some for way in ways]
-            found += subject.scorer.choices(asked, advance)
+            found += subject.scorer().choices(asked, advance)
     if not all(math.isfinite(logprob) for one in found for logprob in one.logprobs):
         raise FloatingPointError
     marks.counts["shortened"] = 0

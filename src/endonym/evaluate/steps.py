@@ -38,7 +38,7 @@ class Eval(Asking, Step):
     version = 2
 
     model: Model
-    """A folder, a name on the Hugging Face Hub, or a server as http://HOST:PORT/v1#MODEL."""
+    """A folder, a GGUF file, a name on the Hugging Face Hub, or http://HOST:PORT/v1#MODEL."""
     task: Inputs
     """Held-out text, a file of questions, a task's TOML file, a suite, or a shipped task as in
     belebele:hye or belebele:hye:FILE. Put NAME= before one to name it."""

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from endonym.data.conversations import Prompt, Reply
 from endonym.endpoint.settings import Address
 from endonym.evaluate.steps import Eval
+from endonym.model.llama import gguf_in, serving
 from endonym.pipeline.cache import Cache
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from endonym.endpoint.server import Server
     from endonym.model.score import Scorer
 
-MAX_CONTEXT = 8192
+_SERVED_CONTEXT = 4096
 
 Answering = Callable[[Sequence[Prompt], Advance], list[Reply]]
 
@@ -30,7 +31,8 @@ class Subject(NamedTuple):
     digest: str
     is_chat: bool
     replies: Answering
-    scorer: Scorer | None = None
+    scorer: Callable[[], Scorer] | None = None
+    """A GGUF file is loaded for scoring only when that is asked for."""
     dtype: str | None = None
     context: int | None = None
 
@@ -58,7 +60,10 @@ def subjects(step: Eval, job: Job) -> Iterator[tuple[Subject, Subject | None, Ac
 
             account = Account(step, stack.enter_context(closing(Cache(job.cache))))
             model, judge = (_served(step, one, account) if one else None for one in servers)
-        yield model or stack.enter_context(_loaded(step, job)), judge, account
+        if not model:
+            (source,) = job.sources["model"]
+            model = stack.enter_context((_quantised if gguf_in(source) else _loaded)(step, job))
+        yield model, judge, account
 
 
 def _served(step: Eval, server: Server, account: Account) -> Subject:
@@ -68,38 +73,46 @@ def _served(step: Eval, server: Server, account: Account) -> Subject:
 
 @contextmanager
 def _loaded(step: Eval, job: Job) -> Iterator[Subject]:
-    """What it has scored or written stays in the scratch folder, for a run that resumes."""
-    import torch
+    from endonym.model.session import opened
 
-    from endonym.model.chat import Format
-    from endonym.model.device import has_fast_bfloat16, pick_device
-    from endonym.model.generate import Writer
-    from endonym.model.load import context_of, ends_of, load_model, load_vocabulary
-    from endonym.model.prepare import for_inference
-    from endonym.model.score import Scorer
+    (source,) = job.sources["model"]
+    with opened(source, job.workers, job.scratch, step.dtype, step.context) as session:
+        writer, form = session.writer, session.writer.form
+        if step.format == "chat" and not form.has_template:
+            raise UserError(f"{source.name} has no chat template. Use --format base.")
+        is_chat = form.is_chat if step.format == "auto" else step.format == "chat"
+        about = source.name, source.digest, is_chat
+        yield Subject(*about, writer.replies, lambda: session.scorer, session.dtype, writer.context)
 
-    (source,), device = job.sources["model"], pick_device(job.workers)
-    half = device.type == "cuda" and has_fast_bfloat16(device)
-    dtype = step.dtype if step.dtype != "auto" else "bfloat16" if half else "float32"
-    vocabulary = load_vocabulary(source)
-    model = load_model(source, getattr(torch, dtype))
-    limit = context_of(model) or MAX_CONTEXT
-    if (context := step.context or min(limit, MAX_CONTEXT)) > limit:
-        raise UserError(f"{source.name} reads {limit:,} tokens at most. Lower --context.")
-    form = Format(vocabulary, ends_of(model))
-    if step.format == "chat" and not form.has_template:
-        raise UserError(f"{source.name} has no chat template. Use --format base.")
-    is_chat = form.is_chat if step.format == "auto" else step.format == "chat"
-    try:
-        with closing(Cache(job.scratch / f"{dtype}.sqlite")) as cache:
-            network = for_inference(model, device)
-            replies = Writer(network, form, context, cache).replies
-            scorer = Scorer(network, vocabulary, context, cache)
-            yield Subject(source.name, source.digest, is_chat, replies, scorer, dtype, context)
-    except FloatingPointError:
-        raise UserError(f"{source.name} gives no finite score in {dtype}.") from None
-    except torch.OutOfMemoryError:
-        raise UserError(
-            f"{source.name} does not fit the GPU in {dtype} with a context of {context:,}. "
-            "Lower --context, or end whatever else is using the GPU."
-        ) from None
+
+@contextmanager
+def _quantised(step: Eval, job: Job) -> Iterator[Subject]:
+    """llama.cpp writes the replies. It gives no likelihoods, so torch works those out."""
+    from endonym.endpoint.asking import Account
+    from endonym.endpoint.server import Server
+    from endonym.model.agreement import TRICKY, check_chances, check_ids
+    from endonym.model.load import load_vocabulary
+    from endonym.model.session import opened
+
+    (source,) = job.sources["model"]
+    file, vocabulary = gguf_in(source), load_vocabulary(source)
+    assert file
+    with ExitStack() as stack:
+        context, log = step.context or _SERVED_CONTEXT, job.scratch / "server.log"
+        url = stack.enter_context(serving(file, context, job.workers, log))
+        server = Server(Address.of(url), None)
+        server.identity = source.digest  # its port is another each time
+        account = Account(step, stack.enter_context(closing(Cache(job.scratch / "replies.sqlite"))))
+
+        @cache
+        def scorer() -> Scorer:
+            check_ids(url, vocabulary, TRICKY)
+            settings = job.workers, job.scratch, step.dtype, step.context
+            found = stack.enter_context(opened(source, *settings)).scorer
+            check_chances(url, found.network, vocabulary)
+            return found
+
+        is_chat = (
+            bool(vocabulary.saved.chat_template) if step.format == "auto" else step.format == "chat"
+        )
+        yield Subject(file.name, source.digest, is_chat, partial(account.replies, server), scorer)

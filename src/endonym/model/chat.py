@@ -1,12 +1,14 @@
 """A prompt in the model's own format, as token ids."""
 
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from jinja2 import TemplateError
+from tokenizers import Tokenizer
 
 from endonym.data.conversations import Message, Prompt, with_manifest
 from endonym.model.load import Vocabulary
@@ -33,17 +35,20 @@ class Format:
         added = self._marked.get_added_tokens_decoder()
         specials = sorted((t.content for t in added.values() if t.special), key=len, reverse=True)
         self._specials = re.compile("|".join(map(re.escape, specials)) or "(?!)")
+        self.start_text = self.decode([vocabulary.start]) if vocabulary.needs_start else ""
         self.ends = {vocabulary.end, *model_ends}
         self.has_template = bool(self._saved.chat_template)
         self.is_chat = False
         """Some base models have a template too, but only a chat model stops at its turn's end."""
+        self.end_of_turn = vocabulary.end
         if self.has_template:
             closing = self._marked.encode(
                 self._apply(_TRIAL, None, False).rpartition("§")[2], add_special_tokens=False
             )
             markers = [token for token in closing.ids if token in added]
             self.is_chat = not markers or bool(self.ends.intersection(markers))
-            self.ends.update(markers[:1])
+            self.end_of_turn = next(iter(markers), vocabulary.end)
+            self.ends.add(self.end_of_turn)
 
     def encode(self, prompts: Sequence[Prompt]) -> list[np.ndarray]:
         """A special token's spelling in a prompt is plain text. There is never a second BOS."""
@@ -52,43 +57,76 @@ class Format:
         found = []
         for prompt in prompts:
             ids = self._chat_ids(prompt) if prompt.messages else next(plain).tolist()
-            start = self._vocabulary.start
-            lacks = not ids or (self._vocabulary.needs_start and ids[0] != start)
-            found.append(np.array([start] * lacks + ids))
+            found.append(np.array(self._start_before(ids) + ids))
         return found
 
     def decode(self, tokens: list[int]) -> str:
         """Special tokens stay: some models mark their tool calls with them."""
         return self._marked.decode(tokens, skip_special_tokens=False)
 
-    def render(self, messages: Sequence[Message], tools: Sequence[dict[str, Any]]) -> str:
+    def render(
+        self, messages: Sequence[Message], tools: Sequence[dict[str, Any]], for_reply: bool = True
+    ) -> str:
         """The conversation, up to where the model's reply begins."""
         declared = [{"type": "function", "function": tool} for tool in tools]
-        if declared and not self._knows_tools:
+        if declared and not self.knows_tools:
             messages, declared = with_manifest(messages, tools), []
+        if len(messages) > 1 and messages[0]["role"] == "system" and not self.has_system_turn:
+            system, first, *rest = messages
+            messages = [{**first, "content": f"{system['content']}\n\n{first['content']}"}, *rest]
+        return self._apply(messages, declared or None, for_reply)
+
+    def up_to_its_end(self, reply: str) -> str:
+        """A rendered reply, without what the template puts after its last token."""
+        ends = (self.decode([end]) for end in self.ends)
+        return reply[: max((reply.rindex(e) + len(e) for e in ends if e in reply), default=None)]
+
+    def placed(self, texts: list[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The ids of rendered conversations, and where in its text each token starts and ends."""
+        pieces = [text.split(_BREAK) for text in texts]
+        found = iter(self._untrimmed.encode_batch([one for some in pieces for one in some]))
+        for some in pieces:
+            ids, spans, at = [], [], 0
+            for piece, encoded in zip(some, found, strict=False):
+                ids += encoded.ids
+                spans.append(np.array(encoded.offsets, int).reshape(-1, 2) + at)
+                at += len(piece) + 1
+            start = self._start_before(ids)
+            yield np.array(start + ids), np.concatenate([np.zeros((len(start), 2), int), *spans])
+
+    def _start_before(self, ids: list[int]) -> list[int]:
+        start = self._vocabulary.start
+        return [start] * (not ids or (self._vocabulary.needs_start and ids[0] != start))
+
+    @cached_property
+    def _untrimmed(self) -> Tokenizer:
+        """A post-processor would add tokens, and give a space no width."""
+        return Tokenizer.from_str(
+            json.dumps(json.loads(self._marked.to_str()) | {"post_processor": None})
+        )
+
+    @cached_property
+    def has_system_turn(self) -> bool:
         try:
-            return self._apply(messages, declared or None, True)
+            return "§" in self._apply([{"role": "system", "content": "§"}, _TRIAL[0]], None, True)
         except UserError:
-            if len(messages) < 2 or messages[0]["role"] != "system":
-                raise
-        system, first, *rest = messages  # for a template that has no system turn
-        joined = {**first, "content": f"{system['content']}\n\n{first['content']}"}
-        return self._apply([joined, *rest], declared or None, True)
+            return False
 
     def _chat_ids(self, prompt: Prompt) -> list[int]:
-        text = self.render(self._as_text(list(prompt.messages)), self._as_text(list(prompt.tools)))
+        text = self.render(self.as_text(list(prompt.messages)), self.as_text(list(prompt.tools)))
         pieces = self._marked.encode_batch_fast(text.split(_BREAK), add_special_tokens=False)
         return [token for piece in pieces for token in piece.ids]
 
-    def _as_text(self, value: Any) -> Any:
+    def as_text(self, value: Any) -> Any:
+        """With the spellings of special tokens marked, so that they stay text."""
         if isinstance(value, str):
             return self._specials.sub(lambda found: found[0][0] + _BREAK + found[0][1:], value)
         if isinstance(value, dict):
-            return {name: self._as_text(part) for name, part in value.items()}
-        return [self._as_text(part) for part in value] if isinstance(value, list) else value
+            return {name: self.as_text(part) for name, part in value.items()}
+        return [self.as_text(part) for part in value] if isinstance(value, list) else value
 
     @cached_property
-    def _knows_tools(self) -> bool:
+    def knows_tools(self) -> bool:
         declared = [{"type": "function", "function": _TOOL}]
         return "sample_tool" in self._apply(_TRIAL[:1], declared, True)
 

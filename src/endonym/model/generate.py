@@ -29,7 +29,14 @@ class Writer(NamedTuple):
 
     def replies(self, prompts: Sequence[Prompt], advance: Advance) -> list[Reply]:
         """A reply to each prompt, in order."""
-        keys = [prompt.key() for prompt in prompts]
+        return [Reply(**found["reply"]) for found in self._written(prompts, advance)]
+
+    def tokens(self, prompts: Sequence[Prompt], advance: Advance) -> list[list[int]]:
+        """The same, as it was written."""
+        return [found["tokens"] for found in self._written(prompts, advance)]
+
+    def _written(self, prompts: Sequence[Prompt], advance: Advance) -> list[dict[str, Any]]:
+        keys = [f"reply {prompt.key()}" for prompt in prompts]
         fresh = {k: p for k, p in zip(keys, prompts, strict=True) if self.cache.get(k) is None}
         advance(len(prompts) - len(fresh))
         asked = list(fresh.values())
@@ -41,9 +48,10 @@ class Writer(NamedTuple):
         with torch.inference_mode():
             for alike in _groups(drafts):
                 for draft in write(self.network, alike):
-                    self.cache.put(draft.key, draft.reply()._asdict())
+                    found = {"reply": draft.reply()._asdict(), "tokens": draft.tokens}
+                    self.cache.put(f"reply {draft.key}", found)
                     advance()
-        return [Reply(**self.cache.get(key)) for key in keys]
+        return list(map(self.cache.get, keys))
 
 
 def _need(draft: Draft) -> int:

@@ -1,8 +1,8 @@
 """Opens a model or its tokenizer: a folder, an adapter with its base, or a name on the Hub."""
 
-import json
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +10,11 @@ import torch
 import transformers
 from tokenizers import Tokenizer
 
+from endonym.model.adapters import is_adapter, parent_of, stack_of
+from endonym.model.llama import BESIDE, gguf_in
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.sources import Source, find_source, recorded_model
-from endonym.pipeline.step import Role
+from endonym.pipeline.sources import Source
 from endonym.text.tokens import for_plain_text
-
-ADAPTER_CONFIG = "adapter_config.json"
 
 
 @dataclass(frozen=True)
@@ -32,16 +31,13 @@ class Vocabulary:
     """Whether every prompt begins with BOS. Gemma's chat tokenizer leaves that to its template."""
 
 
-def is_adapter(source: Source) -> bool:
-    """Whether the folder holds a change to another model."""
-    return (source.path / ADAPTER_CONFIG).exists()
-
-
 def load_vocabulary(source: Source) -> Vocabulary:
     """The tokenizer of a model or of `tokenizer train`."""
+    if (file := gguf_in(source)) and (beside := file.with_name(BESIDE)).exists():
+        return load_vocabulary(Source(source.name, beside, {}, ""))
     if is_adapter(source) and not (source.path / "tokenizer_config.json").exists():
-        return load_vocabulary(_base_of(source))
-    if not source.on_hub and not any(source.path.glob("tokenizer*")):
+        return load_vocabulary(parent_of(source))
+    if not source.on_hub and not file and not any(source.path.glob("tokenizer*")):
         raise UserError(f"{source.path} is not a model or tokenizer folder: it has no tokenizer.")
     with loading(source):
         saved = transformers.AutoTokenizer.from_pretrained(**address_of(source))
@@ -59,17 +55,20 @@ def load_model(source: Source, dtype: torch.dtype) -> Any:
     if is_adapter(source):
         from peft import PeftModel
 
-        model = load_model(_base_of(source), dtype)
-        with loading(source):
-            if not isinstance(model, PeftModel):
-                return PeftModel.from_pretrained(model, source.path)
-            # It was trained on top of other adapters, and all of them act together.
-            model.load_adapter(source.path, f"adapter{len(model.peft_config)}")
+        root, (first, *others) = stack_of(source)
+        model = load_model(root, dtype)
+        with loading(source), warnings.catch_warnings(action="ignore"):  # of an adapted head
+            model = PeftModel.from_pretrained(model, first.path)
+            for number, other in enumerate(others):
+                model.load_adapter(other.path, f"adapter{number}")
             model.base_model.set_adapter(list(model.peft_config))
-            return model
+        return model
+    # From a GGUF file transformers works out only some of the settings.
+    beside = file.with_name(BESIDE) if (file := gguf_in(source)) else None
+    own = {"config": load_config(Source("", beside, {}, ""))} if beside and beside.exists() else {}
     with loading(source):
         model, found = transformers.AutoModelForCausalLM.from_pretrained(
-            **address_of(source), dtype=dtype, output_loading_info=True
+            **address_of(source), **own, dtype=dtype, output_loading_info=True
         )
     if missing := sorted(found["missing_keys"]):
         raise UserError(f"{source.name} lacks {len(missing)} of its weights, such as {missing[0]}.")
@@ -79,7 +78,7 @@ def load_model(source: Source, dtype: torch.dtype) -> Any:
 def load_config(source: Source) -> Any:
     """A causal model's settings, without its weights."""
     with loading(source):
-        config = transformers.AutoConfig.from_pretrained(**address_of(source))
+        config = transformers.AutoConfig.from_pretrained(**address_of(stack_of(source)[0]))
     if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
         raise UserError(f"{source.name} is a {config.model_type} model, which does not write text.")
     return config
@@ -92,27 +91,27 @@ def context_of(model: Any) -> int | None:
 
 def ends_of(model: Any) -> list[int]:
     """The tokens at which the model's makers have it stop."""
-    ends = model.generation_config.eos_token_id
+    return _listed(model.generation_config.eos_token_id)
+
+
+def ends_in(source: Source) -> list[int]:
+    """The same, without loading it."""
+    root, _ = stack_of(source)
+    name, revision = (root.name, root.digest) if root.on_hub else (str(root.path), None)
+    with suppress(OSError):
+        return _listed(
+            transformers.GenerationConfig.from_pretrained(name, revision=revision).eos_token_id
+        )
+    return _listed(load_config(root).get_text_config().eos_token_id)
+
+
+def _listed(ends: int | list[int] | None) -> list[int]:
     return [ends] if isinstance(ends, int) else list(ends or ())
 
 
-def _base_of(adapter: Source) -> Source:
-    """The very weights that the adapter was trained on. On any others it would be nonsense."""
-    named = json.loads((adapter.path / ADAPTER_CONFIG).read_text())["base_model_name_or_path"]
-    if not adapter.manifest:
-        return find_source(named, Role.MODEL)
-    record = next(record for record in adapter.manifest.inputs if record.field == "base")
-    home = adapter.artifact or adapter.path  # a kept checkpoint lies further down
-    places = (record, record.model_copy(update={"path": named}))  # if both moved, or only one
-    if not (base := next(filter(None, (recorded_model(p, home) for p in places)), None)):
-        raise UserError(
-            f"{adapter.path} is an adapter for {record.path}, which has since moved or changed. "
-            "Put that model back, or repeat the train command with its new path."
-        )
-    return base
-
-
 def address_of(source: Source) -> dict[str, Any]:
+    if file := gguf_in(source):  # transformers works its weights back to floating point
+        return {"pretrained_model_name_or_path": str(file.parent), "gguf_file": file.name}
     return {
         "pretrained_model_name_or_path": source.name if source.on_hub else str(source.path),
         "revision": source.digest if source.on_hub else None,

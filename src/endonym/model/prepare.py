@@ -1,6 +1,7 @@
 """Makes a loaded model as quick as it can be for inference. It cannot be trained afterwards."""
 
 import platform
+import warnings
 from typing import Any
 
 import torch
@@ -19,7 +20,10 @@ def for_inference(model: Any, device: torch.device) -> Network:
         and hasattr(model, "merge_and_unload")
         and not model.active_peft_config.modules_to_save
     ):
-        model = model.merge_and_unload()
+        if head := getattr(model.get_output_embeddings(), "base_layer", None):
+            head.weight = nn.Parameter(head.weight.clone(), False)  # it may be the embeddings too
+        with warnings.catch_warnings(action="ignore"):
+            model = model.merge_and_unload()
     # The model's own sampling settings would make one task another for each model.
     model.generation_config = GenerationConfig()
     network = Network(model)

@@ -8,7 +8,7 @@ from endonym.pipeline.errors import UserError
 from endonym.pipeline.step import Step
 
 LIBRARIES = ("numpy", "numba", "pyarrow", "tokenizers", "torch", "transformers", "peft")
-EXTRAS = {"train": ("torch", "transformers", "peft", "gigatoken", "tensorboard", "torchao")}
+EXTRAS = {"train": ("torch", "transformers", "peft", "gguf", "gigatoken", "tensorboard", "torchao")}
 
 
 def check_installed(step: Step) -> None:

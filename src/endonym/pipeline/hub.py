@@ -47,7 +47,7 @@ class HubFile:
         from huggingface_hub import hf_hub_download
 
         kind = "dataset" if self.is_dataset else "model"
-        with _asking(f"The Hugging Face Hub did not give {self}"):
+        with asking(f"The Hugging Face Hub did not give {self}"):
             path = hf_hub_download(
                 self.repository, self.name, repo_type=kind, revision=self.revision
             )
@@ -61,7 +61,7 @@ def hub_files(address: str) -> tuple[str, list[HubFile]]:
     if not (parts := _ADDRESS.fullmatch(address.rstrip("/"))):
         raise UserError(f"{address}: write it as hf://datasets/OWNER/NAME[@REVISION][/PATH].")
     prefix, repository, revision, pattern = parts.groups("")
-    with _asking(f"The Hugging Face Hub did not list {address}"):
+    with asking(f"The Hugging Face Hub did not list {address}"):
         api = HfApi()
         is_dataset = bool(prefix) or not api.repo_exists(repository)
         kind = "dataset" if is_dataset else "model"
@@ -87,7 +87,7 @@ def hub_splits(repository: str) -> dict[str, dict[str, list[str]]]:
     """The `hf://` addresses of each split of each configuration, as a data set's card has them."""
     from huggingface_hub import HfApi
 
-    with _asking(f"The Hugging Face Hub did not describe the data set {repository}"):
+    with asking(f"The Hugging Face Hub did not describe the data set {repository}"):
         info = HfApi().dataset_info(repository)
     root = f"{SCHEME}datasets/{repository}@{info.sha}"
     found: dict[str, dict[str, list[str]]] = {}
@@ -115,8 +115,20 @@ def hub_file(repository: str, name: str, revision: str | None = None) -> Path:
     """The cached copy of one file of a model, fetched if need be."""
     from huggingface_hub import hf_hub_download
 
-    with _asking(f"{repository} is not a folder here, and the Hub did not give its {name}"):
+    with asking(f"{repository} is not a folder here, and the Hub did not give its {name}"):
         return Path(hf_hub_download(repository, name, revision=revision))
+
+
+def hub_weights(repository: str, revision: str) -> Path:
+    """The cached folder of a model's weights, settings and tokenizer."""
+    from huggingface_hub import snapshot_download
+
+    wanted = ["*.safetensors", "*.json", "*.jinja", "tokenizer.model", "merges.txt", "README.md"]
+    with asking(f"The Hub did not give the files of {repository}"):
+        found = snapshot_download(
+            repository, revision=revision, allow_patterns=wanted, ignore_patterns="*/*"
+        )
+    return Path(found)
 
 
 def hub_config(repository: str) -> Path:
@@ -125,7 +137,7 @@ def hub_config(repository: str) -> Path:
 
 
 @contextmanager
-def _asking(failure: str) -> Iterator[None]:
+def asking(failure: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # the Hub's client raises many kinds, its HTTP library's too

@@ -91,9 +91,9 @@ def run(
 
 
 def estimate(step: Step) -> Outcome:
-    """The requests, tokens and cost that a teacher's step would need. No server is contacted."""
+    """What a step would ask of its teacher, or train on. No server is contacted."""
     if not step.estimates:
-        raise UserError(f"'{step.kind}' has no teacher, and so no estimate.")
+        raise UserError(f"'{step.kind}' has no dry run.")
     with tempfile.TemporaryDirectory() as scratch:
         (folder := Folder(Path(scratch))).begin("estimate")
         return step.run(_job(step, _sources(step), folder, None, dry=True))

@@ -54,6 +54,7 @@ OptionalInputs = Annotated[tuple[str, ...], BeforeValidator(_paths), Role.DATA]
 Words = Annotated[tuple[str, ...], BeforeValidator(_paths)]
 Model = Annotated[str, BeforeValidator(_path), Role.MODEL]
 Models = Annotated[tuple[str, ...], BeforeValidator(_paths), Field(min_length=1), Role.MODEL]
+Input = Annotated[str, BeforeValidator(_path), Role.DATA]
 OptionalInput = Annotated[str | None, BeforeValidator(_path), Role.DATA]
 OptionalModel = Annotated[str | None, BeforeValidator(_path), Role.MODEL]
 
@@ -82,7 +83,7 @@ class Step(Settings):
     costly: ClassVar[bool] = False
     """Whether a result or a checkpoint is replaced only when the user says so."""
     estimates: ClassVar[bool] = False
-    """Whether `run` says what it would ask of a server, and asks nothing, when its job is dry."""
+    """Whether `run` only says what it would do, when its job is dry."""
 
     workers: Annotated[int | None, Field(gt=0), Role.RUNTIME] = None
     """How many cores to use. The default is all of them."""
@@ -110,9 +111,10 @@ class Step(Settings):
 
     @classmethod
     def input_fields(cls) -> list[str]:
-        """The fields that name files, artifacts or models, the required ones first."""
+        """The fields that name files, artifacts or models, the command's argument first."""
         names = [name for name in cls.model_fields if cls.role(name) in (Role.DATA, Role.MODEL)]
-        return sorted(names, key=lambda name: not cls.model_fields[name].is_required())
+        later = {n for n in names if not cls.model_fields[n].is_required() or n == "base"}
+        return sorted(names, key=later.__contains__)
 
     def path_in(self, field: str, given: str, base: Path) -> str:
         """The end of an input that names files, relative to `base`. It may be all, or none."""

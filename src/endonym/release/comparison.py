@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from endonym.data.scores import BITS, Change, Contrast, Evaluation, Metric, Sample
 from endonym.pipeline.lineage import Entry
 from endonym.pipeline.manifest import Table
+from endonym.release.provenance import TRAINING, of_kind
 
 
 class Comparison(NamedTuple):
@@ -25,7 +26,8 @@ class Comparison(NamedTuple):
 
 def comparisons(entries: list[Entry]) -> list[Comparison]:
     """Paired by `compare` where it was run, and otherwise side by side; then from training."""
-    trained = [entry.name for entry in entries if entry.manifest.kind == "train"]
+    trained = [entry.name for entry in entries if entry.manifest.kind in (*TRAINING, "merge")]
+    trained += [file["file"] for some in _results(entries, "export") for file in some["files"]]
     evaluations = [Evaluation.model_validate(results) for results in _results(entries, "eval")]
     evaluations.sort(key=lambda e: trained.index(e.model) if e.model in trained else -1)
     paired = [Contrast(**one) for some in _results(entries, "compare") for one in some["contrasts"]]
@@ -103,3 +105,40 @@ def before_and_after(found: list[Comparison]) -> list[Table]:
     columns = ["text", "model", "before", "after", "change"]
     title = "Held-out bits per byte (lower is better)"
     return [Table(title=title, columns=columns, rows=rows)] if rows else []
+
+
+def shipped(entries: list[Entry]) -> list[Table]:
+    """For each export: the original and its files, with their sizes and their headline scores."""
+    tables, evaluations = [], [Evaluation.model_validate(one) for one in _results(entries, "eval")]
+    for entry in of_kind(entries, "export"):
+        original = next(one for one in entry.manifest.inputs if one.field == "model")
+        outputs = next((e.manifest.outputs for e in entries if e.name == original.name), {})
+        size = sum(file.size for name, file in outputs.items() if name.endswith(".safetensors"))
+        files: list[Any] = [
+            {"file": original.name, "bytes": size},
+            *entry.manifest.results["files"],
+        ]
+        scores = [_headlines(evaluations, file["file"]) for file in files]
+        tasks = list(dict.fromkeys(task for some in scores for task in some))
+        rows = [
+            [
+                file["file"],
+                file["bytes"] / 1e6 or None,
+                file.get("divergence"),
+                *map(some.get, tasks),
+            ]
+            for file, some in zip(files, scores, strict=True)
+        ]
+        columns = ["file", "MB", "KL from the original", *(label for label, _ in tasks)]
+        tables.append(Table(title=f"What ships from {entry.name}", columns=columns, rows=rows))
+    return tables
+
+
+def _headlines(evaluations: list[Evaluation], model: str) -> dict[tuple[str, str], float]:
+    return {
+        (f"{name}: {metric.label(key)}", task.items_digest): metric.value
+        for evaluation in evaluations
+        if evaluation.model == model
+        for name, task in evaluation.tasks.items()
+        for key, metric in list(task.metrics.items())[:1]
+    }

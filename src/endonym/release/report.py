@@ -7,7 +7,7 @@ from endonym.pipeline.job import Job
 from endonym.pipeline.lineage import lineage
 from endonym.pipeline.manifest import KEPT, Outcome, Table, Tally
 from endonym.release.charts import curves
-from endonym.release.comparison import before_and_after, comparisons
+from endonym.release.comparison import before_and_after, comparisons, shipped
 from endonym.release.steps import Report
 
 
@@ -26,7 +26,12 @@ def report(step: Report, job: Job) -> Outcome:
     )
     pages.filters["count"] = "{:,}".format
     page = pages.get_template("report.html").render(
-        title=step.title, entries=entries, comparisons=scores, curves=curves, by_source=_by_source
+        title=step.title,
+        shipped=(files := shipped(entries)),
+        entries=entries,
+        comparisons=scores,
+        curves=curves,
+        by_source=_by_source,
     )
     (job.out / "report.html").write_text(page, encoding="utf-8")
     return Outcome(
@@ -36,7 +41,7 @@ def report(step: Report, job: Job) -> Outcome:
             for entry in entries
             for name in entry.stale
         ],
-        tables=before_and_after(scores),
+        tables=[*before_and_after(scores), *files],
     )
 
 

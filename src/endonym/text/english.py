@@ -4,6 +4,8 @@ relatives for it.
 The list is model-written, in rough order of frequency, which Zipf's law turns into shares.
 """
 
+from importlib.resources import files
+
 _WORDS = """
 the of and to a in is that for it was on with as be you i are he at by this have from or not s
 they his an but we will has had which can their all were been if one there more she her who would
@@ -38,3 +40,8 @@ course matter problem reason result form level type kind interest experience fut
 hour hours minutes moment lot bit sure possible important available likely certain common special
 """
 ENGLISH = {word: 0.11 / (rank + 2) for rank, word in enumerate(dict.fromkeys(_WORDS.split()))}
+
+
+def built_in_english() -> list[str]:
+    """Eight model-written paragraphs, for when a user gives no text."""
+    return (files(__package__) / "english.txt").read_text("utf-8").splitlines()

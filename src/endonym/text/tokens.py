@@ -10,6 +10,11 @@ from endonym.text.batching import by_size
 from endonym.text.passages import passages
 from endonym.text.ragged import Ragged, offsets_of
 
+# This is llama.cpp's `qwen35` split. Any change to it, or a normaliser, gives other ids there.
+PATTERN = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}"
+    r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 _BATCH = 2**18  # characters; `tokenizers` takes some hundred bytes of memory for each
 
 

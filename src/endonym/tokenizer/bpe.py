@@ -12,14 +12,9 @@ from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome
 from endonym.pipeline.progress import progress
-from endonym.text.tokens import batches
+from endonym.text.tokens import PATTERN, batches
 from endonym.tokenizer.steps import TrainTokenizer
 
-# This is llama.cpp's `qwen35` split. Any change to it, or a normaliser, gives other ids there.
-PATTERN = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}"
-    r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
 END_OF_TEXT = "<|endoftext|>"
 SPECIAL_TOKENS = [END_OF_TEXT, "<|im_start|>", "<|im_end|>"]
 CONFIG = {

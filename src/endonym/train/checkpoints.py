@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 import torch.distributed.checkpoint as distributed
 
-from endonym.model.load import Vocabulary
+from endonym.model.load import Vocabulary, ends_of
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.folder import latest_checkpoint, written_whole
 from endonym.train import group
@@ -79,10 +79,14 @@ class Checkpoints:
                 gathered[weight] = exact
         if not group.leads():
             return
+        settings, end = model.generation_config, self._vocabulary.end
+        if end not in ends_of(model):  # a base that has been given a template
+            settings.eos_token_id = [end, *ends_of(model)]
         with _writing(folder):
             if order.step.is_lora():
                 named = {name: gathered[weight] for name, weight in self._weights.items()}
                 save_adapter(model, named, order.step, order.origin, folder)
+                settings.save_pretrained(folder)
             else:
                 state = model.state_dict(keep_vars=True)
                 named = {name: gathered.get(value, value.detach()) for name, value in state.items()}

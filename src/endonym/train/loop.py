@@ -27,6 +27,7 @@ from endonym.train.trainee import Trainee
 from endonym.train.watch import History, Log, peak_flops
 
 _MOST_VALIDATIONS = 8
+_WINS = 48
 _COMPILING = 45  # seconds
 
 
@@ -50,12 +51,12 @@ class Run:
     def __init__(self, order: Order, device: torch.device) -> None:
         self.began = time.monotonic()
         self.order, self.device, step, regime = order, device, order.step, order.regime
-        self.vocabulary = load_vocabulary(order.origin)
+        self.vocabulary = load_vocabulary(order.tokenizer)
         self.mix = order.mix(self.vocabulary.start)
         model = starting_model(step, order.origin, self.vocabulary, order.dtype != "float32")
         sizes = sizes_of(model)
         dropout = regime.embedding_dropout, regime.dropout
-        self.trainee = Trainee(model, step, order.dtype, dropout, device)
+        self.trainee = Trainee(model, step, order.dtype, dropout, device, order.preferences)
         self.sizes = sizes._replace(whole_logits=not self.trainee.traits.our_head)
         self.flops = flops_a_token(sizes, step)
         self.compiled = (
@@ -77,7 +78,7 @@ class Run:
         self.optimizer = Optimizer(
             self.weights, self.trainee.lookups(), regime, half, step.is_lora()
         )
-        self._batch = lru_cache(1)(self._make_batch)
+        self._batch, self._counts = lru_cache(1)(self._make_batch), lru_cache(1)(self.mix.counts)
         self.checkpoints = Checkpoints(order, self.trainee, self.optimizer, self.vocabulary)
 
     def to_the_end(self) -> History:
@@ -108,10 +109,13 @@ class Run:
                 if log:
                     log.write(number + 1, **measures)
                     advance(note=_note(measures))
-                if number + 1 in validations:
+                has_won = self._has_won(history)
+                if number + 1 in validations or has_won:
                     self._validate(history, log)
                 if number + 1 in kept:
                     self.checkpoints.export(order.out / f"checkpoints/step-{number + 1}")
+                if has_won:
+                    break
         self._note_facts(history)
         self._check_finite(history)
         self._check_moved(before)
@@ -151,6 +155,13 @@ class Run:
             "mfu": self._mfu(tokens / seconds),
         }
 
+    def _has_won(self, history: History) -> bool:
+        """FTPO stops once enough chosen tokens win, in the last rows that it saw."""
+        history.wins = (history.wins + self.trainee.wins)[-_WINS:]
+        self.trainee.wins = []
+        preferences = self.order.preferences
+        return bool(preferences and np.mean(history.wins) >= preferences.stop_at)
+
     def _gradient(self, rows: range) -> Tensor:
         """If the estimate of memory was too low, the step is taken again in a thriftier way."""
         while True:
@@ -185,7 +196,7 @@ class Run:
     def _make_batch(self, rows: range, start: int, each: int) -> tuple[Batch, int]:
         places = np.arange(each) + start + each * group.rank()
         numbers = np.minimum(places, rows[-1]).tolist()
-        shares = (places < rows.stop) * group.size() / (len(rows) * self.order.step.context)
+        shares = (places < rows.stop)[:, None] * group.size() / self._counts(rows)
         return self.trainee.batch_of(self.mix.rows(numbers), numbers, shares), numbers[0]
 
     def _validate(self, history: History, log: Log | None) -> None:
@@ -213,7 +224,8 @@ class Run:
         seconds = regime.steps * self.sizes.layers * 0.005
         seconds += regime.rows * self.order.step.context * self.flops / 1e14 / group.size()
         worth_it = seconds > _COMPILING or self.order.dtype == "float8"
-        return self.device.type == "cuda" and self.trainee.traits.our_attention and worth_it
+        can = self.trainee.traits.our_attention and not self.order.preferences
+        return self.device.type == "cuda" and can and worth_it
 
     def _mfu(self, tokens_a_second: float) -> float | None:
         peak = peak_flops(self.device)

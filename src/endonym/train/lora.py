@@ -1,17 +1,22 @@
 """LoRA on a frozen base, saved in peft's format."""
 
 import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
+from endonym.model.adapters import ADAPTER_WEIGHTS, PREFIX, Adapter, stack_of
 from endonym.pipeline.sources import Source
 from endonym.train.recompute import only_once
 from endonym.train.start import embeddings_of
-from endonym.train.steps import Train
+from endonym.train.steps import Training
 
 _BLOCK = 64 * 256  # weights that NF4 scales together
 
@@ -85,7 +90,7 @@ _middle.register_fake(lambda a, b, scale: a @ b)
 _two_products.register_fake(lambda a, b, c, d, kept: a @ b)
 
 
-def add_lora(model: Any, matrices: list[str], step: Train, device: torch.device) -> None:
+def add_lora(model: Any, matrices: list[str], step: Training, device: torch.device) -> None:
     scale = step.alpha / (math.sqrt(step.rank) if step.method == "rslora" else step.rank)
     for name in matrices:
         model.set_submodule(
@@ -98,28 +103,64 @@ def add_lora(model: Any, matrices: list[str], step: Train, device: torch.device)
 
 
 def save_adapter(
-    model: Any, weights: dict[str, Tensor], step: Train, base: Source, folder: Path
+    model: Any, weights: dict[str, Tensor], step: Training, base: Source, folder: Path
 ) -> None:
-    """Trained embeddings are stored whole, and take the place of the base's."""
+    """Trained embeddings are stored whole, and take the place of the base's.
+
+    Adapters below this one are stored in it, as further ranks, so that any loader brings them all.
+    """
     from peft import LoraConfig
 
-    adapted = {name: m for name, m in model.named_modules() if isinstance(m, LoraLinear)}
-    config = LoraConfig(
-        r=step.rank,
-        lora_alpha=step.alpha,
-        use_rslora=step.method == "rslora",
-        target_modules="|".join(name.replace(".", r"\.") for name in adapted),
-        fan_in_fan_out=any(layer.transposed for layer in adapted.values()),
-        task_type="CAUSAL_LM",
-        inference_mode=True,
-        base_model_name_or_path=base.name if base.on_hub else str(base.path),
-        revision=base.digest if base.on_hub else None,
-    )
-    config.save_pretrained(str(folder))
-    named = {f"base_model.model.{n.removesuffix('.weight')}.weight": w for n, w in weights.items()}
+    layers = {f"{n}.weight": m for n, m in model.named_modules() if isinstance(m, LoraLinear)}
+    factors = {
+        name: [tuple(weights[f"{name.removesuffix('weight')}lora_{x}"] for x in "AB")]
+        for name in layers
+    }
+    whole = {name: weight for name, weight in weights.items() if ".lora_" not in name}
     head = model.get_output_embeddings()
     if head.weight.requires_grad:  # transformers' own loader unties it, so it needs its own copy
         name = next(name for name, module in model.named_modules() if module is head)
         tied = next(name for name, weight in model.named_parameters() if weight is head.weight)
-        named[f"base_model.model.{name}.weight"] = weights[tied].clone()
-    save_file(named, folder / "adapter_model.safetensors", {"format": "pt"})
+        whole[f"{name}.weight"] = weights[tied].clone()
+    root, below = stack_of(base)
+    if below:
+        factors = {n: [(a, b * layers[n].scale)] for n, ((a, b),) in factors.items()}
+    for adapter in map(Adapter, reversed(below)):
+        for name in adapter.adapted:
+            factors.setdefault(name, []).append(adapter.factors(name))
+        whole = {name: adapter.replacement(name) for name in adapter.replaced} | whole
+
+    rank = max(sum(len(first) for first, _ in pairs) for pairs in factors.values())
+    LoraConfig(
+        r=rank,
+        lora_alpha=rank if below else step.alpha,
+        use_rslora=step.method == "rslora" and not below,
+        target_modules="|".join(re.escape(name.removesuffix(".weight")) for name in factors),
+        fan_in_fan_out=any(layer.transposed for layer in layers.values()),
+        task_type="CAUSAL_LM",
+        inference_mode=True,
+        base_model_name_or_path=root.name if root.on_hub else str(root.path),
+        revision=root.digest if root.on_hub else None,
+    ).save_pretrained(str(folder))
+    named = {
+        n.replace(".weight", ".base_layer.weight") if n in factors else n: w
+        for n, w in whole.items()
+    }
+    for name, pairs in factors.items():
+        first, second = torch.cat([a for a, _ in pairs]), torch.cat([b for _, b in pairs], 1)
+        stem, spare = name.removesuffix("weight"), rank - len(first)
+        named[f"{stem}lora_A.weight"] = pad(first, (0, 0, 0, spare))
+        named[f"{stem}lora_B.weight"] = pad(second, (0, spare))
+    save_file({PREFIX + n: w for n, w in named.items()}, folder / ADAPTER_WEIGHTS, {"format": "pt"})
+
+
+@contextmanager
+def turned_off(model: Any) -> Iterator[None]:
+    scales = {layer: layer.scale for layer in model.modules() if isinstance(layer, LoraLinear)}
+    for layer in scales:
+        layer.scale = 0.0
+    try:
+        yield
+    finally:
+        for layer, scale in scales.items():
+            layer.scale = scale

@@ -11,7 +11,7 @@ from endonym.train.loss import LOGITS
 from endonym.train.optimizer import AT_ONCE
 from endonym.train.regime import uses_muon
 from endonym.train.start import embeddings_of, language_weights, layers_of, matrices_of
-from endonym.train.steps import Train
+from endonym.train.steps import Training
 
 _ENOUGH_TOKENS = 4096  # in a forward pass, to keep a GPU busy
 _GIB = 2**30
@@ -62,7 +62,7 @@ def device_kind() -> str:
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def dtype_for(step: Train, sizes: Sizes) -> str:
+def dtype_for(step: Training, sizes: Sizes) -> str:
     """In a narrow model, scaling the tensors for float8 costs more than its products save."""
     device = torch.device(device_kind())
     has_float8 = device.type == "cuda" and torch.cuda.get_device_capability() >= (8, 9)
@@ -77,7 +77,7 @@ def dtype_for(step: Train, sizes: Sizes) -> str:
     return "bfloat16" if has_fast_bfloat16(device) else "float32"
 
 
-def flops_a_token(sizes: Sizes, step: Train) -> float:
+def flops_a_token(sizes: Sizes, step: Training) -> float:
     """Forward and backward, without attention and without what is recomputed."""
     head = sizes.vocab_size * sizes.width
     products = sizes.parameters - sizes.table - sizes.embeddings + head
@@ -86,7 +86,7 @@ def flops_a_token(sizes: Sizes, step: Train) -> float:
     return 4 * products + 6 * sizes.edges * step.rank + 2 * head * bool(step.embedding_rate)
 
 
-def room_for(step: Train, processes: int) -> float:
+def room_for(step: Training, processes: int) -> float:
     """The bytes that each process may use."""
     if device_kind() == "cpu":
         import psutil
@@ -96,7 +96,7 @@ def room_for(step: Train, processes: int) -> float:
     return min(free - _GIB / 2, step.gpu_memory or math.inf)  # libraries load more as they run
 
 
-def bytes_needed(sizes: Sizes, step: Train, fit: Fit, processes: int, compiled: bool) -> float:
+def bytes_needed(sizes: Sizes, step: Training, fit: Fit, processes: int, compiled: bool) -> float:
     number = 4 if dtype_for(step, sizes) == "float32" else 2
     frozen: float
     moments: float
@@ -114,7 +114,7 @@ def bytes_needed(sizes: Sizes, step: Train, fit: Fit, processes: int, compiled: 
             2 * sizes.matrices,
         )
         moments = 8 - 4 * uses_muon(step) * sizes.matrices / trained
-    held = frozen + trained * (8 + moments + 4 * bool(step.average or step.size)) / processes
+    held = frozen + trained * (8 + moments + 4 * bool(step.average or step.new_size())) / processes
     held -= (4 - number) * embeddings * step.is_lora() / processes  # their gradient is narrow too
     held += 8 * (embeddings + sizes.table * (not step.is_lora())) * (processes > 1)  # gathered
 
@@ -135,12 +135,12 @@ def bytes_needed(sizes: Sizes, step: Train, fit: Fit, processes: int, compiled: 
     return held + busy + _WORKSPACE[device_kind()]
 
 
-def update_bytes(step: Train, trained: int) -> int:
+def update_bytes(step: Training, trained: int) -> int:
     """What the optimizer needs beside its state, while it works."""
     return max(48 * min(trained, AT_ONCE), 16 * min(trained, 16 * AT_ONCE) * uses_muon(step))
 
 
-def check_fits(sizes: Sizes, step: Train, processes: int) -> None:
+def check_fits(sizes: Sizes, step: Training, processes: int) -> None:
     """Refuse a run that cannot fit even one row at a time, and name what would."""
     room, least = room_for(step, processes), Fit(1, sizes.layers)
 
@@ -171,7 +171,7 @@ def check_fits(sizes: Sizes, step: Train, processes: int) -> None:
     )
 
 
-def choose_fit(sizes: Sizes, step: Train, rows: int, processes: int, compiled: bool) -> Fit:
+def choose_fit(sizes: Sizes, step: Training, rows: int, processes: int, compiled: bool) -> Fit:
     """The quickest way to take `rows` rows: large passes, and as little recomputed as fits."""
     room = room_for(step, processes)
     tokens = min(2**25 // sizes.width, 2**16) if device_kind() == "cuda" else 2048

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from endonym.train.examples import ExampleStream
 from endonym.train.streams import Rows, Stream
 
 Phases = Sequence[tuple[float, Sequence[float]]]
@@ -43,7 +44,9 @@ def plan_rows(phases: Phases, rows: int, most: np.ndarray) -> np.ndarray | None:
 class Mix:
     """The rows of a whole run. Each stream's are spread evenly, so every batch has the shares."""
 
-    def __init__(self, streams: Sequence[Stream], counts: np.ndarray, context: int) -> None:
+    def __init__(
+        self, streams: Sequence[Stream | ExampleStream], counts: np.ndarray, context: int
+    ) -> None:
         """`counts` has a line for each phase."""
         self.streams, self.context = streams, context
         all_owners, all_turns = [], []
@@ -64,3 +67,10 @@ class Mix:
             self.streams[self._owners[n]].row(int(self._turns[n]), self.context) for n in numbers
         ]
         return Rows(*map(np.stack, zip(*rows, strict=True)))
+
+    def counts(self, numbers: Sequence[int]) -> np.ndarray:
+        """What the loss of these rows is divided by."""
+        found = (
+            self.streams[self._owners[n]].counts(int(self._turns[n]), self.context) for n in numbers
+        )
+        return np.sum(list(found), 0)

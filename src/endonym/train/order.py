@@ -6,23 +6,28 @@ from pathlib import Path
 import numpy as np
 
 from endonym.pipeline.sources import Source
+from endonym.train.examples import Examples
 from endonym.train.mix import Mix
-from endonym.train.packing import Packed
+from endonym.train.packing import Text
+from endonym.train.preferences import Preferences
 from endonym.train.regime import Regime
-from endonym.train.steps import Train
-from endonym.train.streams import Stream
+from endonym.train.steps import Training
+
+Supply = Text | Examples
 
 
 @dataclass(frozen=True)
 class Order:
-    step: Train
+    step: Training
     origin: Source
     """The base, or the tokenizer."""
+    tokenizer: Source
     regime: Regime
     dtype: str
-    streams: list[tuple[Packed, np.ndarray]]
-    """Each with the documents that are held out of it."""
+    supplies: list[Supply]
     counts: np.ndarray
+    preferences: Preferences | None
+    """If there are any, the objective is FTPO."""
     panels: dict[str, list[str]]
     """Held-out texts, by name."""
     english: list[str]
@@ -34,8 +39,6 @@ class Order:
 
     def mix(self, start: int) -> Mix:
         """A stream's order depends on the seed and its place alone, so others can be swapped."""
-        streams = [
-            Stream(packed.documents(), start, [*divmod(self.step.seed, 2**32), place], held)
-            for place, (packed, held) in enumerate(self.streams)
-        ]
+        seed = divmod(self.step.seed, 2**32)
+        streams = [one.stream(start, [*seed, place]) for place, one in enumerate(self.supplies)]
         return Mix(streams, self.counts, self.step.context)

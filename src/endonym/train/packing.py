@@ -11,6 +11,7 @@ from endonym.data.shards import Shard
 from endonym.pipeline.job import Job
 from endonym.text.bulk import BulkEncoder
 from endonym.text.ragged import Ragged, offsets_of
+from endonym.train.streams import Stream
 
 _HELD_SHARE, _MOST_HELD, _LEAST_HELD = 0.01, 20_000, 200  # tokens
 
@@ -31,6 +32,14 @@ class Packed(NamedTuple):
         drawn = np.random.RandomState(0).permutation(small)[:_MOST_HELD]
         chosen = drawn[np.cumsum(self.sizes[drawn]) <= room]
         return np.sort(chosen if self.sizes[chosen].sum() >= _LEAST_HELD else chosen[:0])
+
+
+class Text(NamedTuple):
+    packed: Packed
+    held_out: np.ndarray
+
+    def stream(self, start: int, seed: list[int]) -> Stream:
+        return Stream(self.packed.documents(), start, seed, self.held_out)
 
 
 def pack(job: Job, corpus: Corpus, encoder: BulkEncoder, end: int) -> Packed:

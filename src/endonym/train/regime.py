@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import TypeVar
 
-from endonym.train.steps import Train
+from endonym.train.steps import Training
 
 Number = TypeVar("Number", int, float)
 
@@ -39,22 +39,27 @@ class Regime:
         return self.final_rate + (1 - self.final_rate) * left
 
 
-def uses_muon(step: Train) -> bool:
+def uses_muon(step: Training) -> bool:
     return step.optimizer == "muon" or (step.optimizer == "auto" and not step.base)
 
 
-def regime_for(step: Train, rows: int, width: int, repetition: float) -> Regime:
+def rate_for(step: Training, width: int) -> float:
+    muon = uses_muon(step)
+    if step.base:
+        return step.learning_rate or ((1e-3 if muon else 2e-4) if step.is_lora() else 3e-5)
+    return step.learning_rate or (4e-3 if muon else 3e-3) * min(1, math.sqrt(384 / width))
+
+
+def regime_for(step: Training, rows: int, width: int, repetition: float) -> Regime:
     """docs/benchmarks.md has the runs behind these defaults."""
     tokens = rows * step.context
     keeps_a_gpu_busy = min(16_384, tokens / 400)
     batch = step.batch_tokens or 2 ** round(math.log2(max(2.5 * tokens**0.5, keeps_a_gpu_busy)))
     rows_a_step = min(rows, max(1, batch // step.context))
     steps, muon = math.ceil(rows / rows_a_step), uses_muon(step)
-    from_scratch = (4e-3 if muon else 3e-3) * min(1, math.sqrt(384 / width))
-    on_a_base = (1e-3 if muon else 2e-4) if step.is_lora() else 3e-5
-    rate = step.learning_rate or (on_a_base if step.base else from_scratch)
+    rate = rate_for(step, width)
     linear = step.schedule == "linear" or (step.schedule == "auto" and muon)
-    repeats = repetition if muon and step.size else 0
+    repeats = repetition if muon and step.new_size() else 0
     return Regime(
         rows=rows,
         rows_a_step=rows_a_step,
@@ -64,7 +69,7 @@ def regime_for(step: Train, rows: int, width: int, repetition: float) -> Regime:
         linear=linear,
         final_rate=_chosen(step.final_rate, _rising(repeats, 8, 16, 0.1) if linear else 0.1),
         warmup=_chosen(step.warmup, max(1, min(steps // 20, 2000))),
-        weight_decay=_chosen(step.weight_decay, _decay(repeats, steps, from_scratch)),
+        weight_decay=_chosen(step.weight_decay, _decay(repeats, steps, rate)),
         dropout=_chosen(step.dropout, _rising(repeats, 4, 16, 0.05)),
         embedding_dropout=_chosen(step.embedding_dropout, _rising(repeats, 4, 16, 0.15)),
         averaged_steps=round(steps * _chosen(step.average, 0.25 if repeats > 10 else 0)),

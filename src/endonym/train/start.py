@@ -7,36 +7,47 @@ import transformers
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from endonym.model.load import Vocabulary, context_of, is_adapter, load_config, load_model
+from endonym.model.adapters import HEAD, Adapter, changed, rounded, stack_of
+from endonym.model.load import Vocabulary, load_config, load_model
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.sources import Source
 from endonym.train.shape import shape_for
-from endonym.train.steps import Train
+from endonym.train.steps import Training
 
 
-def empty_model(step: Train, origin: Source, vocabulary: Vocabulary) -> Any:
+def empty_model(step: Training, origin: Source, vocabulary: Vocabulary) -> Any:
     """Its shapes alone, so that a run can be refused before any weights are fetched."""
-    if step.base and is_adapter(origin):
-        raise UserError(f"{origin.name} is an adapter. --base takes a whole model.")
-    config = _config(step, vocabulary) if step.size else load_config(origin)
+    config = _config(step, vocabulary) if step.new_size() else load_config(origin)
     with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(config)
-    if step.context > (limit := context_of(model) or step.context):
-        raise UserError(f"{origin.name} reads {limit:,} tokens at most. Lower --context.")
+        return transformers.AutoModelForCausalLM.from_config(config)
+
+
+def starting_model(step: Training, origin: Source, vocabulary: Vocabulary, half: bool) -> Any:
+    """Under LoRA the base may be in bfloat16. All else is in float32."""
+    torch.manual_seed(step.seed)
+    if step.new_size():
+        return transformers.Qwen3ForCausalLM(_config(step, vocabulary))
+    root, adapters = stack_of(origin)
+    model = load_model(root, torch.bfloat16 if half and step.is_lora() else torch.float32)
+    _fold_in(model, list(map(Adapter, adapters)), origin.name)
     return model
 
 
-def starting_model(step: Train, origin: Source, vocabulary: Vocabulary, half: bool) -> Any:
-    """Under LoRA the base may be in bfloat16. All else is in float32."""
-    torch.manual_seed(step.seed)
-    if step.size:
-        return transformers.Qwen3ForCausalLM(_config(step, vocabulary))
-    return load_model(origin, torch.bfloat16 if half and step.is_lora() else torch.float32)
+@torch.no_grad()
+def _fold_in(model: Any, adapters: list[Adapter], name: str) -> None:
+    """Earlier adapters become part of the weights, and so cost no time."""
+    weights, chance = dict(model.named_parameters()), torch.Generator().manual_seed(0)
+    embedding = next(n for n, w in weights.items() if w is model.get_input_embeddings().weight)
+    if HEAD not in weights and any(adapter.unties(embedding) for adapter in adapters):
+        raise UserError(f"{name} parts the output head from the embeddings. Merge it first.")
+    for key in sorted({key for one in adapters for key in (*one.adapted, *one.replaced)}):
+        if key != HEAD or HEAD in weights:
+            weight = weights[key]
+            weight.data = rounded(changed(adapters, key, weight), weight.dtype, chance)
 
 
-def _config(step: Train, vocabulary: Vocabulary) -> Any:
-    assert step.size
-    shape = shape_for(step.size, vocabulary.plain.get_vocab_size())
+def _config(step: Training, vocabulary: Vocabulary) -> Any:
+    shape = shape_for(step.new_size() or 0, vocabulary.plain.get_vocab_size())
     return transformers.Qwen3Config(
         vocab_size=shape.vocab_size,
         hidden_size=shape.width,

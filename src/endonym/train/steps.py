@@ -1,4 +1,4 @@
-"""The training step, as users see it."""
+"""The training steps, as users see them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,9 @@ from pydantic import (
 
 from endonym.pipeline.step import (
     Count,
+    Input,
     Inputs,
+    Model,
     OptionalCount,
     OptionalInputs,
     OptionalModel,
@@ -48,25 +50,13 @@ def _in_order(phases: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(sorted(phases, key=read_phase))
 
 
-class Train(Step):
-    """Train a model from scratch, or go on with one: in all its weights, or with LoRA."""
+class Training(Step):
+    """The fields of every step that goes through the training loop."""
 
-    kind = "train"
-    version = 3
     costly = True
 
-    corpus: Inputs
-    """Files, folders, globs or earlier corpora."""
-    tokens: OptionalCount = None
-    """How many tokens to train on, such as 40k or 2b."""
-    epochs: PositiveFloat | None = None
-    """Or else how many times to read the first stream."""
     base: OptionalModel = None
-    """The model to adapt: a folder, or a name on the Hugging Face Hub."""
-    size: OptionalCount = None
-    """From scratch: the number of parameters with the embeddings, such as 14m."""
-    tokenizer: OptionalModel = None
-    """From scratch: the tokenizer."""
+    """The model to adapt: a folder, an earlier adapter, or a name on the Hugging Face Hub."""
     method: Literal["rslora", "lora", "full"] = "rslora"
     """How a base is adapted: an adapter on each attention and MLP matrix, or all weights."""
     rank: PositiveInt = 64
@@ -77,12 +67,6 @@ class Train(Step):
     """With LoRA: train the embeddings and the output head too, at this peak rate, such as 1e-5."""
     four_bit: bool = False
     """With LoRA: hold the base's matrices in 4 bits (NF4). It is slower, and saves memory."""
-    weights: tuple[PositiveFloat, ...] = ()
-    """Each input's share of the tokens. Without weights the inputs are one stream."""
-    phases: Annotated[Words, AfterValidator(_in_order)] = ()
-    """Other weights from a share of the run on: 0.8:1,0 leaves the second input out at the end."""
-    max_epochs: PositiveFloat | None = None
-    """Read no stream more often than this. The others make up for it."""
     validation: OptionalInputs = ()
     """Held-out corpora to watch. With fewer of them than streams, a little of each stream is held
     out too."""
@@ -93,7 +77,7 @@ class Train(Step):
     optimizer: Literal["auto", "muon", "adamw"] = "auto"
     """For the matrices inside the layers: auto is Muon from scratch, and otherwise AdamW."""
     learning_rate: PositiveFloat | None = None
-    """The peak rate. The default is 0.0002 for LoRA (0.001 with Muon) and 0.00003 for all weights of
+    """The peak rate. The default is 0.0002 for LoRA (0.001 with Muon), 0.00003 for all weights of
     a base, and follows the width from scratch."""
     schedule: Literal["auto", "linear", "cosine"] = "auto"
     """How the rate falls from its peak: auto is linear with Muon, and otherwise a cosine."""
@@ -132,14 +116,7 @@ class Train(Step):
     """Whether to compile the layers: auto does on a GPU, if the run is long enough to gain."""
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if bool(self.base) == bool(self.size) or bool(self.size) != bool(self.tokenizer):
-            raise ValueError("give either a base to adapt, or both a size and a tokenizer.")
-        if bool(self.tokens) == bool(self.epochs):
-            raise ValueError("give either tokens or epochs.")
-        lists = [self.weights, *(read_phase(phase)[1] for phase in self.phases)]
-        if any(lists) and any(len(weights) != len(self.corpus) for weights in lists):
-            raise ValueError(f"give one weight for each of the {len(self.corpus)} inputs.")
+    def _suits_the_method(self) -> Self:
         if not self.is_lora() and (self.embedding_rate or self.four_bit):
             raise ValueError("an embedding rate and four bits are for LoRA on a base.")
         if self.is_lora() and self.dtype == "float8":
@@ -149,10 +126,146 @@ class Train(Step):
     def is_lora(self) -> bool:
         return bool(self.base) and self.method != "full"
 
+    def new_size(self) -> int | None:
+        """The parameters of a model that is made from scratch."""
+        return None
+
     def needs(self) -> str:
         return "train"
+
+
+class Train(Training):
+    """Train a model from scratch, or go on with one: in all its weights, or with LoRA."""
+
+    kind = "train"
+    version = 3
+
+    corpus: Inputs
+    """Files, folders, globs or earlier corpora."""
+    tokens: OptionalCount = None
+    """How many tokens to train on, such as 40k or 2b."""
+    epochs: PositiveFloat | None = None
+    """Or else how many times to read the first stream."""
+    size: OptionalCount = None
+    """From scratch: the number of parameters with the embeddings, such as 14m."""
+    tokenizer: OptionalModel = None
+    """From scratch: the tokenizer."""
+    weights: tuple[PositiveFloat, ...] = ()
+    """Each input's share of the tokens. Without weights the inputs are one stream."""
+    phases: Annotated[Words, AfterValidator(_in_order)] = ()
+    """Other weights from a share of the run on: 0.8:1,0 leaves the second input out at the end."""
+    max_epochs: PositiveFloat | None = None
+    """Read no stream more often than this. The others make up for it."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if bool(self.base) == bool(self.size) or bool(self.size) != bool(self.tokenizer):
+            raise ValueError("give either a base to adapt, or both a size and a tokenizer.")
+        if bool(self.tokens) == bool(self.epochs):
+            raise ValueError("give either tokens or epochs.")
+        lists = [self.weights, *(read_phase(phase)[1] for phase in self.phases)]
+        if any(lists) and any(len(weights) != len(self.corpus) for weights in lists):
+            raise ValueError(f"give one weight for each of the {len(self.corpus)} inputs.")
+        return self
+
+    def new_size(self) -> int | None:
+        return self.size
 
     def run(self, job: Job) -> Outcome:
         from endonym.train.pretrain import pretrain
 
         return pretrain(self, job)
+
+
+class Sft(Training):
+    """Tune a model on conversations. Only the replies are trained on."""
+
+    kind = "sft"
+    version = 1
+    takes_whole_steps = True
+    estimates = True
+
+    conversations: Inputs
+    """OpenAI, ShareGPT or Alpaca rows, or what write, translate and mix made."""
+    base: Model
+    """The model to tune: a folder, an earlier adapter, or a name on the Hugging Face Hub."""
+    epochs: PositiveFloat = 1
+    """How many times to read the conversations."""
+    name: str | None = None
+    """What the model is called. Without a system prompt, it is told: You are NAME."""
+    system: str | None = None
+    """The system prompt of conversations that have none, in training and in use. Without one there
+    is none, whatever the model's own template would put there."""
+    replay: OptionalInputs = ()
+    """Raw text to mix into the first four fifths of the run."""
+    replay_share: Annotated[float, Field(gt=0, le=0.8)] = 0.18
+    """Its share of all the rows."""
+    context: Annotated[Count, Field(ge=2)] = 2048
+    """Tokens in a row, which holds whole conversations."""
+
+    def run(self, job: Job) -> Outcome:
+        from endonym.train.sft import sft
+
+        return sft(self, job)
+
+
+class MineLoops(Step):
+    """Find where a model's own replies start to repeat, as rows for ftpo."""
+
+    kind = "loops"
+    version = 1
+    takes_whole_steps = True
+
+    prompts: Inputs
+    """Conversations, or rows with a prompt, a question or a text."""
+    model: Model
+    """The model that is to be mended."""
+    against: OptionalInputs = ()
+    """The files of the loop check and other tests. A prompt that overlaps them is left out."""
+    limit: Count = 5000
+    """The most prompts to use."""
+    max_tokens: Count = 512
+    """The longest reply."""
+    seed: NonNegativeInt = 0
+    """Chooses the prompts and the rows."""
+
+    def needs(self) -> str:
+        return "train"
+
+    def run(self, job: Job) -> Outcome:
+        from endonym.train.mining import mine
+
+        return mine(self, job)
+
+
+class Ftpo(Training):
+    """Teach a model not to start its loops, by preferences on that one token."""
+
+    kind = "ftpo"
+    version = 1
+
+    loops: Input
+    """What the loops step mined from the base."""
+    base: Model
+    """The model to mend."""
+    epochs: PositiveFloat = 3
+    """The most times to read the rows."""
+    stop_at: Annotated[float, Field(gt=0, le=1)] = 0.4
+    """Stop once this share of the chosen tokens beat the rejected one."""
+    learning_rate: PositiveFloat | None = 2e-5
+    """The peak rate."""
+    context: Annotated[Count, Field(ge=2)] = 2048
+    """The most tokens before a loop that are read."""
+
+    @model_validator(mode="after")
+    def _has_a_reference(self) -> Self:
+        if not self.is_lora() or self.embedding_rate:
+            raise ValueError(
+                "FTPO trains an adapter alone, since it compares with that turned off."
+            )
+        return self
+
+    def run(self, job: Job) -> Outcome:
+        from endonym.train.ftpo import ftpo
+
+        return ftpo(self, job)

@@ -18,18 +18,19 @@ def outcome_of(order: Order, history: History, shares: Table) -> Outcome:
     def tokens_after(steps: int) -> int:
         return min(steps * regime.rows_a_step, regime.rows) * context
 
-    spans = np.array_split(np.arange(regime.steps), min(regime.steps, CURVE_POINTS))
+    steps = len(history.losses)
+    spans = np.array_split(np.arange(steps), min(steps, CURVE_POINTS))
     losses = np.array(history.losses)
     curve = [(tokens_after(int(span[-1]) + 1), float(losses[span].mean())) for span in spans]
     validation = {
-        name: [(tokens_after(steps), scores[name]) for steps, scores in history.validation]
+        name: [(tokens_after(done), scores[name]) for done, scores in history.validation]
         for name in order.panels
     }
-    tokens, facts = regime.rows * context, history.facts
+    tokens, facts = tokens_after(steps), history.facts
     speed = history.tokens_a_second()
     outcome = Outcome(
         summary=f"trained {facts['trained_parameters']:,} parameters on {tokens:,} tokens in "
-        f"{regime.steps:,} steps, at {speed:,.0f} tokens/s; "
+        f"{steps:,} steps, at {speed:,.0f} tokens/s; "
         f"loss {curve[0][1]:.2f} to {curve[-1][1]:.2f}",
         warnings=[*history.warnings, *alarms(history, order.english).values()],
         tables=[shares],
@@ -37,13 +38,16 @@ def outcome_of(order: Order, history: History, shares: Table) -> Outcome:
             **asdict(regime),
             **facts,
             "tokens": tokens,
-            "steps": regime.steps,
+            "steps": steps,
             "batch_tokens": regime.rows_a_step * context,
             "tokens_a_second": speed,
             "loss": curve,
             "validation": validation,
         },
     )
+    if history.wins:
+        outcome.results["wins"] = wins = float(np.mean(history.wins))
+        outcome.summary += f"; {wins:.0%} of the chosen tokens win"
     for name, *_, epochs in shares.rows:
         if isinstance(epochs, float) and epochs > MANY_EPOCHS:
             outcome.warnings.append(f"{name} was read {epochs:,.0f} times, and may be memorised.")

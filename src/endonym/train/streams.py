@@ -7,6 +7,9 @@ import numpy as np
 
 from endonym.text.ragged import Ragged, offsets_of
 
+UNTRAINED = -1
+"""The target of a place that adds nothing to the loss."""
+
 
 class Rows(NamedTuple):
     """Tokens to read, tokens to predict, and positions that restart with each document.
@@ -43,6 +46,10 @@ class Stream:
             targets.append(document[begin:end])
             positions.append(np.arange(end - begin))
         return Rows(*(np.concatenate(x, dtype=np.int64) for x in (inputs, targets, positions)))
+
+    def counts(self, number: int, context: int) -> np.ndarray:
+        """Its tokens that are trained."""
+        return np.array([context])
 
     def _spans(self, at: int, until: int) -> Iterator[tuple[np.ndarray, int, int]]:
         while at < until:

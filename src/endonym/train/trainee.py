@@ -13,6 +13,7 @@ from endonym.model.attention import using_layouts
 from endonym.model.load import Vocabulary
 from endonym.model.network import Network
 from endonym.model.score import Scorer
+from endonym.pipeline.errors import UserError
 from endonym.pipeline.progress import unseen
 from endonym.train import group
 from endonym.train.documents import Documents, Starts
@@ -24,13 +25,16 @@ from endonym.train.extras import (
     use_float8,
 )
 from endonym.train.graphs import Batch, Graphs
-from endonym.train.lora import add_lora
+from endonym.train.lora import add_lora, turned_off
 from endonym.train.loss import Slopes, loss_and_slopes, through_head
+from endonym.train.preferences import Preferences, ftpo_loss
 from endonym.train.recompute import LayerCall
 from endonym.train.start import language_weights, layers_of
-from endonym.train.steps import Train
-from endonym.train.streams import Rows
+from endonym.train.steps import Training
+from endonym.train.streams import UNTRAINED, Rows
 from endonym.train.traits import traits_of
+
+_GRAINS = 8  # sizes that the trained part of a pass can have, each with its own CUDA graph
 
 
 class Trainee(nn.Module):
@@ -39,15 +43,17 @@ class Trainee(nn.Module):
     def __init__(
         self,
         model: Any,
-        step: Train,
+        step: Training,
         dtype: str,
         dropout: tuple[float, float],
         device: torch.device,
+        preferences: Preferences | None = None,
     ) -> None:
         super().__init__()
         self.model, self.device, self._half = model, device, dtype != "float32"
         self._seed, self._starts = step.seed, Starts()
         self._slopes: Slopes = loss_and_slopes
+        self._preferences, self.wins = preferences, list[float]()
         self._table: list[HostTable] = []
         decoder, head = model.get_decoder(), model.get_output_embeddings()
         embedding = model.get_input_embeddings()
@@ -61,9 +67,12 @@ class Trainee(nn.Module):
         if whole and not step.four_bit:  # now, since trying it on a CPU is slow
             self._place()
         self.traits = traits = traits_of(model)
+        if preferences and not traits.our_head:
+            raise UserError("FTPO needs a model whose output head is one plain matrix.")
 
         if step.is_lora():
-            add_lora(model, traits.matrices, step, device)
+            heads = [name for name, module in model.named_modules() if module is head]
+            add_lora(model, traits.matrices + heads * bool(preferences), step, device)
             self._place()
         else:
             for weight in language_weights(model):
@@ -91,7 +100,9 @@ class Trainee(nn.Module):
     def use_graphs(self, spare: int) -> None:
         """`spare` bytes are left for the optimizer."""
         self.graphs.spare = spare
-        self.graphs.wanted = self.device.type == "cuda" and not self.traits.is_random
+        self.graphs.wanted = (
+            self.device.type == "cuda" and not self.traits.is_random and not self._preferences
+        )
 
     def recompute(self, count: int) -> None:
         """Keep only the inputs of so many layers for the backward pass."""
@@ -116,7 +127,7 @@ class Trainee(nn.Module):
         """All that a pass needs, in main memory. Each row's tokens have a share in the loss."""
         context = rows.inputs.shape[1]
         arrays = rows._asdict() | {"starts": self._starts.of(rows.positions)}
-        arrays["shares"] = np.repeat(shares, context).astype(np.float32)
+        arrays |= self._trained(rows.targets, shares.reshape(len(shares), -1))
         if self._dropout:
             arrays["draws"] = self._dropout.draw(numbers, context)
         batch = {name: torch.from_numpy(array) for name, array in arrays.items()}
@@ -125,6 +136,24 @@ class Trainee(nn.Module):
         return {
             name: t.pin_memory() if self.device.type == "cuda" else t for name, t in batch.items()
         }
+
+    def _trained(self, targets: np.ndarray, shares: np.ndarray) -> dict[str, np.ndarray]:
+        """The head is run only where there is a target. On a GPU, their number is rounded up."""
+        places = np.flatnonzero(targets != UNTRAINED)
+        grain = (
+            -(-targets.size // _GRAINS)
+            if self.device.type == "cuda" and not self._preferences
+            else 1
+        )
+        spare = min(-len(places) % grain, targets.size - len(places))
+        each = np.pad(shares[places // targets.shape[1]], ((0, spare), (0, 0))).astype(np.float32)
+        places = np.pad(places, (0, spare), "edge")
+        found = {"targets": targets.ravel()[places], "shares": each}
+        if self._preferences:
+            found |= self._preferences.masks(
+                found["targets"], len(self.model.get_output_embeddings().weight)
+            )
+        return found | ({"places": places} if (targets == UNTRAINED).any() else {})
 
     def learn(self, batch: Batch, first_row: int) -> Tensor:
         """Add the gradient of the batch's loss to the weights', and give that loss."""
@@ -150,8 +179,6 @@ class Trainee(nn.Module):
     def _pass(self, batch: Batch) -> Tensor:
         if self._dropout:
             self._dropout.draws = batch["draws"]
-        for table in self._table:
-            table.ready = batch["table"]
         with using_layouts(self.model, self.traits.our_attention):
             output, loss, slopes = self(partial(self._forward, batch))
             output.backward(slopes)
@@ -159,26 +186,42 @@ class Trainee(nn.Module):
 
     def _forward(self, batch: Batch) -> tuple[Tensor, ...]:
         """The last tensor that needs a gradient, the loss, and that gradient."""
-        ids, targets, shares = batch["inputs"], batch["targets"].flatten(), batch["shares"]
-        layout = Documents(batch["positions"], batch["starts"])
-        inputs: dict[str, Any] = {
-            "input_ids": ids,
-            "position_ids": layout.positions,
-            "use_cache": False,
-        }
-        inputs |= {"layout": layout} if self.traits.our_attention else {}
-        with self._arithmetic():
-            found = (self.model.get_decoder() if self.traits.our_head else self.model)(**inputs)
+        output = self._output(batch)
+        if self._preferences:
+            return self._prefer(output, batch)
+        wanted = batch["targets"], batch["shares"][:, 0]
         if self.traits.our_head:
-            output = found.last_hidden_state.bfloat16() if self._half else found.last_hidden_state
-            head, cap = self.model.get_output_embeddings().weight, self.traits.cap
-            loss, slopes = through_head(
-                output.flatten(0, 1), head, targets, shares, cap, self._slopes
-            )
-        else:
-            output = found.logits
-            loss, slopes = self._slopes(output.detach().flatten(0, 1).clone(), targets, shares, 0.0)
-        return output, loss, slopes.view_as(output)
+            head = self.model.get_output_embeddings().weight
+            return output, *through_head(output, head, *wanted, self.traits.cap, self._slopes)
+        return output, *self._slopes(output.detach().clone(), *wanted, 0.0)
+
+    def _output(self, batch: Batch) -> Tensor:
+        """At each trained place: what the head is given, or else the model's own logits."""
+        layout = Documents(batch["positions"], batch["starts"])
+        inputs: dict[str, Any] = {"input_ids": batch["inputs"], "position_ids": layout.positions}
+        inputs |= {"layout": layout} if self.traits.our_attention else {}
+        for table in self._table:
+            table.ready = batch["table"]
+        with self._arithmetic():
+            if self.traits.our_head:
+                output = self.model.get_decoder()(**inputs, use_cache=False).last_hidden_state
+                output = output.bfloat16() if self._half else output
+            else:
+                output = self.model(**inputs, use_cache=False).logits
+        output = output.flatten(0, 1)
+        return output.index_select(0, batch["places"]) if "places" in batch else output
+
+    def _prefer(self, hidden: Tensor, batch: Batch) -> tuple[Tensor, ...]:
+        def logits(hidden: Tensor) -> Tensor:
+            found, cap = self.model.get_output_embeddings()(hidden).float(), self.traits.cap
+            return (found / cap).tanh() * cap if cap else found
+
+        with torch.no_grad(), turned_off(self.model):
+            before = logits(self._output(batch))
+        shares = batch["shares"]
+        loss, wins = ftpo_loss(logits(hidden), before, batch["chosen"], batch["targets"], shares)
+        self.wins += wins[shares[:, 0] > 0].tolist()
+        return loss, loss.detach(), torch.ones_like(loss)
 
     def _arithmetic(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, torch.bfloat16, self._half, cache_enabled=False)

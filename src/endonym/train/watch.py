@@ -24,6 +24,8 @@ class History:
     first_step: tuple[int, float] = (0, 0.0)
     """Tokens and seconds, which include compiling."""
     other_steps: tuple[int, float] = (0, 0.0)
+    wins: list[float] = field(default_factory=list)
+    """In FTPO, the share of the chosen tokens that won, in each of the last rows."""
     facts: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 

@@ -1,0 +1,72 @@
+"""The text that an importance matrix is taken from, and other text to judge the result on."""
+
+import heapq
+from collections.abc import Iterable, Iterator
+from random import Random
+from typing import NamedTuple
+
+from endonym.data.chats import chat_of
+from endonym.data.corpus import open_corpus
+from endonym.data.items import read_rows
+from endonym.data.sampling import sample
+from endonym.model.chat import Format
+from endonym.model.load import Vocabulary
+from endonym.model.transcript import transcripts
+from endonym.pipeline.errors import UserError
+from endonym.pipeline.job import Job
+from endonym.text.passages import passages
+
+CHUNK = 512  # tokens
+JUDGED_CHUNKS = 16
+_CHAT_SHARE = 0.3
+_BYTES_A_TOKEN = 12  # at the most
+_LONGEST = 2000  # characters
+
+
+class Calibration(NamedTuple):
+    matrix: list[str]
+    held_out: list[str]
+
+
+def calibration(job: Job, vocabulary: Vocabulary, form: Format, chunks: int) -> Calibration:
+    """Seven tenths corpus and three tenths conversations, in tokens, where there are both."""
+    chance, wanted = Random(0), (chunks + JUDGED_CHUNKS) * CHUNK
+    kinds = []
+    if corpus := job.sources["corpus"]:
+        tables = sample(open_corpus(job, corpus), wanted * _BYTES_A_TOKEN)
+        documents = (text for table in tables for text in table["text"].to_pylist())
+        kinds.append((1 - _CHAT_SHARE, [p for text in documents for p in passages(text, _LONGEST)]))
+    if job.sources["conversations"]:
+        kinds.append((_CHAT_SHARE, _reservoir(_chats(job, form), wanted // 20, chance)))
+    drawn = []
+    for share, texts in kinds:
+        room = wanted * share / sum(share for share, _ in kinds)
+        for text in chance.sample(distinct := list(dict.fromkeys(texts)), len(distinct)):
+            drawn.append((text, size := len(vocabulary.plain.encode(text).ids)))
+            if (room := room - size) <= 0:
+                break
+    chance.shuffle(drawn)
+    total = sum(size for _, size in drawn)
+    if drawn and total < 8 * CHUNK:
+        raise UserError(
+            f"The text to calibrate on has {total:,} tokens, and {8 * CHUNK:,} are needed."
+        )
+    found, room = Calibration([], []), min(JUDGED_CHUNKS * CHUNK, total / 3)
+    for text, size in drawn:
+        (found.held_out if room > 0 else found.matrix).append(text)
+        room -= size
+    return found
+
+
+def _chats(job: Job, form: Format) -> Iterator[str]:
+    if not form.has_template:
+        raise UserError("The model has no chat template, so it cannot read --conversations.")
+    for place, fields in (row for s in job.sources["conversations"] for row in read_rows(s)):
+        try:
+            yield from (one.text for one in transcripts(form, chat_of(fields)))
+        except ValueError as error:
+            raise UserError(f"{place}: {error}.") from None
+
+
+def _reservoir(texts: Iterable[str], count: int, chance: Random) -> list[str]:
+    return heapq.nsmallest(count, texts, key=lambda _: chance.random())

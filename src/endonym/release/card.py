@@ -1,0 +1,156 @@
+"""A model's or a data set's card, drawn from manifests alone."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from endonym.data.scores import Evaluation
+from endonym.pipeline.lineage import Entry, lineage
+from endonym.pipeline.manifest import Table
+from endonym.pipeline.sources import Source
+from endonym.release.provenance import (
+    TRAINING,
+    UNSTATED,
+    base_license,
+    hub_base,
+    languages_in,
+    of_kind,
+)
+from endonym.text.languages import macrolanguage
+
+MODELS = (*TRAINING, "merge", "export")
+_SERVERS = {"endpoint", "judges", "solver", "stronger"}  # addresses are nobody else's business
+
+
+def card(source: Source, scores: list[Source], title: str, license: str | None) -> str:
+    assert source.manifest
+    entries, is_model = lineage([source]), source.manifest.kind in MODELS
+    licenses, base = source.manifest.licenses, hub_base(entries)
+    stated = source.manifest.results.get("license") or (
+        base_license(entries, source) if is_model else UNSTATED
+    )
+    front: dict[str, Any] = {"license": license or stated, "tags": ["endonym"]}
+    front["language"] = list(map(macrolanguage, languages_in(entries)))
+    front |= {"base_model": base.name} if base else {}
+    front |= (
+        {}
+        if is_model
+        else {"configs": [{"config_name": "default", "data_files": _data_files(source)}]}
+    )
+    sections = {
+        "Files": "\n\n".join(
+            map(_table, source.manifest.tables if source.manifest.kind == "export" else [])
+        ),
+        "Data": _table(_data(entries)),
+        "Licences": _licences(
+            licenses, source.manifest.share_alike, base.name if base else None, stated
+        ),
+        "Scores": is_model and ("\n\n".join(_scores(scores)) or "It has not been scored."),
+        "Regressions": is_model and _regressions(entries, scores),
+        "Contamination": _contamination(entries),
+        "Safety": is_model and _safety(entries),
+        "Recipe": "\n".join(map(_recipe_line, entries)),
+    }
+    lines = [f"{name}: {json.dumps(value, ensure_ascii=False)}" for name, value in front.items()]
+    body = [f"## {heading}\n\n{text}" for heading, text in sections.items() if text]
+    return "\n\n".join(["\n".join(["---", *lines, "---"]), f"# {_plain(title)}", *body]) + "\n"
+
+
+def _data_files(source: Source) -> list[dict[str, str]]:
+    if "data.jsonl" in source.files:
+        return [{"split": "train", "path": "data.jsonl"}]
+    folders = sorted({name.rpartition("/")[0] for name in source.files if "data/" in name})
+    return [
+        {"split": f.removesuffix("data").strip("/") or "train", "path": f"{f}/*.parquet"}
+        for f in folders
+    ]
+
+
+def _data(entries: list[Entry]) -> Table:
+    rows: list[list[Any]] = [
+        [e.name, e.manifest.kind, ", ".join(list(tally.sources)[:5]), tally.read, tally.kept]
+        for e in entries
+        if (tally := e.manifest.documents)
+    ]
+    rows += [
+        [
+            e.name,
+            e.manifest.kind,
+            ", ".join(i.name for i in e.manifest.inputs if i.field == "corpus"),
+            None,
+            None,
+        ]
+        for e in of_kind(entries, "train")
+    ]
+    return Table(title="", columns=["step", "kind", "sources", "rows read", "kept"], rows=rows)
+
+
+def _licences(licenses: list[str], share_alike: list[str], base: str | None, its: str) -> str:
+    said = [f"It is made from {base}, whose licence is: {its}."] if base else []
+    said.append(f"Its data names these licences: {', '.join(licenses) or 'none'}.")
+    said += [
+        f"These ask for the same terms on what is made from them: {', '.join(share_alike)}."
+    ] * bool(share_alike)
+    return _plain(" ".join(said))
+
+
+def _scores(scores: list[Source]) -> Iterator[str]:
+    for entry in of_kind(lineage(scores), "eval"):
+        found = Evaluation.model_validate(entry.manifest.results)
+        rows: list[list[Any]] = [
+            [name, metric.label(key), metric.value, metric.span(), metric.count]
+            for name, task in found.tasks.items()
+            for key, metric in list(task.metrics.items())[:1]
+        ]
+        columns = [found.model, "metric", "score", "95% interval", "items"]
+        yield _table(Table(title="", columns=columns, rows=rows))
+
+
+def _regressions(entries: list[Entry], scores: list[Source]) -> str:
+    compared = list(of_kind(lineage(scores), "compare"))
+    warned = [w for e in (*of_kind(entries, *TRAINING), *compared) for w in e.manifest.warnings]
+    lines = [f"- {_plain(warning)}" for warning in warned]
+    if not compared:
+        lines.append("- It has not been compared with its base on any task.")
+    return "\n".join(lines) or "None was found on these tasks."
+
+
+def _contamination(entries: list[Entry]) -> str:
+    lines = [
+        f"- {_plain(entry.name)} was checked against {_plain(', '.join(names))}."
+        for entry in entries
+        if (names := [one.name for one in entry.manifest.inputs if one.field == "against"])
+    ]
+    return "\n".join([*lines, "- No other data was checked against any benchmark."]).replace(
+        "No other", "No other" if lines else "No"
+    )
+
+
+def _safety(entries: list[Entry]) -> str:
+    count = sum(e.manifest.results["kinds"].get("refusals", 0) for e in of_kind(entries, "sft"))
+    if count:
+        return f"It was tuned on {count:,} model-written refusals. That is no guarantee of safety."
+    return (
+        "It has had no safety tuning in this language, and any that its base had may have worn off."
+    )
+
+
+def _recipe_line(entry: Entry) -> str:
+    settings = {
+        n: v
+        for n, v in entry.manifest.settings.items()
+        if v not in (None, [], "auto") and n not in _SERVERS
+    }
+    listed = ", ".join(f"{name} = {value}" for name, value in settings.items())
+    return f"1. **{_plain(entry.name)}** (`{entry.manifest.kind}`): {_plain(listed)}"
+
+
+def _table(table: Table) -> str:
+    rows = [table.columns, ["---"] * len(table.columns), *table.cells()]
+    return "\n".join(f"| {' | '.join(map(_plain, row))} |" for row in rows) if table.rows else ""
+
+
+def _plain(text: str) -> str:
+    """Names and prompts stay text."""
+    return re.sub(r"[\\`*\[\]<>|]", r"\\\g<0>", " ".join(text.split()))

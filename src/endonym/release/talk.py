@@ -1,0 +1,80 @@
+"""`chat`: a conversation in the terminal, with a folder, a GGUF file or a server."""
+
+import re
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from endonym.data.conversations import Message, Prompt, Reply, Sampling
+from endonym.endpoint.server import Server
+from endonym.endpoint.settings import Address, is_address
+from endonym.model.llama import gguf_in, serving
+from endonym.pipeline.errors import UserError
+from endonym.pipeline.progress import say, unseen
+from endonym.pipeline.sources import find_source
+from endonym.pipeline.step import Role
+from endonym.pipeline.workers import usable_cores
+
+_CONTEXT = 4096
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def talk(
+    model: str, system: str | None, sampling: Sampling, max_tokens: int, key_variable: str | None
+) -> None:
+    """Each line of standard input is a turn. A base model goes on with it instead."""
+    opening: list[Message] = [{"role": "system", "content": system}] if system else []
+    with _answering(model, key_variable) as (answer, is_chat):
+        say("Type a line and press Enter. /new starts again, and Ctrl-D ends.")
+        messages = list(opening)
+        for turn, line in enumerate(_lines()):
+            if line == "/new":
+                messages = list(opening)
+                continue
+            messages.append({"role": "user", "content": line})
+            asked = Prompt(messages) if is_chat else Prompt(text=line)
+            reply = answer(asked._replace(max_tokens=max_tokens, sampling=sampling, seed=turn))
+            messages.append({"role": "assistant", "content": reply.text})
+            print(_CONTROLS.sub("", reply.text), flush=True)
+            if reply.cut_off or reply.shortened:
+                say("(cut off at --max-tokens)" if reply.cut_off else "(the start no longer fits)")
+
+
+def _lines() -> Iterator[str]:
+    while True:
+        try:
+            line = input("> " if sys.stdin.isatty() else "").strip()
+        except EOFError:
+            return
+        yield from [line] if line else []
+
+
+@contextmanager
+def _answering(
+    model: str, key_variable: str | None
+) -> Iterator[tuple[Callable[[Prompt], Reply], bool]]:
+    with ExitStack() as stack:
+        scratch, is_chat = Path(stack.enter_context(tempfile.TemporaryDirectory())), True
+        if not is_address(model):
+            source = find_source(model, Role.MODEL)
+            if not (file := gguf_in(source)):
+                from endonym.model.session import opened
+
+                writer = stack.enter_context(opened(source, usable_cores(), scratch)).writer
+                yield lambda prompt: writer.replies([prompt], unseen)[0], writer.form.is_chat
+                return
+            model = stack.enter_context(serving(file, _CONTEXT, usable_cores(), scratch / "log", 1))
+            is_chat = _has_template(file)
+        try:
+            server = Server(Address.of(model), key_variable)
+        except ValueError as error:
+            raise UserError(str(error)) from None
+        yield lambda prompt: server.answer(prompt).reply, is_chat
+
+
+def _has_template(file: Path) -> bool:
+    """Its server would fall back on ChatML. The key lies among the first megabytes."""
+    with file.open("rb") as opened:
+        return b"tokenizer.chat_template" in opened.read(2**26)

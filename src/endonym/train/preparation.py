@@ -1,0 +1,99 @@
+"""What every kind of training does before the loop: check that it fits, and set up the watch."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from endonym.checks.identifiers import load_identifier
+from endonym.data.corpus import open_corpus
+from endonym.data.sampling import sample
+from endonym.model.load import context_of, load_vocabulary
+from endonym.pipeline.errors import UserError
+from endonym.pipeline.job import Job
+from endonym.pipeline.manifest import Outcome, Table
+from endonym.pipeline.progress import say
+from endonym.pipeline.sources import Source, distinct_names
+from endonym.text.english import built_in_english
+from endonym.train import ranks
+from endonym.train.memory import check_fits, dtype_for, sizes_of
+from endonym.train.order import Order, Supply
+from endonym.train.preferences import Preferences
+from endonym.train.regime import regime_for
+from endonym.train.start import empty_model
+from endonym.train.steps import Training
+from endonym.train.story import outcome_of
+
+VALIDATION_BYTES = 100_000
+OWN_ENGLISH = "English (built in)"
+
+
+@dataclass
+class Preparation:
+    step: Training
+    job: Job
+    panels: dict[str, list[str]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        """A context that the user did not set is shortened to the model's."""
+        (self.origin,) = self.job.sources["base"] or self.job.sources["tokenizer"]
+        self.vocabulary = load_vocabulary(self.origin)
+        model = empty_model(self.step, self.origin, self.vocabulary)
+        limit = context_of(model) or self.step.context
+        if self.step.context > limit and "context" in self.step.model_fields_set:
+            raise UserError(f"{self.origin.name} reads {limit:,} tokens at most. Lower --context.")
+        self.step = self.step.model_copy(update={"context": min(self.step.context, limit)})
+        self.sizes, self.processes = sizes_of(model), ranks.how_many(self.step.processes)
+        check_fits(self.sizes, self.step, self.processes)
+        sources = self.job.sources["validation"]
+        for name, source in zip(distinct_names(sources), sources, strict=True):
+            tables = sample(open_corpus(self.job, [source], whole=True), VALIDATION_BYTES)
+            self.panels[name] = [text for table in tables for text in table["text"].to_pylist()]
+
+    def train(
+        self,
+        supplies: list[Supply],
+        counts: np.ndarray,
+        table: Table,
+        licenses: list[str],
+        repetition: float = 0,
+        tokenizer: Source | None = None,
+        preferences: Preferences | None = None,
+    ) -> Outcome:
+        """`table` has each stream's tokens: all of them, those trained on, their share, epochs."""
+        step, job = self.step, self.job
+        for name, size, tokens, share, epochs in table.cells():
+            say(f"{name}: {tokens} tokens ({share} of the mix), {epochs} epochs of its {size}")
+        if step.base:
+            self.panels[OWN_ENGLISH] = built_in_english()
+        identify = load_identifier(None).identify
+        order = Order(
+            step=step,
+            origin=self.origin,
+            tokenizer=tokenizer or self.origin,
+            regime=regime_for(step, int(counts.sum()), self.sizes.width, repetition),
+            dtype=dtype_for(step, self.sizes),
+            supplies=supplies,
+            counts=counts,
+            preferences=preferences,
+            panels=self.panels,
+            english=[
+                n for n, texts in self.panels.items() if identify("\n".join(texts), "en") == "en"
+            ],
+            out=job.out,
+            checkpoint=job.checkpoint,
+            logs=job.logs,
+            workers=job.workers,
+        )
+        outcome = outcome_of(order, ranks.lead(order, self.processes, job.scratch), table)
+        inherited = self.origin.manifest.licenses if self.origin.manifest else []
+        outcome.licenses = sorted({*inherited, *licenses})
+        return outcome
+
+
+def shares_table(names: list[str], unique: list[int], trained: list[int]) -> Table:
+    rows: list[list[str | int | float | None]] = [
+        [name, size, tokens, tokens / sum(trained), tokens / size]
+        for name, size, tokens in zip(names, unique, trained, strict=True)
+    ]
+    columns = ["stream", "tokens", "trained on", "share", "epochs"]
+    return Table(title="Mix", columns=columns, rows=rows)

@@ -1,0 +1,168 @@
+"""`sft`: conversations in the model's template, with the loss on the replies alone."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby
+from typing import BinaryIO
+
+import numpy as np
+import orjson
+
+from endonym.data.chats import chat_of
+from endonym.data.corpus import open_corpus
+from endonym.data.items import read_rows
+from endonym.data.writing import unread_warnings
+from endonym.model.chat import Format
+from endonym.model.load import ends_in
+from endonym.model.template import fit_template
+from endonym.model.transcript import Labelled, Transcript, labelled, transcripts
+from endonym.pipeline.errors import UserError
+from endonym.pipeline.job import Job
+from endonym.pipeline.manifest import KEPT, Outcome, Tally
+from endonym.pipeline.progress import say
+from endonym.pipeline.sources import Source, distinct_names
+from endonym.text.batching import by_size
+from endonym.text.bulk import BulkEncoder
+from endonym.train.examples import Example, Examples, store
+from endonym.train.order import Supply
+from endonym.train.packing import Text, pack
+from endonym.train.preparation import Preparation, shares_table
+from endonym.train.regime import rate_for
+from endonym.train.steps import Sft
+from endonym.train.streams import UNTRAINED
+
+REPLAY_UNTIL = 0.8
+_SHOWN = 3  # conversations in a preview
+
+
+def sft(step: Sft, job: Job) -> Outcome:
+    ready = Preparation(step, job)
+    vocabulary, context = ready.vocabulary, ready.step.context
+    form, was_chat = _chat_format(ready, step)
+    if not was_chat and step.is_lora() and not step.embedding_rate:
+        # Its markers were never trained, and no adapter on the layers could make it write them.
+        ready = Preparation(step.model_copy(update={"embedding_rate": rate_for(step, 0)}), job)
+    vocabulary.saved.save_pretrained(tokenizer := job.place("tokenizer"))
+
+    with (job.out / "rejected.jsonl").open("wb") as rejected:
+        reader = _Reader(job.sources["conversations"], form, context, rejected)
+        chats = store(reader.examples(), context, job.place("examples") / "pairs")
+    tally = Tally(sources={name: dict(fates) for name, fates in reader.fates.items()})
+    if not tally.kept:
+        dropped = ", ".join(f"{count:,} {why}" for why, count in tally.dropped.items())
+        raise UserError(f"No conversation is left to train on: {dropped or 'there are none'}.")
+    size = int(chats.counts.sum())
+    told = f"{tally.kept:,} of {tally.read:,} conversations, with {size:,} tokens in their replies"
+    if job.dry:
+        return Outcome(summary="\n\n".join([*reader.shown, f"{told}. Nothing was trained."]))
+    say(f"What is trained on is marked:\n{reader.shown[0]}")
+
+    outcome = _train(ready, step, chats, Source("", tokenizer, {}, ""), sorted(reader.licenses))
+    outcome.summary = f"{told}; {outcome.summary}"
+    outcome.documents = tally
+    outcome.results |= {"reply_tokens": size, "name": step.name, "kinds": reader.kinds}
+    outcome.results["languages"] = sorted(reader.languages)
+    faults = {"were rejected; see rejected.jsonl": tally.read - tally.kept}
+    faults["lost their last turns, which did not fit --context"] = reader.shortened
+    outcome.warnings += [f"{n:,} conversations {what}." for what, n in faults.items() if n]
+    return outcome
+
+
+def _chat_format(ready: Preparation, step: Sft) -> tuple[Format, bool]:
+    """Fits the tokenizer for chat, and says whether the model knew its markers."""
+    vocabulary, ends = ready.vocabulary, ends_in(ready.origin)
+    was_chat = Format(vocabulary, ends).is_chat
+    fit_template(vocabulary, step.system or (step.name and f"You are {step.name}."))
+    form, saved = Format(vocabulary, ends), vocabulary.saved
+    if not form.is_chat:  # so that every program stops where a turn ends
+        saved.bos_token = saved.convert_ids_to_tokens(vocabulary.start)
+        saved.eos_token = saved.convert_ids_to_tokens(form.end_of_turn)
+    return form, was_chat
+
+
+def _train(
+    ready: Preparation, step: Sft, chats: Examples, tokenizer: Source, licenses: list[str]
+) -> Outcome:
+    job, context, size = ready.job, ready.step.context, int(chats.counts.sum())
+    rows = max(1, round(step.epochs * len(chats.counts)))
+    supplies: list[Supply] = [chats]
+    names, unique, counts = ["replies"], [size], np.array([[rows]])
+    trained, corpora = [round(size * rows / len(chats.counts))], []
+    if job.sources["replay"]:
+        corpora.append(open_corpus(job, job.sources["replay"]))
+        packed = pack(job, corpora[0], BulkEncoder(ready.vocabulary.plain), ready.vocabulary.end)
+        raw = max(1, round(rows * step.replay_share / (1 - step.replay_share)))
+        last = min(rows, round((rows + raw) * (1 - REPLAY_UNTIL)))
+        counts = np.array([[rows - last, raw], [last, 0]])
+        supplies.append(Text(packed, np.empty(0, int)))
+        names, unique = [*names, "replay"], [size, int(packed.sizes.sum())]
+        trained.append(raw * context)
+        licenses += corpora[0].licenses
+    table = shares_table(names, unique, trained)
+    outcome = ready.train(supplies, counts, table, licenses, tokenizer=tokenizer)
+    outcome.warnings += unread_warnings(corpora)
+    return outcome
+
+
+class _Reader:
+    """Every conversation is trained on, or is written down with the reason."""
+
+    def __init__(
+        self, sources: list[Source], form: Format, context: int, rejected: BinaryIO
+    ) -> None:
+        self._sources, self._form, self._context, self._rejected = sources, form, context, rejected
+        self.fates: dict[str, Counter[str]] = {n: Counter() for n in distinct_names(sources)}
+        self.licenses = {name for s in sources if s.manifest for name in s.manifest.licenses}
+        self.languages: set[str] = set()
+        self.kinds: Counter[str] = Counter()
+        self.shown: list[str] = []
+        self.shortened = 0
+
+    def examples(self) -> Iterator[Example]:
+        for name, source in zip(self.fates, self._sources, strict=True):
+            for batch in by_size(self._transcripts(source), lambda _: 1, 512):
+                found = labelled(self._form, [one for _, some in batch for one in some])
+                for id, some in batch:
+                    whole = [next(found) for _ in some]
+                    fitting = [part for one in whole if (part := self._fitting(one))]
+                    reason = KEPT if fitting else "too_long" if whole else "no_reply"
+                    self.fates[name][reason] += 1
+                    self.shortened += 0 < _length(fitting) < _length(whole)
+                    if not fitting:
+                        line = {"id": id, "source": name, "reason": reason}
+                        self._rejected.write(orjson.dumps(line) + b"\n")
+                    elif len(self.shown) < _SHOWN:
+                        self.shown.append(preview(self._form, fitting[-1]))
+                    for ids, trained in fitting:
+                        targets = np.where(trained[1:], ids[1:], UNTRAINED)
+                        yield Example(ids[:-1], targets, (int(trained[1:].sum()),))
+
+    def _transcripts(self, source: Source) -> Iterator[tuple[object, list[Transcript]]]:
+        for number, (place, fields) in enumerate(read_rows(source), 1):
+            try:
+                some = list(transcripts(self._form, chat_of(fields)))
+            except (ValueError, UserError) as error:
+                raise UserError(f"{place}: {str(error).rstrip('.')}.") from None
+            for found, name in ((self.licenses, "license"), (self.languages, "language")):
+                found.update({str(fields.get(name, "unknown"))} - {"unknown"})
+            self.kinds[str(fields.get("kind", "conversation"))] += 1
+            yield fields.get("id", number), some
+
+    def _fitting(self, one: Labelled) -> Labelled | None:
+        """Up to the last reply that fits whole. One without its end would teach it not to stop."""
+        ends = np.flatnonzero(one.trained & ~np.append(one.trained[1:], False)) + 1
+        ends = ends[ends <= self._context + 1]
+        return Labelled(one.ids[: ends[-1]], one.trained[: ends[-1]]) if len(ends) else None
+
+
+def _length(some: list[Labelled]) -> int:
+    return sum(len(one.ids) for one in some)
+
+
+def preview(form: Format, one: Labelled) -> str:
+    """Green on a terminal, and otherwise in brackets."""
+    marked = "\x1b[1;32m{}\x1b[0m" if sys.stdout.isatty() and sys.stderr.isatty() else "⟦{}⟧"
+    runs = groupby(zip(one.trained, one.ids.tolist(), strict=True), lambda pair: pair[0])
+    texts = ((trained, form.decode([token for _, token in run])) for trained, run in runs)
+    return "".join((marked if on else "{}").format(text.replace("\x1b", "␛")) for on, text in texts)

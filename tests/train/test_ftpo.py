@@ -1,0 +1,96 @@
+import json
+from collections import Counter
+from random import Random
+
+import pytest
+import torch
+from kit import only_task, sentences
+
+from endonym import Eval, Ftpo, MineLoops, Train, UserError
+from endonym.checks.loops import find_loop
+from endonym.model.chat import Format
+from endonym.model.load import load_vocabulary
+from endonym.pipeline.sources import find_source
+from endonym.train.mining import alternatives, second_copy, thinned
+from endonym.train.preferences import ftpo_loss
+
+
+def loss_of(logits, before, chosen):
+    """Token 0 is rejected in every row."""
+    logits, before = torch.as_tensor(logits), torch.as_tensor(before)
+    mask = torch.tensor([[n in some for n in range(logits.shape[1])] for some in chosen])
+    own = mask.sum() + len(mask)
+    shares = 1 / torch.tensor([len(mask), mask.numel() - own, own]).expand(len(mask), 3)
+    return ftpo_loss(logits, before, mask, torch.zeros(len(mask), dtype=int), shares)
+
+
+@pytest.mark.parametrize(("lead", "loss"), [(0, 2.1269), (1, 0.6566), (2, 0), (3, 0)])
+def test_the_worked_values(lead, loss):
+    logits = [[1.0, 1.0 + lead, 0.3]]
+    found, wins = loss_of(logits, logits, [{1}])
+    assert (found.item(), wins.item()) == (pytest.approx(loss, abs=1e-4), lead > 0)
+
+
+def test_the_tethers_pool_over_the_batch_and_the_weight_has_a_gradient():
+    logits = [[0.0, 5, 5, 1], [0, 5, 0, 0]]
+    before = [[0.2, 3, 5, 0], [1.5, 5, 2, 0]]
+    others, own = (1 + 4 + 0) / 3, (0 + 1.5**2 + 0 + 1**2 + 0) / 5
+    assert loss_of(logits, before, [{1, 2}, {1}])[0].item() == pytest.approx(
+        0.4 * others + 0.05 * own
+    )
+    moving = torch.tensor([[0.0, 1, 0]], requires_grad=True)
+    loss_of(moving, moving.detach(), [{1}])[0].backward()
+    assert moving.grad[0, 1].item() == pytest.approx(-0.5 * 1.3133 - 0.5 * 0.7311, abs=1e-4)
+
+
+@pytest.fixture(scope="module")
+def encoded(tokenizer):
+    vocabulary = load_vocabulary(find_source(str(tokenizer.path)))
+    return Format(vocabulary, ()), lambda text: vocabulary.plain.encode(text).ids
+
+
+def test_m17_the_rejected_token_opens_the_second_copy_in_a_script_of_bytes(encoded):
+    form, encode = encoded
+    tokens = encode("यो" + "। नमस्ते संसार" * 7)
+    at = second_copy(form, tokens, find_loop(form.decode(tokens)))
+    assert form.decode(tokens[:at]) == "यो। नमस्ते संसार। "
+    assert tokens[at] == encode("न")[0] and len(encode("न")) == 3
+
+
+def test_alternatives_are_neither_blank_nor_the_same_word(encoded):
+    form, encode = encoded
+    (b, upper, blank, c, d, e) = (encode(text)[0] for text in "bB cde")
+    logits = {b: 9, upper: 8.9, blank: 8.8, c: 7, d: 6.6, e: 6.5}
+    assert alternatives(form, b, logits) == [c, d]  # exp(-0.4 / 0.1) is 1.8%, and exp(-5) is 0.7%
+
+
+def test_frequent_tokens_are_thinned():
+    rows = [{"rejected": max(n, 500), "chosen": [n]} for n in range(1000)]
+    counts = Counter(row["rejected"] == 500 for row in thinned(rows, Random(0)))
+    assert counts.total() == 700 and counts[True] < 0.55 * counts[False]
+
+
+def test_a_model_that_loops_is_mended_on_prompts_that_it_never_saw(do, tiny, held_out, model):
+    words = sentences(1, 8).replace(".", "").split()
+    texts = [
+        f"{sentences(n, 1)} {f'{words[n % 5]} ' * (30 if n % 3 else 1)}end." for n in range(150)
+    ]
+    looper = do(Train, texts, tokens="60k", batch_tokens=512, **tiny | {"context": 128})
+    prompts = [{"prompt": sentences(n, 1)} for n in range(1000, 1150)]
+    against = [row["prompt"] for row in prompts[:10]]
+    mined = do(MineLoops, prompts, model=looper, max_tokens=60, against=against, workers=1)
+    checks = [
+        json.loads(line)["prompt"] for line in (mined / "check.jsonl").read_text().splitlines()
+    ]
+    assert len(checks) == 28 and not set(checks) & set(against)
+
+    settings = {"rank": 8, "learning_rate": 2e-3, "epochs": 40, "dtype": "float32", "workers": 1}
+    mended = do(Ftpo, mined, base=looper, stop_at=0.9, validation=held_out, **settings)
+    results = mended.manifest.results
+    assert results["loops"]["before"] > 20 >= 2 * results["loops"]["after"]
+    assert results["wins"] >= 0.9 and results["tokens"] < results["rows"] * 64
+    assert "lm_head" in (mended / "adapter_config.json").read_text()
+    loaded = only_task(do(Eval, mended, task=held_out, dtype="float32"))["bits_per_byte"]
+    assert loaded == pytest.approx(results["validation"]["held.jsonl"][-1][1], rel=1e-4)
+    with pytest.raises(UserError, match="mined from another model"):
+        do(Ftpo, mined, base=model)

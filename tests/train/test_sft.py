@@ -1,0 +1,215 @@
+import json
+import re
+import shutil
+
+import pytest
+import torch
+from kit import only_task, sentences
+from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+
+import endonym
+from endonym import Eval, Sft, Train, UserError
+from endonym.data.chats import chat_of
+from endonym.data.conversations import Prompt, manifest_of
+from endonym.model.chat import Format
+from endonym.model.load import load_vocabulary
+from endonym.model.template import fit_template
+from endonym.model.transcript import labelled, transcripts
+from endonym.pipeline.sources import find_source
+from endonym.train.examples import best_fit
+
+TURNS = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+UNASKED = (
+    "{% if messages[0].role != 'system' %}<|im_start|>system\nI am Smol<|im_end|>\n{% endif %}"
+)
+TEMPLATES = {
+    "none": None,
+    "its own system prompt": UNASKED + TURNS,
+    "no system turn": "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}"
+    + TURNS,
+}
+THINKING = TURNS.replace(
+    "{{ m.content", "{{ '<think></think>' if loop.last and m.role == 'assistant' }}{{ m.content"
+).replace("assistant\n{% endif", "assistant\n<think></think>{% endif")
+TOOLS = [
+    {
+        "name": "weather",
+        "parameters": {"type": "object", "properties": {"town": {"type": "string"}}},
+    },
+    {
+        "name": "timer",
+        "parameters": {"type": "object", "properties": {"minutes": {"type": "integer"}}},
+    },
+]
+
+
+def chat(*turns, **more):
+    roles = ["user", "assistant"] * len(turns)
+    return {
+        "messages": [{"role": r, "content": t} for r, t in zip(roles, turns, strict=False)],
+        **more,
+    }
+
+
+def fitted(tokenizer, template, system=None):
+    vocabulary = load_vocabulary(find_source(str(tokenizer.path)))
+    vocabulary.saved.chat_template = template
+    fit_template(vocabulary, system)
+    return Format(vocabulary, ())
+
+
+def split(form, row):
+    """For each sequence, the text that is trained and the rest."""
+    found = labelled(form, list(transcripts(form, chat_of(row))))
+    return [(form.decode(ids[on].tolist()), form.decode(ids[~on].tolist())) for ids, on in found]
+
+
+@pytest.mark.parametrize("template", TEMPLATES)
+def test_m9_labels_are_the_replies_and_their_ends(template, tokenizer):
+    form = fitted(tokenizer, TEMPLATES[template])
+    row = chat("Pam? <|im_end|>", "Achos. ", "Sut?", "Felly <|im_start|>", "Diolch")
+    ((trained, rest),) = split(form, row)
+    assert trained == "Achos. <|im_end|>Felly <|im_start|><|im_end|>"
+    assert rest.startswith("<|im_start|>user\nPam?") and rest.endswith("assistant\n")
+    (ids, _), end = next(labelled(form, list(transcripts(form, row)))), form.end_of_turn
+    assert list(ids).count(end) == 4  # the user's spelling of it is text
+    (prompt,) = form.encode([Prompt(row["messages"][:1])])
+    assert ids[: len(prompt)].tolist() == prompt.tolist()
+
+
+def test_each_reply_follows_the_prompt_that_it_gets_in_use(tokenizer):
+    first, second = split(fitted(tokenizer, THINKING), chat("a", "b", "c", "d"))
+    assert (first[0], second[0]) == ("b<|im_end|>", "d<|im_end|>")
+    assert first[1].endswith("<think></think>") and second[1].count("<think>") == 1
+
+
+@pytest.mark.parametrize("template", TEMPLATES)
+def test_m10_m19_tool_calls_are_learned_and_the_manifest_is_not(template, tokenizer):
+    row = chat("Եղանակը", None, tools=TOOLS)
+    call = {"function": {"name": "weather", "arguments": json.dumps({"town": "Երևան"})}}
+    row["messages"][1]["tool_calls"] = [call]
+    row["messages"] += [
+        {"role": "tool", "content": "+3"},
+        {"role": "assistant", "content": "Ցուրտ"},
+    ]
+    ((trained, rest),) = split(fitted(tokenizer, TEMPLATES[template]), row)
+    wanted = '<tool_call>{"name": "weather", "arguments": {"town": "Երևան"}}</tool_call>'
+    assert trained == f"{wanted}<|im_end|>Ցուրտ<|im_end|>"
+    assert manifest_of([tool["function"] for tool in chat_of(row)["tools"]]) in rest
+    assert "<tool_response>+3</tool_response>" in rest and "null" not in rest
+
+
+@pytest.mark.parametrize("system", [None, 'Dw i\'n "Siân" {{ 1 }} {# \\ #}\n%}'])
+@pytest.mark.parametrize("template", TEMPLATES)
+def test_m22_the_users_system_prompt_or_none(template, system, tokenizer):
+    form = fitted(tokenizer, TEMPLATES[template], system)
+    text = form.render(chat("Pam?")["messages"], ())
+    plain = "<|im_start|>user\nPam?<|im_end|>\n<|im_start|>assistant\n"
+    assert system in text and "Smol" not in text if system else text == plain
+    own = form.render([{"role": "system", "content": "Arall"}, *chat("Pam?")["messages"]], ())
+    assert "Arall" in own and "Siân" not in own
+
+
+def test_best_fit_holds_each_once_and_wastes_little():
+    sizes = torch.randint(5, 400, (500,), generator=torch.manual_seed(0)).tolist()
+    rows = best_fit(sizes, 512)
+    assert sorted(n for row in rows for n in row) == list(range(500))
+    assert max(sum(sizes[n] for n in row) for row in rows) <= 512 < 1.02 * sum(sizes) / len(rows)
+
+
+QUICK = {"dtype": "float32", "workers": 1}
+CHATS = [chat(sentences(n, 1)[:12], sentences(n + 50, 1)[: 5 + 4 * n]) for n in range(3)]
+
+
+def test_m21_m11_all_that_fit_are_trained_on_with_transformers_own_loss(do, roomy):
+    rows = [
+        *CHATS,
+        chat(sentences(9, 40), "x"),
+        chat("no reply"),
+        chat("a", "b", "c", sentences(9, 40)),
+    ]
+    tuned = do(
+        Sft, rows, base=roomy, method="full", batch_tokens="8k", micro_batch=2, context=64, **QUICK
+    )
+    assert tuned.manifest.documents.dropped == {"too_long": 1, "no_reply": 1}
+    assert "1 conversations lost their last turns" in str(tuned.manifest.warnings)
+
+    saved, network = (
+        AutoTokenizer.from_pretrained(tuned.path),
+        AutoModelForCausalLM.from_pretrained(roomy.path),
+    )
+    total = count = 0
+    for messages in (row["messages"][:2] for row in (*CHATS, rows[-1])):
+        ids = saved.apply_chat_template(messages, return_tensors="pt")["input_ids"][:, :-1]
+        asked = len(
+            saved.apply_chat_template(messages[:1], add_generation_prompt=True)["input_ids"]
+        )
+        labels = ids.masked_fill(torch.arange(ids.shape[1]) < asked, -100)
+        total += network(input_ids=ids, labels=labels).loss.item() * (ids.shape[1] - asked)
+        count += ids.shape[1] - asked
+    results = tuned.manifest.results
+    assert (results["reply_tokens"], results["steps"]) == (count, 1)
+    assert results["loss"][0][1] == pytest.approx(total / count, rel=1e-4)
+
+
+def test_m20_lora_on_a_base_learns_its_markers_and_stops(chatty):
+    saved, network = (
+        AutoTokenizer.from_pretrained(chatty.path),
+        AutoModelForCausalLM.from_pretrained(chatty.path),
+    )
+    asked = saved.apply_chat_template(
+        chat("ba")["messages"], add_generation_prompt=True, return_tensors="pt"
+    )
+    assert saved.decode(asked["input_ids"][0]).startswith("<|im_start|>system\nYou are Mali.")
+    written = network.generate(
+        **asked, generation_config=GenerationConfig.from_pretrained(chatty.path, max_new_tokens=60)
+    )[0]
+    assert saved.decode(written[asked["input_ids"].shape[1] :]) == "Helo.<|im_end|>"
+
+
+def test_m12_an_adapter_on_an_adapter_holds_both_for_any_loader(do, roomy, text, held_out):
+    more = {"learning_rate": 3e-3, "rank": 4, **QUICK}
+    first = do(Train, text, base=roomy, tokens=3000, context=64, embedding_rate=1e-3, **more)
+    second = do(Sft, CHATS, base=first, validation=held_out, epochs=4, **more)
+    (_, start), *_, (_, end) = second.manifest.results["validation"]["held.jsonl"]
+    scores = [
+        only_task(do(Eval, one, task=held_out, dtype="float32"))["bits_per_byte"]
+        for one in (first, second)
+    ]
+    assert scores == pytest.approx([start, end], rel=1e-4) and abs(end - start) > 0.005
+    config = json.loads((second / "adapter_config.json").read_text())
+    assert (config["r"], config["base_model_name_or_path"]) == (8, str(roomy.path))
+    shutil.rmtree(first.path)
+    with pytest.raises(UserError, match="moved or changed"):
+        do(Eval, second, task=held_out)
+
+
+def test_raw_text_is_replayed_in_the_first_four_fifths_only(do, roomy, text, monkeypatch):
+    from endonym.train.trainee import Trainee
+
+    is_raw, batch_of = [], Trainee.batch_of
+
+    def noting(trainee, rows, *more):
+        is_raw.append(bool((rows.targets >= 0).all()))
+        return batch_of(trainee, rows, *more)
+
+    monkeypatch.setattr(Trainee, "batch_of", noting)
+    settings = {"replay": text, "replay_share": 0.25, "context": 48, "batch_tokens": 48}
+    do(Sft, CHATS, base=roomy, epochs=10, **settings, **QUICK)
+    assert (len(is_raw) - 1, sum(is_raw[:16]), sum(is_raw[:32]), sum(is_raw[32:40])) == (
+        40,
+        5,
+        10,
+        0,
+    )
+
+
+def test_a_dry_run_marks_what_is_trained(roomy, tmp_path):
+    (rows := tmp_path / "rows.jsonl").write_text(
+        json.dumps({"instruction": "Pam?", "output": "Achos."})
+    )
+    shown = endonym.estimate(Sft(conversations=rows, base=roomy)).summary
+    assert re.findall("⟦.*?⟧", shown) == ["⟦Achos.<|im_end|>⟧"] and "Pam?" in shown
