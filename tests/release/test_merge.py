@@ -43,6 +43,13 @@ def test_m7_a_chain_with_trained_embeddings_is_still_tied_and_gives_the_live_log
     assert 2 in network.generation_config.eos_token_id
 
 
+def test_the_template_is_kept_in_any_order_and_a_type_is_what_is_written(do, chatty, roomy):
+    for models, shares in (((chatty, roomy), (0.5, 1)), ((roomy, chatty), (1, 0.5))):
+        merged = do(Merge, models, weights=shares, dtype="bfloat16")
+        assert "You are Mali" in (merged / "chat_template.jinja").read_text()
+    assert weights(do(Merge, roomy, dtype="bfloat16"))[UP].dtype == torch.bfloat16
+
+
 def test_weights_for_each_delta_and_the_mean_of_runs(do, model, text):
     first, other = (do(Train, text, base=model, tokens=640, seed=n, **QUICK) for n in (0, 1))
     second = do(Train, text, base=first, tokens=640, **QUICK)

@@ -202,6 +202,15 @@ def test_a_mix_finds_a_translated_test_item_by_its_english(teacher, go, do):
         do(endonym.MixRows, go(PROBLEMS[:1]), language="hye", against=PROBLEMS[:1])
 
 
+def test_a_judge_that_passes_anything_falls_into_a_trap(teacher, go):
+    teacher.roles["You check"] = lambda said, asked: (
+        "FAIL" if "Zzkt" in said else teacher.judge(said, asked)
+    )
+    assert "nonsense" not in str(go().manifest.warnings)
+    teacher.roles["You check"] = lambda *_: "Verdict: PASSED, and well."
+    assert "passes nonsense" in go(max_tokens=999).manifest.warnings[0]
+
+
 def test_a_judge_that_gives_no_verdict_passes_nothing(teacher, go):
     teacher.roles["You check"] = lambda *_: "It might PASS, or it might not."
     with pytest.raises(UserError, match="6 unjudged"):

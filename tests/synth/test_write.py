@@ -88,7 +88,7 @@ def teacher(server):
 
     made = Cipher(server)
     made.roles |= {
-        "The user gives a passage. Write one": lambda said, _: said[:-1][:70] + "?",
+        "The user gives a passage. Write one": lambda said, _: said[:40] + "?",
         "The user gives a passage and then": lambda said, _: said[:60],
         "The user gives a text.": lambda said, _: encipher("Tell me of ") + said[:40],
         "The user gives numbered": _sourced,
@@ -156,6 +156,19 @@ def test_a_planted_fault_gets_none_accepted(kind, role, change, reason, server, 
     spoil(teacher, role, change)
     with pytest.raises(UserError, match=f"None of 5 rows was accepted: 5 {reason}\\."):
         do(KINDS[kind], TEXTS, language="hye", endpoint=server.url, kinds=(kind,), count=5)
+
+
+def test_a_request_that_repeats_its_passage_is_rejected(server, teacher, do):
+    teacher.roles["The user gives a text."] = lambda said, _: said[2:]
+    with pytest.raises(UserError, match="3 echo"):
+        do(
+            WritePassages,
+            TEXTS,
+            language="hye",
+            endpoint=server.url,
+            kinds=("backtranslated",),
+            count=3,
+        )
 
 
 def test_a_transcript_with_speakers_needs_only_the_judge(server, teacher, do):
@@ -231,7 +244,7 @@ def caller(teacher, monkeypatch):
     monkeypatch.setattr("endonym.synth.tool_use.BUILT_IN", list(map(noting, BUILT_IN)))
     teacher.roles |= {
         "The user describes": lambda said, _: encipher(re.sub(r"\{.*\}", "book", said)),
-        "The user gives a text, only": lambda said, _: said,
+        "The user gives a text, only": lambda said, _: said[:30],
         "You are a helpful": assistant,
         "A tool was run": lambda said, _: (
             encipher("The answer that you want is ")

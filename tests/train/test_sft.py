@@ -16,6 +16,7 @@ from endonym.model.load import load_vocabulary
 from endonym.model.template import fit_template
 from endonym.model.transcript import labelled, transcripts
 from endonym.pipeline.sources import find_source
+from endonym.release.converter import converter
 from endonym.train.examples import best_fit
 
 TURNS = (
@@ -111,6 +112,49 @@ def test_m22_the_users_system_prompt_or_none(template, system, tokenizer):
     assert system in text and "Smol" not in text if system else text == plain
     own = form.render([{"role": "system", "content": "Arall"}, *chat("Pam?")["messages"]], ())
     assert "Arall" in own and "Siân" not in own
+
+
+REAL = [
+    "Qwen-Qwen3-0.6B",
+    "Qwen-Qwen2.5-7B-Instruct",
+    "google-gemma-2-2b-it",
+    "google-gemma-4-31B-it",
+]
+REAL += ["mistralai-Mistral-Nemo-Instruct-2407", "meta-llama-Llama-3.1-8B-Instruct"]
+MARKERS = ["<end_of_turn>", "<turn|>", "<|tool_response>", "<|eot_id|>"]
+
+
+@pytest.mark.parametrize("system", [None, "SYSTEM"])
+@pytest.mark.parametrize("name", REAL)
+def test_published_templates_train_on_replies_and_calls_alone(name, system, tokenizer):
+    """They come with llama.cpp's converter."""
+    vocabulary = load_vocabulary(find_source(str(tokenizer.path)))
+    vocabulary.saved.add_special_tokens(
+        {"bos_token": "<bos>", "additional_special_tokens": MARKERS}
+    )
+    vocabulary.saved.chat_template = (converter() / f"models/templates/{name}.jinja").read_text()
+    fit_template(vocabulary, system)
+    form = Format(vocabulary, vocabulary.saved.convert_tokens_to_ids(MARKERS))
+    row = chat("ASK", "SAY", tools=TOOLS)
+    row["messages"][1]["tool_calls"] = [{"name": "weather", "arguments": {"town": "Երևան"}}]
+    row["messages"] += [
+        {"role": "tool", "content": "RESULT"},
+        *chat("", "ONE", "AGAIN", "TWO")["messages"][1:],
+    ]
+    trained, rest = map("".join, zip(*split(form, row), strict=True))
+    assert re.findall("ASK|RESULT|AGAIN|SYSTEM|timer|Երևան|ONE|TWO", trained) == [
+        "Երևան",
+        "ONE",
+        "TWO",
+    ]
+    assert ("SYSTEM" in rest) == bool(system) and "RESULT" in rest
+    assert "Alibaba" not in rest and "no system prompt" not in rest
+
+
+def test_a_turn_of_no_weight_is_not_trained(tokenizer):
+    row = chat("a", "BAD", "c", "GOOD")
+    row["messages"][1]["weight"] = 0
+    assert split(fitted(tokenizer, None), row)[0][0] == "GOOD<|im_end|>"
 
 
 def test_best_fit_holds_each_once_and_wastes_little():

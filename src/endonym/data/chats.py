@@ -11,6 +11,8 @@ _ROLES = {
     "assistant": ("assistant", "gpt", "model", "bot", "function_call"),
     "tool": ("tool", "function", "observation", "function_response"),
 }
+_KEPT = "tool_call_id", "name", "weight"
+_PARTS = {"text", "image", "image_url", "input_audio", "audio", "video", "file"}
 _ROLE_OF = {name: role for role, names in _ROLES.items() for name in names}
 
 
@@ -26,6 +28,8 @@ def chat_of(row: dict[str, Any]) -> dict[str, Any]:
     if turns is None and is_chat(row) and "output" in row:
         request = "\n\n".join(str(row[name]) for name in ("instruction", "input") if row.get(name))
         pairs = [*(from_json_text(row.get("history")) or ()), (request, row["output"])]
+        if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
+            raise ValueError("a history needs a list of pairs, each a request and its reply")
         roles = "user", "assistant"
         turns = [
             {"role": r, "content": t} for pair in pairs for r, t in zip(roles, pair, strict=True)
@@ -78,14 +82,15 @@ def _message(turn: dict[str, Any]) -> Message:
     message: Message = {"role": _ROLE_OF[said], "content": _text(content)}
     if calls:
         message["tool_calls"] = list(map(_call, calls if isinstance(calls, list) else [calls]))
-    return message | {name: turn[name] for name in ("tool_call_id", "name") if turn.get(name)}
+    return message | {name: turn[name] for name in _KEPT if turn.get(name) is not None}
 
 
 def _text(content: Any) -> str:
-    if isinstance(content, list) and all(isinstance(p, dict) and "type" in p for p in content):
-        if any(part["type"] != "text" for part in content):
+    parts = content if isinstance(content, list) else []
+    if parts and all(isinstance(part, dict) and str(part.get("type")) in _PARTS for part in parts):
+        if any(not isinstance(part.get("text"), str) for part in parts):
             raise ValueError("a turn holds something other than text, such as a picture")
-        return "".join(part["text"] for part in content)
+        return "".join(part["text"] for part in parts)
     if isinstance(content, dict | list):
         return json.dumps(_without_nulls(content), ensure_ascii=False)
     return "" if content is None else str(content)
@@ -98,6 +103,7 @@ def _call(given: Any) -> dict[str, Any]:
     arguments = from_json_text(_without_nulls(call.get("arguments")) or {})
     if not isinstance(arguments, dict):
         raise ValueError(f"the arguments of {call['name']} are not a JSON object")
+    json.dumps(arguments, ensure_ascii=False).encode()  # half a character is a ValueError
     return tool_call(call["name"], arguments, given.get("id"))
 
 

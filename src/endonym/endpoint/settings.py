@@ -28,6 +28,11 @@ class Address(NamedTuple):
         return cls(f"{parts.scheme}://{parts.netloc}{path}", parts.hostname, model)
 
 
+def public_name(model: str) -> str:
+    """Without the folders that a local server puts before it."""
+    return re.sub(r"^([A-Z]:)?[/\\.~].*[/\\]|.*[/\\](?=.*\.gguf$)", "", model)
+
+
 def is_address(given: str) -> bool:
     return given.lower().startswith(("http://", "https://"))
 

@@ -19,6 +19,7 @@ from endonym.pipeline.progress import Advance
 if TYPE_CHECKING:
     from endonym.endpoint.asking import Account
     from endonym.endpoint.server import Server
+    from endonym.model.chat import Format
     from endonym.model.score import Scorer
 
 _SERVED_CONTEXT = 4096
@@ -77,11 +78,8 @@ def _loaded(step: Eval, job: Job) -> Iterator[Subject]:
 
     (source,) = job.sources["model"]
     with opened(source, job.workers, job.scratch, step.dtype, step.context) as session:
-        writer, form = session.writer, session.writer.form
-        if step.format == "chat" and not form.has_template:
-            raise UserError(f"{source.name} has no chat template. Use --format base.")
-        is_chat = form.is_chat if step.format == "auto" else step.format == "chat"
-        about = source.name, source.digest, is_chat
+        writer = session.writer
+        about = source.name, source.digest, _is_chat(step, writer.form, source.name)
         yield Subject(*about, writer.replies, lambda: session.scorer, session.dtype, writer.context)
 
 
@@ -91,7 +89,8 @@ def _quantised(step: Eval, job: Job) -> Iterator[Subject]:
     from endonym.endpoint.asking import Account
     from endonym.endpoint.server import Server
     from endonym.model.agreement import TRICKY, check_chances, check_ids
-    from endonym.model.load import load_vocabulary
+    from endonym.model.chat import Format
+    from endonym.model.load import ends_in, load_vocabulary
     from endonym.model.session import opened
 
     (source,) = job.sources["model"]
@@ -112,7 +111,11 @@ def _quantised(step: Eval, job: Job) -> Iterator[Subject]:
             check_chances(url, found.network, vocabulary)
             return found
 
-        is_chat = (
-            bool(vocabulary.saved.chat_template) if step.format == "auto" else step.format == "chat"
-        )
+        is_chat = _is_chat(step, Format(vocabulary, ends_in(source)), file.name)
         yield Subject(file.name, source.digest, is_chat, partial(account.replies, server), scorer)
+
+
+def _is_chat(step: Eval, form: Format, name: str) -> bool:
+    if step.format == "chat" and not form.has_template:
+        raise UserError(f"{name} has no chat template. Use --format base.")
+    return form.is_chat if step.format == "auto" else step.format == "chat"

@@ -78,15 +78,15 @@ def check_chances(url: str, network: Network, vocabulary: Vocabulary) -> None:
         )
 
 
-def check_prompts(url: str, form: Format) -> None:
-    """With and without a system prompt and tools, down to the one BOS."""
+def check_prompts(url: str, form: Format, is_ours: bool) -> None:
+    """With and without a system prompt and tools, down to the one BOS. Ours needs no options."""
     for messages, tools in ((_TURNS, []), ([_SYSTEM, *_TURNS[:1]], []), (_TURNS[:1], [_TOOL])):
         if tools and not form.knows_tools:
             continue
         declared = (
             {"tools": [{"type": "function", "function": tool} for tool in tools]} if tools else {}
         )
-        thinking = {"chat_template_kwargs": {"enable_thinking": False}}
+        thinking = {} if is_ours else {"chat_template_kwargs": {"enable_thinking": False}}
         text = post(url, "/apply-template", messages=messages, **declared, **thinking)["prompt"]
         theirs = post(url, "/tokenize", content=text, add_special=True)["tokens"]
         (ours,) = form.encode([Prompt(messages, tools=tools)])

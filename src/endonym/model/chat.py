@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -77,9 +78,9 @@ class Format:
         return self._apply(messages, declared or None, for_reply)
 
     def up_to_its_end(self, reply: str) -> str:
-        """A rendered reply, without what the template puts after its last token."""
+        """A rendered reply, without what the template puts after its end."""
         ends = (self.decode([end]) for end in self.ends)
-        return reply[: max((reply.rindex(e) + len(e) for e in ends if e in reply), default=None)]
+        return reply[: min((reply.index(e) + len(e) for e in ends if e in reply), default=None)]
 
     def placed(self, texts: list[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The ids of rendered conversations, and where in its text each token starts and ends."""
@@ -107,10 +108,20 @@ class Format:
 
     @cached_property
     def has_system_turn(self) -> bool:
+        """Some refuse one, and Mistral's moves it to the last request."""
         try:
-            return "§" in self._apply([{"role": "system", "content": "§"}, _TRIAL[0]], None, True)
+            return "¶" in self._apply([{"role": "system", "content": "¶"}, *_TRIAL], None, False)
         except UserError:
             return False
+
+    @cached_property
+    def speaks_before_calling(self) -> bool:
+        """Whether the template writes a turn's words, and before its call."""
+        call = {"id": "call00001", "type": "function", "function": {"name": "¶", "arguments": {}}}
+        with suppress(UserError):
+            text = self.render([_TRIAL[0], _TRIAL[1] | {"tool_calls": [call]}], [_TOOL], False)
+            return 0 <= text.find("§") < text.rfind("¶")
+        return True
 
     def _chat_ids(self, prompt: Prompt) -> list[int]:
         text = self.render(self.as_text(list(prompt.messages)), self.as_text(list(prompt.tools)))

@@ -33,11 +33,11 @@ class Vocabulary:
 
 def load_vocabulary(source: Source) -> Vocabulary:
     """The tokenizer of a model or of `tokenizer train`."""
-    if (file := gguf_in(source)) and (beside := file.with_name(BESIDE)).exists():
-        return load_vocabulary(Source(source.name, beside, {}, ""))
+    if beside := _beside(source):
+        return load_vocabulary(beside)
     if is_adapter(source) and not (source.path / "tokenizer_config.json").exists():
         return load_vocabulary(parent_of(source))
-    if not source.on_hub and not file and not any(source.path.glob("tokenizer*")):
+    if not source.on_hub and not gguf_in(source) and not any(source.path.glob("tokenizer*")):
         raise UserError(f"{source.path} is not a model or tokenizer folder: it has no tokenizer.")
     with loading(source):
         saved = transformers.AutoTokenizer.from_pretrained(**address_of(source))
@@ -64,8 +64,7 @@ def load_model(source: Source, dtype: torch.dtype) -> Any:
             model.base_model.set_adapter(list(model.peft_config))
         return model
     # From a GGUF file transformers works out only some of the settings.
-    beside = file.with_name(BESIDE) if (file := gguf_in(source)) else None
-    own = {"config": load_config(Source("", beside, {}, ""))} if beside and beside.exists() else {}
+    own = {"config": load_config(beside)} if (beside := _beside(source)) else {}
     with loading(source):
         model, found = transformers.AutoModelForCausalLM.from_pretrained(
             **address_of(source), **own, dtype=dtype, output_loading_info=True
@@ -96,13 +95,19 @@ def ends_of(model: Any) -> list[int]:
 
 def ends_in(source: Source) -> list[int]:
     """The same, without loading it."""
-    root, _ = stack_of(source)
+    root, _ = stack_of(_beside(source) or source)
     name, revision = (root.name, root.digest) if root.on_hub else (str(root.path), None)
     with suppress(OSError):
         return _listed(
             transformers.GenerationConfig.from_pretrained(name, revision=revision).eos_token_id
         )
     return _listed(load_config(root).get_text_config().eos_token_id)
+
+
+def _beside(source: Source) -> Source | None:
+    """The tokenizer and settings that `export` left beside a GGUF file."""
+    folder = file.with_name(BESIDE) if (file := gguf_in(source)) else None
+    return Source(source.name, folder, {}, "") if folder and folder.exists() else None
 
 
 def _listed(ends: int | list[int] | None) -> list[int]:

@@ -12,6 +12,7 @@ from endonym.model.chat import Format
 from endonym.model.load import Vocabulary
 
 _BEGINS, _ENDS = "{#- own template -#}", "{#- end of own template -#}"
+_NONE = "(no system prompt \ue000)"
 _ASKED = [{"role": "user", "content": "?"}]
 _CHATML = (
     "{%- for message in messages -%}"
@@ -20,6 +21,7 @@ _CHATML = (
     "{%- if add_generation_prompt -%}{{ '<|im_start|>assistant\\n' }}{%- endif -%}"
 )
 _SYSTEM = """\
+{%- set enable_thinking = false -%}
 {%- set chat = namespace(system=SYSTEM, turns=[], text='') -%}
 {%- for message in messages -%}
   {%- if loop.first and message['role'] == 'system' -%}
@@ -33,6 +35,10 @@ _SYSTEM = """\
 _TOOL_TURNS = """\
 {%- elif message['role'] == 'tool' -%}
     {%- set chat.text = '<tool_response>' + message['content'] + '</tool_response>' -%}
+    {%- if not loop.first and messages[loop.index0 - 1]['role'] == 'tool' -%}
+      {%- set chat.text = chat.turns[-1]['content'] + chat.text -%}
+      {%- set chat.turns = chat.turns[:-1] -%}
+    {%- endif -%}
     {%- set chat.turns = chat.turns + [{'role': 'user', 'content': chat.text}] -%}
   {%- elif message['tool_calls'] -%}
     {%- set chat.text = message['content'] or '' -%}
@@ -65,7 +71,7 @@ def fit_template(vocabulary: Vocabulary, system: str | None) -> None:
     """Give the tokenizer its template. An earlier one of ours stays, if there is no `system`."""
     saved = vocabulary.saved
     own = saved.get_chat_template() if saved.chat_template else _chatml(vocabulary)
-    if _BEGINS in own and system is None:
+    if is_fitted(own) and system is None:
         return
     saved.chat_template = own = own.split(_BEGINS)[-1].split(_ENDS)[0]
     form = Format(vocabulary, ())
@@ -74,14 +80,18 @@ def fit_template(vocabulary: Vocabulary, system: str | None) -> None:
     if not form.knows_tools:
         before, after = MANIFEST.format(tools="\0").split("\0")
         text += _MANIFEST.replace("BEFORE", _literal(before)).replace("AFTER", _literal(after))
-    text += _AS_A_TURN if form.has_system_turn else _IN_THE_FIRST_TURN
     inner = f"{_BEGINS}{own}{_ENDS}"
-    if unasked := _own_system_turn(form):
-        inner = (
-            f"{{%- set whole -%}}{inner}{{%- endset -%}}"
-            f"{{{{- whole if chat.system else whole | replace({_literal(unasked)}, '') -}}}}"
-        )
-    saved.chat_template = text + inner
+    if unwanted := _around_no_prompt(form):
+        text += f"{{%- set chat.system = chat.system or {_literal(_NONE)} -%}}\n"
+        removals = "".join(f" | replace({_literal(words)}, '')" for words in unwanted)
+        inner = f"{{%- set whole -%}}{inner}{{%- endset -%}}{{{{- whole{removals} -}}}}"
+    saved.chat_template = (
+        text + (_AS_A_TURN if form.has_system_turn else _IN_THE_FIRST_TURN) + inner
+    )
+
+
+def is_fitted(template: str) -> bool:
+    return _BEGINS in template
 
 
 def _chatml(vocabulary: Vocabulary) -> str:
@@ -90,20 +100,20 @@ def _chatml(vocabulary: Vocabulary) -> str:
     return "{{ bos_token }}" * vocabulary.needs_start + _CHATML.replace("END", _literal(end))
 
 
-def _own_system_turn(form: Format) -> str:
-    """The system turn that the template writes when it is given none, as SmolLM2's does."""
-    if not form.has_system_turn:
-        return ""
-    unasked = form.render(_ASKED, ())
-    before, _, after = form.render([{"role": "system", "content": "§"}, *_ASKED], ()).partition("§")
-    if not (unasked.startswith(before) and unasked.endswith(after)):
-        return ""
-    # The turn runs from its own opening, which is like the user's, to the user's.
-    opening = next((at for at in range(len(before)) if _opens(before[at:], after)), None)
-    if opening is None or len(unasked) <= len(before + after):
-        return ""
-    user = after.index(before[opening:].replace("system", "user"))
-    return unasked[opening : len(unasked) - len(after) + user]
+def _around_no_prompt(form: Format) -> list[str]:
+    """A template that has a system prompt of its own is given a mark, which is then taken out.
+
+    These are the ways in which the mark may stand, from a whole turn down to itself.
+    """
+    before, _, after = form.render([{"role": "system", "content": _NONE}, *_ASKED], ()).partition(
+        _NONE
+    )
+    if not form.has_system_turn or len(form.render(_ASKED, ())) <= len(before + after):
+        return []
+    # A turn runs from its own opening, which is like the user's, to the user's.
+    openings = (before[at:] for at in range(len(before)) if _opens(before[at:], after))
+    turns = [one + _NONE + after[: after.index(one.replace("system", "user"))] for one in openings]
+    return [*turns[:1], f"{_NONE}\n\n", _NONE]
 
 
 def _opens(system: str, rest: str) -> bool:

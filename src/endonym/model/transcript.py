@@ -2,13 +2,16 @@
 
 import json
 from collections.abc import Iterator
-from os.path import commonprefix
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from endonym.data.conversations import Message
 from endonym.model.chat import Format
+from endonym.pipeline.errors import UserError
+
+_MARK = "\ue000"
 
 
 class Transcript(NamedTuple):
@@ -28,25 +31,30 @@ def transcripts(form: Format, chat: dict[str, Any]) -> Iterator[Transcript]:
 
     That makes one text, unless the template writes earlier turns otherwise than the last.
     """
-    messages = form.as_text([_with_arguments(message) for message in chat["messages"]])
+    messages = form.as_text(list(_for_templates(chat["messages"], form.speaks_before_calling)))
     tools = form.as_text([tool["function"] for tool in chat.get("tools", ())])
     found = Transcript("", [])
     for at, message in enumerate(messages):
-        if (
-            at
-            and message["role"] == "assistant"
-            and (message["content"] or "tool_calls" in message)
-        ):
+        says = message["content"] or "tool_calls" in message
+        if at and message["role"] == "assistant" and says and message.get("weight") != 0:
             prompt = form.render(messages[:at], tools)
-            whole = form.render(messages[: at + 1], tools, for_reply=False)
-            shared = commonprefix([prompt, whole])  # noqa: RUF071
-            reply = whole[len(shared) if shared == prompt else shared.rfind("\n") + 1 :]
             if not prompt.startswith(found.text):
                 yield found
                 found = Transcript("", [])
-            text = prompt + form.up_to_its_end(reply)
+            text = prompt + _reply(form, messages[: at + 1], tools, prompt)
             found = Transcript(text, [*found.replies, (len(prompt), len(text))])
     yield from [found] if found.replies else []
+
+
+def _reply(form: Format, messages: list[Message], tools: Any, prompt: str) -> str:
+    """The last turn as the template writes it."""
+    whole = form.render(messages, tools, for_reply=False)
+    if not whole.startswith(prompt):
+        marked = [*messages[:-1], {"role": "assistant", "content": _MARK}]
+        prompt = form.render(marked, tools, for_reply=False).partition(_MARK)[0]
+    if not whole.startswith(prompt):
+        raise UserError("The template does not write this reply after its prompt. Is it thinking?")
+    return form.up_to_its_end(whole[len(prompt) :])
 
 
 def labelled(form: Format, some: list[Transcript]) -> Iterator[Labelled]:
@@ -58,11 +66,24 @@ def labelled(form: Format, some: list[Transcript]) -> Iterator[Labelled]:
         yield Labelled(ids, trained.any(1))
 
 
-def _with_arguments(message: Message) -> Message:
-    """Templates take them as an object, and so write their letters as they are."""
-    calls = [
-        call
-        | {"function": call["function"] | {"arguments": json.loads(call["function"]["arguments"])}}
-        for call in message.get("tool_calls", ())
-    ]
-    return message | ({"tool_calls": calls} if calls else {})
+def _for_templates(messages: list[Message], keeps_words: bool) -> Iterator[Message]:
+    """They take arguments as an object, and some want ids of nine characters."""
+    names = (f"call{number:05}" for number in count(1))
+    waiting: list[tuple[str | None, str]] = []
+    for message in messages:
+        if calls := message.get("tool_calls"):
+            waiting = [(call.get("id"), next(names)) for call in calls]
+            opened = [
+                {**call, "id": id, "function": _opened(call["function"])}
+                for call, (_, id) in zip(calls, waiting, strict=True)
+            ]
+            yield message | {"tool_calls": opened, "content": message["content"] * keeps_words}
+        elif message["role"] == "tool" and waiting:
+            named = (n for n, (old, _) in enumerate(waiting) if old == message.get("tool_call_id"))
+            yield message | {"tool_call_id": waiting.pop(next(named, 0))[1]}
+        else:
+            yield message
+
+
+def _opened(call: dict[str, Any]) -> dict[str, Any]:
+    return call | {"arguments": json.loads(call["arguments"])}

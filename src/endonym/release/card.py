@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from endonym.data.scores import Evaluation
+from endonym.endpoint.settings import public_name
 from endonym.pipeline.lineage import Entry, lineage
 from endonym.pipeline.manifest import Table
 from endonym.pipeline.sources import Source
@@ -103,7 +104,7 @@ def _scores(scores: list[Source]) -> Iterator[str]:
             for name, task in found.tasks.items()
             for key, metric in list(task.metrics.items())[:1]
         ]
-        columns = [found.model, "metric", "score", "95% interval", "items"]
+        columns = [public_name(found.model), "metric", "score", "95% interval", "items"]
         yield _table(Table(title="", columns=columns, rows=rows))
 
 
@@ -142,6 +143,9 @@ def _recipe_line(entry: Entry) -> str:
         for n, v in entry.manifest.settings.items()
         if v not in (None, [], "auto") and n not in _SERVERS
     }
+    settings |= {"model": public_name(settings["model"])} if "model" in settings else {}
+    if settings.get("size") or settings.get("method") == "full":
+        settings = {n: v for n, v in settings.items() if n not in ("method", "rank", "alpha")}
     listed = ", ".join(f"{name} = {value}" for name, value in settings.items())
     return f"1. **{_plain(entry.name)}** (`{entry.manifest.kind}`): {_plain(listed)}"
 

@@ -1,19 +1,20 @@
 """`export`: GGUF files, by llama.cpp's own converter and programs, checked in its own server."""
 
 import json
-import math
 import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from gguf import GGUFReader
+from transformers import GenerationConfig
 
 from endonym.model.adapters import folder_of, is_adapter
 from endonym.model.agreement import TRICKY, check_ids, check_prompts
 from endonym.model.chat import Format
 from endonym.model.llama import BESIDE, check_programs, gguf_in, run_program, serving
 from endonym.model.load import Vocabulary, ends_in, load_config, load_vocabulary
+from endonym.model.template import is_fitted
 from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.job import Job
 from endonym.pipeline.lineage import lineage
@@ -29,6 +30,7 @@ from endonym.text.languages import macrolanguage
 from endonym.text.tokens import PATTERN
 
 _PROGRAMS = ("llama-quantize", "llama-server", "llama-imatrix", "llama-perplexity")
+_RUNNING_MEANS = re.compile(r"(?m)^ *\d+(?: +\S+ ± +\S+){2} +(-?[\d.]+) ±.*% +([\d.]+) ± +\S+ %$")
 _WIDE = {"F32", "F16", "BF16", "Q8_0"}  # an importance matrix does nothing for these
 
 
@@ -63,7 +65,7 @@ def export(step: Export, job: Job) -> Outcome:
             url, vocabulary, [*TRICKY, *(text for text in texts.held_out[:50] if "<" not in text)]
         )
         if form.has_template:
-            check_prompts(url, form)
+            check_prompts(url, form, is_fitted(vocabulary.saved.get_chat_template()))
 
     programs = _Programs(job, original)
     matrix = None
@@ -73,7 +75,7 @@ def export(step: Export, job: Job) -> Outcome:
         programs.quantise(job.out / name, quant, None if quant in _WIDE else matrix, texts.held_out)
         for name, quant in zip(step.parts(), step.quant, strict=True)
     ]
-    for saved in (vocabulary.saved, config):
+    for saved in (vocabulary.saved, config, GenerationConfig(eos_token_id=ends_in(source) or None)):
         saved.save_pretrained(job.out / BESIDE)
     (job.out / "Modelfile").write_text(modelfile(step, form), encoding="utf-8")
     return _outcome(files, license, languages, source)
@@ -139,15 +141,13 @@ class _Programs:
             text = "-f", self._saved("held.txt", texts), "--chunks", JUDGED_CHUNKS
             run_program("llama-perplexity", "-m", self._original, *text, *logits, *self._options)
             self._has_logits = True
-        said = run_program(
-            "llama-perplexity", "-m", path, *logits, "--kl-divergence", *self._options
-        )
-        mean, same = (
-            re.search(rf"{name}:\s+(-?[\d.]+)", said) for name in (r"Mean\s+KLD", "Same top p")
-        )
-        if not mean or not same or not math.isfinite(float(mean[1])):
+        for _ in range(3):  # on a busy machine it may exit before it has printed its last lines
+            line = "-m", path, *logits, "--kl-divergence", *self._options
+            if "Same top p:" in (said := run_program("llama-perplexity", *line)):
+                break
+        if not (so_far := _RUNNING_MEANS.findall(said)):
             raise UserError(f"llama-perplexity gives no divergence for {path.name}.")
-        return {"divergence": float(mean[1]), "same_top_token": float(same[1]) / 100}
+        return {"divergence": float(so_far[-1][0]), "same_top_token": float(so_far[-1][1]) / 100}
 
     def _saved(self, name: str, texts: list[str]) -> Path:
         (path := self._job.scratch / name).write_text("\n\n".join(texts), encoding="utf-8")

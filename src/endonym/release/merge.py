@@ -53,7 +53,15 @@ def merge(step: Merge, job: Job) -> Outcome:
     torch.set_num_threads(job.workers)
     models = job.sources["models"]
     parts = [_Part(*pair) for pair in blend(models, step.weights, step.average)]
-    config, vocabulary = load_config(models[-1]), load_vocabulary(models[-1])
+    # The template is that of the latest chat model, whatever the order.
+    latest = max(
+        models,
+        key=lambda m: (
+            bool(load_vocabulary(m).saved.chat_template),
+            m.manifest.finished if m.manifest else "",
+        ),
+    )
+    config, vocabulary = load_config(latest), load_vocabulary(latest)
     _untie_if_need_be(parts, config)
     shapes = [{key: tensor.shape for key, tensor in part.stored.items()} for part in parts]
     words = [load_vocabulary(part.source).plain.get_vocab() for part in parts]
@@ -64,7 +72,7 @@ def merge(step: Merge, job: Job) -> Outcome:
     dtype = {"float32": "F32", "bfloat16": "BF16"}.get(step.dtype, "BF16" if is_half else "F32")
 
     vocabulary.saved.save_pretrained(job.out)
-    ends = list(dict.fromkeys([vocabulary.end, *ends_in(models[-1])]))
+    ends = list(dict.fromkeys([vocabulary.end, *ends_in(latest)]))
     transformers.GenerationConfig(
         eos_token_id=ends, bos_token_id=vocabulary.saved.bos_token_id
     ).save_pretrained(job.out)
@@ -109,15 +117,14 @@ def _untie_if_need_be(parts: list[_Part], config: Any) -> None:
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(config)
     table = model.get_input_embeddings().weight
-    if model.get_output_embeddings().weight is not table:
-        return
     name = next(name for name, weight in model.named_parameters() if weight is table)
-    if any(adapter.unties(name) for part in parts for adapter in part.adapters):
+    is_tied = model.get_output_embeddings().weight is table
+    differ = len({HEAD in part.stored for part in parts}) > 1
+    if differ or (is_tied and any(one.unties(name) for part in parts for one in part.adapters)):
         config.tie_word_embeddings = config.get_text_config().tie_word_embeddings = False
         for part in parts:
-            part.stored[HEAD] = next(
-                t for key, t in part.stored.items() if _bare(key) == _bare(name)
-            )
+            embeddings = next(t for key, t in part.stored.items() if _bare(key) == _bare(name))
+            part.stored.setdefault(HEAD, embeddings)
 
 
 def _write(parts: list[_Part], config: Any, dtype: str, job: Job) -> None:
@@ -127,7 +134,9 @@ def _write(parts: list[_Part], config: Any, dtype: str, job: Job) -> None:
 
     def changes(key: str) -> bool:
         is_named = any(key in part.names for part in parts)
-        return DTYPES[first.stored[key].dtype].is_floating_point and (is_named or not one_root)
+        narrows = first.stored[key].dtype == "F32" != dtype and len(first.stored[key].shape) > 1
+        is_float = DTYPES[first.stored[key].dtype].is_floating_point
+        return is_float and (is_named or narrows or not one_root)
 
     def make(key: str, rows: slice) -> Tensor:
         if not changes(key):

@@ -18,7 +18,7 @@ from endonym.pipeline.cache import Cache
 from endonym.pipeline.errors import Unfinished
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import KEPT, Outcome, Table, Tally
-from endonym.pipeline.progress import progress
+from endonym.pipeline.progress import progress, say, unseen
 from endonym.synth.gates import Gates, Tongue, check_replies
 from endonym.synth.rows import UNKNOWN, Fields, Item, Rejected
 from endonym.synth.steps import Gated, Taught
@@ -27,6 +27,10 @@ from endonym.synth.templates import Templates
 from endonym.text.batching import by_size
 
 BATCH = 64
+_FOOLED = (
+    "A judge passes nonsense that was planted to test it, so its verdicts mean nothing. "
+    "Use stronger --judges, and do not train on these rows."
+)
 
 
 class Made(NamedTuple):
@@ -116,12 +120,19 @@ def teach(
         account = Account(step, stack.enter_context(closing(Cache(job.cache))))
         for named in () if estimate else step.models():
             teacher.server(named)  # a wrong name shows now, and not at the first repair
+        seats = range(max(1, len(step.judges)) if step.endpoint else 0)
+        doubts = [_FOOLED] * any(
+            list(account.results(map(teacher.is_fooled, seats), len(seats), unseen))
+        )
+        for doubt in doubts:
+            say(f"  Warning: {doubt}")
         ledger, advance = Ledger(job, gates), stack.enter_context(progress("Asking", count))
         made = stack.enter_context(closing(account.results(errands, count, advance)))
         if estimate:
             return estimate.outcome(step, sum(1 for _ in made))
         then(ledger.write(made))
     outcome = ledger.outcome(step, tongue)
+    outcome.warnings[:0] = doubts
     outcome.results |= {"usage": account.usage(), **teacher.counts}
     if step.endpoint:
         outcome.summary += f"; {account.in_words()}"

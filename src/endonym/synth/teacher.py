@@ -3,13 +3,18 @@
 import json
 import re
 from collections import Counter
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+from rapidfuzz.fuzz import ratio
+
+from endonym.checks.answers import normal
 from endonym.data.conversations import Prompt, Reply, Sampling
 from endonym.endpoint.asking import Errand
 from endonym.endpoint.estimate import Estimate
 from endonym.endpoint.server import Server
+from endonym.endpoint.settings import public_name
 from endonym.synth.gates import Tongue
 from endonym.synth.rows import Rejected
 from endonym.synth.steps import Taught
@@ -19,6 +24,11 @@ _VERDICT = re.compile(r"(?i)(?:verdict\W{0,8}|\A\W{0,3}(?=\w+\W*\Z))(pass|fail)(
 _VERDICT_TRIES = 3
 _PANEL = 3
 WARM = 0.7
+TRAPS: tuple[tuple[str, dict[str, Any]], ...] = (
+    ("translation", {"english": ["The bridge is shut."], "translation": ["Buy two apples."]}),
+    ("reply", {"request": "Zzkt prrl vnn?", "reply": "Zzkt prrl vnn?"}),
+)
+"""Cases that any judge must fail."""
 
 
 class Teacher:
@@ -34,12 +44,7 @@ class Teacher:
 
     @cached_property
     def name(self) -> str:
-        """Without the folders that a local server puts before it."""
-        return (
-            ""
-            if self.estimate
-            else re.sub(r"^([A-Z]:)?[/\\.].*[/\\]|.*[/\\](?=.*\.gguf$)", "", self.server("").model)
-        )
+        return "" if self.estimate else public_name(self.server("").model)
 
     def server(self, named: str) -> Server:
         """A model of the teacher's server, or another server. The teacher has no name."""
@@ -86,6 +91,8 @@ class Teacher:
         text = yield from self.write(template, material, likely, **{"temperature": WARM, **more})
         if not self.estimate:
             self.tongue.check(text)
+            if template != "request" and is_echo(text, str(material)):
+                raise Rejected("echo", "It only repeats what it was given.", text)
         return text
 
     def passes(self, question: str, case: dict[str, Any], seat: int = 0) -> Errand[bool]:
@@ -106,6 +113,13 @@ class Teacher:
                 return verdicts == {"pass"}
         raise Rejected("unjudged", f"The judge gave no verdict in {_VERDICT_TRIES} tries.")
 
+    def is_fooled(self, seat: int) -> Errand[bool]:
+        for question, case in TRAPS:
+            with suppress(Rejected):
+                if (yield from self.passes(question, case, seat)) and not self.estimate:
+                    return True
+        return False
+
     def vet(self, question: str, /, **case: Any) -> Errand[None]:
         if not (yield from self.passes(question, case)):
             said = json.dumps(case, ensure_ascii=False)
@@ -118,3 +132,7 @@ class Teacher:
             vote = yield from self.passes(question, case, votes.total())
             votes[vote] += 1
         return votes[True] > votes[False]
+
+
+def is_echo(reply: str, material: str) -> bool:
+    return ratio(normal(reply), normal(material)) > 90

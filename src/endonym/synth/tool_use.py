@@ -26,6 +26,7 @@ from endonym.pipeline.sources import Source
 from endonym.synth.gates import ENGLISH
 from endonym.synth.passages import Desk, Passage, Writer, one_sentence
 from endonym.synth.rows import Fields, Rejected, exchange
+from endonym.synth.teacher import is_echo
 from endonym.synth.toolkit import BUILT_IN, Arguments, Scene, Tool, some_day
 from endonym.text.languages import weekday
 from endonym.text.numbers import numbers_in
@@ -102,6 +103,8 @@ def _conversation(
     else:
         if tries_to_call(reply):
             raise Rejected("call", "It calls a tool, though none is at hand or needed.", reply)
+        if is_echo(reply, request):
+            raise Rejected("echo", "It only repeats the request.", reply)
         case = {"today": stated, "request": request, "reply": reply}
         truth = {"the truth": tool.run(drawn)} if tool.run and condition != "not-needed" else {}
         yield from teacher.vet("toolless-reply", **case, **truth)

@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import groupby
 from typing import BinaryIO
 
@@ -24,6 +25,7 @@ from endonym.pipeline.progress import say
 from endonym.pipeline.sources import Source, distinct_names
 from endonym.text.batching import by_size
 from endonym.text.bulk import BulkEncoder
+from endonym.text.languages import language_code
 from endonym.train.examples import Example, Examples, store
 from endonym.train.order import Supply
 from endonym.train.packing import Text, pack
@@ -51,7 +53,8 @@ def sft(step: Sft, job: Job) -> Outcome:
     tally = Tally(sources={name: dict(fates) for name, fates in reader.fates.items()})
     if not tally.kept:
         dropped = ", ".join(f"{count:,} {why}" for why, count in tally.dropped.items())
-        raise UserError(f"No conversation is left to train on: {dropped or 'there are none'}.")
+        why = f"{dropped or 'there are none'}. {reader.refusal}".strip()
+        raise UserError(f"No conversation is left to train on: {why}")
     size = int(chats.counts.sum())
     told = f"{tally.kept:,} of {tally.read:,} conversations, with {size:,} tokens in their replies"
     if job.dry:
@@ -73,7 +76,9 @@ def _chat_format(ready: Preparation, step: Sft) -> tuple[Format, bool]:
     """Fits the tokenizer for chat, and says whether the model knew its markers."""
     vocabulary, ends = ready.vocabulary, ends_in(ready.origin)
     was_chat = Format(vocabulary, ends).is_chat
-    fit_template(vocabulary, step.system or (step.name and f"You are {step.name}."))
+    fit_template(
+        vocabulary, step.name and f"You are {step.name}." if step.system is None else step.system
+    )
     form, saved = Format(vocabulary, ends), vocabulary.saved
     if not form.is_chat:  # so that every program stops where a turn ends
         saved.bos_token = saved.convert_ids_to_tokens(vocabulary.start)
@@ -117,20 +122,20 @@ class _Reader:
         self.languages: set[str] = set()
         self.kinds: Counter[str] = Counter()
         self.shown: list[str] = []
-        self.shortened = 0
+        self.shortened, self.refusal = 0, ""
 
     def examples(self) -> Iterator[Example]:
         for name, source in zip(self.fates, self._sources, strict=True):
             for batch in by_size(self._transcripts(source), lambda _: 1, 512):
-                found = labelled(self._form, [one for _, some in batch for one in some])
-                for id, some in batch:
+                found = labelled(self._form, [one for _, some, _ in batch for one in some])
+                for id, some, refusal in batch:
                     whole = [next(found) for _ in some]
                     fitting = [part for one in whole if (part := self._fitting(one))]
                     reason = KEPT if fitting else "too_long" if whole else "no_reply"
-                    self.fates[name][reason] += 1
+                    self.fates[name][reason := "template" if refusal else reason] += 1
                     self.shortened += 0 < _length(fitting) < _length(whole)
                     if not fitting:
-                        line = {"id": id, "source": name, "reason": reason}
+                        line = {"id": id, "source": name, "reason": reason, "evidence": refusal}
                         self._rejected.write(orjson.dumps(line) + b"\n")
                     elif len(self.shown) < _SHOWN:
                         self.shown.append(preview(self._form, fitting[-1]))
@@ -138,16 +143,20 @@ class _Reader:
                         targets = np.where(trained[1:], ids[1:], UNTRAINED)
                         yield Example(ids[:-1], targets, (int(trained[1:].sum()),))
 
-    def _transcripts(self, source: Source) -> Iterator[tuple[object, list[Transcript]]]:
+    def _transcripts(self, source: Source) -> Iterator[tuple[object, list[Transcript], str]]:
         for number, (place, fields) in enumerate(read_rows(source), 1):
+            refusal, some = "", []
             try:
                 some = list(transcripts(self._form, chat_of(fields)))
-            except (ValueError, UserError) as error:
-                raise UserError(f"{place}: {str(error).rstrip('.')}.") from None
-            for found, name in ((self.licenses, "license"), (self.languages, "language")):
-                found.update({str(fields.get(name, "unknown"))} - {"unknown"})
+            except ValueError as error:
+                raise UserError(f"{place}: {error}.") from None
+            except UserError as error:
+                self.refusal = refusal = str(error)
+            self.licenses |= {str(fields.get("license", "unknown"))} - {"unknown"}
+            with suppress(ValueError):
+                self.languages.add(language_code(str(fields.get("language", ""))))
             self.kinds[str(fields.get("kind", "conversation"))] += 1
-            yield fields.get("id", number), some
+            yield fields.get("id", number), some, refusal
 
     def _fitting(self, one: Labelled) -> Labelled | None:
         """Up to the last reply that fits whole. One without its end would teach it not to stop."""
