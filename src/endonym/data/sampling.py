@@ -23,3 +23,7 @@ def sample(corpus: Corpus, max_bytes: int | None) -> Iterator[pa.Table]:
     for number, shard in enumerate(corpus.shards):
         table = shard.read()
         yield table if last_lot is None else table.filter(measured[number][0] <= last_lot)
+
+
+def sampled_texts(corpus: Corpus, max_bytes: int) -> list[str]:
+    return [text for table in sample(corpus, max_bytes) for text in table["text"].to_pylist()]

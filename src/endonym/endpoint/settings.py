@@ -17,7 +17,7 @@ class Address(NamedTuple):
     model: str
 
     @classmethod
-    def of(cls, given: str) -> "Address":
+    def of(cls, given: str, named: str | None = None) -> "Address":
         url, _, model = given.partition("#")
         parts = urlsplit(url)
         if not is_address(given) or not parts.hostname:
@@ -25,7 +25,7 @@ class Address(NamedTuple):
         if parts.query or "@" in parts.netloc:  # this message must not repeat it
             raise ValueError("a server's address is recorded, so it may hold no key or query.")
         path = parts.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
-        return cls(f"{parts.scheme}://{parts.netloc}{path}", parts.hostname, model)
+        return cls(f"{parts.scheme}://{parts.netloc}{path}", parts.hostname, named or model)
 
 
 def public_name(model: str) -> str:

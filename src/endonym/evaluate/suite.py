@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from endonym.data.corpus import open_corpus
 from endonym.data.items import read_rows
-from endonym.data.sampling import sample
+from endonym.data.sampling import sample, sampled_texts
 from endonym.evaluate.drills import drills
 from endonym.evaluate.steps import Suite
 from endonym.evaluate.templates import Lang, sides
@@ -29,7 +29,7 @@ _LONGEST = 300  # characters
 def build_suite(step: Suite, job: Job) -> Outcome:
     corpus = open_corpus(job, job.sources["corpus"], whole=True)
     lang, chance = Lang.of(step.language), random.Random(step.seed)
-    texts = [t for table in sample(corpus, _SOURCE_BYTES) for t in table["text"].to_pylist()]
+    texts = sampled_texts(corpus, _SOURCE_BYTES)
     found = _sentences(texts, lang)
     if len(found) < FEWEST:
         raise UserError(

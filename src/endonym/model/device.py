@@ -3,10 +3,14 @@
 import torch
 
 
+def device_kind() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
 def pick_device(workers: int) -> torch.device:
     """The GPU if there is one, and otherwise `workers` cores."""
     torch.set_num_threads(workers)
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return torch.device(device_kind())
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:

@@ -65,8 +65,7 @@ def prompts(step: Quality, job: Job, documents: list[dict[str, str]]) -> list[Pr
 
 
 def label(step: Quality, job: Job, documents: list[dict[str, str]]) -> Labels:
-    address = Address.of(step.endpoint or "")
-    server = Server(address._replace(model=step.model or address.model), step.key_variable)
+    server = Server(Address.of(step.endpoint or "", step.model), step.key_variable)
 
     def ask(prompt: Prompt) -> Errand[Reply]:
         try:

@@ -13,7 +13,7 @@ def blend(
     models: Sequence[Source], weights: Sequence[float], average: bool
 ) -> list[tuple[float, Source]]:
     """An adapter's own change is itself less its parent. An unnamed one has a weight of 1."""
-    known = {one.digest: one for model in models for one in _lineage(model)}
+    known = {one.digest: one for model in models for one in lineage_of(model)}
     shares: dict[str, float] = defaultdict(float)
     if average:
         for model in models:
@@ -33,6 +33,6 @@ def blend(
     return [(share, known[name]) for name, share in shares.items() if abs(share) > 1e-9]
 
 
-def _lineage(model: Source) -> Iterator[Source]:
-    yield from _lineage(parent_of(model)) if is_adapter(model) else ()
+def lineage_of(model: Source) -> Iterator[Source]:
+    yield from lineage_of(parent_of(model)) if is_adapter(model) else ()
     yield model

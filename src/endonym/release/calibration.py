@@ -8,7 +8,7 @@ from typing import NamedTuple
 from endonym.data.chats import chat_of
 from endonym.data.corpus import open_corpus
 from endonym.data.items import read_rows
-from endonym.data.sampling import sample
+from endonym.data.sampling import sampled_texts
 from endonym.model.chat import Format
 from endonym.model.load import Vocabulary
 from endonym.model.transcript import transcripts
@@ -33,8 +33,7 @@ def calibration(job: Job, vocabulary: Vocabulary, form: Format, chunks: int) -> 
     chance, wanted = Random(0), (chunks + JUDGED_CHUNKS) * CHUNK
     kinds = []
     if corpus := job.sources["corpus"]:
-        tables = sample(open_corpus(job, corpus), wanted * _BYTES_A_TOKEN)
-        documents = (text for table in tables for text in table["text"].to_pylist())
+        documents = sampled_texts(open_corpus(job, corpus), wanted * _BYTES_A_TOKEN)
         kinds.append((1 - _CHAT_SHARE, [p for text in documents for p in passages(text, _LONGEST)]))
     if job.sources["conversations"]:
         kinds.append((_CHAT_SHARE, _reservoir(_chats(job, form), wanted // 20, chance)))

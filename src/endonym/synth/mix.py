@@ -14,11 +14,12 @@ from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome, Table
 from endonym.pipeline.sources import distinct_names
-from endonym.synth.gates import Gates, Tongue, check_replies
-from endonym.synth.making import Ledger, Made
+from endonym.synth.gates import Gates, check_replies
+from endonym.synth.ledger import Ledger, Made
 from endonym.synth.problems import Problem
 from endonym.synth.rows import Fields, Rejected, about, exchange
 from endonym.synth.steps import MixRows
+from endonym.synth.tongue import Tongue
 from endonym.text.languages import language_code
 
 _FACETS = ("kind", "language", "source", "license")

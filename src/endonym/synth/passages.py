@@ -10,17 +10,18 @@ import orjson
 from xxhash import xxh3_64_intdigest
 
 from endonym.data.corpus import open_corpus
-from endonym.data.sampling import sample
+from endonym.data.sampling import sample, sampled_texts
 from endonym.data.writing import unread_warnings
 from endonym.endpoint.asking import Errand
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome
-from endonym.synth.gates import Gates, Tongue
+from endonym.synth.gates import Gates
 from endonym.synth.making import teach
 from endonym.synth.rows import UNKNOWN, Fields, Item
 from endonym.synth.steps import Writing
 from endonym.synth.teacher import Teacher
+from endonym.synth.tongue import Tongue
 from endonym.synth.wordings import Wordings
 from endonym.text.passages import passages
 from endonym.text.puzzles import Puzzles
@@ -90,7 +91,7 @@ def transcript(text: str) -> Iterator[str]:
 
 def write(step: Writing, job: Job, writers: dict[str, Writer]) -> Outcome:
     corpus = open_corpus(job, job.sources["corpus"])
-    texts = [text for table in sample(corpus, _LEXICON_BYTES) for text in table["text"].to_pylist()]
+    texts = sampled_texts(corpus, _LEXICON_BYTES)
     tongue = Tongue(step.language, job, texts[:: 1 + sum(map(len, texts)) // 500_000])
 
     def found(cut: Cut) -> Iterator[Passage]:

@@ -18,10 +18,10 @@ from endonym.checks.answers import (
 from endonym.data.chats import from_json_text
 from endonym.data.items import CHOICES
 from endonym.endpoint.asking import Errand
-from endonym.synth.gates import ENGLISH
 from endonym.synth.rows import Fields, Rejected
 from endonym.synth.steps import Translate
 from endonym.synth.teacher import Teacher
+from endonym.synth.tongue import ENGLISH
 from endonym.synth.translation import check_meaning, translated
 from endonym.text.numbers import one_number
 

@@ -107,8 +107,7 @@ class Taught(Asking, Gated):
     def address(self, named: str) -> Address:
         if is_address(named):
             return Address.of(named)
-        own = Address.of(self.endpoint or "")
-        return own._replace(model=named or self.model or own.model)
+        return Address.of(self.endpoint or "", named or self.model)
 
     def key_for(self, address: Address) -> str | None:
         """The variable that holds a server's key. No key goes to any other server."""

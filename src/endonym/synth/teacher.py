@@ -15,10 +15,10 @@ from endonym.endpoint.asking import Errand
 from endonym.endpoint.estimate import Estimate
 from endonym.endpoint.server import Server
 from endonym.endpoint.settings import public_name
-from endonym.synth.gates import Tongue
 from endonym.synth.rows import Rejected
 from endonym.synth.steps import Taught
 from endonym.synth.templates import Templates
+from endonym.synth.tongue import Tongue
 
 _VERDICT = re.compile(r"(?i)(?:verdict\W{0,8}|\A\W{0,3}(?=\w+\W*\Z))(pass|fail)(?:ed)?\b(?! or)")
 _VERDICT_TRIES = 3

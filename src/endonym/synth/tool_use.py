@@ -23,10 +23,10 @@ from endonym.data.items import read_rows
 from endonym.endpoint.asking import Errand
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.sources import Source
-from endonym.synth.gates import ENGLISH
 from endonym.synth.passages import Desk, Passage, Writer, one_sentence
 from endonym.synth.rows import Fields, Rejected, exchange
 from endonym.synth.teacher import is_echo
+from endonym.synth.tongue import ENGLISH
 from endonym.synth.toolkit import BUILT_IN, Arguments, Scene, Tool, some_day
 from endonym.text.languages import weekday
 from endonym.text.numbers import numbers_in

@@ -22,12 +22,14 @@ from endonym.synth.faithful import (
     translate_item,
     wordy_fields,
 )
-from endonym.synth.gates import ENGLISH, Gates, Tongue
-from endonym.synth.making import BATCH, teach
+from endonym.synth.gates import Gates
+from endonym.synth.ledger import BATCH
+from endonym.synth.making import teach
 from endonym.synth.problems import Problem, translate_problem
 from endonym.synth.rows import Fields, Item, about, at_hand
 from endonym.synth.steps import Translate
 from endonym.synth.teacher import Teacher
+from endonym.synth.tongue import ENGLISH, Tongue
 from endonym.text.batching import by_size
 
 _FUNNEL = {

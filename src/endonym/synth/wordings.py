@@ -3,10 +3,10 @@
 from random import Random
 
 from endonym.endpoint.asking import Errand
-from endonym.synth.gates import ENGLISH
 from endonym.synth.rows import Fields, Rejected
 from endonym.synth.teacher import Teacher
 from endonym.synth.templates import SLOT
+from endonym.synth.tongue import ENGLISH
 from endonym.synth.translation import check_meaning, translated
 
 

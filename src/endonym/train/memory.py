@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from endonym.model.device import has_fast_bfloat16
+from endonym.model.device import device_kind, has_fast_bfloat16
 from endonym.pipeline.errors import UserError
 from endonym.train.loss import LOGITS
 from endonym.train.optimizer import AT_ONCE
@@ -56,10 +56,6 @@ def sizes_of(model: Any) -> Sizes:
         width=width,
         vocab_size=vocab_size,
     )
-
-
-def device_kind() -> str:
-    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def dtype_for(step: Training, sizes: Sizes) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 
 from endonym.checks.identifiers import load_identifier
 from endonym.data.corpus import open_corpus
-from endonym.data.sampling import sample
+from endonym.data.sampling import sampled_texts
 from endonym.model.load import context_of, load_vocabulary
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
@@ -46,8 +46,9 @@ class Preparation:
         check_fits(self.sizes, self.step, self.processes)
         sources = self.job.sources["validation"]
         for name, source in zip(distinct_names(sources), sources, strict=True):
-            tables = sample(open_corpus(self.job, [source], whole=True), VALIDATION_BYTES)
-            self.panels[name] = [text for table in tables for text in table["text"].to_pylist()]
+            self.panels[name] = sampled_texts(
+                open_corpus(self.job, [source], whole=True), VALIDATION_BYTES
+            )
 
     def train(
         self,
