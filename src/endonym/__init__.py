@@ -29,7 +29,7 @@ from endonym.synth.steps import (
     WritePrecision,
     WriteTools,
 )
-from endonym.tokenizer.steps import CompareTokenizers, TrainTokenizer
+from endonym.tokenizer.steps import CompareTokenizers, ExtendTokenizer, TrainTokenizer
 from endonym.train.steps import Ftpo, MineLoops, Sft, Train
 
 __all__ = [
@@ -43,6 +43,7 @@ __all__ = [
     "Dedup",
     "Eval",
     "Export",
+    "ExtendTokenizer",
     "Filter",
     "Ftpo",
     "Gate",

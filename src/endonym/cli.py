@@ -24,7 +24,7 @@ from endonym.release.publish import draft, publish
 from endonym.steps import STEPS
 
 GROUPS = {
-    "tokenizer": "Train a tokenizer, or compare several.",
+    "tokenizer": "Train a tokenizer, extend a model's, or compare several.",
     "write": "Make conversations from real text, and check each.",
     "review": "Have native speakers rate a sample of data.",
 }

@@ -31,7 +31,7 @@ from endonym.synth.steps import (
     WritePrecision,
     WriteTools,
 )
-from endonym.tokenizer.steps import CompareTokenizers, TrainTokenizer
+from endonym.tokenizer.steps import CompareTokenizers, ExtendTokenizer, TrainTokenizer
 from endonym.train.steps import Ftpo, MineLoops, Sft, Train
 
 STEPS: list[type[Step]] = [
@@ -56,6 +56,7 @@ STEPS: list[type[Step]] = [
     ReviewSheet,
     ReviewScore,
     TrainTokenizer,
+    ExtendTokenizer,
     CompareTokenizers,
     Train,
     Sft,

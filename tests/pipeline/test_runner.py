@@ -215,6 +215,7 @@ PINS = {
     "review sheet": (1, "1844ff9a"),
     "review score": (1, "7a1d3722"),
     "tokenizer train": (1, "eaf1999b"),
+    "tokenizer extend": (1, "77f01879"),
     "tokenizer compare": (1, "7574d2c6"),
     "train": (3, "f248eec2"),
     "sft": (1, "9ae1841d"),

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from endonym.model.adapters import HEAD, Adapter, changed, folder_of, rounded, stack_of
 from endonym.model.load import ends_in, load_config, load_vocabulary
+from endonym.model.tensors import DTYPES, Stored, tensors_in, write_tensors
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome
@@ -19,7 +20,6 @@ from endonym.pipeline.sources import Source
 from endonym.release.blend import blend, lineage_of
 from endonym.release.gain import Gain
 from endonym.release.steps import Merge
-from endonym.release.tensors import DTYPES, Stored, tensors_in, write_tensors
 
 ENOUGH = 0.95
 _CHECKED_UP_TO = 1_200_000_000  # parameters, which in float32 leave room in 8 GB

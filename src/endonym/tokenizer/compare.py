@@ -6,7 +6,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from endonym.data.corpus import open_corpus
-from endonym.data.sampling import sample
+from endonym.data.sampling import sampled_texts
 from endonym.data.writing import unread_warnings
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.hub import hub_file
@@ -35,9 +35,7 @@ def compare_tokenizers(step: CompareTokenizers, job: Job) -> Outcome:
     results = []
     with progress("Counting tokens", len(corpora) * len(tokenizers)) as advance:
         for name, corpus in zip(distinct_names(job.sources["corpus"]), corpora, strict=True):
-            texts = [
-                t for table in sample(corpus, step.max_bytes) for t in table["text"].to_pylist()
-            ]
+            texts = sampled_texts(corpus, step.max_bytes)
             for label, tokenizer in tokenizers.items():
                 results.append({"tokenizer": label, "text": name, **_measure(tokenizer, texts)})
                 advance()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
-from endonym.pipeline.step import Count, Inputs, Models, Step
+from endonym.pipeline.step import Count, Inputs, Model, Models, OptionalInputs, Step
 
 if TYPE_CHECKING:
     from endonym.pipeline.job import Job
@@ -30,6 +30,33 @@ class TrainTokenizer(Step):
         from endonym.tokenizer.bpe import train_tokenizer
 
         return train_tokenizer(self, job)
+
+
+class ExtendTokenizer(Step):
+    """Give a model more tokens for a language, by going on with its BPE."""
+
+    kind = "tokenizer extend"
+    version = 1
+
+    corpus: Inputs
+    """Text in the language."""
+    base: Model
+    """The model: a folder, or a name on the Hugging Face Hub."""
+    add: Annotated[Count, Field(le=2**17)] = 4096
+    """How many tokens to add."""
+    english: OptionalInputs = ()
+    """English whose ids must not change, for a language in Latin letters. Without any, no two ASCII
+    tokens are joined."""
+    max_bytes: Count = 100_000_000
+    """Learn from a random sample of this much text, if there is more."""
+
+    def needs(self) -> str:
+        return "train"
+
+    def run(self, job: Job) -> Outcome:
+        from endonym.tokenizer.extend import extend_model
+
+        return extend_model(self, job)
 
 
 class CompareTokenizers(Step):

@@ -61,7 +61,7 @@ def write_tensors(
         header[key] = {"dtype": dtype, "shape": shape, "data_offsets": span}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
-    with path.open("wb") as file, progress("Merging", len(order)) as advance:
+    with path.open("wb") as file, progress("Writing tensors", len(order)) as advance:
         file.write(len(text).to_bytes(8, "little") + text)
         for key in order:
             for rows in tensors[key].pieces():

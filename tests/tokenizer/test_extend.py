@@ -1,0 +1,78 @@
+import json
+
+import pytest
+import torch
+import transformers as hf
+from architectures import GEMMA4
+from kit import prose, sentences
+from tokenizers import Tokenizer, decoders, models, normalizers, trainers
+
+from endonym import ExtendTokenizer, UserError
+
+ARMENIAN = str.maketrans("bcdfglmnprstaeiouâ", "բգդզթլմնպրստաեիոըէ")
+TEXTS = [sentences(n).translate(ARMENIAN) for n in range(60)]
+LATIN = [prose(n).replace("â", "y") for n in range(81)]
+UNSEEN = sentences(999).translate(ARMENIAN) + " 12 և 🙂"
+
+
+def loaded(folder):
+    return hf.AutoTokenizer.from_pretrained(folder), hf.AutoModelForCausalLM.from_pretrained(folder)
+
+
+@pytest.fixture
+def gemma(tmp_path):
+    tokenizer = Tokenizer(models.BPE(byte_fallback=True))
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    tokenizer.decoder = decoders.Sequence(steps)
+    specials = ["<eos>", *(f"<0x{n:02X}>" for n in range(256))]
+    letters = list("".join(TEXTS).replace(" ", "▁"))
+    trainer = trainers.BpeTrainer(vocab_size=390, special_tokens=specials, initial_alphabet=letters)
+    tokenizer.train_from_iterator(map(sentences, range(50)), trainer)
+    stored = json.loads(tokenizer.to_str())
+    stored["added_tokens"] = stored["added_tokens"][:1]
+    saved = hf.PreTrainedTokenizerFast(
+        tokenizer_object=Tokenizer.from_str(json.dumps(stored)), eos_token="<eos>"
+    )
+    saved.add_special_tokens(
+        {"additional_special_tokens": ["<turn>"]}
+    )  # past the merges, as Qwen's
+    saved.save_pretrained(tmp_path / "gemma")
+    hf.Gemma4ForCausalLM(hf.Gemma4TextConfig(**GEMMA4)).save_pretrained(tmp_path / "gemma")
+    return tmp_path / "gemma"
+
+
+@pytest.mark.parametrize("kind", ["byte-level", "gemma"])
+def test_m16_new_tokens_are_used_round_trip_and_leave_english_alone(
+    kind, do, model, gemma, monkeypatch
+):
+    monkeypatch.setattr("endonym.model.tensors.AT_ONCE", 1000)
+    base = gemma if kind == "gemma" else model.path
+    made = do(ExtendTokenizer, [*TEXTS, *LATIN[:40]], base=base, add=120)
+    (old, before), (new, after) = loaded(base), loaded(made.path)
+    ids, english = new.encode(UNSEEN), f"{LATIN[3]} <turn> <|im_end|> It's “so” – 12."
+    assert len(new) == len(old) + 120 and len(ids) < 0.6 * len(old.encode(UNSEEN))
+    assert new.decode(ids) == UNSEEN and new.encode(english) == old.encode(english)
+
+    token = max(ids)
+    pieces = old.backend_tokenizer.model.tokenize(new.convert_ids_to_tokens(token))
+    tables = [name for name, _ in after.named_parameters() if "embed_tokens" in name]
+    assert len(tables) == (2 if kind == "gemma" else 1) and token >= len(old)
+    for name in tables:
+        rows, grown = before.get_parameter(name), after.get_parameter(name)
+        torch.testing.assert_close(grown[token], rows[[piece.id for piece in pieces]].mean(0))
+    asked = torch.tensor([old.encode(english)[:30]])
+    torch.testing.assert_close(
+        after(asked).logits[..., : len(old)], before(asked).logits[..., : len(old)]
+    )
+    assert after(torch.tensor([ids[:30]])).logits.isfinite().all()
+
+
+def test_in_latin_letters_only_pairs_that_the_english_lacks_are_joined(do, model):
+    texts, english = LATIN[:80], LATIN[80:]
+    with pytest.raises(UserError, match=r"only 0 of 40 .* --english"):
+        do(ExtendTokenizer, texts, base=model, add=40)
+    made = do(ExtendTokenizer, texts, base=model, add=40, english=english)
+    old, new = (hf.AutoTokenizer.from_pretrained(one.path) for one in (model, made))
+    assert new.encode(english[0]) == old.encode(english[0])
+    assert len(new.encode(texts[0])) < len(old.encode(texts[0]))
