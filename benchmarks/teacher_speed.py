@@ -2,8 +2,9 @@
 
     python benchmarks/teacher_speed.py DATA_FOLDER [--only rate|memory]
 
-The items are GSM8K's, repeated under other names. The server runs on this machine: it writes
-English in Armenian letters, solves nothing and passes everything, so each item takes four requests.
+The items are GSM8K's, repeated under other names, and all with the answer 1. The server runs on this
+machine: it writes English in Armenian letters, answers 1 and passes everything. That is three
+requests an item, and two in the runs for memory, which have no judge and no delay.
 """
 
 import argparse
@@ -32,7 +33,7 @@ _ARMENIAN = str.maketrans(string.ascii_letters, _LETTERS + _LETTERS.upper())
 def reply_to(request: dict[str, Any]) -> str:
     system, said = (message["content"] for message in request["messages"])
     if not system.startswith("Translate"):
-        return "Verdict: PASS"
+        return "1. Verdict: PASS"
     parts = re.split(r"(⟦\w+⟧)", said)
     parts[::2] = [part.translate(_ARMENIAN) for part in parts[::2]]
     return "".join(parts)
@@ -85,11 +86,16 @@ def translated(data: Path, count: int, latency: float) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as scratch, served(latency) as (url, pipe):
         with (items := Path(scratch) / "items.jsonl").open("w") as file:
             for _, name, row in zip(range(count), names, cycle(rows), strict=False):
-                print(json.dumps(row | {"question": f"{name} asks: {row['question']}"}), file=file)
+                solution = row["answer"].rpartition("####")[0]
+                item = {
+                    "question": f"{name} asks: {row['question']}",
+                    "answer": f"{solution}#### 1",
+                }
+                print(json.dumps(item), file=file)
         spent = cost(
             *("-m", "endonym", "translate", items, "--language", "hye", "--endpoint", url),
             *("--against", data / "benchmarks/math500", "--concurrency", IN_FLIGHT),
-            *("--out", Path(scratch) / "out"),
+            *("--judged" if latency else "--no-judged", "--out", Path(scratch) / "out"),
         )
         pipe.send("done")
         requests, seconds = pipe.recv()

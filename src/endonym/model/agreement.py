@@ -21,7 +21,7 @@ TRICKY = (
     "नेपाली भाषामा २०८१ सालको कुरा, र क्‍ष।",
     "Ինչո՞ւ և եւ ﬓ 1234,5։",
     "Mae'r tŷ'n ŵyl: an t-uisce, DON'T ﬁ ٣٤ ½.",
-    "ภาษาไทย 中文 🙂\n\n  two  spaces\tand a tab ",
+    "ภาษาไทย 中文 🙂\n\n  two  spaces\tand a tab \n1.  2 ",
 )
 _SYSTEM: Message = {"role": "system", "content": "Bore da"}
 _TURNS: list[Message] = [

@@ -95,8 +95,13 @@ def _check_ready(step: Export, source: Source) -> None:
 
 
 def _splitting(vocabulary: Vocabulary) -> str | None:
-    """llama.cpp's name for the way that `tokenizer train` splits."""
+    """llama.cpp's name for the way that `tokenizer train` splits, or for GPT-2's.
+
+    transformers loads SmolLM2's tokenizer as GPT-2's, and so the model is trained with that split.
+    """
     steps = json.loads(vocabulary.plain.to_str())["pre_tokenizer"] or {}
+    if steps.get("type") == "ByteLevel" and steps["use_regex"] and not steps["add_prefix_space"]:
+        return "gpt-2"
     first = steps.get("pretokenizers", [steps])[0]
     return "qwen35" if first.get("pattern") == {"Regex": PATTERN} else None
 

@@ -51,6 +51,7 @@ def ftpo(step: Ftpo, job: Job) -> Outcome:
     table = shares_table(["loops"], [packed * context], [count * context])
     licenses = mined.manifest.licenses
     outcome = ready.train([examples], np.array([[count]]), table, licenses, preferences=preferences)
+    outcome.tables[0] = shares_table(["loops"], [packed * context], [outcome.results["tokens"]])
 
     checks = _lines(mined, "check.jsonl")
     before = sum(check["loops"] for check in checks)
