@@ -2,8 +2,8 @@
 
     python benchmarks/teacher_speed.py DATA_FOLDER [--only rate|memory]
 
-The items are GSM8K's, repeated under other names, and all with the answer 1. The server runs on this
-machine: it writes English in Armenian letters, answers 1 and passes everything. That is three
+The items are GSM8K's, repeated under other names, and all with the answer 1. The server is on this
+machine: it writes English in Armenian letters, answers 1 and passes all. That is three
 requests an item, and two in the runs for memory, which have no judge and no delay.
 """
 

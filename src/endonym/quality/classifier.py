@@ -26,6 +26,7 @@ class Classifier:
     def __init__(self, source: Source, context: int, workers: int, seed: int = 0) -> None:
         torch.manual_seed(seed)
         self._device, address = pick_device(workers), address_of(source)
+        transformers.logging.set_verbosity_error()  # or it reports that the new head is new
         with loading(source):
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(**address)
             model, found = transformers.AutoModelForSequenceClassification.from_pretrained(

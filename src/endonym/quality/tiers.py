@@ -15,6 +15,7 @@ from endonym.data.shards import Shard
 from endonym.data.writing import Drop, Verdicts, Written, finish_corpus, write_shard
 from endonym.endpoint.estimate import Estimate
 from endonym.pipeline.errors import UserError
+from endonym.pipeline.folder import written_whole
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome, Table
 from endonym.pipeline.sources import Source
@@ -36,18 +37,21 @@ def keep_the_best(step: Quality, job: Job) -> Outcome:
         for prompt in asked:
             estimate.add(prompt, "3 and stop")
         return estimate.outcome(step, len(asked))
-    one_at_a_time = replace(job, workers=1)  # torch uses all cores itself
     if step.classifier:
         (earlier,) = job.sources["classifier"]
         if not earlier.manifest or not (earlier.path / FOLDER).exists():
             raise UserError(f"{earlier.name} is not a result of quality with a teacher.")
         folder, learned = earlier.path / FOLDER, earlier.manifest.results["classifier"]
     else:
-        folder = job.out / FOLDER
-        ((learned, _),) = one_at_a_time.map("Teaching", _teach, [(step, job, corpus, folder)])
+        folder, receipt = job.out / FOLDER, job.scratch / "learned.json"
+        if not receipt.exists():
+            with written_whole(receipt, durable=True) as file:
+                file.write(orjson.dumps(_teach(step, job, corpus, folder)))
+        learned = orjson.loads(receipt.read_bytes())
     classifier = Classifier(Source(FOLDER, folder, {}, ""), step.context, job.workers)
     place = job.place("scores")
     tasks = [(shard, place / f"{n}.npy") for n, shard in enumerate(corpus.shards)]
+    one_at_a_time = replace(job, workers=1)  # torch uses all cores itself
     files = one_at_a_time.map("Scoring", partial(_score, classifier), tasks)
     scores = np.concatenate([np.load(file) for file in files])
     if not np.isfinite(scores).all():
@@ -70,9 +74,7 @@ def keep_the_best(step: Quality, job: Job) -> Outcome:
     return outcome
 
 
-def _teach(
-    step: Quality, job: Job, corpus: Corpus, folder: Path
-) -> tuple[dict[str, Any], list[Path]]:
+def _teach(step: Quality, job: Job, corpus: Corpus, folder: Path) -> dict[str, Any]:
     if len(documents := draw(step, corpus)) < _FEWEST:
         raise UserError(f"There are {len(documents)} distinct documents, and {_FEWEST} are needed.")
     (encoder,) = job.sources["encoder"]
@@ -102,7 +104,7 @@ def _teach(
     (folder / "teacher.jsonl").write_bytes(b"".join(orjson.dumps(line) + b"\n" for line in lines))
     learned = {"spearman": spearman, "held_out": held, "trained_on": len(texts) - held}
     learned["mean_error"] = float(np.abs(guesses - scores[:held]).mean())
-    return learned | {"warnings": labels.warnings, "usage": labels.usage}, list(folder.iterdir())
+    return learned | {"warnings": labels.warnings, "usage": labels.usage}
 
 
 def _score(classifier: Classifier, shard: Shard, path: Path) -> Path:
