@@ -87,7 +87,9 @@ def test_what_ships_is_scored_and_set_beside_the_original(do, exported, merged, 
     greeting = write_jsonl(tmp_path / "greeting.jsonl", [{"prompt": "ba", "answer": "Helo"}])
     files = [merged, exported / "Mali-F32.gguf", exported / "Mali-Q4_K_M.gguf"]
     runs = [do(Eval, one, task=(held_out, greeting), dtype="float32", workers=1) for one in files]
-    (table,) = [t for t in do(Report, (exported, *runs)).manifest.tables if "ships" in t.title]
+    report = do(Report, (exported, *runs)).manifest
+    (table,) = [table for table in report.tables if "ships" in table.title]
+    assert not report.warnings
     (_, _, _, bits, exact), same, small = table.rows
     assert same[3:] == [pytest.approx(bits, rel=1e-5), 1] and exact == 1
     assert small[3] != pytest.approx(bits, rel=1e-4) and small[1] < same[1] / 2

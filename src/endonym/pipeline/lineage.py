@@ -1,5 +1,6 @@
 """The steps that led to some artifacts, found through their manifests."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,8 +24,11 @@ def lineage_keys(sources: list[Source]) -> list[str]:
     return [f"{entry.name} {entry.manifest.key}" for entry in lineage(sources)]
 
 
-def lineage(sources: list[Source]) -> list[Entry]:
-    """These artifacts and their ancestors, each after its inputs. Reports are left out."""
+def lineage(sources: list[Source], without: Sequence[str] = ()) -> list[Entry]:
+    """These artifacts and their ancestors, each after its inputs. Reports are left out.
+
+    Inputs in the fields `without` are not followed.
+    """
     entries: dict[Path, Entry] = {}
 
     def visit(path: Path) -> None:
@@ -32,7 +36,7 @@ def lineage(sources: list[Source]) -> list[Entry]:
         if path in entries or not manifest or manifest.kind == "report":
             return
         stale = []
-        for record in manifest.inputs:
+        for record in (one for one in manifest.inputs if one.field not in without):
             if (parent := _parent(record, path)) and parent.artifact:
                 if parent.digest == record.digest:
                     visit(parent.artifact)

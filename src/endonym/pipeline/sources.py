@@ -68,9 +68,8 @@ def find_source(given: str, role: Role | None = Role.DATA) -> Source:
     check_exists(given, role)
     path = Path(os.path.abspath(Path(given).expanduser()))  # noqa: PTH100 (links keep their names)
     if path.is_file():
-        # A file's name is no part of its identity, but its ending says how it is read.
         name = printable(path.name)
-        return Source(name, path, {name: path}, digest([path.suffixes[-2:], file_digest(path)]))
+        return Source(name, path, {name: path}, _of_a_file(path, file_digest(path)))
     if path.is_dir():
         if source := part_of_artifact(path.resolve()):
             return source
@@ -164,4 +163,10 @@ def part_of_artifact(path: Path) -> Source | None:
         return None
     files = {name: path / name for name in outputs}
     name = path.relative_to(root.parent).as_posix()
-    return Source(name, path, files, digest(outputs), root, manifest)
+    whole = _of_a_file(path, outputs["."]) if path.is_file() else digest(outputs)
+    return Source(name, path, files, whole, root, manifest)
+
+
+def _of_a_file(path: Path, content: str) -> str:
+    """A file's name is no part of its identity, but its ending says how it is read."""
+    return digest([path.suffixes[-2:], content])

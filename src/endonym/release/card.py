@@ -21,12 +21,13 @@ from endonym.release.provenance import (
 from endonym.text.languages import macrolanguage
 
 MODELS = (*TRAINING, "merge", "export")
+_NOT_LEARNED = "validation", "against", "reference"
 _SERVERS = {"endpoint", "judges", "solver", "stronger"}  # addresses are nobody else's business
 
 
 def card(source: Source, scores: list[Source], title: str, license: str | None) -> str:
     assert source.manifest
-    entries, is_model = lineage([source]), source.manifest.kind in MODELS
+    entries, is_model = lineage([source], _NOT_LEARNED), source.manifest.kind in MODELS
     licenses, base = source.manifest.licenses, hub_base(entries)
     stated = source.manifest.results.get("license") or (
         base_license(entries, source) if is_model else UNSTATED
