@@ -21,6 +21,11 @@ def do(tmp_path):
             rows = isinstance(value, list) and isinstance(value[0], str | dict)
             return write_jsonl(tmp_path / f"rows{next(numbers)}.jsonl", value) if rows else value
 
+        if kind in (
+            endonym.Train,
+            endonym.Eval,
+        ):  # torch's threads spin, and tests run side by side
+            fields.setdefault("workers", 1)
         inputs = {name: as_file(fields.pop(name)) for name in kind.input_fields() if name in fields}
         step = kind(**{kind.input_fields()[0]: as_file(corpus)}, **inputs, **fields)
         return endonym.run(step, tmp_path / f"out{next(numbers)}")

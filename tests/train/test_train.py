@@ -1,6 +1,5 @@
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
@@ -9,6 +8,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 from endonym import Eval, Train, UserError, run
+from endonym.text.english import built_in_english
 from endonym.train import loop
 
 
@@ -148,7 +148,7 @@ def test_a_loss_that_is_not_finite_leaves_the_last_good_checkpoint(
 def test_each_stream_is_watched_and_forgetting_english_raises_the_alarm(do, tokenizer, capsys):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    english = (Path(loop.__file__).parent / "english.txt").read_text().splitlines()
+    english = built_in_english()
     base = do(
         Train, english, tokenizer=tokenizer, size="40k", context=32, epochs=8, batch_tokens=256
     )

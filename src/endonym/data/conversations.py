@@ -55,7 +55,7 @@ class Reply(NamedTuple):
     """Whether it reached the token limit."""
     shortened: bool = False
     """Whether the start of the prompt did not fit."""
-    chances: Sequence[Sequence[tuple[str, float]]] = ()
+    chances: Sequence[Sequence[tuple[str, float]]] | None = None
     """The likeliest tokens at each place, with their probabilities, if they were asked for."""
 
     @classmethod

@@ -93,7 +93,7 @@ def score_of(reply: Reply) -> float | None:
     """The expected digit where the reply gives one, among the digits that the server lists."""
     if not (written := _WRITTEN.match(reply.text)):
         return None
-    for place in reply.chances:
+    for place in reply.chances or ():
         digits = [(_DIGITS[token.strip()], p) for token, p in place if token.strip() in _DIGITS]
         if digits and max(place, key=lambda pair: pair[1])[0].strip() in _DIGITS:
             return sum(digit * p for digit, p in digits) / sum(p for _, p in digits)

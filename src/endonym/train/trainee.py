@@ -191,9 +191,11 @@ class Trainee(nn.Module):
             return self._prefer(output, batch)
         wanted = batch["targets"], batch["shares"][:, 0]
         if self.traits.our_head:
-            head = self.model.get_output_embeddings().weight
-            return output, *through_head(output, head, *wanted, self.traits.cap, self._slopes)
-        return output, *self._slopes(output.detach().clone(), *wanted, 0.0)
+            head, cap = self.model.get_output_embeddings().weight, self.traits.cap
+            loss, slopes = through_head(output.flatten(0, -2), head, *wanted, cap, self._slopes)
+        else:
+            loss, slopes = self._slopes(output.detach().flatten(0, -2).clone(), *wanted, 0.0)
+        return output, loss, slopes.view_as(output)
 
     def _output(self, batch: Batch) -> Tensor:
         """At each trained place: what the head is given, or else the model's own logits."""
@@ -208,8 +210,10 @@ class Trainee(nn.Module):
                 output = output.bfloat16() if self._half else output
             else:
                 output = self.model(**inputs, use_cache=False).logits
-        output = output.flatten(0, 1)
-        return output.index_select(0, batch["places"]) if "places" in batch else output
+        # Never a view, on which FSDP's hooks would be lost.
+        return (
+            output.flatten(0, 1).index_select(0, batch["places"]) if "places" in batch else output
+        )
 
     def _prefer(self, hidden: Tensor, batch: Batch) -> tuple[Tensor, ...]:
         def logits(hidden: Tensor) -> Tensor:
