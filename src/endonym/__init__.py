@@ -1,5 +1,8 @@
 """Give a low-resource language its own language model."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from endonym.corpus.language_steps import Clean, Filter, LearnProfile
 from endonym.corpus.steps import (
     Audit,
@@ -10,6 +13,7 @@ from endonym.corpus.steps import (
     Ingest,
     Redact,
     Remove,
+    Sample,
     Split,
 )
 from endonym.evaluate.steps import Compare, Eval, Suite
@@ -30,7 +34,12 @@ from endonym.synth.steps import (
     WriteTools,
 )
 from endonym.tokenizer.steps import CompareTokenizers, ExtendTokenizer, TrainTokenizer
-from endonym.train.steps import Ftpo, MineLoops, Sft, Train
+from endonym.train.steps import Ftpo, MineLoops, Rehearse, Sft, Train
+
+if TYPE_CHECKING:
+    from endonym.plan.init import init
+    from endonym.plan.plan import plan_recipe
+    from endonym.plan.trial import try_recipe
 
 __all__ = [
     "Artifact",
@@ -54,10 +63,12 @@ __all__ = [
     "MixRows",
     "Quality",
     "Redact",
+    "Rehearse",
     "Remove",
     "Report",
     "ReviewScore",
     "ReviewSheet",
+    "Sample",
     "Sft",
     "Split",
     "Suite",
@@ -70,7 +81,19 @@ __all__ = [
     "WriteTools",
     "__version__",
     "estimate",
+    "init",
+    "plan_recipe",
     "publish",
     "run",
     "run_recipe",
+    "try_recipe",
 ]
+
+_LATE = {"init": "init", "plan_recipe": "plan", "try_recipe": "trial"}
+
+
+def __getattr__(name: str) -> Any:
+    """These bring their engines with them, which would slow every command down."""
+    if name not in _LATE:
+        raise AttributeError(f"module 'endonym' has no attribute '{name}'")
+    return getattr(import_module(f"endonym.plan.{_LATE[name]}"), name)

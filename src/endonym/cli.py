@@ -6,21 +6,19 @@ import io
 import os
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from cyclopts import App, Parameter
-from cyclopts.validators import Number
 from pydantic import ValidationError
 
+from endonym import commands
+from endonym.commands import Out, Overwrite
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.progress import say
-from endonym.pipeline.recipe import complaints, load_recipe, run_steps
 from endonym.pipeline.runner import estimate, run
-from endonym.pipeline.step import COUNT, ShardedStep, Step
-from endonym.pipeline.summary import show
+from endonym.pipeline.step import COUNT, ShardedStep, Step, complaints
+from endonym.pipeline.summary import show, tell
 from endonym.pipeline.version import __version__
-from endonym.release.publish import draft, publish
 from endonym.steps import STEPS
 
 GROUPS = {
@@ -29,72 +27,9 @@ GROUPS = {
     "review": "Have native speakers rate a sample of data.",
 }
 
-Out = Annotated[Path, Parameter(help="The folder to write.")]
-Overwrite = Annotated[
-    bool, Parameter(help="Allow a training run, or another step's result, to be replaced.")
-]
 DryRun = Annotated[
     bool, Parameter(help="Only show what would be asked of a teacher, or trained on.")
 ]
-
-
-def _run_recipe(
-    recipe: Annotated[Path, Parameter(help="A TOML file of steps.")],
-    /,
-    *,
-    out: Out,
-    overrides: Annotated[
-        tuple[str, ...],
-        Parameter("--set", help="Change one setting, as step.field=value.", show_default=False),
-    ] = (),
-    scheduler: Annotated[
-        str | None, Parameter(help="Run the corpus steps on this Dask cluster.")
-    ] = None,
-    overwrite: Overwrite = False,
-) -> None:
-    """Run a recipe. Finished steps are skipped, and an interrupted one resumes."""
-    steps = load_recipe(recipe, out, STEPS, overrides, scheduler)
-    for _, artifact in run_steps(steps, out, overwrite):
-        show(artifact)
-
-
-def _chat(
-    model: Annotated[str, Parameter(help="A folder, a GGUF file, a name on the Hub or a server.")],
-    /,
-    *,
-    system: Annotated[str | None, Parameter(help="In place of the model's own prompt.")] = None,
-    temperature: Annotated[float, Parameter(help="0 takes the likeliest token.")] = 0.3,
-    max_tokens: Annotated[int, Parameter(help="The longest reply.", validator=Number(gt=0))] = 512,
-    key_variable: Annotated[str | None, Parameter(help="Holds a server's API key.")] = None,
-) -> None:
-    """Talk to a model."""
-    from endonym.data.conversations import Sampling
-    from endonym.release.talk import talk
-
-    sampling = Sampling(temperature, 0.9, 1.05) if temperature > 0 else Sampling()
-    talk(model, system, sampling, max_tokens, key_variable)
-
-
-def _publish(
-    artifact: Annotated[Path, Parameter(help="The folder of a model, an export or a data set.")],
-    /,
-    *,
-    repo: Annotated[str, Parameter(help="Its name on the Hub, as OWNER/NAME.")],
-    scores: Annotated[
-        tuple[Path, ...],
-        Parameter(help="What eval and compare wrote.", consume_multiple=True, show_default=False),
-    ] = (),
-    license: Annotated[str | None, Parameter(help="The Hub's id for its licence.")] = None,
-    public: Annotated[bool, Parameter(help="Let everybody see it.")] = False,
-    dry_run: Annotated[bool, Parameter(help="Only show the card and the files.")] = False,
-) -> None:
-    """Upload a model or a data set to the Hugging Face Hub with a card, privately by default."""
-    if dry_run:
-        card, files, _ = draft(artifact, repo, scores, license)
-        say(f"These would be sent with the card: {', '.join(files)}")
-        print(card)
-    else:
-        print(publish(artifact, repo, scores=scores, license=license, public=public))
 
 
 def _parameter(kind: type[Step], name: str, hint: Any, positional: bool) -> inspect.Parameter:
@@ -139,7 +74,7 @@ def _command(kind: type[Step]) -> Callable[..., None]:
             ]
             raise UserError("\n".join(faults)) from None
         if dry_run:
-            print(estimate(step).summary)
+            tell(estimate(step))
         else:
             show(run(step, out, overwrite=overwrite))
 
@@ -170,14 +105,16 @@ def build_app() -> App:
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
-    app.command(_run_recipe, name="run", sort_key=0)
+    app.command(commands.init, sort_key=-2)
+    app.command(commands.plan, sort_key=-1)
+    app.command(commands.run, sort_key=0)
     for position, kind in enumerate(STEPS, 1):
         group, _, name = kind.kind.rpartition(" ")
         if group and group not in app:
             app.command(App(name=group, help=GROUPS[group], sort_key=position))
         (app[group] if group else app).command(_command(kind), name=name, sort_key=position)
-    for name, command in (("chat", _chat), ("publish", _publish)):
-        app.command(command, name=name, sort_key=len(STEPS) + 1)
+    app.command(commands.chat, sort_key=len(STEPS) + 1)
+    app.command(commands.publish, sort_key=len(STEPS) + 2)
     return app
 
 

@@ -14,14 +14,17 @@ from endonym.corpus.steps import (
     Ingest,
     Redact,
     Remove,
+    Sample,
     Split,
 )
 from endonym.evaluate.steps import Compare, Eval, Suite
-from endonym.pipeline.recipe import load_recipe, run_steps
+from endonym.pipeline.recipe import Recipe, load_recipe
 from endonym.pipeline.runner import Artifact
+from endonym.pipeline.schedule import run_steps
 from endonym.pipeline.step import Step
 from endonym.quality.steps import Quality
 from endonym.release.steps import Export, Merge, Report
+from endonym.study.steps import Corpora, Ladder, MatchedArms, Repetition, Tokenizers
 from endonym.synth.steps import (
     MixRows,
     ReviewScore,
@@ -32,7 +35,7 @@ from endonym.synth.steps import (
     WriteTools,
 )
 from endonym.tokenizer.steps import CompareTokenizers, ExtendTokenizer, TrainTokenizer
-from endonym.train.steps import Ftpo, MineLoops, Sft, Train
+from endonym.train.steps import Ftpo, MineLoops, Rehearse, Sft, Train
 
 STEPS: list[type[Step]] = [
     Ingest,
@@ -46,6 +49,7 @@ STEPS: list[type[Step]] = [
     Redact,
     Decontaminate,
     Split,
+    Sample,
     Audit,
     Quality,
     Translate,
@@ -58,6 +62,7 @@ STEPS: list[type[Step]] = [
     TrainTokenizer,
     ExtendTokenizer,
     CompareTokenizers,
+    Rehearse,
     Train,
     Sft,
     MineLoops,
@@ -69,6 +74,8 @@ STEPS: list[type[Step]] = [
     Compare,
     Report,
 ]
+STUDIES: list[type[Step]] = [Corpora, Repetition, Ladder, MatchedArms, Tokenizers]
+"""These are tables of a recipe, and no commands."""
 
 
 def run_recipe(
@@ -76,9 +83,20 @@ def run_recipe(
     out: str | os.PathLike[str],
     *,
     overrides: Iterable[str] = (),
+    until: str | None = None,
     scheduler: str | None = None,
     overwrite: bool = False,
 ) -> dict[str, Artifact]:
     """Run a recipe into `out`, and give each step's artifact. An override is `step.field=value`."""
-    steps = load_recipe(Path(recipe), Path(out), STEPS, overrides, scheduler)
-    return dict(run_steps(steps, Path(out), overwrite))
+    return dict(run_steps(open_recipe(recipe, out, overrides, until, scheduler), overwrite))
+
+
+def open_recipe(
+    path: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    overrides: Iterable[str] = (),
+    until: str | None = None,
+    scheduler: str | None = None,
+) -> Recipe:
+    recipe = load_recipe(Path(path), Path(out), [*STEPS, *STUDIES], overrides, scheduler)
+    return recipe.until(until) if until else recipe

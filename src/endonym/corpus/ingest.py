@@ -17,8 +17,10 @@ from endonym.text.accuracy import character_errors
 
 def ingest(step: Ingest, job: Job) -> Outcome:
     """Read with the step's own settings, and store what was read."""
-    english = job.sources["english"]
-    corpus = open_corpus(job, job.sources["corpus"], step, as_files=True, english=english)
+    sources, english = job.sources["corpus"], job.sources["english"]
+    corpus = open_corpus(
+        job, sources, step, as_files=True, english=english, max_bytes=step.max_bytes
+    )
     outcome, _ = sift(job, with_unique_ids(job, corpus), "Writing", _keep_all)
     if step.known_text:
         rates = _character_error(job, corpus, step.encoding)

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from endonym.data.reading import Reading
 from endonym.pipeline.lineage import lineage_keys
-from endonym.pipeline.step import Inputs, OptionalInputs, ShardedStep, Words
+from endonym.pipeline.step import Inputs, OptionalCount, OptionalInputs, ShardedStep, Words
 
 if TYPE_CHECKING:
     from endonym.pipeline.job import Job
@@ -44,6 +44,8 @@ class Ingest(Reading, ShardedStep):
     """For line-aligned parallel text: the English file of each input."""
     known_text: OptionalInputs = ()
     """Right texts of some scans, such as page1.txt for page1.png, to measure character error."""
+    max_bytes: OptionalCount = None
+    """Read only about this much text, from the beginnings of files drawn at random."""
 
     @model_validator(mode="after")
     def _aligned(self) -> Self:
@@ -219,6 +221,33 @@ class Split(ShardedStep):
         from endonym.corpus.split import split
 
         return split(self, job)
+
+
+class Sample(ShardedStep):
+    """Keep a set amount of text, in whole documents drawn at random."""
+
+    kind = "sample"
+    version = 1
+
+    corpus: Inputs
+    """Files, folders, globs or earlier corpora."""
+    size: OptionalCount = None
+    """Bytes of text, such as 20m. A corpus with fewer is refused."""
+    like: OptionalInputs = ()
+    """Or else as much as the smallest of these corpora has."""
+    share: Annotated[float, Field(gt=0, le=1)] = 1
+    """Take only this share of that amount."""
+
+    @model_validator(mode="after")
+    def _has_a_size(self) -> Self:
+        if bool(self.size) == bool(self.like):
+            raise ValueError("give either a size, or corpora to be like.")
+        return self
+
+    def run(self, job: Job) -> Outcome:
+        from endonym.corpus.sample import keep_a_sample
+
+        return keep_a_sample(self, job)
 
 
 class Audit(ShardedStep):

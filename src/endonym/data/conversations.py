@@ -68,6 +68,11 @@ class Reply(NamedTuple):
         return cls(text.strip(), cut_off, shortened)
 
 
+def exchange(request: str, reply: str) -> dict[str, Any]:
+    turns = {"user": request, "assistant": reply}
+    return {"messages": [{"role": role, "content": text} for role, text in turns.items()]}
+
+
 def manifest_of(tools: Sequence[dict[str, Any]]) -> str:
     """Declares tools in words, to a model whose format has no place for them."""
     return MANIFEST.format(tools="\n".join(json.dumps(tool, ensure_ascii=False) for tool in tools))

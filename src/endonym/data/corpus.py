@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from endonym.data.documents import read_documents
 from endonym.data.grouping import Room, repeats, string_keys
+from endonym.data.openings import openings
 from endonym.data.reading import Reading
 from endonym.data.records import NOTHING_LOST, Piece, Rejection
 from endonym.data.rejections import RejectionLog, describe
@@ -46,6 +46,11 @@ class _Read(NamedTuple):
     written: list[Path]
 
 
+class _Unread(NamedTuple):
+    pieces: list[Piece]
+    max_bytes: int | None
+
+
 def open_corpus(
     job: Job,
     sources: Sequence[Source],
@@ -54,26 +59,28 @@ def open_corpus(
     whole: bool = False,
     as_files: bool = False,
     english: Sequence[Source] = (),
+    max_bytes: int | None = None,
 ) -> Corpus:
     """The documents of `sources`, in order.
 
     What cannot be read is written to the artifact's `rejected/`. With `whole` it is an error
     instead: a benchmark or a held-out set with holes would give a wrong result unnoticed.
     With `as_files`, `reading` applies to artifacts too. `english` is aligned with `sources`.
+    With `max_bytes`, only about so much of the files is read.
     """
     place = job.place("read")
     rejected = place if whole else job.out / "rejected"
     plan = [
         part
         for source, other in zip_longest(sources, english)
-        for part in _plan(source, as_files, other)
+        for part in _plan(source, as_files, other, max_bytes and max_bytes // len(sources) + 1)
     ]
     tasks = [
-        (pieces, reading or Reading(), place / f"{n}", rejected / f"{place.name}-{n:05}.parquet")
-        for n, pieces in enumerate(plan)
-        if not isinstance(pieces, _Read)
+        (part, reading or Reading(), place / f"{n}", rejected / f"{place.name}-{n:05}.parquet")
+        for n, part in enumerate(plan)
+        if isinstance(part, _Unread)
     ]
-    in_python = any(effort(piece) > 1 for task in tasks for piece in task[0])
+    in_python = any(effort(piece) > 1 for task in tasks for piece in task[0].pieces)
     done = iter(job.map("Reading", _read, tasks, in_python=in_python))
     parts = [part if isinstance(part, _Read) else next(done) for part in plan]
     corpus = Corpus(
@@ -117,7 +124,9 @@ def _shard_files(source: Source) -> dict[str, Path]:
     return files
 
 
-def _plan(source: Source, as_files: bool, english: Source | None) -> list[_Read | list[Piece]]:
+def _plan(
+    source: Source, as_files: bool, english: Source | None, max_bytes: int | None
+) -> list[_Read | _Unread]:
     """Shards that are ready, or files to read."""
     if source.manifest and not as_files:
         paths = _shard_files(source).values()
@@ -132,7 +141,7 @@ def _plan(source: Source, as_files: bool, english: Source | None) -> list[_Read 
         pieces = [
             replace(piece, english=other) for piece, other in zip(pieces, originals, strict=True)
         ]
-    return list(reading_tasks(pieces))
+    return [_Unread(some, max_bytes) for some in ([pieces] if max_bytes else reading_tasks(pieces))]
 
 
 def is_corpus(source: Source) -> bool:
@@ -148,20 +157,19 @@ def files_of(source: Source) -> list[Piece]:
     return [Piece(path, name) for name, path in files.items()]
 
 
-def _read(pieces: list[Piece], reading: Reading, stem: Path, rejected: Path) -> _Read:
+def _read(part: _Unread, reading: Reading, stem: Path, rejected: Path) -> _Read:
     with RejectionLog(rejected) as log:
-        shards = list(stage(_tables(pieces, reading, log), stem))
+        shards = list(stage(_tables(part, reading, log), stem))
     licenses = {name for shard in shards for name in licenses_in(shard.read(["license"]))}
     return _Read(shards, log.tally, licenses, log.files())
 
 
-def _tables(pieces: list[Piece], reading: Reading, log: RejectionLog) -> Iterator[pa.Table]:
-    for piece in pieces:
-        for found in read_documents(piece, reading):
-            if isinstance(found, Rejection):
-                log.add(found)
-            else:
-                yield found
+def _tables(part: _Unread, reading: Reading, log: RejectionLog) -> Iterator[pa.Table]:
+    for _, found in openings(part.pieces, reading, part.max_bytes):
+        if isinstance(found, Rejection):
+            log.add(found)
+        elif found is not None:
+            yield found
 
 
 def licenses_in(documents: pa.Table) -> list[str]:

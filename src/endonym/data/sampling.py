@@ -8,21 +8,30 @@ import pyarrow.compute as pc
 
 from endonym.data.corpus import Corpus
 from endonym.data.grouping import string_keys
+from endonym.data.openings import text_bytes
 
 
 def sample(corpus: Corpus, max_bytes: int | None) -> Iterator[pa.Table]:
     """Whole documents in their order, drawn by the hash of their text until they reach the size."""
-    last_lot = None
-    if max_bytes:
-        texts = (shard.read(["text"])["text"] for shard in corpus.shards)
-        measured = [(string_keys(text), np.asarray(pc.binary_length(text))) for text in texts]
-        lots, sizes = map(np.concatenate, zip(*measured, strict=True))
-        order = np.argsort(lots)
-        if (last := np.searchsorted(np.cumsum(sizes[order]), max_bytes)) < len(lots):
-            last_lot = lots[order[last]]
+    masks = drawn(corpus, max_bytes) if max_bytes else None
     for number, shard in enumerate(corpus.shards):
         table = shard.read()
-        yield table if last_lot is None else table.filter(measured[number][0] <= last_lot)
+        yield table if masks is None else table.filter(masks[number])
+
+
+def drawn(corpus: Corpus, max_bytes: int) -> list[np.ndarray] | None:
+    """For each shard, which of its documents are in that sample. None if all are."""
+    texts = (shard.read(["text"])["text"] for shard in corpus.shards)
+    measured = [(string_keys(text), np.asarray(pc.binary_length(text))) for text in texts]
+    lots, sizes = map(np.concatenate, zip(*measured, strict=True))
+    order = np.argsort(lots)
+    if (last := np.searchsorted(np.cumsum(sizes[order]), max_bytes)) == len(lots):
+        return None
+    return [some <= lots[order[last]] for some, _ in measured]
+
+
+def bytes_in(corpus: Corpus) -> int:
+    return sum(text_bytes(shard.read(["text"])) for shard in corpus.shards)
 
 
 def sampled_texts(corpus: Corpus, max_bytes: int) -> list[str]:

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,14 +10,13 @@ from typing import Any, NamedTuple
 import openai
 
 from endonym.data.conversations import Prompt, Reply
-from endonym.endpoint.settings import Address
+from endonym.endpoint.settings import OPENAI, Address
 from endonym.pipeline.digests import digest
 from endonym.pipeline.errors import Unfinished, UserError, suggest
 from endonym.pipeline.version import __version__
 
 RETRIES = 5
 PATIENCE = 1200  # seconds
-_OPENAI = "api.openai.com"
 _HEADERS = {"host", "accept", "accept-encoding", "connection", "content-type", "content-length"}
 _OPEN_SERVERS = {"llamacpp": "repeat_penalty", "vllm": "repetition_penalty"}
 _GARBLED = re.compile(r"(?s)Failed to parse input at pos \d+: (.*)|does not match the expected")
@@ -45,7 +43,7 @@ class Server:
 
     def __init__(self, address: Address, key_variable: str | None) -> None:
         self.address = address
-        self._key = _key(address, key_variable)
+        self._key = address.key(key_variable)
         hooks: Any = {"request": [self._sign], "response": [_mark_garbled]}
         self._client = openai.OpenAI(
             base_url=address.url,
@@ -92,7 +90,7 @@ class Server:
 
     def _request(self, prompt: Prompt) -> dict[str, Any]:
         temperature, top_p, penalty = prompt.sampling
-        newer = self.address.host == _OPENAI and prompt.messages
+        newer = self.address.host == OPENAI and prompt.messages
         request: dict[str, Any] = {
             "model": self.model,
             "max_completion_tokens" if newer else "max_tokens": prompt.max_tokens,
@@ -163,15 +161,6 @@ def most_tokens(prompt: Prompt) -> int:
     """No tokenizer makes more of a prompt than this: a token a byte, and a template around it."""
     sent = json.dumps([prompt.messages, prompt.text, prompt.tools], ensure_ascii=False)
     return len(sent.encode()) + (400 if prompt.tools else 50)
-
-
-def _key(address: Address, variable: str | None) -> str:
-    """A key goes only to the server that it was named for."""
-    variable = variable or ("OPENAI_API_KEY" if address.host == _OPENAI else None)
-    key = os.environ.get(variable, "").strip() if variable else ""
-    if variable and not (key and key.isascii() and key.isprintable()):
-        raise UserError(f"The environment variable for {address.host}'s key is empty or not a key.")
-    return key
 
 
 def _message_of(error: openai.APIStatusError) -> str:

@@ -1,12 +1,16 @@
 """How a user names a server, and the limits on asking it."""
 
+import os
 import re
 from typing import Annotated, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, model_validator
 
+from endonym.pipeline.errors import UserError
 from endonym.pipeline.step import Role, Settings
+
+OPENAI = "api.openai.com"
 
 
 class Address(NamedTuple):
@@ -26,6 +30,16 @@ class Address(NamedTuple):
             raise ValueError("a server's address is recorded, so it may hold no key or query.")
         path = parts.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
         return cls(f"{parts.scheme}://{parts.netloc}{path}", parts.hostname, named or model)
+
+    def key(self, variable: str | None) -> str:
+        """A key goes only to the server that it was named for."""
+        variable = variable or ("OPENAI_API_KEY" if self.host == OPENAI else None)
+        key = os.environ.get(variable, "").strip() if variable else ""
+        if variable and not (key and key.isascii() and key.isprintable()):
+            raise UserError(
+                f"The environment variable for {self.host}'s key is empty or not a key."
+            )
+        return key
 
 
 def public_name(model: str) -> str:
@@ -72,6 +86,18 @@ class Asking(Settings):
         if self.budget is not None and not self.price:
             raise ValueError("a budget needs a price.")
         return self
+
+    def servers(self) -> list[tuple[Address, str | None]]:
+        """All who may be asked, each with the variable that holds its key."""
+        raise NotImplementedError
+
+    def lacks(self) -> list[str]:
+        try:
+            for address, variable in self.servers():
+                address.key(variable)
+        except UserError as error:
+            return [str(error)]
+        return []
 
     def cost(self, tokens_in: float, tokens_out: float) -> float:
         price_in, price_out = self.price

@@ -6,6 +6,7 @@ from typing import Any
 
 import orjson
 
+from endonym.data.lines import read_lines
 from endonym.data.scores import Change, Contrast, Evaluation, Metric, TaskScores
 from endonym.evaluate.standings import standings
 from endonym.evaluate.statistics import Counts, counts_of, difference, interval
@@ -97,9 +98,8 @@ def _read(source: Source, folder: str, run: int) -> _Column:
         )
     evaluation = Evaluation.model_validate_json((source.path / "scores.json").read_bytes())
     rows: dict[str, list[dict[str, Any]]] = {name: [] for name in evaluation.tasks}
-    with (source.path / "items.jsonl").open("rb") as lines:
-        for row in map(orjson.loads, lines):
-            rows[row["task"]].append(row | {"run": run})
+    for row in read_lines(source.path / "items.jsonl"):
+        rows[row["task"]].append(row | {"run": run})
     column = _Column(evaluation.model, folder, (evaluation.model_digest, evaluation.dtype))
     for name, scores in evaluation.tasks.items():
         if scores.kind == "bits":  # the same texts may have other ids

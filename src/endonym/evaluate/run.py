@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-import orjson
-
+from endonym.data.lines import write_lines
 from endonym.data.scores import Evaluation
 from endonym.evaluate import findings
 from endonym.evaluate.bits import Panel, mark_bits, read_panel
@@ -45,8 +44,7 @@ def evaluate(step: Eval, job: Job) -> Outcome:
     )
     (job.out / "scores.json").write_text(evaluation.model_dump_json(indent=1), encoding="utf-8")
     rows = ({"task": name, **row} for name, some in marks.items() for row in some.rows)
-    with (job.out / "items.jsonl").open("wb") as items:
-        items.writelines(orjson.dumps(row) + b"\n" for row in rows)
+    write_lines(job.out / "items.jsonl", rows)
 
     usage = account.usage() if account else None
     warnings += findings.trained_on(job.sources["model"], tasks)

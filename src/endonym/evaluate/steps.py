@@ -8,8 +8,16 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from endonym.data.reading import Language
-from endonym.endpoint.settings import Asking, Endpoint, KeyVariable, checked_address, is_address
+from endonym.endpoint.settings import (
+    Address,
+    Asking,
+    Endpoint,
+    KeyVariable,
+    checked_address,
+    is_address,
+)
 from endonym.evaluate.naming import parse
+from endonym.model.llama import lacking
 from endonym.pipeline.step import (
     Count,
     Inputs,
@@ -91,6 +99,14 @@ class Eval(Asking, Step):
 
     def needs(self) -> str | None:
         return None if self.is_served() else "train"
+
+    def servers(self) -> list[tuple[Address, str | None]]:
+        """The model's, and then the judge's."""
+        own = [(Address.of(self.model), self.key_variable)] if self.is_served() else []
+        return own + ([(Address.of(self.judge), self.judge_key_variable)] if self.judge else [])
+
+    def lacks(self) -> list[str]:
+        return super().lacks() + lacking(*["llama-server"] * self.model.endswith(".gguf"))
 
     def path_in(self, field: str, given: str, base: Path) -> str:
         if field == "task":

@@ -40,14 +40,12 @@ class Subject(NamedTuple):
 
 def servers_of(step: Eval) -> tuple[Server | None, Server | None]:
     """The model's and the judge's."""
-    if not step.is_served() and not step.judge:
+    if not step.servers():
         return None, None
     from endonym.endpoint.server import Server
 
-    return (
-        Server(Address.of(step.model), step.key_variable) if step.is_served() else None,
-        Server(Address.of(step.judge), step.judge_key_variable) if step.judge else None,
-    )
+    found = [Server(*one) for one in step.servers()]
+    return found[0] if step.is_served() else None, found[-1] if step.judge else None
 
 
 @contextmanager

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from pathlib import Path
 
-import orjson
 import pyarrow as pa
 
 from endonym.data.corpus import open_corpus
 from endonym.data.items import read_rows
+from endonym.data.lines import write_lines
 from endonym.data.sampling import sample, sampled_texts
 from endonym.evaluate.drills import drills
 from endonym.evaluate.steps import Suite
@@ -99,6 +99,6 @@ def _pairs(job: Job, lang: Lang, chance: random.Random) -> list[Row]:
 
 
 def _write(folder: Path, name: str, language: str, rows: Iterable[Row]) -> None:
-    (folder / f"{name}.jsonl").write_bytes(b"".join(orjson.dumps(row) + b"\n" for row in rows))
+    write_lines(folder / f"{name}.jsonl", rows)
     keys = {"like": name, "language": language, "data": f"{name}.jsonl"}
     (folder / f"{name}.toml").write_text("".join(f'{k} = "{v}"\n' for k, v in keys.items()))

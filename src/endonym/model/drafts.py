@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from endonym.checks.loops import find_loop
 from endonym.data.conversations import Prompt, Reply
 from endonym.model.chat import Format
 
@@ -18,7 +19,14 @@ _PENALISED = 64  # the last tokens, as in llama.cpp
 class Draft:
     """Its chances come from its own prompt and seed, so the batch around it changes nothing."""
 
-    def __init__(self, prompt: Prompt, ids: np.ndarray, form: Format, context: int) -> None:
+    def __init__(
+        self,
+        prompt: Prompt,
+        ids: np.ndarray,
+        form: Format,
+        context: int,
+        until_a_loop: bool = False,
+    ) -> None:
         room = context - min(prompt.max_tokens, context // 2)
         self.shortened = len(ids) > room
         self.ids = np.append(ids[:1], ids[len(ids) - room + 1 :]) if self.shortened else ids
@@ -26,7 +34,7 @@ class Draft:
         self.prompt, self.key = prompt, prompt.key()
         self.tokens: list[int] = []
         self.done = self._ended = False
-        self._form = form
+        self._form, self._until_a_loop = form, until_a_loop
         self._chance = np.random.default_rng(int(self.key, 16))
         self._reach = max((len(stop.encode()) for stop in prompt.stop), default=0)
 
@@ -38,7 +46,7 @@ class Draft:
         if not self._ended:
             self.tokens.append(token)
             self._ended = _may_stop(self._form, token, self.prompt.stop) and self._has_stopped()
-        self.done = self._ended or len(self.tokens) == self.limit
+        self.done = self._ended or len(self.tokens) == self.limit or self._has_looped()
 
     def reply(self) -> Reply:
         text = self._form.decode(self.tokens)
@@ -51,6 +59,10 @@ class Draft:
 
     def draw(self) -> float:
         return self._chance.random()
+
+    def _has_looped(self) -> bool:
+        is_due = self._until_a_loop and len(self.tokens) % max(8, len(self.tokens) // 64 * 8) == 0
+        return is_due and bool(find_loop(self._form.decode(self.tokens)))
 
     def _has_stopped(self) -> bool:
         tail = self._form.decode(self.tokens[-self._reach - 1 :])

@@ -26,6 +26,8 @@ class Writer(NamedTuple):
     form: Format
     context: int
     cache: Cache
+    until_a_loop: bool = False
+    """Whether a reply ends once it is seen to loop."""
 
     def replies(self, prompts: Sequence[Prompt], advance: Advance) -> list[Reply]:
         """A reply to each prompt, in order."""
@@ -41,7 +43,7 @@ class Writer(NamedTuple):
         advance(len(prompts) - len(fresh))
         asked = list(fresh.values())
         drafts = [
-            Draft(prompt, ids, self.form, self.context)
+            Draft(prompt, ids, self.form, self.context, self.until_a_loop)
             for prompt, ids in zip(asked, self.form.encode(asked), strict=True)
         ]
         write = _in_slots if self.network.layers else _by_stock_cache

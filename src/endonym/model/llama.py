@@ -31,9 +31,10 @@ def gguf_in(source: Source) -> Path | None:
     return found[0] if found else None
 
 
-def check_programs(*names: str) -> None:
-    if missing := [name for name in names if not shutil.which(name)]:
-        raise UserError(f"This needs {', '.join(missing)}. {_INSTALL}")
+def lacking(*programs: str) -> list[str]:
+    """How to get those that are not on the PATH."""
+    missing = [name for name in programs if not shutil.which(name)]
+    return [f"This needs {', '.join(missing)}. {_INSTALL}"] if missing else []
 
 
 def run_program(
@@ -56,7 +57,8 @@ def run_program(
 @contextmanager
 def serving(file: Path, context: int, workers: int, log: Path, slots: int = 4) -> Iterator[str]:
     """A server on this machine alone. It gives its address."""
-    check_programs("llama-server")
+    for remedy in lacking("llama-server"):
+        raise UserError(remedy)
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]

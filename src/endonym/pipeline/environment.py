@@ -4,20 +4,28 @@ import platform
 import sys
 from importlib.util import find_spec
 
-from endonym.pipeline.errors import UserError
 from endonym.pipeline.step import Step
 
 LIBRARIES = ("numpy", "numba", "pyarrow", "tokenizers", "torch", "transformers", "peft")
 EXTRAS = {"train": ("torch", "transformers", "peft", "gguf", "gigatoken", "tensorboard", "torchao")}
 
 
-def check_installed(step: Step) -> None:
-    """Refuse a step whose extra is missing."""
-    if (extra := step.needs()) and not all(map(find_spec, EXTRAS[extra])):
-        raise UserError(
-            f"'{step.kind}' needs the '{extra}' extra. "
-            f"In endonym's folder, run: pip install '.[{extra}]'"
-        )
+def is_installed(extra: str) -> bool:
+    return all(map(find_spec, EXTRAS[extra]))
+
+
+def how_to_install(command: str, extra: str) -> str:
+    return (
+        f"'{command}' needs the '{extra}' extra. Install endonym again with it, as in: "
+        f"pip install '.[{extra}]'"
+    )
+
+
+def not_installed(step: Step) -> list[str]:
+    """How to get the step's extra, if it is missing."""
+    if (extra := step.needs()) and not is_installed(extra):
+        return [how_to_install(step.kind, extra)]
+    return []
 
 
 def libraries() -> dict[str, str]:

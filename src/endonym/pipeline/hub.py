@@ -131,6 +131,17 @@ def hub_weights(repository: str, revision: str) -> Path:
     return Path(found)
 
 
+def weights_to_fetch(repository: str) -> int:
+    """Their bytes, or none if they are in the cache."""
+    from huggingface_hub import HfApi
+
+    if any(hub_config(repository).parent.glob("*.safetensors")):
+        return 0
+    with asking(f"The Hub did not list the files of {repository}"):
+        files = HfApi().model_info(repository, files_metadata=True).siblings or []
+    return sum(f.size or 0 for f in files if re.fullmatch(r"[^/]*\.safetensors", f.rfilename))
+
+
 def hub_config(repository: str) -> Path:
     """A model's current `config.json`. The folder that holds it is named after the revision."""
     return hub_file(repository, "config.json")

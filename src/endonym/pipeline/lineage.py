@@ -8,6 +8,7 @@ from endonym.pipeline.errors import UserError
 from endonym.pipeline.folder import Folder
 from endonym.pipeline.manifest import Input, Manifest
 from endonym.pipeline.sources import Source, part_of_artifact
+from endonym.pipeline.step import RUNS
 
 
 class Entry(NamedTuple):
@@ -17,6 +18,7 @@ class Entry(NamedTuple):
     manifest: Manifest
     stale: list[str]
     """Its inputs that have been made again since, and no longer tell its story."""
+    in_study: bool = False
 
 
 def lineage_keys(sources: list[Source]) -> list[str]:
@@ -42,7 +44,7 @@ def lineage(sources: list[Source], without: Sequence[str] = ()) -> list[Entry]:
                     visit(parent.artifact)
                 else:
                     stale.append(record.name)
-        entries[path] = Entry(path.name, manifest, stale)
+        entries[path] = Entry(path.name, manifest, stale, path.parent.name.endswith(RUNS))
 
     for source in sources:
         for path in [source.artifact] if source.artifact else _steps_in(source.path):

@@ -98,12 +98,40 @@ def _cell(value: str | int | float | None) -> str:
     return f"{value:,}" if isinstance(value, int) else value or ""
 
 
+class Point(_Record):
+    x: float
+    y: float
+    x_margin: float = 0
+    y_margin: float = 0
+    """Half of each 95% interval."""
+
+
+class Series(_Record):
+    name: str
+    points: list[Point]
+    marked: bool = True
+    joined: bool = False
+
+
+class Plot(_Record):
+    """Findings that the report draws."""
+
+    x: str
+    y: str
+    series: list[Series]
+    logarithmic: bool = False
+    """Of x."""
+    names: list[str] = []
+    """What stands at x = 0, 1, 2 and so on, if x is no quantity."""
+
+
 class Outcome(_Record):
     """What a step says about its work."""
 
     summary: str
     warnings: list[str] = []
     tables: list[Table] = []
+    plots: list[Plot] = []
     documents: Tally | None = None
     passages: Tally | None = None
     """What was cut from documents that stayed."""

@@ -52,7 +52,7 @@ def run(
     needed to change a step that `underlies` the training runs of those names.
     """
     folder = Folder(Path(os.path.abspath(Path(out).expanduser())))  # noqa: PTH100
-    environment.check_installed(step)
+    _check_installed(step)
     folder.check_ours()
     sources = _sources(step)
     for source in (source for group in sources.values() for source in group):
@@ -64,15 +64,12 @@ def run(
     stamp = f"{key} {__version__}"
 
     with folder.locked():
-        before = folder.manifest()
-        # Better defaults are no reason to repeat what took long to make.
-        its_key = (
-            _key(step, sources, before.version) if before and step.costly and not overwrite else key
-        )
-        if before and before.key == its_key and not folder.damage(before):
+        if before := _unchanged(step, sources, folder, overwrite):
             return Artifact(
                 Path(out).expanduser(), _with_moves(before, sources, folder), skipped=True
             )
+        if lacking := step.lacks():
+            raise UserError("\n".join(lacking))
         if folder.resumes(stamp):
             say(f"Resuming {out}")
         elif not overwrite:
@@ -94,9 +91,32 @@ def estimate(step: Step) -> Outcome:
     """What a step would ask of its teacher, or train on. No server is contacted."""
     if not step.estimates:
         raise UserError(f"'{step.kind}' has no dry run.")
+    _check_installed(step)
     with tempfile.TemporaryDirectory() as scratch:
         (folder := Folder(Path(scratch))).begin("estimate")
         return step.run(_job(step, _sources(step), folder, None, dry=True))
+
+
+def finished(step: Step, out: Path) -> Manifest | None:
+    """The manifest in `out`, if running the step there would change nothing."""
+    folder = Folder(out)
+    return folder.manifest() and _unchanged(step, _sources(step), folder, overwrite=False)
+
+
+def _unchanged(
+    step: Step, sources: dict[str, list[Source]], folder: Folder, overwrite: bool
+) -> Manifest | None:
+    """Better defaults are no reason to repeat what took long to make."""
+    if not (before := folder.manifest()):
+        return None
+    version = before.version if step.costly and not overwrite else step.version
+    same = before.key == _key(step, sources, version)
+    return before if same and not folder.damage(before) else None
+
+
+def _check_installed(step: Step) -> None:
+    for remedy in environment.not_installed(step):
+        raise UserError(remedy)
 
 
 def _sources(step: Step) -> dict[str, list[Source]]:

@@ -53,8 +53,9 @@ def check_exists(given: str, role: Role | None) -> None:
         raise UserError(f"{given} does not exist. {hint if hint.endswith('?') else ''}".strip())
 
 
-def find_source(given: str, role: Role | None = Role.DATA) -> Source:
-    """Find what `given` names, and hash it."""
+def find_source(given: str, role: Role | None = Role.DATA, hashed: bool = True) -> Source:
+    """Find what `given` names, and hash it unless it is only to be looked at."""
+    content_of = file_digest if hashed else str
     if role is Role.MODEL and is_hub_name(given):
         snapshot = hub_config(given).parent
         return Source(given, snapshot, {}, snapshot.name, on_hub=True)
@@ -69,7 +70,7 @@ def find_source(given: str, role: Role | None = Role.DATA) -> Source:
     path = Path(os.path.abspath(Path(given).expanduser()))  # noqa: PTH100 (links keep their names)
     if path.is_file():
         name = printable(path.name)
-        return Source(name, path, {name: path}, _of_a_file(path, file_digest(path)))
+        return Source(name, path, {name: path}, _of_a_file(path, content_of(path)))
     if path.is_dir():
         if source := part_of_artifact(path.resolve()):
             return source
@@ -79,7 +80,7 @@ def find_source(given: str, role: Role | None = Role.DATA) -> Source:
         files = [file for match in matches for file in _walk(match, set())]
         path = Path(os.path.commonpath([match.parent for match in matches]))
     named = dict(sorted((printable(file.relative_to(path).as_posix()), file) for file in files))
-    digests = {name: file_digest(file) for name, file in named.items()}
+    digests = {name: content_of(file) for name, file in named.items()}
     return Source(printable(path.name), path, named, digest(digests))
 
 

@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
 from enum import Enum, auto
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
+
+from endonym.pipeline.errors import suggest
 
 if TYPE_CHECKING:
     from endonym.pipeline.job import Job
@@ -71,6 +73,26 @@ class Settings(BaseModel):
     )
 
 
+RUNS = ".runs"
+"""Ends the name of the folder that holds the steps behind a study."""
+
+
+class Expansion(NamedTuple):
+    """The ordinary steps that one table of a recipe stands for, by name."""
+
+    first: dict[str, Step]
+    runs: dict[str, Step]
+    """These may run at once, each after those that it uses."""
+    last: Step
+
+
+class Seat(NamedTuple):
+    """A part of the machine, on which one step runs beside others."""
+
+    fields: dict[str, Any]
+    environment: dict[str, str]
+
+
 class Step(Settings):
     """Reads artifacts and writes one. The first input field is the command's argument."""
 
@@ -95,6 +117,17 @@ class Step(Settings):
     def needs(self) -> str | None:
         """The extra that must be installed."""
         return None
+
+    def lacks(self) -> list[str]:
+        """The programs and keys that it would not find, each with the remedy."""
+        return []
+
+    def expand(self, name: str) -> Expansion:
+        return Expansion({}, {}, self)
+
+    def seats(self, runs: list[Step]) -> list[Seat]:
+        """Check the `runs` of its expansion, and share the machine out between them."""
+        return []
 
     def parts(self) -> list[str]:
         """Subfolders that later steps take one at a time, as in `@split/train`."""
@@ -146,3 +179,19 @@ class ShardedStep(Step):
     """Run on the Dask cluster at this address. Its workers must see the same files."""
     memory: Annotated[Count, Field(ge=64_000_000), Role.RUNTIME] = MEMORY
     """Bytes that a worker may use for grouping, such as 500m or 4g. The rest spills to disk."""
+
+
+def complaints(kind: type[Step], error: ValidationError) -> Iterator[tuple[str, str]]:
+    """Each field that pydantic refused ('' for the step as a whole), with plain words for why."""
+    problems = error.errors()
+    # A mistyped key also leaves its field missing. The typo is the one to mend.
+    for problem in [p for p in problems if p["type"] == "extra_forbidden"] or problems:
+        name = str(problem["loc"][0]) if problem["loc"] else ""
+        if problem["type"] == "extra_forbidden":
+            yield name, f"'{kind.kind}' has no such setting. {suggest(name, kind.model_fields)}"
+        elif problem["type"] == "missing":
+            yield name, f"this is required. {kind.model_fields[name].description}"
+        elif problem["type"] == "value_error":
+            yield name, problem["msg"].removeprefix("Value error, ")
+        else:
+            yield name, f"{problem['msg']}, not {problem['input']!r}."

@@ -39,11 +39,11 @@ def threads(count: int) -> Iterator[Executor]:
 
 
 @contextmanager
-def processes(count: int) -> Iterator[Executor]:
+def processes(count: int, environment: dict[str, str] | None = None) -> Iterator[Executor]:
     """For tasks in Python. loky's, unlike the standard ones, never run the user's script again."""
     from loky import ProcessPoolExecutor
 
-    pool = ProcessPoolExecutor(count, initializer=_serve, initargs=(os.getpid(),))
+    pool = ProcessPoolExecutor(count, initializer=_serve, initargs=(os.getpid(),), env=environment)
     try:
         yield pool
     except BaseException as error:

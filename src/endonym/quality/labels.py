@@ -15,7 +15,6 @@ from endonym.data.streams import read_text
 from endonym.endpoint.asking import Account, Errand
 from endonym.endpoint.prompts import Template
 from endonym.endpoint.server import Refused, Server
-from endonym.endpoint.settings import Address
 from endonym.pipeline.cache import Cache
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
@@ -65,7 +64,7 @@ def prompts(step: Quality, job: Job, documents: list[dict[str, str]]) -> list[Pr
 
 
 def label(step: Quality, job: Job, documents: list[dict[str, str]]) -> Labels:
-    server = Server(Address.of(step.endpoint or "", step.model), step.key_variable)
+    server = Server(*step.servers()[0])
 
     def ask(prompt: Prompt) -> Errand[Reply]:
         try:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Self
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from endonym.data.reading import Language
-from endonym.endpoint.settings import Asking, Endpoint
+from endonym.endpoint.settings import Address, Asking, Endpoint
 from endonym.pipeline.step import Count, Inputs, Model, OptionalInput, OptionalModel, Step
 
 if TYPE_CHECKING:
@@ -60,6 +60,9 @@ class Quality(Asking, Step):
 
     def path_in(self, field: str, given: str, base: Path) -> str:
         return "" if field == "encoder" and self.classifier else given
+
+    def servers(self) -> list[tuple[Address, str | None]]:
+        return [(Address.of(self.endpoint, self.model), self.key_variable)] if self.endpoint else []
 
     def needs(self) -> str:
         return "train"

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from scipy.stats import spearmanr
 
 from endonym.data.corpus import Corpus, open_corpus
+from endonym.data.lines import write_lines
 from endonym.data.shards import Shard
 from endonym.data.writing import Drop, Verdicts, Written, finish_corpus, write_shard
 from endonym.endpoint.estimate import Estimate
@@ -101,7 +102,7 @@ def _teach(step: Quality, job: Job, corpus: Corpus, folder: Path) -> dict[str, A
         {"id": row["id"], "score": row["score"], "held_out": n < held}
         for n, row in enumerate(labels.rows)
     )
-    (folder / "teacher.jsonl").write_bytes(b"".join(orjson.dumps(line) + b"\n" for line in lines))
+    write_lines(folder / "teacher.jsonl", lines)
     learned = {"spearman": spearman, "held_out": held, "trained_on": len(texts) - held}
     learned["mean_error"] = float(np.abs(guesses - scores[:held]).mean())
     return learned | {"warnings": labels.warnings, "usage": labels.usage}

@@ -37,13 +37,21 @@ runpy.run_path(home + "/convert_hf_to_gguf.py", run_name="__main__")
 """
 
 
+def is_fetched() -> bool:
+    return bool(os.environ.get(OWN)) or _home().exists()
+
+
+def _home() -> Path:
+    return cached_assets_path("endonym", "llama.cpp") / RELEASE
+
+
 def converter() -> Path:
     """Its folder."""
     if own := os.environ.get(OWN):
         if not (Path(own) / _SCRIPT).exists():
             raise UserError(f"{OWN} must name a checkout of llama.cpp, and {own} has no {_SCRIPT}.")
         return Path(own)
-    home = cached_assets_path("endonym", "llama.cpp") / RELEASE
+    home = _home()
     with FileLock(home.with_name("fetching.lock")):
         if not home.exists():
             with tempfile.TemporaryDirectory(dir=home.parent) as scratch:

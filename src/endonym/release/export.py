@@ -12,7 +12,7 @@ from transformers import GenerationConfig
 from endonym.model.adapters import folder_of, is_adapter
 from endonym.model.agreement import TRICKY, check_ids, check_prompts
 from endonym.model.chat import Format
-from endonym.model.llama import BESIDE, check_programs, gguf_in, run_program, serving
+from endonym.model.llama import BESIDE, gguf_in, run_program, serving
 from endonym.model.load import Vocabulary, ends_in, load_config, load_vocabulary
 from endonym.model.template import is_fitted
 from endonym.pipeline.errors import UserError, suggest
@@ -29,7 +29,6 @@ from endonym.release.steps import Export
 from endonym.text.languages import macrolanguage
 from endonym.text.tokens import PATTERN
 
-_PROGRAMS = ("llama-quantize", "llama-server", "llama-imatrix", "llama-perplexity")
 _RUNNING_MEANS = re.compile(r"(?m)^ *\d+(?: +\S+ ± +\S+){2} +(-?[\d.]+) ±.*% +([\d.]+) ± +\S+ %$")
 _WIDE = {"F32", "F16", "BF16", "Q8_0"}  # an importance matrix does nothing for these
 
@@ -82,7 +81,6 @@ def export(step: Export, job: Job) -> Outcome:
 
 
 def _check_ready(step: Export, source: Source) -> None:
-    check_programs(*_PROGRAMS)
     if is_adapter(source) or gguf_in(source):
         raise UserError(
             f"{source.name} is not a whole model. `endonym merge` makes one of an adapter."

@@ -15,7 +15,7 @@ from endonym.pipeline.progress import unseen
 from endonym.pipeline.sources import Source
 from endonym.text.english import built_in_english
 
-_BYTES = 30_000
+CHECKED_BYTES = 30_000
 
 
 class Gain:
@@ -27,7 +27,7 @@ class Gain:
         self.what = "gain" if self._has_text else "effect on built-in English"
         if self._has_text:
             self._texts = sampled_texts(
-                open_corpus(job, job.sources["validation"], whole=True), _BYTES
+                open_corpus(job, job.sources["validation"], whole=True), CHECKED_BYTES
             )
         self._scores = {
             "base": self._score(base),

@@ -6,14 +6,18 @@ from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.lineage import lineage
 from endonym.pipeline.manifest import KEPT, Outcome, Table, Tally
-from endonym.release.charts import curves
+from endonym.pipeline.step import RUNS
+from endonym.release.answer import answer
+from endonym.release.charts import curves, drawn
 from endonym.release.comparison import before_and_after, comparisons, shipped
 from endonym.release.steps import Report
 
 
 def report(step: Report, job: Job) -> Outcome:
     """Write `report.html`. Everything from a document or a file name is escaped."""
-    entries = lineage(job.sources["artifacts"])
+    named = {source.artifact for source in job.sources["artifacts"] if source.artifact}
+    is_run = any(path.parent.name.endswith(RUNS) for path in named)
+    entries = [one for one in lineage(job.sources["artifacts"]) if is_run or not one.in_study]
     if not entries:
         raise UserError("There is nothing to report on: name the --out folder of a step or recipe.")
     scores = comparisons(entries)
@@ -29,13 +33,18 @@ def report(step: Report, job: Job) -> Outcome:
         title=step.title,
         shipped=(files := shipped(entries)),
         entries=entries,
+        answer=(opening := answer(entries, scores)),
+        studies=[entry for entry in entries if entry.manifest.plots],
+        drawn=drawn,
         comparisons=scores,
         curves=curves,
         by_source=_by_source,
     )
     (job.out / "report.html").write_text(page, encoding="utf-8")
     return Outcome(
-        summary=f"report.html tells of {len(entries)} steps",
+        summary="\n  ".join(
+            [f"report.html tells of {len(entries)} steps", *(f"Next: {a}" for a in opening.advice)]
+        ),
         warnings=[
             f"{entry.name} was made from an earlier {name}. Run it again."
             for entry in entries

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from endonym.data.reading import Language
+from endonym.model.llama import lacking
 from endonym.pipeline.lineage import lineage_keys
 from endonym.pipeline.step import Count, Inputs, Model, Models, OptionalInputs, Step, Words
 
@@ -92,6 +93,9 @@ class Export(Step):
     def needs(self) -> str:
         return "train"
 
+    def lacks(self) -> list[str]:
+        return lacking("llama-quantize", "llama-server", "llama-imatrix", "llama-perplexity")
+
     def run(self, job: Job) -> Outcome:
         from endonym.release.export import export
 
@@ -102,7 +106,7 @@ class Report(Step):
     """Draw one offline HTML page from the manifests of a run."""
 
     kind = "report"
-    version = 3
+    version = 4
     takes_whole_steps = True
 
     artifacts: Inputs

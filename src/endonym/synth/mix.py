@@ -9,6 +9,7 @@ from itertools import islice
 from endonym.checks.answers import mentions
 from endonym.checks.tools import schema_fault
 from endonym.data.chats import chat_of, is_chat
+from endonym.data.conversations import exchange
 from endonym.data.items import read_rows
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
@@ -17,7 +18,7 @@ from endonym.pipeline.sources import distinct_names
 from endonym.synth.gates import Gates, check_replies
 from endonym.synth.ledger import Ledger, Made
 from endonym.synth.problems import Problem
-from endonym.synth.rows import Fields, Rejected, about, exchange
+from endonym.synth.rows import Fields, Rejected, about
 from endonym.synth.steps import MixRows
 from endonym.synth.tongue import Tongue
 from endonym.text.languages import language_code

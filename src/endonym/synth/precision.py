@@ -13,9 +13,10 @@ from endonym.checks.rules import (
     length_in,
     quotes_truly,
 )
+from endonym.data.conversations import exchange
 from endonym.endpoint.asking import Errand
 from endonym.synth.passages import Desk, Passage, Writer, one_sentence, prose_of
-from endonym.synth.rows import Fields, Rejected, exchange
+from endonym.synth.rows import Fields, Rejected, at_hand
 from endonym.text.folding import is_unspaced, word_spans
 from endonym.text.sentences import sentences
 
@@ -51,6 +52,12 @@ def format_(desk: Desk, passage: Passage, chance: Random) -> Errand[Fields]:
     rule = chance.choice(list(replies))
     request = yield from desk.wordings.one(rule, chance, count=replies[rule][0])
     return exchange(f"{passage.text}\n\n{request}", replies[rule][1])
+
+
+def continue_(desk: Desk, passage: Passage, chance: Random) -> Errand[Fields]:
+    """With no teacher, only this has a turn in the language answered freely in the language."""
+    first = sentences(passage.text)[0]
+    return at_hand(exchange(first, passage.text.removeprefix(first).strip()))
 
 
 def mend(desk: Desk, passage: Passage, chance: Random) -> Errand[Fields]:
@@ -148,6 +155,7 @@ WRITERS = {
     "cite": Writer(prose_of(3), cite, _SEVERAL),
     "quote": Writer(prose_of(3), quote, _SEVERAL),
     "format": Writer(prose_of(3), format_, _SEVERAL),
+    "continue": Writer(prose_of(2), continue_, "two sentences in a row"),
     "mend": Writer(one_sentence, mend, "whole sentences"),
     "sourced": Writer(prose_of(3), sourced, _SEVERAL),
     "summary": Writer(prose_of(3), summary, _SEVERAL),

@@ -32,11 +32,6 @@ def at_hand(found: Fields | Rejected) -> Errand[Fields]:
     return found
 
 
-def exchange(request: str, reply: str) -> Fields:
-    turns = {"user": request, "assistant": reply}
-    return {"messages": [{"role": role, "content": text} for role, text in turns.items()]}
-
-
 def about(fields: Fields, file: str, number: int, license: str | None) -> Fields:
     """A row's own id, source and licence, or else its file's."""
     return {

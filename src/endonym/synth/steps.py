@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 PassageKind = Literal["grounded", "backtranslated", "segments", "dialogues", "replay"]
 OfflineKind = Literal["cite", "quote", "format", "mend"]
-PrecisionKind = Literal[OfflineKind, "sourced", "summary", "entities"]
+TaughtKind = Literal["sourced", "summary", "entities"]
 ToolKind = Literal["fits", "none-fits", "not-needed", "no-manifest", "refusals"]
 
 
@@ -108,6 +108,9 @@ class Taught(Asking, Gated):
         if is_address(named):
             return Address.of(named)
         return Address.of(self.endpoint or "", named or self.model)
+
+    def servers(self) -> list[tuple[Address, str | None]]:
+        return [(address, self.key_for(address)) for address in map(self.address, self.models())]
 
     def key_for(self, address: Address) -> str | None:
         """The variable that holds a server's key. No key goes to any other server."""
@@ -200,17 +203,17 @@ class WritePrecision(Writing):
     kind = "write precision"
     version = 1
 
-    kinds: tuple[PrecisionKind, ...] = ()
-    """The default is all with a teacher, and otherwise cite, quote, format and mend."""
+    kinds: tuple[Literal[OfflineKind, TaughtKind, "continue"], ...] = ()
+    """The default is cite, quote, format and mend; with a teacher, all but continue."""
 
     def needs_teacher(self) -> bool:
-        return not set(self.kinds) <= set(get_args(OfflineKind))
+        return not set(self.kinds).isdisjoint(get_args(TaughtKind))
 
     def run(self, job: Job) -> Outcome:
         from endonym.synth.passages import write
         from endonym.synth.precision import WRITERS
 
-        kinds = self.kinds or get_args(PrecisionKind if self.endpoint else OfflineKind)
+        kinds = self.kinds or get_args(OfflineKind) + get_args(TaughtKind) * bool(self.endpoint)
         return write(self, job, {kind: WRITERS[kind] for kind in kinds})
 
 

@@ -19,12 +19,13 @@ from endonym.checks.refusals import refusal_phrases, refuses
 from endonym.checks.rules import as_written
 from endonym.checks.tools import calls_in, schema_fault, tries_to_call
 from endonym.data.chats import tool_call, tool_of
+from endonym.data.conversations import exchange
 from endonym.data.items import read_rows
 from endonym.endpoint.asking import Errand
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.sources import Source
 from endonym.synth.passages import Desk, Passage, Writer, one_sentence
-from endonym.synth.rows import Fields, Rejected, exchange
+from endonym.synth.rows import Fields, Rejected
 from endonym.synth.teacher import is_echo
 from endonym.synth.tongue import ENGLISH
 from endonym.synth.toolkit import BUILT_IN, Arguments, Scene, Tool, some_day

@@ -7,10 +7,11 @@ from random import Random
 import orjson
 
 from endonym.checks.rules import as_written, json_values
+from endonym.data.conversations import exchange
 from endonym.endpoint.asking import Errand
 from endonym.synth.masks import Masked
 from endonym.synth.passages import Desk, Passage, Writer, one_sentence, prose_of, transcript
-from endonym.synth.rows import Fields, Rejected, exchange
+from endonym.synth.rows import Fields, Rejected
 from endonym.synth.tongue import ENGLISH
 from endonym.synth.translation import check_meaning
 from endonym.text.sentences import sentences

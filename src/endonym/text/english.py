@@ -4,6 +4,7 @@ relatives for it.
 The list is model-written, in rough order of frequency, which Zipf's law turns into shares.
 """
 
+import json
 from importlib.resources import files
 
 _WORDS = """
@@ -44,4 +45,5 @@ ENGLISH = {word: 0.11 / (rank + 2) for rank, word in enumerate(dict.fromkeys(_WO
 
 def built_in_english() -> list[str]:
     """Eight model-written paragraphs, for when a user gives no text."""
-    return (files(__package__) / "english.txt").read_text("utf-8").splitlines()
+    lines = (files(__package__) / "english.jsonl").read_text("utf-8").splitlines()
+    return [json.loads(line)["text"] for line in lines]

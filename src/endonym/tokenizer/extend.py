@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -21,10 +22,14 @@ from endonym.pipeline.manifest import Outcome
 from endonym.pipeline.sources import Source
 from endonym.text.english import built_in_english
 from endonym.text.tokens import encode, for_plain_text
+from endonym.tokenizer.fitting import head_shifts
 from endonym.tokenizer.merges import Extended, extend
 from endonym.tokenizer.steps import ExtendTokenizer
 
 _HELD = 20  # one document in so many is not learned from
+FADING = 0.6
+"""What follows a token depends most on how it ends."""
+_HEAD = re.compile(r"embed_out|lm_head")
 _BY_TOKEN = re.compile(r"embed_(tokens|in|out)|lm_head|wte|word_embeddings")
 
 
@@ -41,8 +46,14 @@ def extend_model(step: ExtendTokenizer, job: Job) -> Outcome:
     held = texts[_HELD - 1 :: _HELD] or texts
     del texts[_HELD - 1 :: _HELD]
     extended = extend(old.plain, texts, english, step.add)
-    _save_tokenizer(old, extended, job)
-    _save_weights(base, extended, job)
+    _save_tokenizer(old, extended, job.out)
+    if step.start == "fitted":
+        _save_tokenizer(old, extended, draft := job.place("draft"))
+        _save_weights(base, extended, draft, FADING)
+        shifts = head_shifts(Source(base.name, draft, {}, ""), list(extended.pieces), texts, job)
+        _save_weights(base, extended, job.out, FADING, shifts)
+    else:
+        _save_weights(base, extended, job.out, 1)
 
     new, trial = load_vocabulary(Source("the extended model", job.out, {}, "")).plain, held[:200]
     wanted = ((for_plain_text(extended.serialised), trial), (old.plain, built_in_english()))
@@ -52,14 +63,14 @@ def extend_model(step: ExtendTokenizer, job: Job) -> Outcome:
     before, after = (len(encode(tokenizer, held).values) for tokenizer in (old.plain, new))
     return Outcome(
         summary=f"{step.add:,} more tokens; held-out text takes {after / before:.0%} of its former "
-        "tokens. Train it next, with its embeddings: as it stands it is worse than its base",
+        "tokens. Train it next",
         warnings=unread_warnings([corpus]),
         licenses=sorted({*corpus.licenses, *(base.manifest.licenses if base.manifest else ())}),
         results={"share_of_tokens": after / before, "first_new_id": min(extended.pieces)},
     )
 
 
-def _save_tokenizer(old: Vocabulary, extended: Extended, job: Job) -> None:
+def _save_tokenizer(old: Vocabulary, extended: Extended, folder: Path) -> None:
     """Under no model's own class, which would build it anew in its own way."""
     transformers.PreTrainedTokenizerFast(
         tokenizer_object=Tokenizer.from_str(extended.serialised),
@@ -67,11 +78,20 @@ def _save_tokenizer(old: Vocabulary, extended: Extended, job: Job) -> None:
         clean_up_tokenization_spaces=False,
         model_input_names=["input_ids", "attention_mask"],
         **old.saved.special_tokens_map,
-    ).save_pretrained(job.out)
+    ).save_pretrained(folder)
 
 
-def _save_weights(base: Source, extended: Extended, job: Job) -> None:
-    """A new row is the mean of its pieces' rows, in every table that has one for each token."""
+def _save_weights(
+    base: Source,
+    extended: Extended,
+    folder: Path,
+    fading: float,
+    shifts: dict[int, Tensor] | None = None,
+) -> None:
+    """A new row is a mean of its pieces' rows, in every table that has one for each token.
+
+    Where it is read, each piece weighs `fading` times the next. The head's rows get their `shifts`.
+    """
     stored, config = tensors_in(folder_of(base)), load_config(base)
     text = config.get_text_config()
     size = max(text.vocab_size, max(extended.pieces) + 1)  # a padded table may have room
@@ -80,6 +100,11 @@ def _save_weights(base: Source, extended: Extended, job: Job) -> None:
     }
     if not tables:
         raise UserError(f"{base.name} has no table with a row for each token.")
+    heads = {key for key in tables if _HEAD.search(key)}
+    if not heads or getattr(config, "tie_word_embeddings", False):
+        heads, written_only = {key for key in tables if "per_layer" not in key}, set()
+    else:
+        written_only = heads
 
     @cache
     def row(key: str, token: int) -> Tensor:
@@ -91,18 +116,22 @@ def _save_weights(base: Source, extended: Extended, job: Job) -> None:
         found = _padded(stored[key], rows)
         for token in range(rows.start, rows.stop):
             if pieces := extended.pieces.get(token):
-                found[token - rows.start] = torch.stack([row(key, n) for n in pieces]).mean(0)
+                weights = (1 if key in written_only else fading) ** torch.arange(
+                    len(pieces), 0.0, -1
+                )
+                mean = weights / weights.sum() @ torch.stack([row(key, n) for n in pieces])
+                found[token - rows.start] = mean + (shifts[token] if shifts and key in heads else 0)
         return found
 
     grown = {
         k: t._replace(shape=[size, *t.shape[1:]]) if k in tables else t for k, t in stored.items()
     }
-    write_tensors(job.out / "model.safetensors", grown, make)
+    write_tensors(folder / "model.safetensors", grown, make)
     for name in ("vocab_size", "vocab_size_per_layer_input"):
         if hasattr(text, name):
             setattr(text, name, size)
-    config.save_pretrained(job.out)
-    transformers.GenerationConfig(eos_token_id=ends_in(base) or None).save_pretrained(job.out)
+    config.save_pretrained(folder)
+    transformers.GenerationConfig(eos_token_id=ends_in(base) or None).save_pretrained(folder)
 
 
 def _padded(table: Stored, rows: slice) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
@@ -11,6 +11,9 @@ from endonym.pipeline.step import Count, Inputs, Model, Models, OptionalInputs, 
 if TYPE_CHECKING:
     from endonym.pipeline.job import Job
     from endonym.pipeline.manifest import Outcome
+
+
+Start = Literal["fitted", "mean"]
 
 
 class TrainTokenizer(Step):
@@ -44,6 +47,9 @@ class ExtendTokenizer(Step):
     """The model: a folder, or a name on the Hugging Face Hub."""
     add: Annotated[Count, Field(le=2**17)] = 4096
     """How many tokens to add."""
+    start: Start = "fitted"
+    """The new rows: the mean of their pieces, or fitted to how often the text has each token. To
+    fit them the model is run."""
     english: OptionalInputs = ()
     """English whose ids must not change, for a language in Latin letters. Without any, no two ASCII
     tokens are joined."""

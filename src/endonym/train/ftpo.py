@@ -1,11 +1,9 @@
 """`ftpo`: trains on mined loops, and then sees whether the model still loops on other prompts."""
 
-from typing import Any
-
 import numpy as np
-import orjson
 
 from endonym.checks.loops import find_loop
+from endonym.data.lines import read_lines
 from endonym.model.session import opened
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
@@ -30,7 +28,7 @@ def ftpo(step: Ftpo, job: Job) -> Outcome:
     ready = Preparation(step.model_copy(update={"processes": 1}), job)
     if next(r for r in mined.manifest.inputs if r.field == "model").digest != ready.origin.digest:
         raise UserError(f"{mined.name} was mined from another model than {ready.origin.name}.")
-    rows = _lines(mined, "data.jsonl")
+    rows = list(read_lines(mined.path / "data.jsonl"))
     chosen = Ragged(
         np.concatenate([row["chosen"] for row in rows]),
         offsets_of(np.array([len(row["chosen"]) for row in rows])),
@@ -53,7 +51,7 @@ def ftpo(step: Ftpo, job: Job) -> Outcome:
     outcome = ready.train([examples], np.array([[count]]), table, licenses, preferences=preferences)
     outcome.tables[0] = shares_table(["loops"], [packed * context], [outcome.results["tokens"]])
 
-    checks = _lines(mined, "check.jsonl")
+    checks = list(read_lines(mined.path / "check.jsonl"))
     before = sum(check["loops"] for check in checks)
     after = _loops(
         job, [check["prompt"] for check in checks], mined.manifest.settings["max_tokens"]
@@ -69,14 +67,10 @@ def ftpo(step: Ftpo, job: Job) -> Outcome:
     return outcome
 
 
-def _lines(mined: Source, name: str) -> list[dict[str, Any]]:
-    return list(map(orjson.loads, (mined.path / name).read_bytes().splitlines()))
-
-
 def _loops(job: Job, asked: list[str], max_tokens: int) -> int:
     """Of the adapter as it was saved."""
     with opened(Source("", job.out, {}, ""), job.workers, job.place("check")) as session:
-        writer = session.writer
+        writer = session.writer._replace(until_a_loop=True)
         prompts = [prompt_for(text, writer.form, max_tokens) for text in asked]
         with progress("Checking for loops", len(prompts)) as advance:
             written = writer.tokens(prompts, advance)

@@ -269,6 +269,7 @@ class Run:
         history.facts |= {
             "dtype": self.order.dtype,
             "trained_parameters": self.trained,
+            "flops_a_token": self.flops,
             "micro_batch": self.fit.rows,
             "recomputed_layers": self.fit.recomputed,
             "compiled": self.compiled,

@@ -15,6 +15,8 @@ from endonym.train.steps import Training
 
 _ENOUGH_TOKENS = 4096  # in a forward pass, to keep a GPU busy
 _GIB = 2**30
+PROCESS_BYTES = 0.9 * _GIB
+"""What torch and transformers take before there is a model."""
 _WORKSPACE = {"cuda": 1.5 * _GIB, "cpu": 0}  # libraries', and the compiler's as it tries kernels
 
 
@@ -82,6 +84,13 @@ def flops_a_token(sizes: Sizes, step: Training) -> float:
     return 4 * products + 6 * sizes.edges * step.rank + 2 * head * bool(step.embedding_rate)
 
 
+def trained_in(sizes: Sizes, step: Training) -> int:
+    """How many parameters train."""
+    if step.is_lora():
+        return sizes.edges * step.rank + sizes.embeddings * bool(step.embedding_rate)
+    return sizes.parameters
+
+
 def room_for(step: Training, processes: int) -> float:
     """The bytes that each process may use."""
     if device_kind() == "cpu":
@@ -94,21 +103,17 @@ def room_for(step: Training, processes: int) -> float:
 
 def bytes_needed(sizes: Sizes, step: Training, fit: Fit, processes: int, compiled: bool) -> float:
     number = 4 if dtype_for(step, sizes) == "float32" else 2
+    trained = trained_in(sizes, step)
     frozen: float
     moments: float
     if step.is_lora():
         embeddings = sizes.embeddings * bool(step.embedding_rate)
-        trained, moments = sizes.edges * step.rank + embeddings, 2 * number
+        moments = 2 * number
         frozen = number * (sizes.parameters - sizes.table - embeddings)
         frozen -= (number - 0.53) * sizes.matrices * step.four_bit
         copies = number * sizes.edges * step.rank
     else:
-        embeddings, trained, frozen, copies = (
-            sizes.embeddings,
-            sizes.parameters,
-            0,
-            2 * sizes.matrices,
-        )
+        embeddings, frozen, copies = sizes.embeddings, 0, 2 * sizes.matrices
         moments = 8 - 4 * uses_muon(step) * sizes.matrices / trained
     held = frozen + trained * (8 + moments + 4 * bool(step.average or step.new_size())) / processes
     held -= (4 - number) * embeddings * step.is_lora() / processes  # their gradient is narrow too

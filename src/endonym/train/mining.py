@@ -8,7 +8,6 @@ from statistics import median
 from typing import Any
 
 import numpy as np
-import orjson
 import pyarrow as pa
 import torch
 
@@ -17,6 +16,7 @@ from endonym.checks.loops import Loop, find_loop
 from endonym.data.chats import chat_of, is_chat
 from endonym.data.conversations import Prompt
 from endonym.data.items import read_rows
+from endonym.data.lines import write_lines
 from endonym.model.chat import Format
 from endonym.model.drafts import Draft
 from endonym.model.generate import Writer
@@ -40,7 +40,7 @@ def mine(step: MineLoops, job: Job) -> Outcome:
     held = max(1, min(round(_HELD * len(asked)), _MOST_HELD))
     (source,) = job.sources["model"]
     with opened(source, job.workers, job.scratch) as session:
-        writer = session.writer
+        writer = session.writer._replace(until_a_loop=True)
         prompts = [prompt_for(one, writer.form, step.max_tokens) for one in asked]
         with progress("Writing", len(prompts)) as advance:
             written = writer.tokens(prompts, advance)
@@ -56,9 +56,11 @@ def mine(step: MineLoops, job: Job) -> Outcome:
             f"{sum(map(bool, loops)):,} of {len(loops):,} replies loop, and none gives a row. "
             "Give more prompts, or leave FTPO out."
         )
-    _write(job, "data.jsonl", rows)
+    write_lines(job.out / "data.jsonl", rows)
     checks = zip(asked[:held], loops, strict=False)
-    _write(job, "check.jsonl", [{"prompt": one, "loops": bool(loop)} for one, loop in checks])
+    write_lines(
+        job.out / "check.jsonl", [{"prompt": one, "loops": bool(loop)} for one, loop in checks]
+    )
     rate = float(np.mean([bool(loop) for loop in loops]))
     return Outcome(
         summary=f"{rate:.0%} of {len(loops):,} greedy replies loop; {len(found):,} give a row, of "
@@ -156,7 +158,3 @@ def thinned(rows: list[Row], chance: Random) -> list[Row]:
         return float(chance.random() ** (1 / weight))
 
     return sorted(rows, key=lot, reverse=True)[: max(1, int(_MOST_KEPT * len(rows)))]
-
-
-def _write(job: Job, name: str, rows: list[Row]) -> None:
-    (job.out / name).write_bytes(b"".join(orjson.dumps(row) + b"\n" for row in rows))

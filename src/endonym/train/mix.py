@@ -1,10 +1,13 @@
 """Several streams in set shares. Every row is as long, so shares of rows are shares of tokens."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from endonym.pipeline.errors import UserError
 from endonym.train.examples import ExampleStream
+from endonym.train.steps import Train, read_phase
 from endonym.train.streams import Rows, Stream
 
 Phases = Sequence[tuple[float, Sequence[float]]]
@@ -39,6 +42,27 @@ def plan_rows(phases: Phases, rows: int, most: np.ndarray) -> np.ndarray | None:
         shares[:, over] *= np.clip(most[over] / wanted[over], 1e-9, 1 - 0.5 / rows)
         shares /= shares.sum(1, keepdims=True)
     return None
+
+
+def rows_for(step: Train, names: list[str], unique: list[int], flops_a_token: float) -> np.ndarray:
+    """The rows of each stream in each phase, for streams of so many tokens."""
+    phases = [(0.0, list(step.weights or [1])), *map(read_phase, step.phases)]
+    tokens = step.tokens or (step.flops or 0) / flops_a_token
+    tokens = tokens or (step.epochs or 0) * unique[0] / shares_in(phases)[:, 0].sum()
+    rows = max(1, (math.ceil if step.tokens else math.floor)(tokens / step.context))
+    most = np.floor(np.array(unique) * (step.max_epochs or math.inf) / step.context)
+    if (counts := plan_rows(phases, rows, most)) is None:
+        have = ", ".join(f"{name} has {size:,}" for name, size in zip(names, unique, strict=True))
+        raise UserError(
+            f"{rows * step.context:,} tokens cannot be drawn with at most {step.max_epochs:g} "
+            f"epochs of each stream: {have}. Lower --tokens, raise --max-epochs, or add text."
+        )
+    if not counts.sum(0).all():
+        raise UserError(
+            f"{names[counts.sum(0).argmin()]} would get none of the {rows:,} rows. "
+            "Raise its weight or --tokens."
+        )
+    return counts
 
 
 class Mix:

@@ -33,15 +33,16 @@ class Optimizer:
         self._replayed = Replayed(self._direction)
         self.state: dict[str, Tensor] = {}
         self._by_muon: dict[tuple[int, ...], list[str]] = {}
-        self._by_adam: dict[tuple[float, float], list[str]] = {}
+        self._by_adam: dict[tuple[bool, float], list[str]] = {}
         for name, weight in weights.items():
             if regime.muon and weight.dim() == 2 and name not in lookups:
                 self._by_muon.setdefault(tuple(weight.shape), []).append(name)
                 self.state[f"mean.{name}"] = torch.zeros_like(weight)
             else:
-                rate = regime.embedding_rate if name in lookups else regime.learning_rate
                 decays = weight.dim() > 1 and not (lora and name in lookups)
-                self._by_adam.setdefault((rate, regime.weight_decay * decays), []).append(name)
+                self._by_adam.setdefault(
+                    (name in lookups, regime.weight_decay * decays), []
+                ).append(name)
                 for moment in ("mean", "square"):
                     self.state[f"{moment}.{name}"] = torch.zeros_like(weight, dtype=kind)
             if weight.dtype == torch.bfloat16:
@@ -61,11 +62,17 @@ class Optimizer:
     def step(self, number: int) -> None:
         """The last one leaves the weights at their mean, if that is kept."""
         regime, share = self._regime, self._regime.share_of_peak(number)
-        for (rate, decay), names in self._by_adam.items():
-            self._adam(self._reached(names), number, rate * share, decay)
-        for names in self._by_muon.values():
+        rate, late = regime.learning_rate * share, number - regime.embedding_steps
+        if regime.embedding_steps:  # the others have a warm-up of their own
+            rate *= min(1, (late + 1) / max(1, regime.warmup))
+        for (is_lookup, decay), names in self._by_adam.items():
+            if is_lookup:
+                self._adam(self._reached(names), number, regime.embedding_rate * share, decay)
+            elif late >= 0:
+                self._adam(self._reached(names), late, rate, decay)
+        for names in self._by_muon.values() if late >= 0 else ():
             for some in by_size(self._reached(names), self._size, 16 * AT_ONCE):
-                self._muon(some, regime.learning_rate * share)
+                self._muon(some, rate)
         self.forget_gradient()
         count = number + 1 - (regime.steps - regime.averaged_steps)
         if regime.averaged_steps > 1 and count > 0:

@@ -24,6 +24,7 @@ from endonym.train.steps import Training
 from endonym.train.story import outcome_of
 
 VALIDATION_BYTES = 100_000
+_LEAST_WATCHED = 4000
 OWN_ENGLISH = "English (built in)"
 
 
@@ -64,6 +65,10 @@ class Preparation:
         step, job = self.step, self.job
         for name, size, tokens, share, epochs in table.cells():
             say(f"{name}: {tokens} tokens ({share} of the mix), {epochs} epochs of its {size}")
+        if step.embeddings_first and step.is_lora() and not step.embedding_rate:
+            raise UserError("With LoRA, --embeddings-first needs an --embedding-rate.")
+        room = watched_bytes(int(counts.sum()) * step.context)
+        self.panels = {name: _first(texts, room) for name, texts in self.panels.items()}
         if step.base:
             self.panels[OWN_ENGLISH] = built_in_english()
         identify = load_identifier(None).identify
@@ -89,6 +94,21 @@ class Preparation:
         inherited = self.origin.manifest.licenses if self.origin.manifest else []
         outcome.licenses = sorted({*inherited, *licenses})
         return outcome
+
+
+def watched_bytes(tokens: int) -> int:
+    """Of each panel. In a short run, scoring more would take longer than the training."""
+    return max(_LEAST_WATCHED, tokens // 8)
+
+
+def _first(texts: list[str], size: int) -> list[str]:
+    """The last of them may be cut short."""
+    kept = []
+    for text in texts:
+        if size > 0:
+            kept.append(text.encode()[:size].decode(errors="ignore") or text[:1])
+        size -= len(text.encode())
+    return kept
 
 
 def shares_table(names: list[str], unique: list[int], trained: list[int]) -> Table:

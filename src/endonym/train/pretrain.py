@@ -1,25 +1,26 @@
 """`train`: checks a run, packs its text, shows its mix, and then has it trained."""
 
-import math
-
 import numpy as np
 
 from endonym.data.corpus import open_corpus
 from endonym.data.writing import unread_warnings
 from endonym.model.load import Vocabulary
-from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome
 from endonym.pipeline.sources import distinct_names
 from endonym.text.bulk import BulkEncoder
-from endonym.train.mix import plan_rows, shares_in
+from endonym.train.memory import Fit, bytes_needed, flops_a_token
+from endonym.train.mix import rows_for
 from endonym.train.packing import Packed, Text, pack
 from endonym.train.preparation import Preparation, shares_table
-from endonym.train.regime import repetition_of
-from endonym.train.steps import Train, read_phase
+from endonym.train.regime import repetition_of, with_embeddings
+from endonym.train.steps import Train
 
 
 def pretrain(step: Train, job: Job) -> Outcome:
+    bases = [base.manifest.kind for base in job.sources["base"] if base.manifest]
+    if bases == ["tokenizer extend"]:  # no adapter on the layers could teach it its new tokens
+        step = with_embeddings(step)
     ready = Preparation(step, job)
     step = step.model_copy(update={"context": ready.step.context})
     sources, names = job.sources["corpus"], distinct_names(job.sources["corpus"])
@@ -35,12 +36,17 @@ def pretrain(step: Train, job: Job) -> Outcome:
             ready.panels[f"{name} (held out)"] = _texts(*text, vocabulary)
 
     unique = [int(one.sizes.sum() - one.sizes[held].sum()) for one, held in texts]
-    counts = _counts(step, names, unique)
+    counts = rows_for(step, names, unique, flops_a_token(ready.sizes, step))
     trained = (counts.sum(0) * step.context).tolist()
+    shares = shares_table(names, unique, trained)
+    if job.dry:
+        least = bytes_needed(ready.sizes, step, Fit(1, 0), 1, compiled=False)
+        summary = f"{sum(trained):,} tokens would be trained on. Nothing was trained."
+        return Outcome(summary=summary, tables=[shares], results={"bytes": least})
     outcome = ready.train(
         list(texts),
         counts,
-        shares_table(names, unique, trained),
+        shares,
         [name for corpus in corpora for name in corpus.licenses],
         repetition_of(trained, unique, ready.sizes.parameters),
     )
@@ -51,23 +57,3 @@ def pretrain(step: Train, job: Job) -> Outcome:
 def _texts(packed: Packed, numbers: np.ndarray, vocabulary: Vocabulary) -> list[str]:
     documents = packed.documents()
     return vocabulary.plain.decode_batch([documents.row(n)[:-1].tolist() for n in numbers])
-
-
-def _counts(step: Train, names: list[str], unique: list[int]) -> np.ndarray:
-    """The rows of each stream in each phase."""
-    phases = [(0.0, list(step.weights or [1])), *map(read_phase, step.phases)]
-    tokens = step.tokens or (step.epochs or 0) * unique[0] / shares_in(phases)[:, 0].sum()
-    rows = max(1, (math.ceil if step.tokens else math.floor)(tokens / step.context))
-    most = np.floor(np.array(unique) * (step.max_epochs or math.inf) / step.context)
-    if (counts := plan_rows(phases, rows, most)) is None:
-        have = ", ".join(f"{name} has {size:,}" for name, size in zip(names, unique, strict=True))
-        raise UserError(
-            f"{rows * step.context:,} tokens cannot be drawn with at most {step.max_epochs:g} "
-            f"epochs of each stream: {have}. Lower --tokens, raise --max-epochs, or add text."
-        )
-    if not counts.sum(0).all():
-        raise UserError(
-            f"{names[counts.sum(0).argmin()]} would get none of the {rows:,} rows. "
-            "Raise its weight or --tokens."
-        )
-    return counts

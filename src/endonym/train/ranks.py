@@ -23,8 +23,8 @@ _PATIENCE = timedelta(days=7)  # the others wait while the first does a recipe's
 
 
 def how_many(asked: int | None) -> int:
-    if launched := _launched():
-        return launched
+    if started := launched():
+        return started
     gpus = torch.cuda.device_count()
     if gpus and asked and asked > gpus:
         raise UserError(f"There are {gpus} GPUs, too few for {asked} processes.")
@@ -34,7 +34,7 @@ def how_many(asked: int | None) -> int:
 def lead(order: Order, processes: int, scratch: Path) -> History:
     if processes == 1:
         return train(order, 1)
-    if _launched():
+    if launched():
         _hand_out(order)
         return train(order, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     (meeting := scratch / "meeting").unlink(missing_ok=True)
@@ -87,14 +87,15 @@ def dismiss() -> None:
     _hand_out(None)
 
 
-def _launched() -> int:
+def launched() -> int:
+    """How many processes torchrun has started, if it has."""
     return int(os.environ.get("WORLD_SIZE", 0)) if "RANK" in os.environ else 0
 
 
 def _hand_out(order: Order | None) -> Any:
     if not dist.is_initialized():
         where = os.environ.get("ENDONYM_MEETING", "env://")
-        _join(where, int(os.environ["RANK"]), _launched(), _PATIENCE)
+        _join(where, int(os.environ["RANK"]), launched(), _PATIENCE)
     dist.broadcast_object_list(carried := [order])
     return carried[0]
 

@@ -7,6 +7,7 @@ from typing import TypeVar
 from endonym.train.steps import Training
 
 Number = TypeVar("Number", int, float)
+Tuning = TypeVar("Tuning", bound=Training)
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,8 @@ class Regime:
     muon: bool
     learning_rate: float
     embedding_rate: float
+    embedding_steps: int
+    """The first steps, in which nothing else trains."""
     linear: bool
     final_rate: float
     warmup: int
@@ -50,6 +53,12 @@ def rate_for(step: Training, width: int) -> float:
     return step.learning_rate or (4e-3 if muon else 3e-3) * min(1, math.sqrt(384 / width))
 
 
+def with_embeddings(step: Tuning) -> Tuning:
+    """The same, with the embeddings sure to train."""
+    rate = step.embedding_rate or (rate_for(step, 0) if step.is_lora() else None)
+    return step.model_copy(update={"embedding_rate": rate})
+
+
 def regime_for(step: Training, rows: int, width: int, repetition: float) -> Regime:
     """docs/benchmarks.md has the runs behind these defaults."""
     tokens = rows * step.context
@@ -66,6 +75,7 @@ def regime_for(step: Training, rows: int, width: int, repetition: float) -> Regi
         muon=muon,
         learning_rate=rate,
         embedding_rate=step.embedding_rate or rate,
+        embedding_steps=min(round(steps * step.embeddings_first), max(0, steps - 2)),
         linear=linear,
         final_rate=_chosen(step.final_rate, _rising(repeats, 8, 16, 0.1) if linear else 0.1),
         warmup=_chosen(step.warmup, max(1, min(steps // 20, 2000))),

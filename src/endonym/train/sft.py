@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import groupby
+from itertools import groupby, islice
 from typing import BinaryIO
 
 import numpy as np
@@ -30,7 +30,7 @@ from endonym.train.examples import Example, Examples, store
 from endonym.train.order import Supply
 from endonym.train.packing import Text, pack
 from endonym.train.preparation import Preparation, shares_table
-from endonym.train.regime import rate_for
+from endonym.train.regime import with_embeddings
 from endonym.train.steps import Sft
 from endonym.train.streams import UNTRAINED
 
@@ -44,11 +44,11 @@ def sft(step: Sft, job: Job) -> Outcome:
     form, was_chat = _chat_format(ready, step)
     if not was_chat and step.is_lora() and not step.embedding_rate:
         # Its markers were never trained, and no adapter on the layers could make it write them.
-        ready = Preparation(step.model_copy(update={"embedding_rate": rate_for(step, 0)}), job)
+        ready = Preparation(with_embeddings(step), job)
     vocabulary.saved.save_pretrained(tokenizer := job.place("tokenizer"))
 
     with (job.out / "rejected.jsonl").open("wb") as rejected:
-        reader = _Reader(job.sources["conversations"], form, context, rejected)
+        reader = _Reader(job.sources["conversations"], form, context, step.limit, rejected)
         chats = store(reader.examples(), context, job.place("examples") / "pairs")
     tally = Tally(sources={name: dict(fates) for name, fates in reader.fates.items()})
     if not tally.kept:
@@ -114,9 +114,15 @@ class _Reader:
     """Every conversation is trained on, or is written down with the reason."""
 
     def __init__(
-        self, sources: list[Source], form: Format, context: int, rejected: BinaryIO
+        self,
+        sources: list[Source],
+        form: Format,
+        context: int,
+        limit: int | None,
+        rejected: BinaryIO,
     ) -> None:
         self._sources, self._form, self._context, self._rejected = sources, form, context, rejected
+        self._limit = limit
         self.fates: dict[str, Counter[str]] = {n: Counter() for n in distinct_names(sources)}
         self.licenses = {name for s in sources if s.manifest for name in s.manifest.licenses}
         self.languages: set[str] = set()
@@ -144,7 +150,7 @@ class _Reader:
                         yield Example(ids[:-1], targets, (int(trained[1:].sum()),))
 
     def _transcripts(self, source: Source) -> Iterator[tuple[object, list[Transcript], str]]:
-        for number, (place, fields) in enumerate(read_rows(source), 1):
+        for number, (place, fields) in enumerate(islice(read_rows(source), self._limit), 1):
             refusal, some = "", []
             try:
                 some = list(transcripts(self._form, chat_of(fields)))

@@ -17,7 +17,10 @@ from endonym.train.steps import Training
 
 def empty_model(step: Training, origin: Source, vocabulary: Vocabulary) -> Any:
     """Its shapes alone, so that a run can be refused before any weights are fetched."""
-    config = _config(step, vocabulary) if step.new_size() else load_config(origin)
+    return empty_from(_config(step, vocabulary) if step.new_size() else load_config(origin))
+
+
+def empty_from(config: Any) -> Any:
     with torch.device("meta"):
         return transformers.AutoModelForCausalLM.from_config(config)
 
@@ -47,7 +50,12 @@ def _fold_in(model: Any, adapters: list[Adapter], name: str) -> None:
 
 
 def _config(step: Training, vocabulary: Vocabulary) -> Any:
-    shape = shape_for(step.new_size() or 0, vocabulary.plain.get_vocab_size())
+    ends = {"bos_token_id": vocabulary.start, "eos_token_id": vocabulary.end}
+    return new_config(step, vocabulary.plain.get_vocab_size(), **ends)
+
+
+def new_config(step: Training, entries: int, **more: int) -> Any:
+    shape = shape_for(step.new_size() or 0, entries)
     return transformers.Qwen3Config(
         vocab_size=shape.vocab_size,
         hidden_size=shape.width,
@@ -59,8 +67,7 @@ def _config(step: Training, vocabulary: Vocabulary) -> Any:
         max_position_embeddings=step.context,
         rope_parameters={"rope_type": "default", "rope_theta": 1e6},
         tie_word_embeddings=True,
-        bos_token_id=vocabulary.start,
-        eos_token_id=vocabulary.end,
+        **more,
     )
 
 

@@ -64,7 +64,10 @@ class Training(Step):
     alpha: PositiveFloat = 32
     """LoRA's scale is alpha over the rank, and rsLoRA's is alpha over its square root."""
     embedding_rate: PositiveFloat | None = None
-    """With LoRA: train the embeddings and the output head too, at this peak rate, such as 1e-5."""
+    """With LoRA: train the embeddings and the output head too, at this peak rate, such as 1e-5. On
+    what `tokenizer extend` made, they are always trained."""
+    embeddings_first: Share = 0
+    """Train only the embeddings for this first share of the steps."""
     four_bit: bool = False
     """With LoRA: hold the base's matrices in 4 bits (NF4). It is slower, and saves memory."""
     validation: OptionalInputs = ()
@@ -139,6 +142,7 @@ class Train(Training):
 
     kind = "train"
     version = 3
+    estimates = True
 
     corpus: Inputs
     """Files, folders, globs or earlier corpora."""
@@ -146,6 +150,8 @@ class Train(Training):
     """How many tokens to train on, such as 40k or 2b."""
     epochs: PositiveFloat | None = None
     """Or else how many times to read the first stream."""
+    flops: PositiveFloat | None = None
+    """Or else how much arithmetic to spend, such as 1e17, so that unlike models are matched."""
     size: OptionalCount = None
     """From scratch: the number of parameters with the embeddings, such as 14m."""
     tokenizer: OptionalModel = None
@@ -161,8 +167,8 @@ class Train(Training):
     def _consistent(self) -> Self:
         if bool(self.base) == bool(self.size) or bool(self.size) != bool(self.tokenizer):
             raise ValueError("give either a base to adapt, or both a size and a tokenizer.")
-        if bool(self.tokens) == bool(self.epochs):
-            raise ValueError("give either tokens or epochs.")
+        if sum(map(bool, (self.tokens, self.epochs, self.flops))) != 1:
+            raise ValueError("give either tokens or epochs, or else flops.")
         lists = [self.weights, *(read_phase(phase)[1] for phase in self.phases)]
         if any(lists) and any(len(weights) != len(self.corpus) for weights in lists):
             raise ValueError(f"give one weight for each of the {len(self.corpus)} inputs.")
@@ -191,6 +197,8 @@ class Sft(Training):
     """The model to tune: a folder, an earlier adapter, or a name on the Hugging Face Hub."""
     epochs: PositiveFloat = 1
     """How many times to read the conversations."""
+    limit: OptionalCount = None
+    """Take only the first so many of each input."""
     name: str | None = None
     """What the model is called. Without a system prompt, it is told: You are NAME."""
     system: str | None = None
@@ -207,6 +215,33 @@ class Sft(Training):
         from endonym.train.sft import sft
 
         return sft(self, job)
+
+
+class Rehearse(Step):
+    """Have a model write English, to be replayed as it learns another language."""
+
+    kind = "rehearse"
+    version = 1
+
+    model: Model
+    """The model that is to be adapted."""
+    count: Count = 1000
+    """Replies to write."""
+    max_tokens: Count = 192
+    """The longest reply."""
+    seed: NonNegativeInt = 0
+    """Chooses the requests, and seeds the sampling."""
+
+    def parts(self) -> list[str]:
+        return ["text"]
+
+    def needs(self) -> str:
+        return "train"
+
+    def run(self, job: Job) -> Outcome:
+        from endonym.train.rehearsal import rehearse
+
+        return rehearse(self, job)
 
 
 class MineLoops(Step):

@@ -1,0 +1,47 @@
+"""Reads files only as far as a set amount of text needs."""
+
+import math
+from collections.abc import Iterator, Sequence
+from random import Random
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from endonym.data.documents import read_documents
+from endonym.data.reading import Reading
+from endonym.data.records import Piece, Rejection
+
+_FILES = 16  # the amount is spread over so many, where there are as many
+
+
+def openings(
+    pieces: Sequence[Piece], reading: Reading, max_bytes: int | None
+) -> Iterator[tuple[Piece, pa.Table | Rejection | None]]:
+    """Whole documents from the start of each file, and None when one has been read to its end."""
+    left = max_bytes or math.inf
+    if max_bytes:  # what the small files leave over goes to the large ones
+        drawn = Random(0).sample(pieces, len(pieces))
+        pieces = sorted(drawn[:_FILES], key=lambda piece: piece.size) + drawn[_FILES:]
+    for number, piece in enumerate(pieces):
+        if left <= 0:
+            return
+        room = left / max(1, min(_FILES, len(pieces)) - number)
+        for found in read_documents(piece, reading):
+            if room <= 0:
+                break
+            if isinstance(found, Rejection) or not max_bytes:
+                yield piece, found
+                continue
+            ends = np.cumsum(pc.binary_length(found["text"]))
+            some = found.slice(0, np.searchsorted(ends, room) + 1)
+            room, left = room - text_bytes(some), left - text_bytes(some)
+            yield piece, some
+            if len(some) < len(found):
+                break
+        else:
+            yield piece, None
+
+
+def text_bytes(documents: pa.Table) -> int:
+    return pc.sum(pc.binary_length(documents["text"])).as_py() or 0

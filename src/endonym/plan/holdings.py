@@ -1,0 +1,124 @@
+"""What a user has for each language: which of the inputs, how much text, and which benchmarks."""
+
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from endonym.checks.identifiers import load_identifier
+from endonym.checks.reply_language import ReplyLanguage
+from endonym.data.reading import Reading
+from endonym.evaluate.lookup import find_tasks
+from endonym.evaluate.steps import Eval
+from endonym.pipeline.errors import UserError
+from endonym.pipeline.sources import find_source
+from endonym.plan.survey import Text, survey
+from endonym.text.languages import language_code, language_name, macrolanguage
+from endonym.text.sentences import is_running, sentences
+
+LEAST_BYTES = 50_000
+_BENCHMARKS = ("belebele", "sib200", "multiblimp")
+_PRESENT = 0.1  # of an input
+_HELD_BYTES, _MOST_HELD = 150_000, 0.1
+_FEWEST_SENTENCES = 60
+
+
+@dataclass
+class Holding:
+    code: str
+    inputs: list[str] = field(default_factory=list)
+    tests: list[str] = field(default_factory=list)
+    text: Text = field(default_factory=Text)
+    test_text: Text = field(default_factory=Text)
+
+    @property
+    def name(self) -> str:
+        return language_name(self.code)
+
+    @property
+    def held_share(self) -> float:
+        return 0 if self.tests else float(f"{min(_HELD_BYTES / self.text.bytes, _MOST_HELD):.1g}")
+
+    @property
+    def has_prose(self) -> bool:
+        """Whether conversations can be made of it. Lists of words and menus will not do."""
+        return _sentences_in(self.text) >= 5 * _FEWEST_SENTENCES
+
+    @property
+    def has_suite(self) -> bool:
+        held = self.test_text if self.tests else self.text.part(self.held_share)
+        return _sentences_in(held) >= _FEWEST_SENTENCES
+
+    @cached_property
+    def benchmarks(self) -> dict[str, list[str]]:
+        """Those that the Hub has in this language, with the addresses of their items."""
+        found = {}
+        for name in (f"{task}:{self.code}" for task in _BENCHMARKS):
+            with suppress(UserError):
+                (task,) = find_tasks(Eval(model="", task=name, control=False), [])
+                found[name] = [source.name for source in task.data]
+        return found
+
+
+def holdings(codes: list[str], inputs: list[str], tests: list[str]) -> list[Holding]:
+    try:
+        found = {code: Holding(code) for code in map(language_code, codes)}
+    except ValueError as error:
+        raise UserError(str(error)) from None
+    for given in inputs:
+        for holding, path, text in _sorted_out(given, found):
+            holding.inputs.append(path)
+            holding.text += text
+    for given in tests:
+        for holding, path, text in _sorted_out(given, found):
+            holding.tests.append(path)
+            holding.test_text += text
+    for holding in found.values():
+        if holding.text.bytes < LEAST_BYTES:
+            raise UserError(
+                f"The text has about {holding.text.bytes:,.0f} bytes of {holding.name}, and "
+                f"{LEAST_BYTES:,} are the least that a model could learn from and be scored on."
+            )
+    return list(found.values())
+
+
+def _sorted_out(given: str, found: dict[str, Holding]) -> list[tuple[Holding, str, Text]]:
+    """An input serves each language that it holds, unless it is named as CODE=PATH."""
+    wanted = list(found.values())
+    if named := not Path(given).exists() and re.fullmatch(r"([a-z]{2,3})=(.+)", given):
+        wanted, given = (
+            [h for h in wanted if macrolanguage(h.code) == macrolanguage(named[1])],
+            named[2],
+        )
+        if not wanted:
+            raise UserError(f"{named[1]} is not one of the languages {', '.join(found)}.")
+    text = survey(find_source(given, hashed=False), Reading(language=wanted[0].code))
+    if named or (not text.sample and len(wanted) == 1):  # one on the Hub is not read yet
+        return [(wanted[0], given, text)]
+    total, served = sum(map(len, text.sample)), []
+    for holding in wanted:
+        own = _in_language(text.sample, holding.code)
+        if total and (share := sum(map(len, own)) / total) >= _PRESENT:
+            served.append((holding, given, Text(text.bytes * share, text.rows * share, own)))
+    if not served:
+        seen = Counter(load_identifier(None).identify(passage, "en") for passage in text.sample)
+        other = next((language_name(tag) for tag, _ in seen.most_common() if tag), None)
+        raise UserError(
+            f"{given} does not seem to be in {' or '.join(one.name for one in wanted)}"
+            + (f", but in {other}" if other else "")
+            + ". If it is, name it as CODE=PATH."
+        )
+    return served
+
+
+def _in_language(texts: list[str], code: str) -> list[str]:
+    check = ReplyLanguage(code, [])
+    return [text for text in texts if check.in_language(text)]
+
+
+def _sentences_in(text: Text) -> float:
+    size = sum(len(passage.encode()) for passage in text.sample)
+    whole = {s for passage in text.sample for s in sentences(passage) if is_running(s)}
+    return len(whole) * text.bytes / size if size else text.bytes / 500

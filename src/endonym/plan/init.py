@@ -1,0 +1,100 @@
+"""`init`: looks at the text and the machine, and writes a recipe from corpus to GGUF."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from endonym.endpoint.settings import checked_address, variable_name
+from endonym.pipeline.environment import how_to_install, is_installed
+from endonym.pipeline.errors import UserError
+from endonym.pipeline.folder import written_whole
+from endonym.pipeline.hub import SCHEME, is_hub_name
+from endonym.pipeline.sources import check_exists
+from endonym.pipeline.step import Role
+from endonym.plan import units
+from endonym.plan.holdings import holdings
+
+Place = str | os.PathLike[str]
+
+
+def init(
+    languages: str | Sequence[str],
+    text: Place | Sequence[Place],
+    out: Place,
+    *,
+    test: Sequence[Place] = (),
+    english: Sequence[Place] = (),
+    base: Place | None = None,
+    hours: float | None = None,
+    endpoint: str | None = None,
+    model: str | None = None,
+    key_variable: str | None = None,
+    overwrite: bool = False,
+) -> Path:
+    """Write `out/recipe.toml`, and give its path. `endonym init --help` explains each setting."""
+    path = Path(out).expanduser() / "recipe.toml"
+    if path.exists() and not overwrite:
+        raise UserError(f"{path} exists, and may hold your edits. Pass --overwrite to replace it.")
+    if not is_installed("train"):
+        raise UserError(how_to_install("init", "train"))
+    from endonym.plan.budget import budget_for
+
+    teacher = _teacher(endpoint, model, key_variable)
+    for given in _listed(english):
+        check_exists(given, Role.DATA)
+    found = holdings(_listed(languages), _listed(text), _listed(test))
+    budget = budget_for(found, os.fspath(base) if base else None, hours, bool(english))
+
+    def placed(given: str) -> str:
+        """From the recipe's folder, so that both can move together."""
+        if given.startswith(SCHEME) or (given == budget.base and is_hub_name(given)):
+            return given
+        whole = Path(given).expanduser().absolute()
+        if Path.cwd() not in whole.parents and Path(given).expanduser().is_absolute():
+            return whole.as_posix()
+        relative = Path(os.path.relpath(whole, path.parent.resolve())).as_posix()
+        return f"./{relative}" if not relative.startswith(".") else relative
+
+    templates = Environment(
+        loader=PackageLoader("endonym.plan", ""),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters |= {"toml": _toml, "placed": placed, "count": units.count, "size": units.size}
+    recipe = templates.get_template("recipe.jinja").render(
+        languages=found, budget=budget, english=_listed(english), teacher=teacher
+    )
+    with written_whole(path) as file:
+        file.write(recipe.encode())
+    return path
+
+
+def _teacher(endpoint: str | None, model: str | None, key_variable: str | None) -> dict[str, str]:
+    if not endpoint and (model or key_variable):
+        raise UserError("A teacher's model and key need its --endpoint.")
+    try:
+        named = {
+            "endpoint": endpoint and checked_address(endpoint),
+            "model": model,
+            "key_variable": key_variable and variable_name(key_variable),
+        }
+    except ValueError as error:
+        raise UserError(f"The teacher: {error}") from None
+    return {name: value for name, value in named.items() if value}
+
+
+def _listed(given: Place | Sequence[Place]) -> list[str]:
+    places = [given] if isinstance(given, str | os.PathLike) else given
+    return [os.fspath(place) for place in places]
+
+
+def _toml(value: Any) -> str:
+    """JSON's strings, numbers and lists are TOML's too. A list of one name is just that name."""
+    value = value if isinstance(value, str | int | float) else list(value)
+    alone = isinstance(value, list) and len(value) == 1 and isinstance(value[0], str)
+    return json.dumps(value[0] if alone else value, ensure_ascii=False)

@@ -1,0 +1,57 @@
+"""What a forecast knows of a model: its sizes, and how it cuts text into tokens."""
+
+from dataclasses import dataclass, replace
+
+from tokenizers import Tokenizer
+
+from endonym.model.llama import gguf_in
+from endonym.model.load import context_of, load_config, load_vocabulary
+from endonym.pipeline.sources import Source
+from endonym.plan.outlook import Outlook
+from endonym.plan.survey import Text
+from endonym.text.tokens import encode
+from endonym.train.memory import Sizes, sizes_of
+from endonym.train.start import empty_from
+
+_USUAL_TOKEN, _USUAL_WORD = 4, 8  # bytes, of text that has not been seen
+
+
+@dataclass(frozen=True)
+class Model:
+    """Or a tokenizer, which has no sizes."""
+
+    sizes: Sizes | None
+    entries: int
+    tokenizer: Tokenizer | None = None
+    learned: int = 0
+    """Entries that are yet to be learned from the language."""
+    context: int | None = None
+
+    @classmethod
+    def of(cls, source: Source) -> "Model":
+        plain = load_vocabulary(source).plain
+        found = cls(None, plain.get_vocab_size(), plain)
+        if source.on_hub or gguf_in(source) or _is_model(source):
+            model = empty_from(load_config(source))
+            return replace(found, sizes=sizes_of(model), context=context_of(model))
+        return found
+
+    def tokens_in(self, text: Text) -> float:
+        """A new vocabulary needs about two tokens a word at 8,192 entries, and fewer with more."""
+        size = sum(len(passage.encode()) for passage in text.sample)
+        each = [1 / _USUAL_TOKEN] if not size and not self.learned else []
+        if self.tokenizer and size:
+            each.append(len(encode(self.tokenizer, text.sample).values) / size)
+        if self.learned:
+            words = sum(len(t.split()) for t in text.sample) / size if size else 1 / _USUAL_WORD
+            each.append(min(1, max(words, 0.05) * 1.95 * (8192 / self.learned) ** 0.2))
+        return text.bytes * min(each)
+
+
+def model_at(path: str, outlook: Outlook) -> Model:
+    found: Model = outlook.look(path, "model", Model.of)
+    return found
+
+
+def _is_model(source: Source) -> bool:
+    return any((source.path / name).exists() for name in ("config.json", "adapter_config.json"))

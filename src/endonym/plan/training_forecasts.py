@@ -1,0 +1,135 @@
+"""What training will take, by the same rules that will set it up."""
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from endonym.model.device import device_kind
+from endonym.pipeline.errors import UserError
+from endonym.pipeline.manifest import Table
+from endonym.plan import machine
+from endonym.plan.models import Model, model_at
+from endonym.plan.outlook import Forecast, Outlook, Unknown
+from endonym.train import memory
+from endonym.train.mix import rows_for
+from endonym.train.preparation import VALIDATION_BYTES, watched_bytes
+from endonym.train.ranks import how_many
+from endonym.train.regime import Tuning, regime_for
+from endonym.train.start import empty_from, new_config
+from endonym.train.steps import Ftpo, Sft, Train, Training
+
+_TEMPLATE, _PACKING = 20, 0.95  # tokens around a conversation, and the share of a row that is used
+_PLENTY = 10**15
+
+
+def of_train(step: Train, outlook: Outlook) -> Forecast:
+    """The mix is told as far as it can be, even if the base or the text cannot be looked at."""
+    model, unique = None, list[int | None]()
+    with suppress(Unknown):
+        model = _starting(step, outlook)
+    for path in step.corpus:
+        unique.append(None)
+        with suppress(Unknown):
+            text = outlook.corpus(path)
+            unique[-1] = round((model or Model(None, 0)).tokens_in(text) + text.rows)
+    names = [_name(path, outlook) for path in step.corpus]
+    if not step.weights:
+        names, unique = [" + ".join(names)], [None if None in unique else sum(filter(None, unique))]
+    if (step.epochs and unique[0] is None) or (step.flops and not model):
+        return Forecast(makes=model)
+    step = _shortened(step, model)
+    flops = memory.flops_a_token(model.sizes, step) if model and model.sizes else 1
+    try:
+        counts = rows_for(step, names, [_PLENTY if n is None else max(n, 1) for n in unique], flops)
+    except UserError as error:
+        return Forecast(makes=model, faults=[str(error)])
+    trained = (counts.sum(0) * step.context).tolist()
+    found = _of_training(step, model, sum(trained), len(names)) if model else Forecast()
+    rows = [
+        [name, size, tokens, tokens / sum(trained), tokens / size if size else None]
+        for name, size, tokens in zip(names, unique, trained, strict=True)
+    ]
+    found.tables = [Table(title="", columns=[], rows=rows)]
+    return found
+
+
+def of_sft(step: Sft, outlook: Outlook) -> Forecast:
+    model = model_at(step.base, outlook)
+    try:
+        rows = outlook.rows(step, "conversations")
+    except Unknown:
+        return Forecast(makes=model)
+    size = round(model.tokens_in(rows) + _TEMPLATE * rows.rows)
+    tokens = step.epochs * size / _PACKING / (1 - step.replay_share * bool(step.replay))
+    found = _of_training(_shortened(step, model), model, tokens, bool(step.replay))
+    share = 1 - step.replay_share * bool(step.replay)
+    row: list[str | int | float | None] = [
+        "conversations",
+        size,
+        round(step.epochs * size),
+        share,
+        float(step.epochs),
+    ]
+    found.tables = [Table(title="", columns=[], rows=[row])]
+    return found
+
+
+def of_ftpo(step: Ftpo, outlook: Outlook) -> Forecast:
+    """It reads each row with its adapter and without, and mostly stops within an epoch."""
+    model, rows = model_at(step.base, outlook), outlook.rows(step, "loops")
+    short = step.model_copy(update={"context": min(step.context, 256), "processes": 1})
+    return _of_training(short, model, 1.4 * rows.rows * 100, 0)
+
+
+def seconds_a_token(step: Training, model: Model, tokens: float) -> tuple[float, float]:
+    """With the peak of memory. A run that cannot fit is refused."""
+    assert model.sizes
+    sizes, processes = model.sizes, how_many(step.processes)
+    memory.check_fits(sizes, step, processes)
+    regime = regime_for(step, max(1, math.ceil(tokens / step.context)), sizes.width, 0)
+    compiled, rows = device_kind() == "cuda", math.ceil(regime.rows_a_step / processes)
+    fit = memory.choose_fit(sizes, step, rows, processes, compiled)
+    each = machine.to_train(sizes, step, fit, rows * step.context, memory.trained_in(sizes, step))
+    peak = memory.bytes_needed(sizes, step, fit, processes, compiled)
+    return each / processes, peak + memory.PROCESS_BYTES * (not compiled)
+
+
+def _of_training(step: Training, model: Model, tokens: float, streams: int) -> Forecast:
+    if not (sizes := model.sizes):
+        raise UserError(f"{step.base} is a tokenizer, and no model.")
+    trained = memory.trained_in(sizes, step)
+    found = Forecast(disk=16 * trained, makes=model)  # with a checkpoint
+    try:
+        each, found.memory = seconds_a_token(step, model, tokens)
+    except UserError as error:
+        return replace(found, faults=[str(error)])
+    panel = min(VALIDATION_BYTES, watched_bytes(round(tokens)))
+    watched = max(streams, len(step.validation)) * panel + 4500 * bool(step.base)
+    looks = 1 + min(max(1, tokens // max(watched, 1)), 8)
+    watching = looks * watched / 3 * machine.to_read(sizes, step.workers)
+    compiling = min(60, tokens * each) * (device_kind() == "cuda")
+    found.seconds = loading(sizes) + compiling + watching + (tokens + step.context) * each
+    return found
+
+
+def loading(sizes: memory.Sizes) -> float:
+    return 1 + sizes.parameters / 50e6
+
+
+def _starting(step: Train, outlook: Outlook) -> Model:
+    if step.base:
+        return model_at(step.base, outlook)
+    tokenizer = model_at(step.tokenizer or "", outlook)
+    sizes = memory.sizes_of(empty_from(new_config(step, tokenizer.entries)))
+    return replace(tokenizer, sizes=sizes, context=step.context)
+
+
+def _shortened(step: Tuning, model: Model | None) -> Tuning:
+    limit = (model and model.context) or step.context
+    return step.model_copy(update={"context": min(step.context, limit)})
+
+
+def _name(path: str, outlook: Outlook) -> str:
+    made = outlook.recipe.maker_of(path)
+    return Path(path).relative_to(outlook.recipe.out).as_posix() if made else Path(path).name

@@ -1,0 +1,1 @@
+"""Studies: many small runs, and one answer."""

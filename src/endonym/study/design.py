@@ -1,0 +1,174 @@
+"""What all studies share: each stands for ordinary steps, and then sums them up."""
+
+from __future__ import annotations
+
+import re
+from abc import abstractmethod
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self, TypeVar
+
+from pydantic import Field, ValidationError, model_validator
+
+from endonym.corpus.steps import Decontaminate
+from endonym.evaluate.naming import parse
+from endonym.evaluate.steps import Eval
+from endonym.pipeline.digests import digest
+from endonym.pipeline.step import (
+    RUNS,
+    Count,
+    Expansion,
+    Inputs,
+    OptionalCount,
+    OptionalInputs,
+    Role,
+    Seat,
+    Step,
+    complaints,
+)
+from endonym.train.steps import Train
+
+if TYPE_CHECKING:
+    from endonym.pipeline.sources import Source
+
+Fields = dict[str, Any]
+Kind = TypeVar("Kind", bound=Step)
+
+
+class Bench:
+    """The steps that come before a study's training, each made once however many arms use it."""
+
+    def __init__(self, name: str, held_out: list[str]) -> None:
+        self.home, self._held_out = f"{name}{RUNS}/", held_out
+        self.steps: dict[str, Step] = {}
+
+    def add(self, name: str, step: Step) -> str:
+        """A reference to its result."""
+        self.steps[self.home + _slug(name)] = step
+        return f"@{self.home}{_slug(name)}"
+
+    def clean(self, *corpus: str) -> str:
+        """The corpus, without what overlaps the held-out text."""
+        if corpus[0].startswith(f"@{self.home}"):
+            return corpus[0]
+        name = f"clean {Path(corpus[0]).name[:40]} {digest(corpus)[:4]}"
+        return self.add(name, Decontaminate(corpus=corpus, against=self._held_out))
+
+
+class Arm(NamedTuple):
+    name: str
+    settings: Fields
+    """Those of `train` that it has its own way."""
+
+
+class Study(Step):
+    """What all studies share."""
+
+    version = 1
+
+    test: Inputs
+    """Held-out texts in the language. Arms are ranked by their mean bits per byte."""
+    english: OptionalInputs = ()
+    """Held-out English, to see what is forgotten."""
+    task: OptionalInputs = ()
+    """Benchmarks to score as well, named as for eval."""
+    train: Fields
+    """The settings of train that all arms share, as in train.tokens = "20m"."""
+    seeds: Annotated[int, Field(ge=1, le=100)] = 3
+    """Runs of each arm. With one, nothing can be said of chance."""
+    max_bytes: Count = 300_000
+    """Score a random sample of this much of each text."""
+    limit: OptionalCount = None
+    """Score a random sample of this many items of each task."""
+    at_once: Annotated[int | None, Field(gt=0), Role.RUNTIME] = None
+    """Runs side by side. The default is one a core, or up to four a GPU, as memory allows."""
+    runs: OptionalInputs = ()
+    """The runs and their scores. The recipe fills this in."""
+
+    @abstractmethod
+    def arms_on(self, bench: Bench) -> list[Arm]:
+        """The first is the one that the others are set against."""
+
+    def own(self) -> set[str]:
+        """The settings of `train` that the study sets itself."""
+        return set()
+
+    def scores_base(self) -> bool:
+        """Whether there is one base for all, to be scored untrained."""
+        return "base" in self.train
+
+    def arm_names(self) -> list[str]:
+        return [arm.name for arm in self.arms_on(self._bench(""))]
+
+    @model_validator(mode="after")
+    def _can_be_run(self) -> Self:
+        for name in {"seed", *self.own()} & self.train.keys():
+            raise ValueError(f"this study sets {name} itself, so leave train.{name} out.")
+        if self.runs:
+            raise ValueError("runs is filled in by the recipe, so leave it out.")
+        names = [_slug(name).casefold() for name in self.arm_names()]
+        if len(names) < 2 or len(set(names)) < len(names):
+            raise ValueError(
+                f"a study needs two arms or more, each with its own name, not {names}."
+            )
+        self.expand("study")
+        return self
+
+    def expand(self, name: str) -> Expansion:
+        bench, runs = self._bench(name), dict[str, Step]()
+        for arm in self.arms_on(bench):
+            run = self.run_of(arm)
+            run = run.model_copy(update={"corpus": tuple(map(bench.clean, run.corpus))})
+            for seed in range(self.seeds):
+                model = f"{bench.home}{_slug(arm.name)}.seed{seed}"
+                runs[model] = run.model_copy(update={"seed": seed})
+                runs[f"{model}.scores"] = self._scoring(f"@{model}", run)
+        if self.scores_base():
+            runs[f"{bench.home}base.scores"] = self._scoring(self.train["base"], run)
+        last = self.model_copy(update={"runs": tuple(f"@{name}" for name in runs)})
+        return Expansion(bench.steps, runs, last)
+
+    def _bench(self, name: str) -> Bench:
+        files = [path for field, path in self.inputs() if field in ("test", "english", "task")]
+        return Bench(name, files)
+
+    def run_of(self, arm: Arm) -> Train:
+        return declared(Train, arm.name, self.train | arm.settings)
+
+    def _scoring(self, model: str, run: Train) -> Eval:
+        """Every arm reads the same length at once, and never more than it was trained on."""
+        arms = self.arms_on(self._bench(""))
+        context = None if self.task and run.base else min(self.run_of(a).context for a in arms)
+        tasks = (*self.test, *self.english, *self.task)
+        sizes = {"max_bytes": self.max_bytes, "limit": self.limit, "context": context}
+        return Eval(model=model, task=tasks, control=False, **sizes)
+
+    def path_in(self, field: str, given: str, base: Path) -> str:
+        return given if field == "runs" else parse(given, base).path
+
+    def settings(self, *, defaults: bool = True) -> Fields:
+        """The tables that may hold paths stay out. Each run has them in its own manifest."""
+        found = super().settings(defaults=defaults)
+        return {name: value for name, value in found.items() if not isinstance(value, dict)}
+
+    def depends_on(self, sources: list[Source]) -> list[str]:
+        return self.arm_names()
+
+    def needs(self) -> str:
+        return "train"
+
+    def seats(self, runs: list[Step]) -> list[Seat]:
+        from endonym.study.seats import seats_for
+
+        return seats_for([run for run in runs if isinstance(run, Train)], self)
+
+
+def declared(kind: type[Kind], arm: str, fields: Fields) -> Kind:
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        name, why = next(complaints(kind, error))
+        raise ValueError(f"in the arm '{arm}', {name or kind.kind}: {why}") from None
+
+
+def _slug(name: str) -> str:
+    return re.sub(r"[^\w.+]+", "-", name.replace(" + ", "+")).strip("-.")

@@ -1,0 +1,143 @@
+"""A study's scores, and how far chance could have moved them: in the seeds, and in the items."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from endonym.data.lines import read_lines
+from endonym.data.scores import BITS, Evaluation, Metric
+from endonym.evaluate.statistics import Counts, counts_of, difference
+from endonym.pipeline.errors import UserError
+from endonym.pipeline.job import Job
+from endonym.pipeline.sources import Source
+from endonym.study.design import Study
+
+BASE = "the base"
+
+
+class Gap(NamedTuple):
+    """A difference between two arms, and half of its 95% interval from each cause."""
+
+    value: float
+    seeds: float
+    items: float
+
+    @property
+    def margin(self) -> float:
+        return math.hypot(self.seeds, self.items)
+
+    def __str__(self) -> str:
+        return f"{self.value:+.3f} ± {self.margin:.3f}"
+
+
+class _Scored(NamedTuple):
+    """One model on one task's headline."""
+
+    task: str
+    name: str
+    metric: Metric
+    counts: Counts
+
+
+@dataclass
+class Measure:
+    """One task, or the mean of several."""
+
+    label: str
+    scored: dict[str, list[list[_Scored]]]
+    """By arm, seed and task."""
+
+    def values(self, arm: str) -> np.ndarray:
+        return np.array([np.mean([one.metric.value for one in run]) for run in self.scored[arm]])
+
+    def mean(self, arm: str) -> float:
+        return float(self.values(arm).mean())
+
+    @cached_property
+    def spread(self) -> float:
+        """Half of one run's 95% interval, from the seeds of all arms together."""
+        values = [self.values(arm) for arm in self.scored]
+        if not (freedom := sum(len(some) - 1 for some in values)):
+            return 0
+        squares = sum(((some - some.mean()) ** 2).sum() for some in values)
+        return float(stdtrit(freedom, 0.975) * math.sqrt(squares / freedom))
+
+    def margin(self, arm: str) -> float:
+        """The base was not trained, so no seed moves it."""
+        return 0 if arm == BASE else self.spread / math.sqrt(len(self.scored[arm]))
+
+    def gap(self, arm: str, other: str) -> Gap:
+        margins = []
+        for ours, theirs in zip(self._by_task(arm), self._by_task(other), strict=True):
+            found = difference(ours[0].metric.scale, _pooled(ours), _pooled(theirs))
+            margins.append(((found.high or 0) - (found.low or 0)) / 2 if found else 0)
+        seeds = math.hypot(self.margin(arm), self.margin(other))
+        return Gap(self.mean(arm) - self.mean(other), seeds, math.hypot(*margins) / len(margins))
+
+    def _by_task(self, arm: str) -> list[tuple[_Scored, ...]]:
+        return list(zip(*self.scored[arm], strict=True))
+
+
+class Results:
+    def __init__(self, study: Study, job: Job) -> None:
+        if not job.sources["runs"]:
+            raise UserError("A study is a table of a recipe, and is run with that.")
+        self.arms, self.seeds, runs = study.arm_names(), study.seeds, iter(job.sources["runs"])
+        self.models: dict[str, list[Source]] = {arm: [] for arm in self.arms}
+        self.evaluations: dict[str, list[Source]] = {arm: [] for arm in self.arms}
+        for arm in (arm for arm in self.arms for _ in range(study.seeds)):
+            self.models[arm].append(next(runs))
+            self.evaluations[arm].append(next(runs))
+        if base := list(runs):
+            self.evaluations = {BASE: base} | self.evaluations
+        self.rows = list(self.evaluations)
+        """The arms, after the base if there is one."""
+
+        self._scored = {arm: list(map(_read, some)) for arm, some in self.evaluations.items()}
+        tasks, own, both = (
+            self._scored[self.arms[0]][0],
+            len(study.test),
+            len(study.test) + len(study.english),
+        )
+        if len(tasks) < both or any(task.name != BITS for task in tasks[:both]):
+            raise UserError("A study's test and english are plain texts. Name benchmarks as task.")
+        self.language = self._measure("bits per byte", range(own))
+        self.english = self._measure("English", range(own, both)) if study.english else None
+        self.others = [
+            self._measure(
+                one.task if at < own else f"{one.task}: {one.metric.label(one.name)}", [at]
+            )
+            for at, one in enumerate(tasks)
+            if at >= both or at < own > 1
+        ]
+
+    def fact(self, arm: str, name: str) -> Any:
+        """From the manifest of the arm's first run."""
+        manifest = self.models[arm][0].manifest
+        assert manifest
+        return manifest.results[name]
+
+    def _measure(self, label: str, places: Sequence[int]) -> Measure:
+        scored = self._scored.items()
+        return Measure(
+            label, {a: [[run[at] for at in places] for run in some] for a, some in scored}
+        )
+
+
+def _read(source: Source) -> list[_Scored]:
+    evaluation = Evaluation.model_validate_json((source.path / "scores.json").read_bytes())
+    rows = list(read_lines(source.path / "items.jsonl"))
+    return [
+        _Scored(task, name, metric, counts_of((row for row in rows if row["task"] == task), name))
+        for task, scores in evaluation.tasks.items()
+        for name, metric in list(scores.metrics.items())[:1]
+    ]
+
+
+def _pooled(runs: Sequence[_Scored]) -> Counts:
+    return {item: np.sum([run.counts[item] for run in runs], 0) for item in runs[0].counts}

@@ -1,0 +1,44 @@
+"""Checks a study's runs before any of them trains, and says how many can run side by side."""
+
+import os
+
+import torch
+
+from endonym.pipeline.progress import say
+from endonym.pipeline.runner import estimate
+from endonym.pipeline.step import Seat
+from endonym.pipeline.workers import usable_cores
+from endonym.study.design import Study
+from endonym.train.memory import PROCESS_BYTES, room_for
+from endonym.train.ranks import launched
+from endonym.train.steps import Train
+
+_ON_A_GPU = 4  # with more, small runs only take turns
+_SPARE = 1.5  # for passes of more than one row
+
+
+def seats_for(runs: list[Train], study: Study) -> list[Seat]:
+    """None, if they are better run one after another with the whole machine."""
+    if not runs:
+        return []
+    arms = dict.fromkeys(run.model_copy(update={"seed": 0}) for run in runs)
+    say(f"Checking {len(arms)} arms before any is trained")
+    need = max(estimate(arm).results["bytes"] for arm in arms) * _SPARE + PROCESS_BYTES
+    if launched():
+        return []
+    cores, gpus, room = study.workers or usable_cores(), _gpus(), room_for(runs[0], 1)
+    fitting = min(int(room // need), _ON_A_GPU) * len(gpus) if gpus else int(room // need)
+    count = min(study.at_once or min(fitting, cores), len(runs))
+    if count < 2:
+        return []
+    fields = {"workers": max(1, cores // count), "processes": 1}
+    if not gpus:
+        return [Seat(fields, {})] * count
+    fields["gpu_memory"] = int(room / -(-count // len(gpus)) - 2**29)  # each has a context too
+    return [Seat(fields, {"CUDA_VISIBLE_DEVICES": gpus[n % len(gpus)]}) for n in range(count)]
+
+
+def _gpus() -> list[str]:
+    count = torch.cuda.device_count()
+    named = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count))))
+    return named.split(",")[:count]
