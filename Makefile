@@ -21,11 +21,14 @@ OF := corpus
 DATA_FOLDER ?= ../shared/data
 OUT = work/$@-$(NAME)
 
-.PHONY: test lint demo scratch catalogue peers benchmark
+.PHONY: test test-whole lint demo scratch catalogue peers benchmark
 .DELETE_ON_ERROR:
 
 test: .venv/installed
 	$(BIN)/pytest -n 2 $(OPTIONS)
+
+test-whole: .venv/installed
+	$(BIN)/pytest -n 2 --timeout 900 tests/whole $(OPTIONS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="needs ../shared/data")
+needs_llama = pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama.cpp")
 
 _SYLLABLES = [c + v for c in "bcdfglmnprst" for v in "aeiouâ"]
 

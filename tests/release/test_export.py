@@ -10,7 +10,7 @@ import torch
 import transformers as hf
 from architectures import GEMMA4
 from gguf import GGUFReader
-from kit import command, items, only_task, sentences, write_jsonl
+from kit import command, items, needs_llama, only_task, sentences, write_jsonl
 from tokenizers import Tokenizer, decoders, models, normalizers, trainers
 
 import endonym
@@ -18,8 +18,6 @@ from endonym import Eval, Export, Merge, Report, Train, TrainTokenizer, UserErro
 from endonym.model.agreement import TRICKY
 from endonym.model.llama import post, run_program, serving
 from endonym.release.converter import unpack
-
-needs_llama = pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama.cpp")
 
 
 def field(path, name):

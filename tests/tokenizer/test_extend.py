@@ -3,7 +3,7 @@ import json
 import pytest
 import torch
 import transformers as hf
-from architectures import GEMMA4
+from architectures import GEMMA4, random_model
 from kit import prose, sentences
 from tokenizers import Tokenizer, decoders, models, normalizers, trainers
 
@@ -48,7 +48,7 @@ def test_m16_new_tokens_are_used_round_trip_and_leave_english_alone(
 ):
     monkeypatch.setattr("endonym.model.tensors.AT_ONCE", 1000)
     base = gemma if kind == "gemma" else model.path
-    made = do(ExtendTokenizer, [*TEXTS, *LATIN[:40]], base=base, add=120)
+    made = do(ExtendTokenizer, [*TEXTS, *LATIN[:40]], base=base, add=120, start="mean")
     (old, before), (new, after) = loaded(base), loaded(made.path)
     ids, english = new.encode(UNSEEN), f"{LATIN[3]} <turn> <|im_end|> It's “so” – 12."
     assert len(new) == len(old) + 120 and len(ids) < 0.6 * len(old.encode(UNSEEN))
@@ -76,3 +76,21 @@ def test_in_latin_letters_only_pairs_that_the_english_lacks_are_joined(do, model
     old, new = (hf.AutoTokenizer.from_pretrained(one.path) for one in (model, made))
     assert new.encode(english[0]) == old.encode(english[0])
     assert len(new.encode(texts[0])) < len(old.encode(texts[0]))
+
+
+@pytest.mark.parametrize("kind", ["tied", "untied", "gemma"])
+def test_fitted_rows_are_expected_as_often_as_the_text_has_them(kind, do, model, gemma, tmp_path):
+    base = {"tied": model.path, "gemma": gemma}.get(kind, tmp_path / "untied")
+    if kind == "untied":
+        random_model("llama").save_pretrained(base)
+        hf.AutoTokenizer.from_pretrained(model.path).save_pretrained(base)
+    errors = []
+    for start in ("mean", "fitted"):
+        saved, made = loaded(
+            do(ExtendTokenizer, TEXTS, base=base, add=60, start=start, workers=1).path
+        )
+        ids, new = torch.tensor([[0, *saved.encode(text)[:30]] for text in TEXTS]), len(saved) - 60
+        expected = made(ids).logits[:, 1:].softmax(-1).mean((0, 1))[new : len(saved)]
+        real = ids.flatten().bincount(minlength=len(saved))[new:] / ids.numel()
+        errors.append((real * (real / expected).clamp(min=1e-9).log().abs()).sum())
+    assert errors[1] < errors[0] / 2

@@ -233,3 +233,17 @@ def test_m5_a_base_with_dropout_of_its_own_resumes_to_the_same_weights(
         run(step, tmp_path / "broken").manifest.outputs
         == run(step, tmp_path / "whole").manifest.outputs
     )
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_only_the_embeddings_move_at_first(optimizer, do, model, text):
+    settings = {"method": "full", "batch_tokens": 32, "keep_checkpoints": 1, "optimizer": optimizer}
+    made = do(Train, text, base=model, tokens=320, embeddings_first=0.5, **settings)
+    start, half, end = (
+        load_file(folder / "model.safetensors")
+        for folder in (model, made / "checkpoints/step-5", made)
+    )
+    assert [name for name in start if not start[name].equal(half[name])] == [
+        "model.embed_tokens.weight"
+    ]
+    assert not any(start[name].equal(end[name]) for name in start)

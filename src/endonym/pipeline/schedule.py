@@ -10,6 +10,7 @@ from pathlib import Path
 from endonym.pipeline.environment import not_installed
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.folder import Folder
+from endonym.pipeline.hub import SCHEME, is_hub_name
 from endonym.pipeline.progress import progress, say
 from endonym.pipeline.recipe import Recipe
 from endonym.pipeline.runner import Artifact, finished, run
@@ -21,7 +22,9 @@ Done = Iterator[tuple[str, Artifact]]
 
 def missing_from(recipe: Recipe) -> list[str]:
     """Files, extras, programs and keys. A step that has a result may not need its own again."""
-    found = list(recipe.absent.values())
+    remote = [path for path in recipe.absent if path.startswith(SCHEME) or is_hub_name(path)]
+    found = [fault for path, fault in recipe.absent.items() if path not in remote[1:]]
+    found += [f"The Hub did not give these either: {', '.join(remote[1:])}."] if remote[1:] else []
     found += next(filter(None, map(not_installed, recipe.steps.values())), [])
     for name, step in recipe.steps.items():
         found += [] if Folder(recipe.out / name).manifest() else step.lacks()

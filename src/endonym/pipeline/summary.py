@@ -1,5 +1,7 @@
 """A finished step, told on standard output."""
 
+import re
+
 from endonym.pipeline.manifest import Outcome, Table
 from endonym.pipeline.runner import Artifact
 
@@ -21,10 +23,13 @@ def tell(outcome: Outcome, lead: str = "") -> None:
 
 
 def lay_out(table: Table) -> str:
-    rows = [table.columns, *table.cells()]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [table.title]
-    for name, *values in rows:
-        cells = map(str.rjust, values, widths[1:])
-        lines.append("  ".join([name.ljust(widths[0]), *cells]).rstrip())
-    return "\n".join(f"  {line}" for line in lines)
+    """Columns of words stand to the left, and those of figures to the right."""
+    columns = []
+    for number, (heading, *cells) in enumerate(zip(table.columns, *table.cells(), strict=True)):
+        has_figures = number and all(re.match(r"[-+?\d]|$", cell) for cell in cells)
+        width = max(map(len, [heading, *cells]))
+        columns.append(
+            [(cell.rjust if has_figures else cell.ljust)(width) for cell in (heading, *cells)]
+        )
+    lines = ("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+    return "\n".join(f"  {line}" for line in (table.title, *lines))

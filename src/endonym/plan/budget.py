@@ -60,7 +60,11 @@ class Budget:
     def rehearsed(self) -> int:
         """Replies for the base to write: as its replay too, unless there is other English."""
         as_replay = not self.has_english and not self.fetches_english
-        return round(max(self.scaled(5000, 2000), as_replay * self.replayed / _REHEARSED_ROW))
+        return round(max(2 * self.english_chats, as_replay * self.replayed / _REHEARSED_ROW))
+
+    @property
+    def english_chats(self) -> int:
+        return self.scaled(8000, 1000)
 
     @property
     def fetches_english(self) -> bool:

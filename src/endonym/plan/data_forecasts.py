@@ -62,7 +62,7 @@ def of_teaching(step: Taught | Quality, outlook: Outlook) -> Forecast:
     small: dict[str, Any] = {"against": (), "reference": (), "identifier": None}
     if isinstance(step, Translate):
         text = outlook.rows(step, "items")
-        makes = text.part((step.limit or text.rows) / max(text.rows, 1))
+        makes = text.part(min(1, (step.limit or text.rows) / max(text.rows, 1)))
         small, count = small | {"limit": _TRIED}, makes.rows
     elif isinstance(step, Writing):
         text, count = outlook.text(step, "corpus"), step.count * (len(step.kinds) or 5)  # type: ignore[attr-defined]

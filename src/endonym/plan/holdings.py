@@ -15,11 +15,13 @@ from endonym.evaluate.steps import Eval
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.sources import find_source
 from endonym.plan.survey import Text, survey
+from endonym.text.batching import by_size
 from endonym.text.languages import language_code, language_name, macrolanguage
 from endonym.text.sentences import is_running, sentences
 
 LEAST_BYTES = 50_000
 _BENCHMARKS = ("belebele", "sib200", "multiblimp")
+_TELLING = 500  # characters, in which a language shows
 _PRESENT = 0.1  # of an input
 _HELD_BYTES, _MOST_HELD = 150_000, 0.1
 _FEWEST_SENTENCES = 60
@@ -97,13 +99,14 @@ def _sorted_out(given: str, found: dict[str, Holding]) -> list[tuple[Holding, st
     text = survey(find_source(given, hashed=False), Reading(language=wanted[0].code))
     if named or (not text.sample and len(wanted) == 1):  # one on the Hub is not read yet
         return [(wanted[0], given, text)]
-    total, served = sum(map(len, text.sample)), []
+    sample = list(map("\n".join, by_size(text.sample, len, _TELLING)))
+    total, served = sum(map(len, sample)), []
     for holding in wanted:
-        own = _in_language(text.sample, holding.code)
+        own = _in_language(sample, holding.code)
         if total and (share := sum(map(len, own)) / total) >= _PRESENT:
             served.append((holding, given, Text(text.bytes * share, text.rows * share, own)))
     if not served:
-        seen = Counter(load_identifier(None).identify(passage, "en") for passage in text.sample)
+        seen = Counter(load_identifier(None).identify(passage, "en") for passage in sample)
         other = next((language_name(tag) for tag, _ in seen.most_common() if tag), None)
         raise UserError(
             f"{given} does not seem to be in {' or '.join(one.name for one in wanted)}"

@@ -65,7 +65,13 @@ def init(
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.filters |= {"toml": _toml, "placed": placed, "count": units.count, "size": units.size}
+    templates.filters |= {
+        "toml": _toml,
+        "placed": placed,
+        "count": units.count,
+        "size": units.size,
+        "duration": units.duration,
+    }
     recipe = templates.get_template("recipe.jinja").render(
         languages=found, budget=budget, english=_listed(english), teacher=teacher
     )

@@ -70,12 +70,11 @@ def of_eval(step: Eval, outlook: Outlook) -> Forecast:
 
 def of_rehearsal(step: Rehearse, outlook: Outlook) -> Forecast:
     written = 0.6 * step.count * step.max_tokens
-    makes = Text(4 * written, step.count)
-    try:
-        _, sizes = _model(step.model, outlook)
-    except Unknown:
-        return Forecast(makes=makes)
-    return replace(_running(sizes, step.workers, 40 * step.count, written), makes=makes)
+    found, kept = Forecast(), min(step.conversations or step.count, step.count)
+    with suppress(Unknown):
+        found = _running(_model(step.model, outlook)[1], step.workers, 40 * step.count, written)
+    found.makes = Text(4 * written, step.count).part(kept / step.count)
+    return replace(found, parts={"text": step.count / kept})
 
 
 def of_mining(step: MineLoops, outlook: Outlook) -> Forecast:

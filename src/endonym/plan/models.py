@@ -39,7 +39,7 @@ class Model:
     def tokens_in(self, text: Text) -> float:
         """A new vocabulary needs about two tokens a word at 8,192 entries, and fewer with more."""
         size = sum(len(passage.encode()) for passage in text.sample)
-        each = [1 / _USUAL_TOKEN] if not size and not self.learned else []
+        each = [1 / _USUAL_TOKEN] if not self.learned and not (self.tokenizer and size) else []
         if self.tokenizer and size:
             each.append(len(encode(self.tokenizer, text.sample).values) / size)
         if self.learned:

@@ -107,11 +107,12 @@ def _told(recipe: Recipe, outlook: Outlook) -> Outcome:
         missing.append(f"This needs {size(disk)} of disk, and {place} has {size(free)} free.")
 
     summary = f"{len(outlook.finished)} of {len(recipe.steps)} steps are finished."
-    if left:
-        summary += f" The rest take about {duration(seconds)}, {size(memory)} of memory and "
-        summary += f"{size(disk)} of disk" + (f", and cost {sum(costs):,.2f}" if costs else "")
-        unknown = sum(one.seconds is None for one in left.values())
-        summary += f", not counting {unknown} that cannot be foreseen yet." if unknown else "."
+    if unknown := sum(one.seconds is None for one in left.values()):
+        summary += f" {unknown} cannot be foreseen until their inputs are there."
+    if len(left) > unknown:
+        summary += f" The {'others' if unknown else 'rest'} take about {duration(seconds)}, "
+        summary += f"{size(memory)} of memory and {size(disk)} of disk"
+        summary += f", and cost {sum(costs):,.2f}." if costs else "."
     mix = [[name, *row] for name, one in left.items() for t in one.tables for row in t.rows]
     tables = [
         _steps(recipe, outlook),

@@ -33,11 +33,10 @@ class Text:
     """Of a task: the tokens that a model must write for it."""
 
     def part(self, share: float) -> "Text":
-        share = min(1, share)
         return replace(self, bytes=self.bytes * share, rows=self.rows * share)
 
     def up_to(self, size: float | None) -> "Text":
-        return self.part(size / max(self.bytes, 1)) if size else self
+        return self.part(min(1, size / max(self.bytes, 1))) if size else self
 
     def __add__(self, other: "Text") -> "Text":
         """Each keeps its share of the sample."""

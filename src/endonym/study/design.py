@@ -28,6 +28,8 @@ from endonym.pipeline.step import (
 from endonym.train.steps import Train
 
 if TYPE_CHECKING:
+    from endonym.pipeline.job import Job
+    from endonym.pipeline.manifest import Outcome
     from endonym.pipeline.sources import Source
 
 Fields = dict[str, Any]
@@ -152,6 +154,16 @@ class Study(Step):
 
     def depends_on(self, sources: list[Source]) -> list[str]:
         return self.arm_names()
+
+    @abstractmethod
+    def sum_up(self, job: Job) -> Outcome:
+        """A sentence, a table and a plot."""
+
+    def run(self, job: Job) -> Outcome:
+        outcome = self.sum_up(job)
+        found = outcome.model_dump_json(indent=1, include={"summary", "tables", "results"})
+        (job.out / "study.json").write_text(found, encoding="utf-8")
+        return outcome
 
     def needs(self) -> str:
         return "train"

@@ -52,7 +52,7 @@ class MatchedArms(Study):
             found.append(Arm(", ".join(filter(None, words)), own | varied))
         return found
 
-    def run(self, job: Job) -> Outcome:
+    def sum_up(self, job: Job) -> Outcome:
         from endonym.study.verdicts import matched_arms
 
         return matched_arms(self, job)
@@ -87,7 +87,7 @@ class Corpora(Study):
         groups = [*((name,) for name in clean), *unions]
         return [Arm(" + ".join(g), {"corpus": [part(n, len(g)) for n in g]}) for g in groups]
 
-    def run(self, job: Job) -> Outcome:
+    def sum_up(self, job: Job) -> Outcome:
         from endonym.study.verdicts import matched_arms
 
         return matched_arms(self, job)
@@ -107,7 +107,7 @@ class Repetition(Study):
     def arms_on(self, bench: Bench) -> list[Arm]:
         return [Arm(f"{n:g} epoch{'s' * (n != 1)}", {"epochs": n}) for n in self.epochs]
 
-    def run(self, job: Job) -> Outcome:
+    def sum_up(self, job: Job) -> Outcome:
         from endonym.study.verdicts import repetition
 
         return repetition(self, job)
@@ -146,7 +146,7 @@ class Ladder(Study):
             arms.append(Arm(f"{size / 1e6:g}m", {"size": size, **limit, **own}))
         return arms
 
-    def run(self, job: Job) -> Outcome:
+    def sum_up(self, job: Job) -> Outcome:
         from endonym.study.ladder import ladder
 
         return ladder(self, job)
@@ -192,7 +192,7 @@ class Tokenizers(Study):
             arms.append(Arm(f"{start}, embeddings first", phase))
         return arms
 
-    def run(self, job: Job) -> Outcome:
+    def sum_up(self, job: Job) -> Outcome:
         from endonym.study.vocabularies import tokenizers
 
         return tokenizers(self, job)

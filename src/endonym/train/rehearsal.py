@@ -45,14 +45,15 @@ def rehearse(step: Rehearse, job: Job) -> Outcome:
         documents.append(about | {"text": f"{prompt.text} {reply.text}".strip()})
         if is_chat and not reply.cut_off:
             chats.append(about | {"kind": "replay", **exchange(request, reply.text)})
+    chats = chats[: step.conversations]
     if not documents:
         raise UserError(f"All that {source.name} wrote is empty or loops. Replay real English.")
     store(pa.Table.from_pylist(documents, SCHEMA), job.out / "text/data/00000.parquet")
     write_lines(job.out / GENERATED, chats)
     write_lines(job.out / "rejected.jsonl", rejected)
     return Outcome(
-        summary=f"{source.name} wrote {len(documents):,} texts, of which {len(chats):,} are whole "
-        f"conversations; {len(rejected):,} were empty or looped",
+        summary=f"{source.name} wrote {len(documents):,} texts, of which {len(chats):,} are kept "
+        f"as conversations; {len(rejected):,} were empty or looped",
     )
 
 

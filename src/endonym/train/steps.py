@@ -227,6 +227,8 @@ class Rehearse(Step):
     """The model that is to be adapted."""
     count: Count = 1000
     """Replies to write."""
+    conversations: OptionalCount = None
+    """Keep no more of them as conversations, for sft. All serve as text."""
     max_tokens: Count = 192
     """The longest reply."""
     seed: NonNegativeInt = 0
