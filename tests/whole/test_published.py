@@ -75,7 +75,7 @@ def small(server, base):
         **{f"write {what}": {"count": 6} for what in ("passages", "precision", "tools")},
         "train": training | {"tokens": "64k"},
         "sft": training,
-        "suite": {"items": 8, "replies": 2, "max_bytes": "3k"},
+        "suite": {"items": 8, "replies": 4, "max_bytes": "3k"},
         "eval": {"limit": 4, "max_tokens": 8, "workers": 1, "context": 1024},
     }
 

@@ -32,7 +32,7 @@ _MOST: dict[str, dict[str, Any]] = {
     "loops": {"limit": 40, "max_tokens": 96},
     "ftpo": {"epochs": 1},
     "export": {"chunks": 1},
-    "suite": {"items": 4, "replies": 2, "max_bytes": 1000},
+    "suite": {"items": 4, "replies": 4, "max_bytes": 1000},
     "eval": {"limit": 2, "max_bytes": 1000, "max_tokens": 16},
 }
 
