@@ -21,7 +21,7 @@ OF := corpus
 DATA_FOLDER ?= ../shared/data
 OUT = work/$@-$(NAME)
 
-.PHONY: test test-whole lint demo scratch catalogue peers benchmark
+.PHONY: test test-whole lint reference demo scratch catalogue peers benchmark
 .DELETE_ON_ERROR:
 
 test: .venv/installed
@@ -35,6 +35,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: .venv/installed
+	$(BIN)/python docs/reference.py
 
 demo: .venv/installed $(CATALOGUE)
 	$(BIN)/endonym run recipes/adapt.toml --out "$(OUT)" $(DATA) $(OPTIONS)
