@@ -35,7 +35,7 @@ def cuts(corpus):
         ("arb", samples.ARABIC),
     ],
 )
-def test_t8_good_wrappedstays_verbatim_and_english_goes(do, language, paragraphs):
+def test_t8_good_text_stays_verbatim_and_english_goes(do, language, paragraphs):
     corpus = do(Filter, [article(paragraphs), article(ENGLISH)], language=language)
     assert [(row["text"], row["language"]) for row in kept(corpus)] == [
         (article(paragraphs), language)

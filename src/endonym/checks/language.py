@@ -10,7 +10,7 @@ from endonym.checks.profile import Profile
 from endonym.text.characters import joined
 from endonym.text.languages import macrolanguage
 from endonym.text.lexicon import contrast
-from endonym.text.scripts import letters_by_script, usual_script
+from endonym.text.scripts import commonest_script, usual_script
 from endonym.text.signature import words
 from endonym.text.traits import Trait, count_traits
 
@@ -61,7 +61,7 @@ class LanguageCheck:
         for row in np.flatnonzero(letters >= shortest).tolist():
             if ours[row] < 0.1 * letters[row]:
                 sentence = texts[row].count(" ") >= 4 or not texts[row].isascii()  # not a link
-                found[row] = _main_script(texts[row]) if sentence else None
+                found[row] = commonest_script(texts[row][:500]) if sentence else None
             elif self.profile.uses_identifier and 2 * ours[row] > letters[row]:
                 found[row] = self._identified(texts[row], 2 * usual[row] > ours[row])
             elif not self.contrasts:
@@ -112,10 +112,6 @@ class LanguageCheck:
         # The start of each paragraph shows its language, at half the cost of all of it.
         starts = [line[: max(120, len(line) // 4)] for line in text.split("\n")]
         return not self.identifier.all_in("\n".join(starts), self.accepted)
-
-
-def _main_script(text: str) -> str | None:
-    return next((name for name, _ in letters_by_script(text[:500]).most_common(1)), None)
 
 
 def _without_foreign(lines: list[str], labels: list[str | None]) -> Parting:

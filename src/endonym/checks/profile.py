@@ -24,6 +24,7 @@ STOP_WORDS = 100
 MIN_LETTERS = 3000
 _PASSAGE = 600
 _OFTEN = 0.05
+_MAIN_SCRIPT = 0.2
 
 
 class Profile(BaseModel):
@@ -53,6 +54,10 @@ class Profile(BaseModel):
         """The commonest words."""
         return list(self.words)[:STOP_WORDS]
 
+    def stop_weights(self) -> Weights:
+        """One for each stop word, to count them with."""
+        return Weights.of(dict.fromkeys(self.stop_words(), 1))
+
     def save(self, folder: Path) -> None:
         """Write `profile.json`, and the character model beside it."""
         (folder / FILE).write_text(self.model_dump_json(indent=1), encoding="utf-8")
@@ -80,10 +85,11 @@ def from_code(language: str, scripts: tuple[str, ...], identifier: Identifier) -
     )
 
 
-def main_scripts(texts: list[str], share: float) -> tuple[str, ...]:
-    """The scripts that have this share of a sample's letters, the commonest first."""
+def main_scripts(texts: list[str]) -> tuple[str, ...]:
+    """The scripts that have a fifth of a sample's letters, the commonest first."""
     counts = letters_by_script("".join(text[:2000] for text in texts))
-    return tuple(name for name, count in counts.most_common() if count >= share * counts.total())
+    least = _MAIN_SCRIPT * counts.total()
+    return tuple(name for name, count in counts.most_common() if count >= least)
 
 
 def from_sample(
@@ -108,7 +114,7 @@ def from_sample(
     visible = counts.sum(1) - counts[:, Trait.SPACE]
     profile.min_letters = 0.6 * float(np.quantile(letters / np.maximum(visible, 1), 0.1))
     hashes = words(joined(pieces))
-    stops = Weights.of(dict.fromkeys(profile.stop_words(), 1)).total(hashes)
+    stops = profile.stop_weights().total(hashes)
     profile.min_stop_words = 0.12 * float(stops.sum() / len(hashes.values))
     _learn_spelling(profile, [unicodedata.normalize("NFC", piece.lower()) for piece in pieces])
     return profile

@@ -9,7 +9,6 @@ import numpy as np
 
 from endonym.checks.profile import Profile
 from endonym.text.characters import joined
-from endonym.text.lexicon import Weights
 from endonym.text.ngrams import repeated_shares
 from endonym.text.scripts import letters_by_script
 from endonym.text.signature import words
@@ -34,7 +33,7 @@ class ProseCheck:
         self.profile, self.min_words, self.min_chars = profile, min_words, min_chars
         if profile.surprising is not None:
             self.classes = Spelling(profile.letters, profile.surprising).classes(profile.scripts)
-            self.stop_words = Weights.of(dict.fromkeys(profile.stop_words(), 1))
+            self.stop_words = profile.stop_weights()
 
     def failures(self, texts: list[str]) -> dict[int, Failure]:
         """For each text that breaks a rule, the first that it breaks, with the measurement."""

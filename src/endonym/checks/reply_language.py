@@ -27,7 +27,7 @@ class ReplyLanguage:
         self, language: str, sample: Sequence[str], identifier: Identifier | None = None
     ) -> None:
         self._identifier = identifier or load_identifier(None)
-        profile = from_code(language, main_scripts(list(sample), 0.2), self._identifier)
+        profile = from_code(language, main_scripts(list(sample)), self._identifier)
         with suppress(UserError):  # too small a sample
             profile = from_sample(profile, list(sample), {}, self._identifier)
         self._profile, self._check = profile, LanguageCheck(profile, self._identifier)

@@ -6,13 +6,13 @@ from functools import cache
 from typing import Any
 
 from endonym.text.folding import is_unspaced
-from endonym.text.scripts import letters_by_script
+from endonym.text.scripts import commonest_script
 
 
 def bleu_tokenizer(references: Sequence[str]) -> str:
     """The usual `13a` knows only ASCII's punctuation, and would take a Thai sentence for a word."""
     sample = " ".join(text[:200] for text in references[:200])
-    script = next((name for name, _ in letters_by_script(sample).most_common(1)), "Latn")
+    script = commonest_script(sample) or "Latn"
     if script == "Hani":
         return "zh"
     return (

@@ -7,7 +7,7 @@ from endonym.checks.profile import Profile, from_code, from_sample, main_scripts
 from endonym.corpus.language_steps import LanguageStep, LearnProfile
 from endonym.data.corpus import Corpus, open_corpus
 from endonym.data.reading import Reading
-from endonym.data.sampling import sample
+from endonym.data.sampling import sampled_texts
 from endonym.data.writing import unread_warnings
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
@@ -17,7 +17,6 @@ from endonym.text.cleaning import clean
 from endonym.text.languages import language_name
 
 SAMPLE_BYTES = 3_000_000
-_MAIN_SCRIPT = 0.2
 
 
 def learn_profile(step: LearnProfile, job: Job) -> Outcome:
@@ -43,7 +42,7 @@ def profile_for(step: LanguageStep, language: str, job: Job, corpus: Corpus) -> 
         return _from_reference(step, language, job, reference)
     profile = from_code(language, step.script, load_identifier(identifier_file(job)))
     # For a language that CLDR does not know, the corpus says how it is written.
-    profile.scripts = profile.scripts or main_scripts(_texts(corpus), _MAIN_SCRIPT)
+    profile.scripts = profile.scripts or main_scripts(_texts(corpus))
     return profile
 
 
@@ -64,7 +63,7 @@ def _from_reference(step: LanguageStep, language: str, job: Job, reference: Corp
     identifier, texts = load_identifier(identifier_file(job)), _texts(reference)
     known = from_code(language, step.script, identifier)
     if not step.script:
-        found = main_scripts(texts, _MAIN_SCRIPT)
+        found = main_scripts(texts)
         # A sample with much English in it must not make Latin a script of Armenian.
         extra = found[:1] if known.scripts else found
         known.scripts = tuple(dict.fromkeys([*extra, *known.scripts]))
@@ -73,8 +72,7 @@ def _from_reference(step: LanguageStep, language: str, job: Job, reference: Corp
 
 
 def _texts(corpus: Corpus) -> list[str]:
-    tables = sample(corpus, SAMPLE_BYTES)
-    return [clean(text[:SAMPLE_BYTES]) for table in tables for text in table["text"].to_pylist()]
+    return [clean(text[:SAMPLE_BYTES]) for text in sampled_texts(corpus, SAMPLE_BYTES)]
 
 
 def caveats(profile: Profile) -> list[str]:

@@ -42,10 +42,13 @@ def _likely() -> dict[str, list[str]]:
     return {tag: full.split("_") for tag, full in get_global("likely_subtags").items()}
 
 
+def _likely_for(language: str) -> list[str]:
+    return _likely().get(language) or _likely().get(macrolanguage(language), [])
+
+
 def usual_script(language: str) -> tuple[str, ...]:
     """The one writing system that tools expect for a language. Empty if CLDR does not know."""
-    likely = _likely().get(language) or _likely().get(macrolanguage(language), [])
-    return unicode_scripts(likely[1:2])
+    return unicode_scripts(_likely_for(language)[1:2])
 
 
 def scripts_of(language: str) -> tuple[str, ...]:
@@ -63,8 +66,7 @@ def regions_of(language: str) -> tuple[str, ...]:
     """The country where a language is most spoken."""
     if language == "und":
         return ()
-    likely = _likely().get(language) or _likely().get(macrolanguage(language), [])
-    return tuple(region for region in likely[2:] if region.isalpha())
+    return tuple(region for region in _likely_for(language)[2:] if region.isalpha())
 
 
 def regions_writing(script: str) -> tuple[str, ...]:
@@ -84,3 +86,8 @@ def letters_by_script(text: str) -> Counter[str]:
         if character.isalpha() and (name := script(character)) not in ("Zyyy", "Zinh"):
             counts[name] += count
     return counts
+
+
+def commonest_script(text: str) -> str | None:
+    """None for a text without letters."""
+    return next((name for name, _ in letters_by_script(text).most_common(1)), None)
