@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from endonym.checks.benchmarks import Benchmarks, Hits, contaminated, overlap_table
 from endonym.corpus.copies import find_copies, sketch
 from endonym.corpus.datasheet import datasheet
-from endonym.corpus.redact import contact_tables, contact_totals, find_contacts
+from endonym.corpus.redact import contact_tables, contact_totals, contacts_in_words, find_contacts
 from endonym.corpus.steps import Audit
 from endonym.data.corpus import Corpus, open_corpus
 from endonym.data.dates import day_number
@@ -50,8 +50,8 @@ def audit(step: Audit, job: Job) -> Outcome:
     count, size = (sum(n for (f, _), n in c.items() if f == "source") for c in (documents, sizes))
     personal = contact_totals(contacts)
     outcome = Outcome(
-        summary=f"{count:,} documents, {size / 1e6:,.1f} MB, with {personal['emails']:,} e-mail "
-        f"addresses and {personal['phones']:,} phone numbers; see datasheet.md",
+        summary=f"{count:,} documents, {size / 1e6:,.1f} MB, with {contacts_in_words(personal)}; "
+        "see datasheet.md",
         warnings=unread_warnings(corpora),
         tables=[
             *(_composition(facet, documents, sizes, size) for facet in FACETS),

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from endonym.corpus.redact import contacts_in_words
 from endonym.pipeline.licenses import share_alike
 from endonym.pipeline.lineage import Entry
 from endonym.pipeline.manifest import Outcome, Table, Tally
@@ -20,8 +21,7 @@ def _blocks(title: str, audit: Outcome, history: list[Entry], unread: Tally) -> 
     yield f"# {_text(title)}"
     yield f"{results['documents']:,} documents, {results['bytes'] / 1e6:,.1f} MB of text."
     yield (
-        f"{personal['emails']:,} e-mail addresses and {personal['phones']:,} phone numbers were "
-        f"found, in {personal['documents']:,} documents. "
+        f"{contacts_in_words(personal)} were found, in {personal['documents']:,} documents. "
         "Names and postal addresses were not sought."
     )
     if binding := share_alike(audit.licenses):
@@ -49,8 +49,9 @@ def _blocks(title: str, audit: Outcome, history: list[Entry], unread: Tally) -> 
 
 
 def _samples(verb: str, tally: Tally | None) -> Iterator[str]:
-    for reason, count in tally.dropped.items() if tally else ():
-        assert tally
+    if not tally:
+        return
+    for reason, count in tally.dropped.items():
         yield f"**{count:,} {verb} as {reason.replace('_', ' ')}**, such as:"
         lines = []
         for example in tally.examples[reason]:

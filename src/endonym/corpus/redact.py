@@ -25,8 +25,7 @@ def redact(step: Redact, job: Job) -> Outcome:
     judge = partial(find_contacts, regions=step.region, replace=step.mode == "mask")
     outcome, counts = sift(job, corpus, "Searching", judge, in_python=True)
     outcome.results = totals = contact_totals(counts)
-    found = f"{totals['emails']:,} e-mail addresses and {totals['phones']:,} phone numbers"
-    outcome.summary += f"; {step.mode}ed {found}"
+    outcome.summary += f"; {step.mode}ed {contacts_in_words(totals)}"
     outcome.tables = contact_tables(counts)
     return outcome
 
@@ -80,6 +79,10 @@ def contact_totals(counts: Counter[tuple[str, str]]) -> dict[str, Any]:
     return {
         name: sum(n for (_, k), n in counts.items() if k == kind) for name, kind in kinds.items()
     }
+
+
+def contacts_in_words(totals: dict[str, Any]) -> str:
+    return f"{totals['emails']:,} e-mail addresses and {totals['phones']:,} phone numbers"
 
 
 def contact_tables(counts: Counter[tuple[str, str]]) -> list[Table]:

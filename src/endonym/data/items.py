@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from endonym.data.corpus import files_of, is_corpus
-from endonym.data.documents import with_metadata_opened
+from endonym.data.documents import WITH_COLUMNS, with_metadata_opened
 from endonym.data.formats import read_records
 from endonym.data.reading import Reading
 from endonym.data.records import NOTHING_LOST, Column, Piece, Records, values_of
@@ -62,7 +62,7 @@ def read_rows(source: Source) -> Iterator[Row]:
 def fields_of(source: Source) -> set[str]:
     """The fields of the first rows, if the source is a table of some kind."""
     for piece in files_of(source)[:1]:
-        if piece.suffix in (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv"):
+        if piece.suffix in WITH_COLUMNS:
             found = read_records(piece, Reading())
             return next((set(one.columns) for one in found if isinstance(one, Records)), set())
     return set()
