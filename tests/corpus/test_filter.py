@@ -159,6 +159,12 @@ def test_a_profile_catches_garbling_and_a_named_neighbour(do):
         do(Filter, texts, language="cym", reference=profile)
 
 
+def test_a_neighbours_sample_without_a_common_word_is_refused(do):
+    sample = [made_up(n, OURS) for n in range(50)]
+    with pytest.raises(UserError, match="No word comes twice in rows"):
+        do(Filter, sample, language="qaa", reference=sample, unlike=["te ma lu"])
+
+
 def test_a_list_without_stop_words_goes_and_a_tiny_reference_is_refused(do):
     texts = [made_up(99, OURS), prose(0, 900)]
     corpus = do(

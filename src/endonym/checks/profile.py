@@ -108,6 +108,12 @@ def from_sample(
     profile.unlike = {name: common_words(texts) for name, texts in unlike.items()}
     if "en" in profile.mistaken_for:
         profile.unlike["en"] = ENGLISH
+    for name, theirs in profile.unlike.items():
+        if not profile.words or not theirs:
+            raise UserError(
+                f"No word comes twice in {name if profile.words else 'the reference'}, so the "
+                "languages cannot be told apart by their words. Give more running text."
+            )
 
     # Quantiles of the sample, with room for other kinds of text than the sample's.
     letters = counts[:, [Trait.OURS, Trait.FOREIGN]].sum(1)
