@@ -115,6 +115,12 @@ def test_removal_by_domain_and_address(do, tmp_path):
     assert "matched nothing, such as papur.cymr." in corpus.manifest.warnings[1]
 
 
+def test_a_list_that_is_not_unicode_is_named(do, tmp_path):
+    (listed := tmp_path / "list.txt").write_text("example.org/tân\n", "cp1252")
+    with pytest.raises(UserError, match=r"list\.txt is not Unicode"):
+        do(Remove, ["testun"], lists=listed)
+
+
 @pytest.mark.parametrize(
     ("terms", "names"),
     [

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from endonym.corpus.steps import Ingest
 from endonym.data.corpus import Corpus, files_of, open_corpus, with_unique_ids
-from endonym.data.streams import read_text
+from endonym.data.streams import required_text
 from endonym.data.writing import Verdicts, sift
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
@@ -47,6 +47,6 @@ def _character_error(
         found = [t.filter(pc.match_substring_regex(t["id"], pattern))["text"] for t in tables]
         if not (text := "".join(part for texts in found for part in texts.to_pylist())):
             raise UserError(f"{piece.path} is the known text of no scan or PDF that was read.")
-        errors, size = character_errors(text, read_text(piece, encoding))
+        errors, size = character_errors(text, required_text(piece, encoding))
         rates[piece.name] = size, errors / max(size, 1)
     return rates

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from endonym.corpus.steps import Remove
 from endonym.data.corpus import files_of, open_corpus, with_unique_ids
-from endonym.data.streams import read_text
+from endonym.data.streams import required_text
 from endonym.data.writing import Drop, Verdicts, sift
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
@@ -43,7 +43,7 @@ def remove(step: Remove, job: Job) -> Outcome:
 
 def _listed(job: Job) -> list[str]:
     files = [piece for source in job.sources["lists"] for piece in files_of(source)]
-    lines = (line.strip() for piece in files for line in read_text(piece, None).splitlines())
+    lines = (line.strip() for piece in files for line in required_text(piece).splitlines())
     return [line for line in lines if line and not line.startswith("#")]
 
 

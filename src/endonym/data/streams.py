@@ -14,6 +14,7 @@ import pyarrow as pa
 from xopen import xopen
 
 from endonym.data.records import COMPRESSIONS, MAX_DOCUMENT, Piece, Unreadable
+from endonym.pipeline.errors import UserError
 
 BLOCK = 2**20
 MAX_EXPANSION = 500
@@ -75,6 +76,16 @@ def read_text(piece: Piece, encoding: str | None) -> str:
     """All of a text file, with plain line ends."""
     data = read_whole(piece)
     return io.TextIOWrapper(io.BytesIO(data), encoding_of(data, encoding)).read()
+
+
+def required_text(piece: Piece, encoding: str | None = None) -> str:
+    """A text file that a step cannot do without, and so cannot reject as it would a document."""
+    try:
+        return read_text(piece, encoding)
+    except UnicodeError:
+        raise UserError(f"{piece.path} is not Unicode. Save it as UTF-8.") from None
+    except (Unreadable, EOFError) as error:
+        raise UserError(f"{piece.path} cannot be read: {error}.") from None
 
 
 def encoding_of(data: bytes, named: str | None) -> str:
