@@ -8,7 +8,7 @@ from endonym.checks import rules, translation
 from endonym.checks.loops import find_loop
 from endonym.checks.refusals import refusal_phrases, refuses
 from endonym.checks.reply_language import ReplyLanguage
-from endonym.checks.tools import Call, calls_in, same_calls, tries_to_call
+from endonym.checks.tools import Call, calls_in, same_calls, schema_fault, tries_to_call
 
 
 @given(st.lists(st.tuples(st.text("abա ", min_size=1, max_size=22), st.integers(1, 9)), max_size=4))
@@ -94,6 +94,10 @@ def test_a_tagged_argument_takes_the_type_that_is_wanted():
     reply = "<function=f><parameter=zip>94103</parameter><parameter=on>True</parameter></function>"
     assert same_calls(calls_in(reply), [Call("f", {"zip": ["94103"], "on": [True]})])
     assert not same_calls(calls_in(reply), [Call("f", {"zip": ["94103"], "on": [False]})])
+
+
+def test_a_schema_whose_properties_are_a_list_is_a_fault():
+    assert "not JSON Schema" in schema_fault({}, {"type": "object", "properties": []})
 
 
 def test_a_few_words_of_english_are_not_welsh():

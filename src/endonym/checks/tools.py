@@ -125,11 +125,11 @@ def schema_fault(arguments: Any, schema: dict[str, Any]) -> str | None:
 
     if not isinstance(arguments, dict):
         return "they are not an object"
-    if unknown := arguments.keys() - schema.get("properties", arguments).keys():
-        return f"it has no {min(unknown)}"
     # With an empty registry, or a reference in a schema would be fetched from the network.
     validator = Validator(schema, registry=Registry(), format_checker=Validator.FORMAT_CHECKER)
     try:
+        if unknown := arguments.keys() - schema.get("properties", arguments).keys():
+            return f"it has no {min(unknown)}"
         return next((error.message for error in validator.iter_errors(arguments)), None)
     except Exception as error:  # each way for a schema to be broken has its own kind
         return f"it is not JSON Schema that stands alone ({str(error).splitlines()[0]})"
