@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -42,7 +42,7 @@ def translate_conversation(teacher: Teacher, chat: Fields) -> Errand[Fields]:
 def translate_item(teacher: Teacher, row: Fields, fields: Sequence[str]) -> Errand[Fields]:
     """Choices keep their places. An answer that is the text of one becomes its translation."""
     found = deepcopy(row)
-    choices = [place for name in filter(_is_choice, fields) for place in _places(found, name)]
+    choices = _choices_in(found, fields)
     english = _texts(choices)
     echoes = _echoes(row, english)
     places = [place for name in fields if name not in echoes for place in _places(found, name)]
@@ -54,7 +54,7 @@ def prose_fields(rows: Sequence[Fields]) -> list[str]:
     """The choices, and the fields that mostly hold several words."""
 
     def is_prose(name: str) -> bool:
-        if name.lower() in _LABELS or ABOUT_THE_ITEM.fullmatch(name):
+        if _is_label(name):
             return False
         texts = [text for row in rows for text in _texts(list(_places(row, name)))]
         spaced = sum(" " in text.strip() for text in texts)
@@ -65,18 +65,24 @@ def prose_fields(rows: Sequence[Fields]) -> list[str]:
 
 def wordy_fields(rows: Sequence[Fields], translated: Sequence[str]) -> list[str]:
     """Those that stay in English, though they are neither ids nor labels."""
-    found = {}
+    found = set()
     for row in rows:
-        choices = _texts([p for name in filter(_is_choice, row) for p in _places(row, name)])
-        for name in row.keys() - {*translated, *_echoes(row, choices)}:
-            is_about = name.lower() in _LABELS or ABOUT_THE_ITEM.fullmatch(name)
-            if not is_about and re.search("[a-z]{2}", " ".join(strings_in([row[name]]))):
-                found[name] = True
+        for name in row.keys() - {*translated, *_echoes(row, _texts(_choices_in(row, row)))}:
+            if not _is_label(name) and re.search("[a-z]{2}", " ".join(strings_in(row[name]))):
+                found.add(name)
     return sorted(found)
+
+
+def _is_label(name: str) -> bool:
+    return name.lower() in _LABELS or bool(ABOUT_THE_ITEM.fullmatch(name))
 
 
 def _is_choice(name: str) -> bool:
     return bool(CHOICES.fullmatch(name) or _MORE_CHOICES.fullmatch(name))
+
+
+def _choices_in(row: Fields, names: Iterable[str]) -> list[Place]:
+    return [place for name in filter(_is_choice, names) for place in _places(row, name)]
 
 
 def _echoes(row: Fields, choices: list[str]) -> list[str]:

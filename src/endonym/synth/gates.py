@@ -38,7 +38,6 @@ class Gates:
 
     def verdicts(self, rows: Sequence[Fields], english: bool = False) -> list[Rejected | None]:
         """Of two rows that ask the same, the first stays. `english` is what is to be translated."""
-        texts = ["\n".join(strings_in(row)) for row in rows]
         found: list[Rejected | None] = [None] * len(rows)
         if self._index and rows:
             both = ["\n".join(strings_in([row, row.get("original")])) for row in rows]
@@ -46,13 +45,16 @@ class Gates:
             for at, _, evidence in contaminated(column, self._index, self._ngram)[0]:
                 reason = "benchmark_in_english" if english else "benchmark"
                 found[at] = Rejected(reason, "It overlaps a benchmark.", **evidence)
-        asked = words(joined([_asked(row) or text for row, text in zip(rows, texts, strict=True)]))
+        texts = [_asked(row) or "\n".join(strings_in(row)) for row in rows]
+        asked = words(joined(texts))
         for at, row in enumerate(rows):
-            signs = "".join(sign for sign in _asked(row) or texts[at] if sign in _SIGNS)
+            if found[at]:
+                continue
+            signs = "".join(sign for sign in texts[at] if sign in _SIGNS)
             key = f"{english} {bytes_digest(asked.row(at))} {bytes_digest(signs.encode())}"
-            if not found[at] and (first := self._seen.get(key)) is not None:
+            if (first := self._seen.get(key)) is not None:
                 found[at] = Rejected("duplicate", "An earlier row asks the same.", of=first)
-            elif not found[at]:
+            else:
                 self._seen.put(key, row["id"])
         return found
 

@@ -73,7 +73,7 @@ def _attempt(item: Item, teacher: Teacher) -> Errand[Made]:
     row |= {"teacher": teacher.name} if teacher.step.endpoint else {}
     try:
         row |= (yield from item.work) | {"kind": row["kind"]}
-        if not teacher.estimate and "original" not in row:  # a translation has been, in its repair
+        if not teacher.estimate and "original" not in row:  # `translated` has checked its own
             check_replies(row, teacher.tongue)
     except Rejected as fault:
         return Made(row, fault.with_traceback(None))

@@ -10,7 +10,7 @@ from datetime import date, timedelta
 from decimal import Decimal
 from functools import partial
 from random import Random
-from typing import Any
+from typing import Any, get_args
 
 from jsonschema import Draft202012Validator, SchemaError
 
@@ -26,6 +26,7 @@ from endonym.pipeline.errors import UserError
 from endonym.pipeline.sources import Source
 from endonym.synth.passages import Desk, Passage, Writer, one_sentence
 from endonym.synth.rows import Fields, Rejected
+from endonym.synth.steps import ToolKind
 from endonym.synth.teacher import is_echo
 from endonym.synth.tongue import ENGLISH
 from endonym.synth.toolkit import BUILT_IN, Arguments, Scene, Tool, some_day
@@ -50,14 +51,13 @@ def writers(schemas: list[Source]) -> dict[str, Writer]:
         except (ValueError, SchemaError) as error:
             raise UserError(f"{place}: {getattr(error, 'message', error)}.") from None
         kit[declared["name"]] = Tool(declared, partial(_draw_for, declared))
-    kinds = ("fits", "none-fits", "not-needed", "no-manifest")
-    made: dict[str, Any] = {
-        kind: partial(_conversation, kind, list(kit.values())) for kind in kinds
-    }
-    return {
-        kind: Writer(one_sentence, write, "whole sentences", repeats=True)
-        for kind, write in {**made, "refusals": _refusal}.items()
-    }
+    tools = list(kit.values())
+
+    def writer(kind: str) -> Writer:
+        write: Any = _refusal if kind == "refusals" else partial(_conversation, kind, tools)
+        return Writer(one_sentence, write, "whole sentences", repeats=True)
+
+    return {kind: writer(kind) for kind in get_args(ToolKind)}
 
 
 def _draw_for(declared: dict[str, Any], scene: Scene) -> tuple[str, Arguments]:

@@ -1,7 +1,8 @@
 """`translate`: reads the items, has each translated, and reports the funnel."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -42,6 +43,9 @@ _FUNNEL = {
     "same meaning": ["meaning", "unjudged"],
     "translation clear of benchmarks": ["benchmark"],
 }
+_OF_THE_ENGLISH = "language", "dialect", "license", "source"
+
+_Work = Callable[[Teacher], Errand[Fields]]
 
 
 def translate(step: Translate, job: Job) -> Outcome:
@@ -51,9 +55,9 @@ def translate(step: Translate, job: Job) -> Outcome:
 
     def items(teacher: Teacher, gates: Gates) -> Iterator[Item]:
         for batch in by_size(reader.rows(), lambda _: 1, BATCH):
-            faults = gates.verdicts([facts | reader.plain(row) for facts, row in batch], True)
-            for (facts, row), fault in zip(batch, faults, strict=True):
-                yield Item(facts, at_hand(fault) if fault else reader.work(teacher, row))
+            faults = gates.verdicts([facts | english for facts, english, _ in batch], True)
+            for (facts, _, work), fault in zip(batch, faults, strict=True):
+                yield Item(facts, at_hand(fault) if fault else work(teacher))
 
     def counted(rows: Iterable[Fields]) -> Iterator[Fields]:
         for row in rows:
@@ -102,33 +106,29 @@ class _Reader:
             for name in set(self.fields or [""]) - set(known):
                 raise UserError(f"Name the texts to translate in --fields. {suggest(name, known)}")
 
-    def rows(self) -> Iterator[tuple[Fields, Fields]]:
+    def rows(self) -> Iterator[tuple[Fields, Fields, _Work]]:
+        """For each, what is known about it, its English, and what translates it."""
         named = zip(distinct_names(self._sources), self._sources, strict=True)
         rows = ((name, *pair) for name, source in named for pair in enumerate(read_rows(source), 1))
         for name, number, (place, fields) in islice(rows, self._step.limit):
             try:
-                self.plain(fields)
+                english, work = self._parsed(fields)
             except ValueError as error:
                 hint = " To keep a test set's layout, pass --benchmark." * (self.kind == "problem")
                 raise UserError(f"{place}: {error}.{hint}") from None
-            yield about(fields, name, number, self._step.license) | {"kind": self.kind}, fields
+            facts = about(fields, name, number, self._step.license) | {"kind": self.kind}
+            yield facts, english, work
 
-    def plain(self, row: Fields) -> Fields:
+    def _parsed(self, row: Fields) -> tuple[Fields, _Work]:
         if self.kind == "benchmark":
-            return {name: row[name] for name in self.fields if name in row}
-        return chat_of(row) if self.kind == "conversation" else Problem.of(row).fields()
-
-    def work(self, teacher: Teacher, row: Fields) -> Errand[Fields]:
-        if self.kind == "benchmark":
-            own = {
-                n: value
-                for n, value in row.items()
-                if n not in ("language", "dialect", "license", "source")
-            }
-            return translate_item(teacher, own, self.fields)
+            own = {name: value for name, value in row.items() if name not in _OF_THE_ENGLISH}
+            english = {name: row[name] for name in self.fields if name in row}
+            return english, partial(translate_item, row=own, fields=self.fields)
         if self.kind == "conversation":
-            return translate_conversation(teacher, chat_of(row))
-        return translate_problem(teacher, Problem.of(row), self._step)
+            chat = chat_of(row)
+            return chat, partial(translate_conversation, chat=chat)
+        problem = Problem.of(row)
+        return problem.fields(), partial(translate_problem, problem=problem, step=self._step)
 
 
 def _text(row: Fields) -> str:
@@ -145,7 +145,6 @@ def _size(row: Fields) -> int:
 
 def _store_sides(rows: list[Fields], out: Path, number: int) -> None:
     """Each side as a corpus, for a training mix."""
-
     for part, is_english in (("translated", False), ("english", True)):
         documents = [
             {name: str(row[name]) for name in ("id", "source", "license")}
