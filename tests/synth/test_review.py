@@ -88,3 +88,8 @@ def test_alpha_against_its_definition(votes):
     within = sum(sum(a != b for a, b in permutations(u, 2)) / (len(u) - 1) for u in units)
     between = sum(a != b for a, b in permutations(every, 2)) / (len(every) - 1)
     assert agreement(votes)["alpha"] == pytest.approx(1 - within / between)
+
+
+def test_an_original_may_be_plain_text_or_missing(do):
+    rows = [{"question": "Bore da", "original": one} for one in ("Good morning", None)]
+    assert "Good morning" in (do(ReviewSheet, rows) / "sheet.csv").read_text()

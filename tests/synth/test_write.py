@@ -388,3 +388,8 @@ def test_english_passing_as_scots_fails(do):
     mixed = do(MixRows, rows, language="sco", reference=SHARED / "corpus/sco/firefox-ui.jsonl.gz")
     counts = Counter(row["source"] for row in rows_of(mixed))
     assert counts["eng"] == 0 and counts["sco"] > 0.85 * len(articles("sco"))
+
+
+def test_a_mix_of_no_rows_is_refused(do, tmp_path):
+    with pytest.raises(UserError, match="no rows to mix"):
+        do(MixRows, write_jsonl(tmp_path / "none.jsonl", []), language="hye")

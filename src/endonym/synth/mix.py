@@ -37,6 +37,8 @@ def mix(step: MixRows, job: Job) -> Outcome:
             for facet in _FACETS:
                 counts[facet][row[facet]] += 1
                 sizes[facet][row[facet]] += size
+    if not ledger.tally.read:
+        raise UserError("There are no rows to mix.")
     outcome = ledger.outcome(step, tongue)
     for facet in _FACETS:
         total = max(1, sizes[facet].total())

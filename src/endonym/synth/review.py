@@ -35,7 +35,7 @@ def draw_sheet(step: ReviewSheet, job: Job) -> Outcome:
         sheet.writerow([ROW, VALID, "comment", "text", "original", "id"])
         for lot, row in drawn:
             try:
-                cells = _shown(row), _shown(row.get("original", {})), str(row.get("id", ""))
+                cells = _shown(row), _shown(row.get("original")), str(row.get("id", ""))
             except ValueError as error:
                 raise UserError(f"The row {row.get('id', '')} cannot be shown: {error}.") from None
             sheet.writerow([f"row-{lot[-12:]}", "", "", *map(_as_text, cells)])
@@ -46,8 +46,8 @@ def draw_sheet(step: ReviewSheet, job: Job) -> Outcome:
     )
 
 
-def _shown(row: Fields) -> str:
-    if not is_chat(row):
+def _shown(row: object) -> str:
+    if not isinstance(row, dict) or not is_chat(row):
         return "\n\n".join(strings_in(row))
     turns = [
         (
