@@ -29,9 +29,8 @@ def set_exam(task: Task, step: Eval, only: set[str] | None = None) -> Exam:
     """An English control takes `only` the ids that its task has."""
     definition = task.definition
     items = read_questions(task, task.data, definition.keep)
-    count = definition.shots if step.shots is None else step.shots
     shots: list[list[Any]] = [[] for _ in items]
-    if count:
+    if count := task.shots_in(step):
         pool = items
         if task.examples or definition.keep_example is not None:
             keep = True if definition.keep_example is None else definition.keep_example

@@ -12,12 +12,7 @@ from endonym.pipeline.sources import Source
 
 _NEARLY_ALL = 0.9
 _MANY = 0.2
-_COUNTED = {
-    "cut_off": "cut off",
-    "unread": "unread",
-    "unjudged": "unjudged",
-    "shortened": "shortened",
-}
+_COUNTED = "cut_off", "unread", "unjudged", "shortened"
 
 
 def summary(evaluation: Evaluation, usage: dict[str, Any] | None) -> str:
@@ -38,7 +33,7 @@ def tables(scores: dict[str, TaskScores]) -> list[Table]:
     rows: list[list[Any]] = []
     for name, task in scores.items():
         notes = [f"{task.conditions['shots']}-shot"] if task.conditions.get("shots") else []
-        notes += [f"{n:,} {what}" for key, what in _COUNTED.items() if (n := task.counts.get(key))]
+        notes += [f"{n:,} {k.replace('_', ' ')}" for k in _COUNTED if (n := task.counts.get(k))]
         for at, (metric, found) in enumerate(task.metrics.items()):
             figures = [found.count, found.value, found.span(), found.chance, found.majority]
             beside = ", ".join([] if at else notes)
@@ -96,7 +91,7 @@ def doubts(tasks: list[Task], scores: dict[str, TaskScores], marks: dict[str, Ma
 
 def _format(task: TaskScores, english: TaskScores | None) -> Iterator[str]:
     """A model that cannot pick a letter may know the language well enough."""
-    letter = task.metrics.get("letter_acc") or task.metrics.get("reply_acc")
+    letter = _by_letter(task)
     if not letter or _beats_chance(letter):
         return
     by_text = [
@@ -108,12 +103,16 @@ def _format(task: TaskScores, english: TaskScores | None) -> Iterator[str]:
             f"({by_text[0].value:.3f}). The model fails the format, not the language."
         )
     elif english and letter.count >= 50:
-        control = english.metrics.get("letter_acc") or english.metrics.get("reply_acc")
+        control = _by_letter(english)
         if control and not _beats_chance(control):
             yield (
                 f"by letter it is at chance in English too ({control.value:.3f}). The model fails "
                 "the format, so that score says nothing about the language."
             )
+
+
+def _by_letter(task: TaskScores) -> Metric | None:
+    return task.metrics.get("letter_acc") or task.metrics.get("reply_acc")
 
 
 def _beats_chance(metric: Metric) -> bool:

@@ -39,6 +39,9 @@ class Task:
     def asked_as(self, changes: dict[str, Any]) -> "Task":
         return replace(self, definition=self.definition.model_copy(update=changes))
 
+    def shots_in(self, step: Eval) -> int:
+        return self.definition.shots if step.shots is None else step.shots
+
     def recipe(self) -> str:
         """How it is asked and marked, whatever its language and its files."""
         return digest(self.definition.model_dump(exclude={*PATHS, "language", "about"}))
@@ -123,10 +126,9 @@ def _with_files(name: str, definition: Definition, data: list[Source], step: Eva
         if not definition.hub or not lang:
             ending = "LANGUAGE" if definition.hub else "LANGUAGE:FILE"
             raise UserError(f"it needs data. Name it as TASK:{ending}, or set data in its file.")
-        shots = definition.shots if step.shots is None else step.shots
         paired = step.control and fill(definition.hub.has_english, {"lang": lang})
         tasks = [task, control] if paired and lang.code != ENGLISH else [task]
-        return [_from_hub(one, shots) for one in tasks]
+        return [_from_hub(one, task.shots_in(step)) for one in tasks]
     except (UserError, ValueError, TemplateError) as error:
         raise UserError(f"Task {name}: {error}") from None
 

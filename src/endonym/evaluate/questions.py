@@ -76,16 +76,19 @@ def read_questions(task: Task, sources: Sequence[Source], keep: Any) -> list[Ite
 def _blaming(row: Row, task: Task) -> Iterator[None]:
     try:
         yield
-    except UndefinedError as error:
-        problem = f"{error}. The row has: {', '.join(row.fields) or 'nothing'}"
-        if "'lang'" in str(error):
-            problem = "the task needs a language, as in TASK:cym:FILE"
-        raise UserError(f"{row.place}, in task {task.name}: {problem}.") from None
-    except ValidationError as error:
-        problem = f"{error.errors()[0]['msg']}, not {error.errors()[0]['input']!r:.80}"
-        raise UserError(f"{row.place}, in task {task.name}: {problem}.") from None
     except (TemplateError, ValueError, TypeError, LookupError, AttributeError) as error:
-        raise UserError(f"{row.place}, in task {task.name}: {str(error).rstrip('.')}.") from None
+        raise UserError(f"{row.place}, in task {task.name}: {_problem(error, row)}.") from None
+
+
+def _problem(error: Exception, row: Row) -> str:
+    if isinstance(error, UndefinedError):
+        if "'lang'" in str(error):
+            return "the task needs a language, as in TASK:cym:FILE"
+        return f"{error}. The row has: {', '.join(row.fields) or 'nothing'}"
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return f"{first['msg']}, not {first['input']!r:.80}"
+    return str(error).rstrip(".")
 
 
 def _text(value: Any, what: str) -> str:
