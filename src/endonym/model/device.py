@@ -18,3 +18,8 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+
+
+def infers_in_bfloat16(device: torch.device) -> bool:
+    """The default for scoring and writing. On a CPU it is float32, whatever the hardware."""
+    return device.type == "cuda" and has_fast_bfloat16(device)

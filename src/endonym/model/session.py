@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from endonym.model.chat import Format
-from endonym.model.device import has_fast_bfloat16, pick_device
+from endonym.model.device import infers_in_bfloat16, pick_device
 from endonym.model.generate import Writer
 from endonym.model.load import Vocabulary, context_of, ends_of, load_model, load_vocabulary
 from endonym.model.prepare import for_inference
@@ -34,7 +34,7 @@ def opened(
     """What it has scored or written stays in `scratch`, for a run that resumes."""
     device = pick_device(workers)
     if dtype == "auto":
-        dtype = "bfloat16" if device.type == "cuda" and has_fast_bfloat16(device) else "float32"
+        dtype = "bfloat16" if infers_in_bfloat16(device) else "float32"
     vocabulary, model = load_vocabulary(source), load_model(source, getattr(torch, dtype))
     limit = context_of(model) or MAX_CONTEXT
     if (context := context or min(limit, MAX_CONTEXT)) > limit:
