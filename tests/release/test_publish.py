@@ -10,7 +10,10 @@ import pytest
 from huggingface_hub import RepoCard
 from kit import command, prose, sentences
 
-from endonym import Compare, Decontaminate, Eval, Merge, UserError
+from endonym import Compare, Decontaminate, Eval, Ingest, Merge, Report, Sample, UserError
+from endonym.pipeline.folder import write_manifest
+from endonym.pipeline.lineage import Entry
+from endonym.release.provenance import languages_in
 from endonym.release.publish import draft
 
 
@@ -114,3 +117,21 @@ def test_a_corpus_goes_without_its_rejects_and_never_into_a_public_place_unasked
     card = RepoCard(hub.files["README.md"].decode())
     assert card.data.configs[0]["data_files"] == [{"split": "train", "path": "data/*.parquet"}]
     assert "was checked against rows" in card.text
+
+
+def test_a_corpus_that_only_set_a_size_is_not_on_the_card(do):
+    own, other = (do(Ingest, [prose(1), prose(2)], language=code) for code in ("cym", "gle"))
+    card = RepoCard(draft(do(Sample, own, like=other), "sian/some")[0])
+    assert card.data.language == ["cy"] and other.path.name not in card.text
+
+
+def test_a_rehearsal_is_english(roomy):
+    rehearsed = Entry("rehearsed", roomy.manifest.model_copy(update={"kind": "rehearse"}), [])
+    assert languages_in([rehearsed]) == ["eng"]
+
+
+def test_the_scores_of_a_studys_runs_are_not_the_models(do, roomy, held_out):
+    study = do(Report, do(Eval, roomy, task=held_out))  # a stand-in, which trains nothing
+    study.manifest.kind, study.manifest.inputs[0].field = "study arms", "runs"
+    write_manifest(study.manifest, study.path)
+    assert "It has not been scored." in draft(roomy, "sian/mali", [study])[0]

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from endonym.data.corpus import GENERATED
 from endonym.data.scores import Evaluation
 from endonym.endpoint.settings import public_name
 from endonym.pipeline.lineage import Entry, lineage
@@ -16,18 +17,19 @@ from endonym.release.provenance import (
     base_license,
     hub_base,
     languages_in,
+    made_from,
     of_kind,
 )
 from endonym.text.languages import macrolanguage
 
 MODELS = (*TRAINING, "merge", "export")
-_NOT_LEARNED = "validation", "against", "reference"
 _SERVERS = {"endpoint", "judges", "solver", "stronger"}  # addresses are nobody else's business
 
 
 def card(source: Source, scores: list[Source], title: str, license: str | None) -> str:
     assert source.manifest
-    entries, is_model = lineage([source], _NOT_LEARNED), source.manifest.kind in MODELS
+    entries, is_model = made_from(source), source.manifest.kind in MODELS
+    scored = lineage(scores, ["runs"])  # a study's runs are other models
     licenses, base = source.manifest.licenses, hub_base(entries)
     stated = source.manifest.results.get("license") or (
         base_license(entries, source) if is_model else UNSTATED
@@ -35,11 +37,8 @@ def card(source: Source, scores: list[Source], title: str, license: str | None) 
     front: dict[str, Any] = {"license": license or stated, "tags": ["endonym"]}
     front["language"] = list(map(macrolanguage, languages_in(entries)))
     front |= {"base_model": base.name} if base else {}
-    front |= (
-        {}
-        if is_model
-        else {"configs": [{"config_name": "default", "data_files": _data_files(source)}]}
-    )
+    if not is_model:
+        front["configs"] = [{"config_name": "default", "data_files": data_files(source)}]
     sections = {
         "Files": "\n\n".join(
             map(_table, source.manifest.tables if source.manifest.kind == "export" else [])
@@ -48,8 +47,8 @@ def card(source: Source, scores: list[Source], title: str, license: str | None) 
         "Licences": _licences(
             licenses, source.manifest.share_alike, base.name if base else None, stated
         ),
-        "Scores": is_model and ("\n\n".join(_scores(scores)) or "It has not been scored."),
-        "Regressions": is_model and _regressions(entries, scores),
+        "Scores": is_model and ("\n\n".join(_scores(scored)) or "It has not been scored."),
+        "Regressions": is_model and _regressions(entries, scored),
         "Contamination": _contamination(entries),
         "Safety": is_model and _safety(entries),
         "Recipe": "\n".join(map(_recipe_line, entries)),
@@ -59,9 +58,10 @@ def card(source: Source, scores: list[Source], title: str, license: str | None) 
     return "\n\n".join(["\n".join(["---", *lines, "---"]), f"# {_plain(title)}", *body]) + "\n"
 
 
-def _data_files(source: Source) -> list[dict[str, str]]:
-    if "data.jsonl" in source.files:
-        return [{"split": "train", "path": "data.jsonl"}]
+def data_files(source: Source) -> list[dict[str, str]]:
+    """Each split of a data set. Any other artifact has none."""
+    if GENERATED in source.files:
+        return [{"split": "train", "path": GENERATED}]
     folders = sorted({name.rpartition("/")[0] for name in source.files if "data/" in name})
     return [
         {"split": f.removesuffix("data").strip("/") or "train", "path": f"{f}/*.parquet"}
@@ -97,8 +97,8 @@ def _licences(licenses: list[str], share_alike: list[str], base: str | None, its
     return _plain(" ".join(said))
 
 
-def _scores(scores: list[Source]) -> Iterator[str]:
-    for entry in of_kind(lineage(scores), "eval"):
+def _scores(scored: list[Entry]) -> Iterator[str]:
+    for entry in of_kind(scored, "eval"):
         found = Evaluation.model_validate(entry.manifest.results)
         rows: list[list[Any]] = [
             [name, metric.label(key), metric.value, metric.span(), metric.count]
@@ -109,8 +109,8 @@ def _scores(scores: list[Source]) -> Iterator[str]:
         yield _table(Table(title="", columns=columns, rows=rows))
 
 
-def _regressions(entries: list[Entry], scores: list[Source]) -> str:
-    compared = list(of_kind(lineage(scores), "compare"))
+def _regressions(entries: list[Entry], scored: list[Entry]) -> str:
+    compared = list(of_kind(scored, "compare"))
     warned = [w for e in (*of_kind(entries, *TRAINING), *compared) for w in e.manifest.warnings]
     lines = [f"- {_plain(warning)}" for warning in warned]
     if not compared:
@@ -124,9 +124,8 @@ def _contamination(entries: list[Entry]) -> str:
         for entry in entries
         if (names := [one.name for one in entry.manifest.inputs if one.field == "against"])
     ]
-    return "\n".join([*lines, "- No other data was checked against any benchmark."]).replace(
-        "No other", "No other" if lines else "No"
-    )
+    rest = "other data" if lines else "data"
+    return "\n".join([*lines, f"- No {rest} was checked against any benchmark."])
 
 
 def _safety(entries: list[Entry]) -> str:

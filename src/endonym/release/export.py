@@ -17,14 +17,13 @@ from endonym.model.load import Vocabulary, ends_in, load_config, load_vocabulary
 from endonym.model.template import is_fitted
 from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.job import Job
-from endonym.pipeline.lineage import lineage
 from endonym.pipeline.manifest import Outcome, Table
 from endonym.pipeline.progress import say
 from endonym.pipeline.sources import Source
 from endonym.release.calibration import CHUNK, JUDGED_CHUNKS, calibration
 from endonym.release.converter import convert, converter
 from endonym.release.modelfile import modelfile
-from endonym.release.provenance import base_license, languages_in
+from endonym.release.provenance import base_license, languages_in, made_from
 from endonym.release.steps import Export
 from endonym.text.languages import macrolanguage
 from endonym.text.tokens import PATTERN
@@ -39,7 +38,7 @@ def export(step: Export, job: Job) -> Outcome:
     vocabulary, config = load_vocabulary(source), load_config(source)
     form = Format(vocabulary, ends_in(source))
     texts = calibration(job, vocabulary, form, step.chunks)
-    entries = lineage([source]) if source.artifact else []
+    entries = made_from(source)
     license = step.license or base_license(entries, source)
     languages = list(step.languages) or languages_in(entries)
 

@@ -6,12 +6,18 @@ from typing import Any
 
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.hub import hub_file
-from endonym.pipeline.lineage import Entry
+from endonym.pipeline.lineage import Entry, lineage
 from endonym.pipeline.manifest import Input
 from endonym.pipeline.sources import Source
 
 UNSTATED = "other"
 TRAINING = ("train", "sft", "ftpo")
+_NOT_LEARNED = "validation", "against", "reference", "like"
+
+
+def made_from(source: Source) -> list[Entry]:
+    """The steps behind it, without those that it was only measured or checked by."""
+    return lineage([source], _NOT_LEARNED) if source.artifact else []
 
 
 def of_kind(entries: list[Entry], *kinds: str) -> Iterator[Entry]:
@@ -42,4 +48,5 @@ def base_license(entries: list[Entry], source: Source) -> str:
 def languages_in(entries: list[Entry]) -> list[str]:
     found = [entry.manifest.settings.get("language") for entry in entries]
     found += [code for entry in entries for code in entry.manifest.results.get("languages", ())]
+    found += ["eng" for _ in of_kind(entries, "rehearse")]
     return list(dict.fromkeys(filter(None, found)))

@@ -17,14 +17,14 @@ def draft(
     artifact: Place, repository: str, scores: Sequence[Place] = (), license: str | None = None
 ) -> tuple[str, dict[str, Path], bool]:
     """The card, the files by their names there, and whether it is a model."""
-    from endonym.release.card import MODELS, card
+    from endonym.release.card import MODELS, card, data_files
 
     source = find_source(os.fspath(artifact))
     if not source.manifest:
         raise UserError(f"{artifact} is not the --out folder of a step.")
     is_model = source.manifest.kind in MODELS
     files = {name: source.path / name for name in source.files if not name.startswith(_LEFT_OUT)}
-    if not is_model and not any(name == "data.jsonl" or "data/" in name for name in files):
+    if not is_model and not data_files(source):
         raise UserError(
             f"{artifact} is the result of '{source.manifest.kind}': no model or data set."
         )
