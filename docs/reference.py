@@ -11,10 +11,11 @@ from endonym.steps import STEPS, STUDIES
 PAGE = Path(__file__).with_suffix(".md")
 OPENING = """# Reference
 
-Generated from the steps by `make reference`. A step's name is its command, and its `use` in a recipe. A setting such as
-`max_bytes` is the option `--max-bytes`, and the first one is the command's argument. Those marked ° change how the work
-is done and never its result. Every step also takes `workers`°, the cores to use; those that a [cluster](clusters.md) can
-run take `scheduler`° and `memory`° too. Studies are tables of a recipe only.
+Generated from the steps by `make reference`. A step's name is its command, and its `use` in a
+recipe. A setting such as `max_bytes` is the option `--max-bytes`, and the first one is the
+command's argument. Those marked ° change how the work is done and never its result. Every step also
+takes `workers`°, the cores to use; those that a [cluster](clusters.md) can run take `scheduler`°
+and `memory`° too. Studies are tables of a recipe only.
 """
 
 
@@ -28,7 +29,11 @@ def section(kind: type[Step]) -> str:
     rows = [row(kind, name) for name in dict.fromkeys(names)]
     call = f" In Python: `endonym.{kind.__name__}`." if kind in STEPS else ""
     cluster = " A cluster can run it." if issubclass(kind, ShardedStep) else ""
-    head = [f"## {kind.kind}\n", f"{kind.__doc__}{call}{cluster}\n", "| Setting | Default | Meaning |"]
+    head = [
+        f"## {kind.kind}\n",
+        f"{kind.__doc__}{call}{cluster}\n",
+        "| Setting | Default | Meaning |",
+    ]
     return "\n".join([*head, "|---|---|---|", *rows, ""])
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
+from fontTools.unicodedata import script_name
 
 from endonym.checks.identifiers import identifier_file, load_identifier
 from endonym.checks.language import LanguageCheck
@@ -102,7 +103,7 @@ def _batches(table: pa.Table) -> Iterator[list[tuple[str, str | None]]]:
 
 
 def _other(label: str) -> Failure:
-    """The reason and the evidence for a label. Scripts are the ones with a capital."""
-    if len(label) == 4 and label.istitle():
+    """The reason and the evidence for a label, which is a script's code or a language's."""
+    if len(label) == 4 and script_name(label, ""):
         return "script", {"found": label}
     return "language", {"found": language_name(label)}

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from endonym.corpus.steps import Sample
-from endonym.data.corpus import open_corpus
+from endonym.data.corpus import open_corpus, with_unique_ids
 from endonym.data.sampling import bytes_in, drawn
 from endonym.data.shards import Shard
 from endonym.data.writing import (
@@ -22,7 +22,7 @@ from endonym.pipeline.manifest import Outcome
 
 
 def keep_a_sample(step: Sample, job: Job) -> Outcome:
-    corpus = open_corpus(job, job.sources["corpus"])
+    corpus = with_unique_ids(job, open_corpus(job, job.sources["corpus"]))
     others = (bytes_in(open_corpus(job, [one], whole=True)) for one in job.sources["like"])
     wanted, size = max(1, round((step.size or min(others)) * step.share)), bytes_in(corpus)
     if wanted > size:

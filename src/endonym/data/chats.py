@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from endonym.data.conversations import Message
+from endonym.data.conversations import Message, as_functions
 
 _ROLES = {
     "system": ("system", "developer"),
@@ -27,7 +27,8 @@ def chat_of(row: dict[str, Any]) -> dict[str, Any]:
     turns = from_json_text(row.get("messages") or row.get("conversations"))
     if turns is None and is_chat(row) and "output" in row:
         request = "\n\n".join(str(row[name]) for name in ("instruction", "input") if row.get(name))
-        pairs = [*(from_json_text(row.get("history")) or ()), (request, row["output"])]
+        history = from_json_text(row.get("history")) or []
+        pairs = [*(history if isinstance(history, list) else [history]), (request, row["output"])]
         if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
             raise ValueError("a history needs a list of pairs, each a request and its reply")
         roles = "user", "assistant"
@@ -44,7 +45,7 @@ def chat_of(row: dict[str, Any]) -> dict[str, Any]:
         messages.insert(0, {"role": "system", "content": str(row["system"])})
     declared = from_json_text(row.get("tools") or row.get("functions")) or []
     declared = declared if isinstance(declared, list) else [declared]
-    tools = [{"type": "function", "function": tool_of(one)} for one in declared]
+    tools = as_functions(map(tool_of, declared))
     return {"messages": messages} | ({"tools": tools} if tools else {})
 
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from endonym.pipeline.digests import digest
@@ -66,6 +66,11 @@ class Reply(NamedTuple):
         if ends := [text.index(stop) for stop in prompt.stop if stop in text]:
             text, cut_off = text[: min(ends)], False
         return cls(text.strip(), cut_off, shortened)
+
+
+def as_functions(tools: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Tools as OpenAI's API and chat templates take them."""
+    return [{"type": "function", "function": tool} for tool in tools]
 
 
 def exchange(request: str, reply: str) -> dict[str, Any]:

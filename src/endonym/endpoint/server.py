@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import openai
 
-from endonym.data.conversations import Prompt, Reply
+from endonym.data.conversations import Prompt, Reply, as_functions
 from endonym.endpoint.settings import OPENAI, Address
 from endonym.pipeline.digests import digest
 from endonym.pipeline.errors import Unfinished, UserError, suggest
@@ -98,7 +98,7 @@ class Server:
         }
         request |= {"messages": prompt.messages} if prompt.messages else {"prompt": prompt.text}
         if prompt.tools:
-            request["tools"] = [{"type": "function", "function": tool} for tool in prompt.tools]
+            request["tools"] = as_functions(prompt.tools)
         if prompt.stop:
             request["stop"] = prompt.stop[:4]  # the API's limit; the reply is cut at the rest
         if prompt.alternatives:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import torch
 
-from endonym.data.conversations import Message, Prompt
+from endonym.data.conversations import Message, Prompt, as_functions
 from endonym.model.chat import Format
 from endonym.model.llama import post
 from endonym.model.load import Vocabulary
@@ -83,9 +83,7 @@ def check_prompts(url: str, form: Format, is_ours: bool) -> None:
     for messages, tools in ((_TURNS, []), ([_SYSTEM, *_TURNS[:1]], []), (_TURNS[:1], [_TOOL])):
         if tools and not form.knows_tools:
             continue
-        declared = (
-            {"tools": [{"type": "function", "function": tool} for tool in tools]} if tools else {}
-        )
+        declared = {"tools": as_functions(tools)} if tools else {}
         thinking = {} if is_ours else {"chat_template_kwargs": {"enable_thinking": False}}
         text = post(url, "/apply-template", messages=messages, **declared, **thinking)["prompt"]
         theirs = post(url, "/tokenize", content=text, add_special=True)["tokens"]

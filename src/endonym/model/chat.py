@@ -11,7 +11,7 @@ import numpy as np
 from jinja2 import TemplateError
 from tokenizers import Tokenizer
 
-from endonym.data.conversations import Message, Prompt, with_manifest
+from endonym.data.conversations import Message, Prompt, as_functions, with_manifest
 from endonym.model.load import Vocabulary
 from endonym.pipeline.errors import UserError
 from endonym.text.tokens import encode
@@ -69,7 +69,7 @@ class Format:
         self, messages: Sequence[Message], tools: Sequence[dict[str, Any]], for_reply: bool = True
     ) -> str:
         """The conversation, up to where the model's reply begins."""
-        declared = [{"type": "function", "function": tool} for tool in tools]
+        declared = as_functions(tools)
         if declared and not self.knows_tools:
             messages, declared = with_manifest(messages, tools), []
         if len(messages) > 1 and messages[0]["role"] == "system" and not self.has_system_turn:
@@ -138,7 +138,7 @@ class Format:
 
     @cached_property
     def knows_tools(self) -> bool:
-        declared = [{"type": "function", "function": _TOOL}]
+        declared = as_functions([_TOOL])
         return "sample_tool" in self._apply(_TRIAL[:1], declared, True)
 
     def _apply(self, messages: Sequence[Message], tools: Any, for_reply: bool) -> str:

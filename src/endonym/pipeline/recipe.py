@@ -77,6 +77,11 @@ def load_recipe(
     return Recipe(finder.out, steps, studies, finder.absent)
 
 
+def table_of(name: str) -> str:
+    """The table of the recipe that a step comes from."""
+    return name.partition(".")[0]
+
+
 def _named_by(path: str, names: Iterable[str]) -> str | None:
     return next((name for name in names if f"{path}/".startswith(f"{name}/")), None)
 

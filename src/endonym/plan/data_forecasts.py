@@ -15,6 +15,7 @@ from endonym.pipeline.step import Step
 from endonym.pipeline.workers import usable_cores
 from endonym.plan.outlook import Forecast, Outlook, Unknown
 from endonym.plan.survey import Text
+from endonym.plan.units import count_of
 from endonym.quality.steps import Quality
 from endonym.synth.steps import MixRows, Taught, Translate, Writing
 
@@ -39,7 +40,7 @@ def of_corpus(step: Step, outlook: Outlook) -> Forecast:
         size = step.size or min(other.bytes for other in outlook.texts(step, "like"))
         found.makes = text.up_to(size * step.share)
         if size * step.share > text.bytes:
-            found.faults = [f"{size * step.share:,.0f} bytes are wanted of {text.bytes:,.0f}."]
+            found.fault = f"{size * step.share:,.0f} bytes are wanted of {text.bytes:,.0f}."
     return found
 
 
@@ -82,9 +83,8 @@ def of_teaching(step: Taught | Quality, outlook: Outlook) -> Forecast:
     requests, sent, written = (scale * asked[k] for k in ("requests", "tokens_in", "tokens_out"))
     found.seconds = (requests / 4 + written / _TEACHER) / step.concurrency
     found.cost = step.cost(sent, written) if step.price else None
-    found.note = (
-        f"{requests:,.0f} requests, {sent / 1e6:,.2f}M tokens in, {written / 1e6:,.2f}M out"
-    )
+    found.asks = f"{requests:,.0f} requests, {count_of(sent)} tokens in, {count_of(written)} out"
+    found.asks += f", for {found.cost:,.2f}" if step.price else ""
     return found
 
 

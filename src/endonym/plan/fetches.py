@@ -11,7 +11,7 @@ from endonym.evaluate.templates import Lang, fill
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.hub import SCHEME, hub_files, is_hub_name, weights_to_fetch
 from endonym.pipeline.manifest import Table
-from endonym.pipeline.recipe import Recipe
+from endonym.pipeline.recipe import Recipe, table_of
 from endonym.pipeline.step import Role, Step
 from endonym.plan.units import size
 from endonym.release import converter
@@ -22,7 +22,7 @@ def fetches(recipe: Recipe, names: Iterable[str]) -> Table:
     found: dict[str, str] = {}
     for name in names:
         for address in _addresses(recipe.steps[name]):
-            found.setdefault(address, name.partition(".")[0])
+            found.setdefault(address, table_of(name))
     rows: list[list[str | int | float | None]] = [
         [address, name, amount]
         for address, name in found.items()

@@ -68,7 +68,7 @@ def init(
     templates.filters |= {
         "toml": _toml,
         "placed": placed,
-        "count": units.count,
+        "count": units.count_of,
         "size": units.size,
         "duration": units.duration,
     }

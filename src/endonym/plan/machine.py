@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import torch
 
-from endonym.model.device import device_kind, has_fast_bfloat16, pick_device
+from endonym.model.device import device_kind, infers_in_bfloat16, pick_device
 from endonym.pipeline.workers import usable_cores
 from endonym.train.memory import Fit, Sizes, dtype_for, flops_a_token
 from endonym.train.steps import Training
@@ -57,8 +57,7 @@ def to_train(sizes: Sizes, step: Training, fit: Fit, batch: int, trained: int) -
 
 def to_read(sizes: Sizes, workers: int | None) -> float:
     """Seconds a token that is scored."""
-    weights, on_gpu = _READING[device_kind()], device_kind() == "cuda"
-    half = on_gpu and has_fast_bfloat16(torch.device("cuda"))
+    weights, half = _READING[device_kind()], infers_in_bfloat16(torch.device(device_kind()))
     speeds = _speeds(sizes.width, half, workers or usable_cores())
     flops = 2 * (sizes.matrices + sizes.vocab_size * sizes.width + 256 * sizes.layers * sizes.width)
     numbers = weights.edge * sizes.edges + weights.logit * sizes.vocab_size

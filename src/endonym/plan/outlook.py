@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from functools import reduce
 from operator import add
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.manifest import Table
 from endonym.pipeline.recipe import Recipe
 from endonym.pipeline.sources import Source, find_source
 from endonym.pipeline.step import Role, Step
@@ -17,6 +16,13 @@ from endonym.plan.survey import Text, survey, survey_rows
 
 class Unknown(Exception):
     """A figure rests on an input that is not there."""
+
+
+class Stream(NamedTuple):
+    name: str
+    tokens: int | None
+    trained: int
+    share: float
 
 
 @dataclass
@@ -31,10 +37,11 @@ class Forecast:
     """What stands for its result in later forecasts."""
     parts: dict[str, float] = field(default_factory=dict)
     """The share of that in each part."""
-    tables: list[Table] = field(default_factory=list)
-    faults: list[str] = field(default_factory=list)
+    streams: list[Stream] = field(default_factory=list)
+    asks: str = ""
+    """What it would ask of a teacher."""
+    fault: str = ""
     """Why it would be refused."""
-    note: str = ""
 
 
 class Outlook:

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from endonym.model.device import device_kind
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.manifest import Table
 from endonym.plan import machine
 from endonym.plan.models import Model, model_at
-from endonym.plan.outlook import Forecast, Outlook, Unknown
+from endonym.plan.outlook import Forecast, Outlook, Stream, Unknown
 from endonym.train import memory
 from endonym.train.mix import rows_for
 from endonym.train.preparation import VALIDATION_BYTES, watched_bytes
@@ -43,14 +42,11 @@ def of_train(step: Train, outlook: Outlook) -> Forecast:
     try:
         counts = rows_for(step, names, [_PLENTY if n is None else max(n, 1) for n in unique], flops)
     except UserError as error:
-        return Forecast(makes=model, faults=[str(error)])
+        return Forecast(makes=model, fault=str(error))
     trained = (counts.sum(0) * step.context).tolist()
     found = _of_training(step, model, sum(trained), len(names)) if model else Forecast()
-    rows = [
-        [name, size, tokens, tokens / sum(trained), tokens / size if size else None]
-        for name, size, tokens in zip(names, unique, trained, strict=True)
-    ]
-    found.tables = [Table(title="", columns=[], rows=rows)]
+    shares = [tokens / sum(trained) for tokens in trained]
+    found.streams = list(map(Stream, names, unique, trained, shares))
     return found
 
 
@@ -61,17 +57,9 @@ def of_sft(step: Sft, outlook: Outlook) -> Forecast:
     except Unknown:
         return Forecast(makes=model)
     size = round(model.tokens_in(rows) + _TEMPLATE * rows.rows)
-    tokens = step.epochs * size / _PACKING / (1 - step.replay_share * bool(step.replay))
-    found = _of_training(_shortened(step, model), model, tokens, bool(step.replay))
-    share = 1 - step.replay_share * bool(step.replay)
-    row: list[str | int | float | None] = [
-        "conversations",
-        size,
-        round(step.epochs * size),
-        share,
-        float(step.epochs),
-    ]
-    found.tables = [Table(title="", columns=[], rows=[row])]
+    trained, share = round(step.epochs * size), 1 - step.replay_share * bool(step.replay)
+    found = _of_training(_shortened(step, model), model, trained / _PACKING / share, 0)
+    found.streams = [Stream("conversations", size, trained, share)]
     return found
 
 
@@ -103,7 +91,7 @@ def _of_training(step: Training, model: Model, tokens: float, streams: int) -> F
     try:
         each, found.memory = seconds_a_token(step, model, tokens)
     except UserError as error:
-        return replace(found, faults=[str(error)])
+        return replace(found, fault=str(error))
     panel = min(VALIDATION_BYTES, watched_bytes(round(tokens)))
     watched = max(streams, len(step.validation)) * panel + 4500 * bool(step.base)
     looks = 1 + min(max(1, tokens // max(watched, 1)), 8)

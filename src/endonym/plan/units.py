@@ -13,10 +13,10 @@ def size(count: float) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{max(1, count / 1e6):.0f} MB"
 
 
-def count(number: float) -> str:
+def count_of(number: float) -> str:
     """To two figures, as a recipe takes it: 40k, 1.5m."""
     rounded = float(f"{number:.2g}")
-    scale, letter = next(
-        p for p in ((1e9, "b"), (1e6, "m"), (1e3, "k"), (1, "")) if rounded >= p[0] or not p[1]
-    )
-    return f"{rounded / scale:g}{letter}"
+    for letter, scale in (("b", 1e9), ("m", 1e6), ("k", 1e3)):
+        if rounded >= scale:
+            return f"{rounded / scale:g}{letter}"
+    return f"{rounded:g}"

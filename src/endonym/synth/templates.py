@@ -6,7 +6,7 @@ from importlib.resources import files
 from typing import Any
 
 from endonym.data.corpus import files_of
-from endonym.data.streams import read_text
+from endonym.data.streams import required_text
 from endonym.endpoint.prompts import Template
 from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.sources import Source
@@ -20,7 +20,7 @@ class Templates:
     def __init__(self, own: list[Source], language: str) -> None:
         self.language = language_name(language)
         shipped = {f.name: f.read_text("utf-8") for f in (files(__package__) / "prompts").iterdir()}
-        given = {p.plain_name.name: read_text(p, None) for source in own for p in files_of(source)}
+        given = {p.plain_name.name: required_text(p) for source in own for p in files_of(source)}
         for name in given.keys() - shipped.keys():
             raise UserError(f"--prompts has {name}, which is no prompt. {suggest(name, shipped)}")
         self.wordings: dict[str, list[str]] = tomllib.loads(shipped.pop(WORDINGS))

@@ -19,7 +19,7 @@ from endonym.checks.refusals import refusal_phrases, refuses
 from endonym.checks.rules import as_written
 from endonym.checks.tools import calls_in, schema_fault, tries_to_call
 from endonym.data.chats import tool_call, tool_of
-from endonym.data.conversations import exchange
+from endonym.data.conversations import as_functions, exchange
 from endonym.data.items import read_rows
 from endonym.endpoint.asking import Errand
 from endonym.pipeline.errors import UserError
@@ -114,7 +114,7 @@ def _conversation(
         "today", chance, date=today, weekday=weekday(today, teacher.tongue.code)
     )
     opening = [{"role": "system", "content": system}, {"role": "user", "content": request}]
-    tools = {"tools": [{"type": "function", "function": one} for one in declared]}
+    tools = {"tools": as_functions(declared)}
     return {"messages": [*opening, *turns]} | (tools if declared else {})
 
 

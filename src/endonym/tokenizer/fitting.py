@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from endonym.model.device import has_fast_bfloat16, pick_device
+from endonym.model.device import infers_in_bfloat16, pick_device
 from endonym.model.load import context_of, load_model, load_vocabulary
 from endonym.model.network import Network
 from endonym.pipeline.job import Job
@@ -25,7 +25,7 @@ _RIDGE = 64
 def head_shifts(source: Source, new: list[int], texts: list[str], job: Job) -> dict[int, Tensor]:
     """What to add to each new token's row."""
     device, vocabulary = pick_device(job.workers), load_vocabulary(source)
-    half = device.type == "cuda" and has_fast_bfloat16(device)
+    half = infers_in_bfloat16(device)
     model = load_model(source, torch.bfloat16 if half else torch.float32).to(device).eval()
     network, head = Network(model), model.get_output_embeddings().weight
     ids = encode(vocabulary.plain, texts[:: 1 + sum(map(len, texts)) // _COUNTED]).values

@@ -3,6 +3,7 @@
 import numpy as np
 
 from endonym.checks.loops import find_loop
+from endonym.data.corpus import GENERATED
 from endonym.data.lines import read_lines
 from endonym.model.session import opened
 from endonym.pipeline.errors import UserError
@@ -28,7 +29,7 @@ def ftpo(step: Ftpo, job: Job) -> Outcome:
     ready = Preparation(step.model_copy(update={"processes": 1}), job)
     if next(r for r in mined.manifest.inputs if r.field == "model").digest != ready.origin.digest:
         raise UserError(f"{mined.name} was mined from another model than {ready.origin.name}.")
-    rows = list(read_lines(mined.path / "data.jsonl"))
+    rows = list(read_lines(mined.path / GENERATED))
     chosen = Ragged(
         np.concatenate([row["chosen"] for row in rows]),
         offsets_of(np.array([len(row["chosen"]) for row in rows])),

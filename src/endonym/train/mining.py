@@ -15,6 +15,7 @@ from endonym.checks.benchmarks import Benchmarks, contaminated
 from endonym.checks.loops import Loop, find_loop
 from endonym.data.chats import chat_of, is_chat
 from endonym.data.conversations import Prompt
+from endonym.data.corpus import GENERATED
 from endonym.data.items import read_rows
 from endonym.data.lines import write_lines
 from endonym.model.chat import Format
@@ -56,7 +57,7 @@ def mine(step: MineLoops, job: Job) -> Outcome:
             f"{sum(map(bool, loops)):,} of {len(loops):,} replies loop, and none gives a row. "
             "Give more prompts, or leave FTPO out."
         )
-    write_lines(job.out / "data.jsonl", rows)
+    write_lines(job.out / GENERATED, rows)
     checks = zip(asked[:held], loops, strict=False)
     write_lines(
         job.out / "check.jsonl", [{"prompt": one, "loops": bool(loop)} for one, loop in checks]
