@@ -81,7 +81,7 @@ def steps(data: Path, home: Path, url: str, times: int) -> dict[str, tuple[str, 
             **welsh,
             endpoint=url,
             sample=50,
-            encoder=home / "train",
+            encoder=home / "encoder",
             min_spearman=-1,
             context=64,
         ),
@@ -118,8 +118,19 @@ def teach(sentences: list[str], addresses: Any) -> None:
         time.sleep(10**5)
 
 
-def timed(kind: str, fields: dict[str, Any], out: Path) -> tuple[float, float, float]:
-    """The command's CPU-seconds and peak MB, and the call's CPU-seconds in this warm process."""
+def make_encoder(home: Path) -> None:
+    import transformers as hf
+
+    ids = {f"{name}_token_id": 0 for name in ("pad", "bos", "eos", "cls", "sep")}
+    shape = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
+    config = hf.ModernBertConfig(vocab_size=2000, num_attention_heads=2, **shape, **ids)
+    saved = hf.AutoTokenizer.from_pretrained(home / "tokenizer", pad_token="<|endoftext|>")
+    for part in (hf.ModernBertForMaskedLM(config), saved):
+        part.save_pretrained(home / "encoder")
+
+
+def timed(kind: str, fields: dict[str, Any], out: Path) -> tuple[float, float]:
+    """The command's CPU-seconds, and the call's in this warm process."""
     first = fields.pop("")
     options = [f"--{name.replace('_', '-')}={value}" for name, value in fields.items()]
     given = first if isinstance(first, list) else [first]
@@ -129,7 +140,7 @@ def timed(kind: str, fields: dict[str, Any], out: Path) -> tuple[float, float, f
     began = sum(os.times()[:4])
     with redirect_stderr(io.StringIO()), redirect_stdout(io.StringIO()):
         endonym.run(step(**{step.input_fields()[0]: first}, **fields, workers=1), out)
-    return spent.cpu, sum(os.times()[:4]) - began, spent.peak_mb
+    return spent.cpu, sum(os.times()[:4]) - began
 
 
 def main(data: Path, wanted: list[str]) -> None:
@@ -155,16 +166,16 @@ def main(data: Path, wanted: list[str]) -> None:
             )
             print(
                 f"{size}: {text.stat().st_size / 1e6:.1f} MB, which Arrow turns into Parquet in "
-                f"{time.process_time() - began:.2f} s\n{'':20}command  Python  peak MB"
+                f"{time.process_time() - began:.2f} s\n{'':20}command  Python"
             )
             for name, (kind, fields) in steps(
                 data, home, url, 1 if size == "small" else 10
             ).items():
                 if not wanted or name in wanted:
+                    if name == "quality":
+                        make_encoder(home)
                     print(
-                        "{:20}{:7.1f}{:8.1f}{:9.0f}".format(
-                            kind, *timed(kind, fields, home / name)
-                        ),
+                        "{:20}{:7.1f}{:8.1f}".format(kind, *timed(kind, fields, home / name)),
                         flush=True,
                     )
 

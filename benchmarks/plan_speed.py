@@ -36,7 +36,8 @@ def main(data: Path) -> bool:
                 "-m", "endonym", "run", recipe, "--out", out, *(f"--set={o}" for o in overrides)
             )
         print(
-            f"{name}: {plan['seconds']:.0f} s and {plan['memory'] / 1e6:.0f} MB foreseen; {real.wall:.0f} s and {real.peak_mb:.0f} MB"
+            f"{name}: {plan['seconds']:.0f} s and {plan['memory'] / 1e6:.0f} MB foreseen; "
+            f"{real.wall:.0f} s and {real.peak_mb:.0f} MB"
         )
         met &= target("error in time", abs(plan["seconds"] / real.wall - 1), most=0.25)
         met &= target("error in memory", abs(plan["memory"] / 1e6 / real.peak_mb - 1), most=0.25)

@@ -67,7 +67,8 @@ def main(data: Path, size: str = "200k", tokens: str = "200k") -> bool:
                 out=f"{name}-scores",
             )
     print(
-        f"The study took {together:.0f} s; the commands {training:.0f} to train and {scoring:.0f} to score"
+        f"The study took {together:.0f} s; "
+        f"the commands {training:.0f} to train and {scoring:.0f} to score"
     )
     return target("share of their time", together / (clearing + training + scoring), most=0.5)
 
