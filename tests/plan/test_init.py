@@ -1,3 +1,4 @@
+import shutil
 import tomllib
 
 import numpy as np
@@ -6,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kit import SHARED, kept_texts, needs_shared, prose, write_jsonl
 
-from endonym import Rehearse, UserError, init, plan_recipe
+from endonym import Rehearse, UserError, init, plan_recipe, run_recipe
 from endonym.data.lines import read_lines
 from endonym.plan.budget import balanced
 
@@ -62,6 +63,21 @@ def test_any_path_stays_a_path_and_text_without_prose_still_gets_a_recipe(
         init(
             "qaa", "qaa=" + str(write_jsonl(tmp_path / "few.jsonl", [prose(1)])), "few", base=model
         )
+
+
+@needs_shared
+def test_a_mixed_test_folder_is_parted_and_the_recipe_may_lie_in_the_text(chatty, tmp_path):
+    shutil.copytree(SHARED / "corpus/gla", text := tmp_path / "text", copy_function=shutil.copyfile)
+    text.chmod(0o755)
+    (test := tmp_path / "test").mkdir()
+    for code in ("gla", "cym"):
+        shutil.copy(SHARED / f"raw/html/udhr/{code}.html", test)
+    recipe = init("gla", text, text / "out", test=[test], base=chatty)
+    scored = " ".join(kept_texts(run_recipe(recipe, text / "out", until="test")["test"]))
+    assert " agus " in scored and " hawl " not in scored
+    run_recipe(recipe, text / "out", until="text")
+    recipe.write_text(recipe.read_text() + "# an edit")
+    assert run_recipe(recipe, text / "out", until="text")["text"].skipped
 
 
 def test_a_rehearsal_keeps_only_whole_replies_as_conversations(do, chatty, roomy):

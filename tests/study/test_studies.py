@@ -10,6 +10,7 @@ from endonym import Sample, UserError, plan_recipe, run_recipe
 from endonym.study.ladder import fit
 from endonym.study.results import Gap
 from endonym.study.verdicts import against_chance
+from endonym.text.english import built_in_english
 
 
 @pytest.fixture
@@ -155,6 +156,19 @@ def test_stock_and_extended_get_the_same_arithmetic(recipe, tmp_path, model):
     assert stock > 0 and extended > 0
 
 
+def test_a_base_is_scored_too_and_a_named_task_is_kept_out_of_training(recipe, tmp_path, model):
+    own = write_jsonl(tmp_path / "own.jsonl", [*map(sentences, range(9)), built_in_english()[0]])
+    table = 'task = "english-prose"\nlimit = 2\nvary.rank = [1, 2]'
+    path = recipe("arms", table, f'base = "{model.path}", corpus = "{own}", tokens = 64')
+    done = run_recipe(path, tmp_path / "out", overrides=["study.seeds=1"])
+    assert len(kept_texts(next(iter(done.values())))) == 9
+    assert [row[0] for row in done["study"].manifest.tables[0].rows] == [
+        "the base",
+        "rank 1",
+        "rank 2",
+    ]
+
+
 LADDER = 'tokenizer = "TOKENIZER", corpus = "TEXT"'
 
 
@@ -187,6 +201,7 @@ LADDER = 'tokenizer = "TOKENIZER", corpus = "TEXT"'
             None,
             r"toml:8: steps.study.arms.a.corpus",
         ),
+        ("arms", 'vary.rank = [1, 2]\nenglish = "tool-contract:cym"', None, "is not. It is a task"),
         ("repetition", "", None, "sets tokens itself"),
     ],
 )

@@ -6,7 +6,9 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from urllib.parse import unquote, urlsplit
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from endonym.corpus.steps import Remove
 from endonym.data.corpus import files_of, open_corpus, with_unique_ids
@@ -17,6 +19,7 @@ from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome
 
 _NO_URL = ""
+_SITE = r"^(?P<site>(?:[^/?#]*//)?[^/?#]*)"
 
 
 def remove(step: Remove, job: Job) -> Outcome:
@@ -31,7 +34,7 @@ def remove(step: Remove, job: Job) -> Outcome:
     if not rules:
         raise UserError("The lists name no URL or domain.")
     corpus = with_unique_ids(job, open_corpus(job, job.sources["corpus"]))
-    outcome, counts = sift(job, corpus, "Removing", partial(_judge, rules), in_python=True)
+    outcome, counts = sift(job, corpus, "Removing", partial(_judge, rules))
     if unmatched := [entry for entry in rules.values() if not counts[entry]]:
         outcome.warnings.append(
             f"{len(unmatched):,} of {len(rules):,} entries matched nothing, such as {unmatched[0]}."
@@ -65,18 +68,29 @@ def _host(name: str) -> str:
 
 
 def _judge(rules: dict[tuple[str, str], str], table: pa.Table) -> Verdicts:
-    """A domain covers its subdomains, and an address covers all that is below it."""
-    drops, counts = [], Counter[str]()
-    hosts = {host for host, _ in rules}
-    for row, url in enumerate(table["url"].to_pylist()):
-        host, path = _place(url.strip()) if url else ("", "")
-        labels = host.split(".")
-        places = [(".".join(labels[at:]), "") for at in range(len(labels))]
-        if host in hosts:
-            ends = [at for at, character in enumerate(path) if character in "/?&"]
-            places += [(host, path[:end]) for end in (*ends, len(path))]
+    """A domain covers its subdomains, and an address covers all that is below it.
+
+    Each site is looked at once, and single addresses only on the sites that a rule names.
+    """
+    urls, hosts = table["url"].fill_null(""), {host for host, _ in rules}
+    sites = pc.struct_field(pc.extract_regex(urls, _SITE), 0).combine_chunks().dictionary_encode()
+    names = [_place(site.strip())[0] for site in sites.dictionary.to_pylist()]
+    named = np.array([not hosts.isdisjoint(_domains(name)) for name in names], bool)
+    which = np.asarray(sites.indices)
+    drops, counts = [], Counter({_NO_URL: int(np.array([not n for n in names])[which].sum())})
+    rows = np.flatnonzero(named[which])
+    for row, url in zip(rows.tolist(), urls.take(rows).to_pylist(), strict=True):
+        host, path = _place(url.strip())
+        ends = [at for at, character in enumerate(path) if character in "/?&"]
+        places = [(domain, "") for domain in _domains(host)]
+        places += [(host, path[:end]) for end in (*ends, len(path))]
         if matches := [rules[place] for place in places if place in rules]:
             # No excerpt: the publisher asked for the text to go.
             drops.append(Drop(row, "removed", {"url": url, "entry": matches[0], "text": ""}))
-        counts.update(set(matches) if host else [_NO_URL])
+        counts.update(set(matches))
     return Verdicts(drops, counts=counts)
+
+
+def _domains(host: str) -> list[str]:
+    labels = host.split(".")
+    return [".".join(labels[at:]) for at in range(len(labels))]

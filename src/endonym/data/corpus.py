@@ -153,6 +153,8 @@ def files_of(source: Source) -> list[Piece]:
     """The files that hold a source's records."""
     if source.manifest and not is_corpus(source):
         return [Piece(source.path / GENERATED, GENERATED)]
+    if source.manifest and source.manifest.kind == "suite":
+        return [Piece(path, name) for name, path in source.files.items() if path.suffix == ".jsonl"]
     files = _shard_files(source) if source.manifest else source.files
     return [Piece(path, name) for name, path in files.items()]
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,14 @@ def find_tasks(step: Eval, sources: Sequence[Source]) -> list[Task]:
     for name in {name for name in names if names.count(name) > 1}:
         raise UserError(f"Two tasks are called {name}. Put NAME= before one of them.")
     return _paired(tasks)
+
+
+@cache
+def items_of(named: str) -> tuple[str, ...]:
+    """The files of a shipped task such as belebele:hye, to keep out of a training set."""
+    tasks = find_tasks(Eval(model="", task=named, control=False), [])
+    sources = (source for task in tasks for source in task.data)
+    return tuple(dict.fromkeys(one.name if one.on_hub else str(one.path) for one in sources))
 
 
 def _defined(

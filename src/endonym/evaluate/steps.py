@@ -19,6 +19,7 @@ from endonym.endpoint.settings import (
 from endonym.evaluate.naming import parse
 from endonym.model.llama import lacking
 from endonym.pipeline.step import (
+    COUNT,
     Count,
     Inputs,
     Model,
@@ -77,7 +78,7 @@ class Eval(Asking, Step):
     """Replies to each item that is sampled. Its score is their mean."""
     seed: NonNegativeInt = 0
     """Seeds the sampling."""
-    context: Annotated[OptionalCount, Field(gt=3)] = None
+    context: Annotated[Annotated[int, Field(gt=3)] | None, COUNT] = None
     """Tokens in a window. The default is the model's own limit, up to 8,192."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     """The precision: auto is bfloat16 on a GPU that has it, and otherwise float32."""

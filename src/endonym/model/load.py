@@ -83,6 +83,11 @@ def load_config(source: Source) -> Any:
     return config
 
 
+def is_extended(source: Source) -> bool:
+    """Whether it has new tokens that it has not been trained on."""
+    return bool(source.manifest and source.manifest.kind == "tokenizer extend")
+
+
 def context_of(model: Any) -> int | None:
     """The most tokens that the model was made to read at once."""
     return getattr(model.config.get_text_config(), "max_position_embeddings", None)

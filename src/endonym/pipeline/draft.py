@@ -87,7 +87,7 @@ class Draft:
         """Where a relative path under that key starts."""
         typed = (own for step, own in self.overridden if step == name)
         is_typed = any(f"{key}.".startswith(f"{own}.") for own in typed)
-        return (Path() if is_typed else self.path.parent).absolute()
+        return (Path() if is_typed else self.path.parent).resolve()
 
     def fault(self, step: str, key: str, message: str) -> UserError:
         name = f"{step}.{key}".rstrip(".")

@@ -13,6 +13,9 @@ from endonym.pipeline.hub import SCHEME, HubFile, hub_config, hub_file, hub_file
 from endonym.pipeline.manifest import Input, Manifest
 from endonym.pipeline.step import Role
 
+RECIPE = "recipe.toml"
+"""What `init` writes, perhaps among the text."""
+
 
 @dataclass(frozen=True)
 class Source:
@@ -134,7 +137,7 @@ def _walk(path: Path, above: set[Path]) -> Iterator[Path]:
     elif (real := path.resolve()) not in above:
         for entry in path.iterdir():
             ours = entry.is_dir() and (Folder(entry).begun() or Folder(entry).manifest())
-            if not ours and not entry.name.startswith("."):
+            if not ours and not entry.name.startswith(".") and entry.name != RECIPE:
                 yield from _walk(entry, above | {real})
 
 

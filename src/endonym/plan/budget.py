@@ -4,9 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from endonym.model.chat import Format
 from endonym.model.device import device_kind
-from endonym.model.load import ends_in, load_vocabulary
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.progress import say
 from endonym.pipeline.sources import find_source
@@ -14,6 +12,7 @@ from endonym.pipeline.step import Role
 from endonym.plan import machine
 from endonym.plan.holdings import Holding
 from endonym.plan.models import Model
+from endonym.plan.survey import Text
 from endonym.plan.training_forecasts import seconds_a_token
 from endonym.train.memory import room_for
 from endonym.train.steps import Train
@@ -44,6 +43,10 @@ class Budget:
     base: str
     is_chat: bool
     context: int
+    longest: int
+    """The most tokens that the base reads."""
+    reads_all: bool
+    """Whether the text sets the length of the run, and not the hours."""
     tokens: float
     weights: list[float]
     """Of each language, and then of English."""
@@ -76,7 +79,7 @@ class Budget:
 
 
 def budget_for(
-    found: list[Holding], base: str | None, hours: float | None, has_english: bool
+    found: list[Holding], base: str | None, hours: float | None, english: Text | None
 ) -> Budget:
     hours = hours or _HOURS[device_kind()]
     name, model, context, each = _first_that_fits([base] if base else BASES[device_kind()])
@@ -84,18 +87,29 @@ def budget_for(
     unique = np.array([model.tokens_in(one.text) * (1 - one.held_share) for one in found])
     own = min(EPOCHS * unique.sum(), _ADAPTING * effort * (1 - REPLAY))
     shares = balanced(unique, own)
-    source = find_source(name, Role.MODEL, hashed=False)
+    if (
+        english
+        and english.sample
+        and (have := model.tokens_in(english)) * MOST_EPOCHS
+        < (wanted := own * REPLAY / (1 - REPLAY))
+    ):
+        raise UserError(
+            f"The English has about {have:,.0f} tokens, and {wanted:,.0f} are to be replayed, so "
+            "it would be memorised. Give more, or leave --english out."
+        )
     return Budget(
         machine=machine.in_words(),
         hours=hours,
         base=name,
-        is_chat=Format(load_vocabulary(source), ends_in(source)).is_chat,
+        is_chat=model.is_chat,
         context=context,
+        longest=model.context or 2**20,
+        reads_all=own == EPOCHS * unique.sum(),
         tokens=max(own / (1 - REPLAY), 20 * context * len(found)),
         weights=[*(float(f"{share * (1 - REPLAY):.2g}") for share in shares), REPLAY],
         epochs=(shares * own / unique).tolist(),
         effort=effort,
-        has_english=has_english,
+        has_english=bool(english),
     )
 
 

@@ -1,11 +1,11 @@
-"""What the corpus and teacher steps will take. Each is taken to keep all that it is given."""
+"""What the corpus and teacher steps will take. Only foreign text is expected to be dropped."""
 
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from endonym.corpus.language_steps import Cleaning
+from endonym.corpus.language_steps import Cleaning, Filter
 from endonym.corpus.steps import Ingest, Sample, Split
 from endonym.data.lines import write_lines
 from endonym.evaluate.steps import Suite
@@ -33,6 +33,8 @@ def of_corpus(step: Step, outlook: Outlook) -> Forecast:
     cores = min(step.workers or usable_cores(), 1 + text.bytes // _SHARD)
     seconds = 0.5 + text.bytes / cores / (_CLEANING_SPEED if isinstance(step, Cleaning) else _SPEED)
     found = Forecast(seconds, _PROCESS + _WORKER * cores, _STORED * text.bytes, makes=text)
+    if isinstance(step, Filter) and not step.reference and not step.identifier:
+        found.makes = own if (own := text.in_language(step.language)).sample else text
     if isinstance(step, Split):
         found.parts = {name: getattr(step, name) for name in step.parts()[1:]}
         found.parts["train"] = 1 - sum(found.parts.values())

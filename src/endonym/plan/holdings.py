@@ -8,20 +8,16 @@ from functools import cached_property
 from pathlib import Path
 
 from endonym.checks.identifiers import load_identifier
-from endonym.checks.reply_language import ReplyLanguage
 from endonym.data.reading import Reading
-from endonym.evaluate.lookup import find_tasks
-from endonym.evaluate.steps import Eval
+from endonym.evaluate.lookup import items_of
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.sources import find_source
 from endonym.plan.survey import Text, survey
-from endonym.text.batching import by_size
 from endonym.text.languages import language_code, language_name, macrolanguage
 from endonym.text.sentences import is_running, sentences
 
 LEAST_BYTES = 50_000
 _BENCHMARKS = ("belebele", "sib200", "multiblimp")
-_TELLING = 500  # characters, in which a language shows
 _PRESENT = 0.1  # of an input
 _HELD_BYTES, _MOST_HELD = 150_000, 0.1
 _FEWEST_SENTENCES = 60
@@ -54,13 +50,12 @@ class Holding:
         return _sentences_in(held) >= _FEWEST_SENTENCES
 
     @cached_property
-    def benchmarks(self) -> dict[str, list[str]]:
+    def benchmarks(self) -> dict[str, tuple[str, ...]]:
         """Those that the Hub has in this language, with the addresses of their items."""
         found = {}
         for name in (f"{task}:{self.code}" for task in _BENCHMARKS):
             with suppress(UserError):
-                (task,) = find_tasks(Eval(model="", task=name, control=False), [])
-                found[name] = [source.name for source in task.data]
+                found[name] = items_of(name)
         return found
 
 
@@ -99,14 +94,10 @@ def _sorted_out(given: str, found: dict[str, Holding]) -> list[tuple[Holding, st
     text = survey(find_source(given, hashed=False), Reading(language=wanted[0].code))
     if named or (not text.sample and len(wanted) == 1):  # one on the Hub is not read yet
         return [(wanted[0], given, text)]
-    sample = list(map("\n".join, by_size(text.sample, len, _TELLING)))
-    total, served = sum(map(len, sample)), []
-    for holding in wanted:
-        own = _in_language(sample, holding.code)
-        if total and (share := sum(map(len, own)) / total) >= _PRESENT:
-            served.append((holding, given, Text(text.bytes * share, text.rows * share, own)))
+    own = ((holding, given, text.in_language(holding.code)) for holding in wanted)
+    served = [one for one in own if one[2].sample and one[2].bytes >= _PRESENT * text.bytes]
     if not served:
-        seen = Counter(load_identifier(None).identify(passage, "en") for passage in sample)
+        seen = Counter(load_identifier(None).identify(passage, "en") for passage in text.sample)
         other = next((language_name(tag) for tag, _ in seen.most_common() if tag), None)
         raise UserError(
             f"{given} does not seem to be in {' or '.join(one.name for one in wanted)}"
@@ -114,11 +105,6 @@ def _sorted_out(given: str, found: dict[str, Holding]) -> list[tuple[Holding, st
             + ". If it is, name it as CODE=PATH."
         )
     return served
-
-
-def _in_language(texts: list[str], code: str) -> list[str]:
-    check = ReplyLanguage(code, [])
-    return [text for text in texts if check.in_language(text)]
 
 
 def _sentences_in(text: Text) -> float:

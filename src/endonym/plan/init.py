@@ -13,10 +13,10 @@ from endonym.pipeline.environment import how_to_install, is_installed
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.folder import written_whole
 from endonym.pipeline.hub import SCHEME, is_hub_name
-from endonym.pipeline.sources import check_exists
-from endonym.pipeline.step import Role
+from endonym.pipeline.sources import RECIPE, find_source
 from endonym.plan import units
 from endonym.plan.holdings import holdings
+from endonym.plan.survey import Text, survey
 
 Place = str | os.PathLike[str]
 
@@ -36,7 +36,7 @@ def init(
     overwrite: bool = False,
 ) -> Path:
     """Write `out/recipe.toml`, and give its path. `endonym init --help` explains each setting."""
-    path = Path(out).expanduser() / "recipe.toml"
+    path = Path(out).expanduser() / RECIPE
     if path.exists() and not overwrite:
         raise UserError(f"{path} exists, and may hold your edits. Pass --overwrite to replace it.")
     if not is_installed("train"):
@@ -44,10 +44,11 @@ def init(
     from endonym.plan.budget import budget_for
 
     teacher = _teacher(endpoint, model, key_variable)
-    for given in _listed(english):
-        check_exists(given, Role.DATA)
+    replay = [survey(find_source(given, hashed=False)) for given in _listed(english)]
     found = holdings(_listed(languages), _listed(text), _listed(test))
-    budget = budget_for(found, os.fspath(base) if base else None, hours, bool(english))
+    budget = budget_for(
+        found, os.fspath(base) if base else None, hours, sum(replay, Text()) if replay else None
+    )
 
     def placed(given: str) -> str:
         """From the recipe's folder, so that both can move together."""

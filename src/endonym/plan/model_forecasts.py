@@ -55,7 +55,9 @@ def of_extension(step: ExtendTokenizer, outlook: Outlook) -> Forecast:
     size = outlook.text(step, "corpus").up_to(step.max_bytes).bytes
     found.seconds = (found.seconds or 0) + size / 1e6
     return replace(
-        found, disk=2 * sizes.parameters, makes=replace(base, sizes=sizes, learned=step.add)
+        found,
+        disk=2 * sizes.parameters,
+        makes=replace(base, sizes=sizes, learned=step.add, is_extended=True),
     )
 
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 from tokenizers import Tokenizer
 
+from endonym.model.chat import Format
 from endonym.model.llama import gguf_in
-from endonym.model.load import context_of, load_config, load_vocabulary
+from endonym.model.load import context_of, ends_in, is_extended, load_config, load_vocabulary
 from endonym.pipeline.sources import Source
 from endonym.plan.outlook import Outlook
 from endonym.plan.survey import Text
@@ -26,14 +27,23 @@ class Model:
     learned: int = 0
     """Entries that are yet to be learned from the language."""
     context: int | None = None
+    is_chat: bool = False
+    is_extended: bool = False
+    """Whether it has new tokens, and has not been trained since."""
 
     @classmethod
     def of(cls, source: Source) -> "Model":
-        plain = load_vocabulary(source).plain
-        found = cls(None, plain.get_vocab_size(), plain)
+        vocabulary = load_vocabulary(source)
+        found = cls(None, vocabulary.plain.get_vocab_size(), vocabulary.plain)
         if source.on_hub or gguf_in(source) or _is_model(source):
             model = empty_from(load_config(source))
-            return replace(found, sizes=sizes_of(model), context=context_of(model))
+            return replace(
+                found,
+                sizes=sizes_of(model),
+                context=context_of(model),
+                is_chat=Format(vocabulary, ends_in(source)).is_chat,
+                is_extended=is_extended(source),
+            )
         return found
 
     def tokens_in(self, text: Text) -> float:

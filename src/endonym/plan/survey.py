@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from endonym.checks.reply_language import ReplyLanguage
 from endonym.data.corpus import files_of
 from endonym.data.items import read_rows
 from endonym.data.openings import openings, text_bytes
@@ -15,10 +16,12 @@ from endonym.data.rejections import describe
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.manifest import Example
 from endonym.pipeline.sources import Source
+from endonym.text.batching import by_size
 from endonym.text.passages import passages
 
 _READ, _SECONDS = 64_000_000, 10  # the most that a survey reads, and takes
 _SAMPLE, _PASSAGE = 400_000, 2000  # characters
+_TELLING = 500  # characters, in which a language shows
 _SHARE_OF_TEXT, _PACKED = 0.85, 3  # of a file that was not read to its end
 
 
@@ -37,6 +40,13 @@ class Text:
 
     def up_to(self, size: float | None) -> "Text":
         return self.part(min(1, size / max(self.bytes, 1))) if size else self
+
+    def in_language(self, code: str) -> "Text":
+        """As much as the sample says is."""
+        check, sample = ReplyLanguage(code, []), map("\n".join, by_size(self.sample, len, _TELLING))
+        own = list(filter(check.in_language, sample))
+        share = len("".join(own).encode()) / max(1, len("\n".join(self.sample).encode()))
+        return replace(self.part(share), sample=own) if self.sample else self
 
     def __add__(self, other: "Text") -> "Text":
         """Each keeps its share of the sample."""

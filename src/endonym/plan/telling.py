@@ -89,5 +89,5 @@ def _mix(left: dict[str, Forecast]) -> Table:
     ]
     columns = ["step", "stream", "tokens", "trained on", "share", "epochs"]
     return Table(
-        title="Tokens, if the steps before keep all their text", columns=columns, rows=rows
+        title="Tokens, counting any copies that are yet to be removed", columns=columns, rows=rows
     )

@@ -14,7 +14,7 @@ from endonym.train import memory
 from endonym.train.mix import rows_for
 from endonym.train.preparation import VALIDATION_BYTES, watched_bytes
 from endonym.train.ranks import how_many
-from endonym.train.regime import Tuning, regime_for
+from endonym.train.regime import Tuning, regime_for, with_embeddings, within
 from endonym.train.start import empty_from, new_config
 from endonym.train.steps import Ftpo, Sft, Train, Training
 
@@ -37,7 +37,7 @@ def of_train(step: Train, outlook: Outlook) -> Forecast:
         names, unique = [" + ".join(names)], [None if None in unique else sum(filter(None, unique))]
     if (step.epochs and unique[0] is None) or (step.flops and not model):
         return Forecast(makes=model)
-    step = _shortened(step, model)
+    step = _as_run(step, model, model.is_extended) if model else step
     flops = memory.flops_a_token(model.sizes, step) if model and model.sizes else 1
     try:
         counts = rows_for(step, names, [_PLENTY if n is None else max(n, 1) for n in unique], flops)
@@ -58,7 +58,8 @@ def of_sft(step: Sft, outlook: Outlook) -> Forecast:
         return Forecast(makes=model)
     size = round(model.tokens_in(rows) + _TEMPLATE * rows.rows)
     trained, share = round(step.epochs * size), 1 - step.replay_share * bool(step.replay)
-    found = _of_training(_shortened(step, model), model, trained / _PACKING / share, 0)
+    run = _as_run(step, model, not model.is_chat)
+    found = _of_training(run, replace(model, is_chat=True), trained / _PACKING / share, 0)
     found.streams = [Stream("conversations", size, trained, share)]
     return found
 
@@ -87,7 +88,9 @@ def _of_training(step: Training, model: Model, tokens: float, streams: int) -> F
     if not (sizes := model.sizes):
         raise UserError(f"{step.base} is a tokenizer, and no model.")
     trained = memory.trained_in(sizes, step)
-    found = Forecast(disk=16 * trained, makes=model)  # with a checkpoint
+    found = Forecast(
+        disk=16 * trained, makes=replace(model, is_extended=False)
+    )  # with a checkpoint
     try:
         each, found.memory = seconds_a_token(step, model, tokens)
     except UserError as error:
@@ -110,12 +113,12 @@ def _starting(step: Train, outlook: Outlook) -> Model:
         return model_at(step.base, outlook)
     tokenizer = model_at(step.tokenizer or "", outlook)
     sizes = memory.sizes_of(empty_from(new_config(step, tokenizer.entries)))
-    return replace(tokenizer, sizes=sizes, context=step.context)
+    return replace(tokenizer, sizes=sizes, context=step.context, is_chat=False)
 
 
-def _shortened(step: Tuning, model: Model | None) -> Tuning:
-    limit = (model and model.context) or step.context
-    return step.model_copy(update={"context": min(step.context, limit)})
+def _as_run(step: Tuning, model: Model, new_tokens: bool) -> Tuning:
+    """With tokens that it has never been trained on, the embeddings train too."""
+    return within(with_embeddings(step) if new_tokens else step, model.context, "The base")
 
 
 def _name(path: str, outlook: Outlook) -> str:

@@ -12,7 +12,7 @@ from endonym.text.languages import language_name
 _REPLIES = 2
 _FORGOTTEN = 1.05
 _FEW_BYTES = 2  # in a token
-_TEACHERS = ("write passages", "write tools", "translate")
+_TEACHERS = ("write passages", "write precision", "write tools", "translate")
 
 
 class Answer(NamedTuple):
@@ -75,7 +75,12 @@ def _advice(entries: list[Entry], contrasts: list[Contrast]) -> Iterator[str]:
         if (size := facts.get("bytes", _FEW_BYTES) / facts.get("tokens", 1)) < _FEW_BYTES:
             name = language_name(task.language) if task.language else "this text"
             yield f"A token holds only {size:.1f} bytes of {name}. Try `tokenizer extend`."
-    if any(of_kind(entries, "sft")) and not any(of_kind(entries, *_TEACHERS)):
+    made = list(of_kind(entries, *_TEACHERS))
+    if (
+        any(of_kind(entries, "sft"))
+        and made
+        and not any(one.manifest.settings["endpoint"] for one in made)
+    ):
         yield "No teacher wrote its conversations. For real answers, give `init` an --endpoint."
     for file in (f for e in of_kind(entries, "export") for f in e.manifest.results["files"]):
         if (file.get("divergence") or 0) > 0.1:
@@ -102,8 +107,8 @@ def _on_scores(contrasts: list[Contrast]) -> Iterator[str]:
 def _on_training(entries: list[Entry]) -> Iterator[str]:
     for entry in of_kind(entries, "train"):
         stream, *_, epochs = entry.manifest.tables[0].rows[0]
-        if any("memoris" in warning for warning in entry.manifest.warnings):
-            yield f"{entry.name} is memorising. Train it for fewer epochs, or find more text."
+        if memorised := [warning for warning in entry.manifest.warnings if "memoris" in warning]:
+            yield from (f"In {entry.name}, {warning}" for warning in memorised)
         elif isinstance(epochs, float) and epochs < 0.9:
             yield f"{entry.name} read only {epochs:.0%} of {stream}. Give it more tokens."
         elif isinstance(epochs, float) and epochs >= 2.5:

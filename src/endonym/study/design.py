@@ -99,7 +99,7 @@ class Study(Step):
         return "base" in self.train
 
     def arm_names(self) -> list[str]:
-        return [arm.name for arm in self.arms_on(self._bench(""))]
+        return [arm.name for arm in self._arms()]
 
     @model_validator(mode="after")
     def _can_be_run(self) -> Self:
@@ -116,7 +116,7 @@ class Study(Step):
         return self
 
     def expand(self, name: str) -> Expansion:
-        bench, runs = self._bench(name), dict[str, Step]()
+        bench, runs = Bench(name, self._held_out()), dict[str, Step]()
         for arm in self.arms_on(bench):
             run = self.run_of(arm)
             run = run.model_copy(update={"corpus": tuple(map(bench.clean, run.corpus))})
@@ -129,17 +129,25 @@ class Study(Step):
         last = self.model_copy(update={"runs": tuple(f"@{name}" for name in runs)})
         return Expansion(bench.steps, runs, last)
 
-    def _bench(self, name: str) -> Bench:
-        files = [path for field, path in self.inputs() if field in ("test", "english", "task")]
-        return Bench(name, files)
+    def _held_out(self) -> list[str]:
+        from endonym.evaluate.lookup import items_of
+
+        found: list[str] = []
+        for given in (*self.test, *self.english, *self.task):
+            found += [path] if (path := parse(given, Path()).path) else items_of(given)
+        return found
+
+    def _arms(self) -> list[Arm]:
+        """For their names and settings alone."""
+        return self.arms_on(Bench("", list(self.test)))
 
     def run_of(self, arm: Arm) -> Train:
         return declared(Train, arm.name, self.train | arm.settings)
 
     def _scoring(self, model: str, run: Train) -> Eval:
         """Every arm reads the same length at once, and never more than it was trained on."""
-        arms = self.arms_on(self._bench(""))
-        context = None if self.task and run.base else min(self.run_of(a).context for a in arms)
+        lengths = (self.run_of(arm).context for arm in self._arms())
+        context = None if self.task and run.base else min(lengths)
         tasks = (*self.test, *self.english, *self.task)
         sizes = {"max_bytes": self.max_bytes, "limit": self.limit, "context": context}
         return Eval(model=model, task=tasks, control=False, **sizes)

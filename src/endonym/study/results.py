@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from endonym.data.lines import read_lines
-from endonym.data.scores import BITS, Evaluation, Metric
+from endonym.data.scores import Evaluation, Metric
 from endonym.evaluate.statistics import Counts, counts_of, difference
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
@@ -99,13 +99,8 @@ class Results:
         """The arms, after the base if there is one."""
 
         self._scored = {arm: list(map(_read, some)) for arm, some in self.evaluations.items()}
-        tasks, own, both = (
-            self._scored[self.arms[0]][0],
-            len(study.test),
-            len(study.test) + len(study.english),
-        )
-        if len(tasks) < both or any(task.name != BITS for task in tasks[:both]):
-            raise UserError("A study's test and english are plain texts. Name benchmarks as task.")
+        tasks, own = self._scored[self.arms[0]][0], len(study.test)
+        both = own + len(study.english)
         self.language = self._measure("bits per byte", range(own))
         self.english = self._measure("English", range(own, both)) if study.english else None
         self.others = [

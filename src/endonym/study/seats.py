@@ -4,8 +4,12 @@ import os
 
 import torch
 
+from endonym.evaluate.lookup import find_tasks
+from endonym.evaluate.steps import Eval
+from endonym.pipeline.errors import UserError
 from endonym.pipeline.progress import say
 from endonym.pipeline.runner import estimate
+from endonym.pipeline.sources import find_source
 from endonym.pipeline.step import Seat
 from endonym.pipeline.workers import usable_cores
 from endonym.study.design import Study
@@ -21,13 +25,16 @@ def seats_for(runs: list[Train], study: Study) -> list[Seat]:
     """None, if they are better run one after another with the whole machine."""
     if not runs:
         return []
+    _check_texts(study)
     arms = dict.fromkeys(run.model_copy(update={"seed": 0}) for run in runs)
     say(f"Checking {len(arms)} arms before any is trained")
     need = max(estimate(arm).results["bytes"] for arm in arms) * _SPARE + PROCESS_BYTES
     if launched():
         return []
     cores, gpus, room = study.workers or usable_cores(), _gpus(), room_for(runs[0], 1)
-    fitting = min(int(room // need), _ON_A_GPU) * len(gpus) if gpus else int(room // need)
+    fitting = int(room // need)
+    if gpus:  # a benchmark's replies take all the memory that they find
+        fitting = min(fitting, 1 if study.task else _ON_A_GPU) * len(gpus)
     count = min(study.at_once or min(fitting, cores), len(runs))
     if count < 2:
         return []
@@ -36,6 +43,13 @@ def seats_for(runs: list[Train], study: Study) -> list[Seat]:
         return [Seat(fields, {})] * count
     fields["gpu_memory"] = int(room / -(-count // len(gpus)) - 2**29)  # each has a context too
     return [Seat(fields, {"CUDA_VISIBLE_DEVICES": gpus[n % len(gpus)]}) for n in range(count)]
+
+
+def _check_texts(study: Study) -> None:
+    texts = Eval(model="", task=(*study.test, *study.english))
+    sources = [find_source(path) for field, path in texts.inputs() if field == "task"]
+    for task in (task for task in find_tasks(texts, sources) if task.definition.kind != "bits"):
+        raise UserError(f"test and english are plain texts, and {task.name} is not. It is a task.")
 
 
 def _gpus() -> list[str]:

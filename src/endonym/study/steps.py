@@ -12,6 +12,7 @@ from endonym.corpus.steps import Sample
 from endonym.pipeline.step import (
     Count,
     OptionalCount,
+    OptionalInputs,
     Words,
 )
 from endonym.study.design import Arm, Bench, Fields, Study, declared
@@ -159,6 +160,8 @@ class Tokenizers(Study):
 
     add: Count = 4096
     """How many tokens to add."""
+    replayed: OptionalInputs = ()
+    """Those of train.corpus that are English. They give no new tokens, and keep their ids."""
     starts: Annotated[tuple[Start, ...], Field(min_length=1)] = ("mean", "fitted")
     """The ways to start the new rows, each an arm."""
     embeddings_first: Share = 0.2
@@ -175,10 +178,12 @@ class Tokenizers(Study):
             )
         stock = self.run_of(Arm("stock", {}))
         shared: Fields = {"embedding_rate": with_embeddings(stock).embedding_rate}
-        own, *replayed = map(bench.clean, stock.corpus)
-        texts = (
-            {"corpus": own, "english": replayed} if stock.weights else {"corpus": [own, *replayed]}
-        )
+        if stray := set(self.replayed) - set(stock.corpus):
+            raise ValueError(f"replayed names {min(stray)}, which is not in train.corpus.")
+        texts = {
+            "corpus": [bench.clean(one) for one in stock.corpus if one not in self.replayed],
+            "english": list(map(bench.clean, self.replayed)),
+        }
         arms = [Arm("stock", shared)]
         for start in self.starts:
             step = declared(

@@ -1,7 +1,7 @@
 """`write`: draws real passages, and has each kind of writer make a row of each."""
 
 from collections.abc import Callable, Iterator
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import cycle, islice
 from random import Random
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import orjson
 from xxhash import xxh3_64_intdigest
 
-from endonym.data.corpus import open_corpus
+from endonym.data.corpus import Corpus, open_corpus
 from endonym.data.sampling import sample, sampled_texts
 from endonym.data.writing import unread_warnings
 from endonym.endpoint.asking import Errand
@@ -63,8 +63,12 @@ class Writer(NamedTuple):
     """Whether a passage only sets the scene, and so may serve again."""
 
 
+# Every kind cuts a document in turn, and only the first pays for these.
+_sentences, _is_running = lru_cache(1)(sentences), lru_cache(2**12)(is_running)
+
+
 def one_sentence(text: str) -> Iterator[str]:
-    return filter(is_running, sentences(text))
+    return filter(_is_running, _sentences(text))
 
 
 @cache
@@ -74,8 +78,8 @@ def prose_of(fewest: int) -> Cut:
     def cut(text: str) -> Iterator[str]:
         start = end = 0
         run: list[str] = []
-        for sentence in (*sentences(text), ""):
-            at, is_whole = text.index(sentence, end), is_running(sentence)
+        for sentence in (*_sentences(text), "") if len(_sentences(text)) >= fewest else ():
+            at, is_whole = text.index(sentence, end), bool(sentence) and _is_running(sentence)
             if not is_whole or at + len(sentence) - start > _LONGEST:
                 yield from [text[start:end]] if len(set(run)) == len(run) >= fewest else []
                 run = []
@@ -94,22 +98,11 @@ def write(step: Writing, job: Job, writers: dict[str, Writer]) -> Outcome:
     texts = sampled_texts(corpus, _LEXICON_BYTES)
     tongue = Tongue(step.language, job, texts[:: 1 + sum(map(len, texts)) // 500_000])
 
-    def found(cut: Cut) -> Iterator[Passage]:
-        for table in sample(corpus, max(_LEAST_BYTES, _BYTES_A_ROW * step.count)):
-            for row in table.to_pylist():
-                about = row["id"], row["source"], row["license"] or step.license or UNKNOWN
-                for text in cut(row["text"]):
-                    whole = text == row["text"].strip() and row["metadata"]
-                    english = orjson.loads(row["metadata"]).get("english") if whole else None
-                    yield Passage(text, *about, english if isinstance(english, str) else "")
-
+    found = _passages(corpus, step, {writer.cut for writer in writers.values()})
     drawn = {}
-    for cut in dict.fromkeys(writer.cut for writer in writers.values()):
-        distinct = list({passage.text: passage for passage in found(cut)}.values())
-        for kind, writer in writers.items():
-            if writer.cut is cut:
-                some = _draw(distinct, f"{step.seed} {kind}", step.count, tongue)
-                drawn[kind] = list(islice(cycle(some), step.count)) if writer.repeats else some
+    for kind, writer in writers.items():
+        some = _draw(list(found[writer.cut].values()), f"{step.seed} {kind}", step.count, tongue)
+        drawn[kind] = list(islice(cycle(some), step.count)) if writer.repeats else some
     if not any(drawn.values()):
         needs = " or ".join(dict.fromkeys(writer.needs for writer in writers.values()))
         raise UserError(f"The text has no {needs} in {tongue.name}.")
@@ -131,6 +124,21 @@ def write(step: Writing, job: Job, writers: dict[str, Writer]) -> Outcome:
         if len(some) < step.count
     ]
     return outcome
+
+
+def _passages(corpus: Corpus, step: Writing, cuts: set[Cut]) -> dict[Cut, dict[str, Passage]]:
+    """The distinct ones that each way of cutting gives."""
+    found: dict[Cut, dict[str, Passage]] = {cut: {} for cut in cuts}
+    for table in sample(corpus, max(_LEAST_BYTES, _BYTES_A_ROW * step.count)):
+        for row in table.select(["id", "text", "source", "license", "metadata"]).to_pylist():
+            about = row["id"], row["source"], row["license"] or step.license or UNKNOWN
+            for cut, text in ((cut, text) for cut in cuts for text in cut(row["text"])):
+                whole = text == row["text"].strip() and row["metadata"]
+                english = orjson.loads(row["metadata"]).get("english") if whole else None
+                found[cut][text] = Passage(
+                    text, *about, english if isinstance(english, str) else ""
+                )
+    return found
 
 
 def _draw(found: list[Passage], seed: str, count: int, tongue: Tongue) -> list[Passage]:

@@ -7,6 +7,7 @@ stay in their words. In a script without spaces, each character with its marks c
 import unicodedata
 from enum import Enum, auto
 from functools import cache
+from itertools import islice
 
 import regex
 
@@ -36,6 +37,7 @@ _SYLLABLE = regex.compile(
 
 
 _ALONE = f"[{_IDEOGRAPH.pattern}{_SYLLABLE.pattern}]"
+_UNSPACED = regex.compile(f"(?V1){_ALONE}")
 _WORD = regex.compile(
     rf"(?V1){_ALONE}{_MARK.pattern}*|[[\p{{L}}\p{{M}}]--{_ALONE}--{_BREAK.pattern}]+"
 )
@@ -66,12 +68,19 @@ def spaced_fold(character: str) -> str:
 
 def is_unspaced(text: str) -> bool:
     """Whether most of its letters are of a script that puts no space between words."""
-    return 2 * len(regex.findall(f"(?V1){_ALONE}", text)) > sum(map(str.isalpha, text))
+    if text.isascii() or not (alone := _UNSPACED.findall(text)):
+        return False
+    return 2 * len(alone) > sum(map(str.isalpha, text))
 
 
 def word_spans(text: str) -> list[tuple[int, int]]:
     """Where each word without digits starts and ends."""
     return [found.span() for found in _WORD.finditer(text)]
+
+
+def has_words(text: str, count: int) -> bool:
+    """Whether `split_words` would give so many. It looks no further."""
+    return any(islice(_WORD.finditer(_SILENT.sub("", text)), count - 1, None))
 
 
 def split_words(text: str) -> list[str]:

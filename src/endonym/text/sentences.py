@@ -1,9 +1,10 @@
 """Sentences, by Unicode's own list of the marks that end one."""
 
+import re
+
 import regex
 
-from endonym.text.folding import is_unspaced, split_words
-from endonym.text.scripts import letters_by_script
+from endonym.text.folding import has_words, is_unspaced
 
 _LONGEST = 300  # characters
 # Armenian is often typed with a colon for its full stop. Wide marks need no space after them.
@@ -11,6 +12,7 @@ _END = regex.compile(
     r"""(?V1)(?<=(?:\p{Sentence_Terminal}|\p{Armenian}:)["'”’»)\]]*)\s+(?!\p{Ll})"""
     r"""|(?<=[。！？])(?![」』”）])|\s*\n\s*"""
 )
+_MARKUP = re.compile(r"[|{}<>]|://")
 _ENDED = regex.compile(r"""(?r)(\p{Sentence_Terminal}|\p{Armenian}\W?:)["'”’»)\]]*\Z""")
 
 
@@ -21,10 +23,9 @@ def sentences(text: str) -> list[str]:
 
 def is_prose(sentence: str) -> bool:
     """Whether it is a whole sentence of ordinary length, and no heading, link, menu or table."""
-    if len(sentence) > _LONGEST or len(split_words(sentence)) < 6 or "://" in sentence:
+    if len(sentence) > _LONGEST or _MARKUP.search(sentence) or not has_words(sentence, 6):
         return False
-    has_markup = not set("|{}<>").isdisjoint(sentence)
-    return letters_by_script(sentence).total() > 0.35 * len(sentence) and not has_markup
+    return sum(map(str.isalpha, sentence)) > 0.35 * len(sentence)
 
 
 def is_running(sentence: str) -> bool:

@@ -18,7 +18,7 @@ from endonym.train import ranks
 from endonym.train.memory import check_fits, dtype_for, sizes_of
 from endonym.train.order import Order, Supply
 from endonym.train.preferences import Preferences
-from endonym.train.regime import regime_for
+from endonym.train.regime import regime_for, within
 from endonym.train.start import empty_model
 from endonym.train.steps import Training
 from endonym.train.story import outcome_of
@@ -35,14 +35,10 @@ class Preparation:
     panels: dict[str, list[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        """A context that the user did not set is shortened to the model's."""
         (self.origin,) = self.job.sources["base"] or self.job.sources["tokenizer"]
         self.vocabulary = load_vocabulary(self.origin)
         model = empty_model(self.step, self.origin, self.vocabulary)
-        limit = context_of(model) or self.step.context
-        if self.step.context > limit and "context" in self.step.model_fields_set:
-            raise UserError(f"{self.origin.name} reads {limit:,} tokens at most. Lower --context.")
-        self.step = self.step.model_copy(update={"context": min(self.step.context, limit)})
+        self.step = within(self.step, context_of(model), self.origin.name)
         self.sizes, self.processes = sizes_of(model), ranks.how_many(self.step.processes)
         check_fits(self.sizes, self.step, self.processes)
         sources = self.job.sources["validation"]

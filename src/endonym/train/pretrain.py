@@ -4,7 +4,7 @@ import numpy as np
 
 from endonym.data.corpus import open_corpus
 from endonym.data.writing import unread_warnings
-from endonym.model.load import Vocabulary
+from endonym.model.load import Vocabulary, is_extended
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome
 from endonym.pipeline.sources import distinct_names
@@ -18,8 +18,9 @@ from endonym.train.steps import Train
 
 
 def pretrain(step: Train, job: Job) -> Outcome:
-    bases = [base.manifest.kind for base in job.sources["base"] if base.manifest]
-    if bases == ["tokenizer extend"]:  # no adapter on the layers could teach it its new tokens
+    if any(
+        map(is_extended, job.sources["base"])
+    ):  # no adapter on the layers could teach it its new tokens
         step = with_embeddings(step)
     ready = Preparation(step, job)
     step = step.model_copy(update={"context": ready.step.context})

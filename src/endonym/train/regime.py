@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import TypeVar
 
+from endonym.pipeline.errors import UserError
 from endonym.train.steps import Training
 
 Number = TypeVar("Number", int, float)
@@ -57,6 +58,13 @@ def with_embeddings(step: Tuning) -> Tuning:
     """The same, with the embeddings sure to train."""
     rate = step.embedding_rate or (rate_for(step, 0) if step.is_lora() else None)
     return step.model_copy(update={"embedding_rate": rate})
+
+
+def within(step: Tuning, limit: int | None, model: str) -> Tuning:
+    """A context that the user did not set is shortened to the model's."""
+    if limit and step.context > limit and "context" in step.model_fields_set:
+        raise UserError(f"{model} reads {limit:,} tokens at most. Lower --context.")
+    return step.model_copy(update={"context": min(step.context, limit or step.context)})
 
 
 def regime_for(step: Training, rows: int, width: int, repetition: float) -> Regime:
