@@ -132,7 +132,7 @@ def _passages(corpus: Corpus, step: Writing, cuts: set[Cut]) -> dict[Cut, dict[s
     for table in sample(corpus, max(_LEAST_BYTES, _BYTES_A_ROW * step.count)):
         for row in table.select(["id", "text", "source", "license", "metadata"]).to_pylist():
             about = row["id"], row["source"], row["license"] or step.license or UNKNOWN
-            for cut, text in ((cut, text) for cut in cuts for text in cut(row["text"])):
+            for cut, text in ((way, part) for way in cuts for part in way(row["text"])):
                 whole = text == row["text"].strip() and row["metadata"]
                 english = orjson.loads(row["metadata"]).get("english") if whole else None
                 found[cut][text] = Passage(
