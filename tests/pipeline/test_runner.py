@@ -216,7 +216,7 @@ PINS = {
     "review sheet": (1, "1844ff9a"),
     "review score": (1, "7a1d3722"),
     "tokenizer train": (1, "eaf1999b"),
-    "tokenizer extend": (1, "e7d3d50a"),
+    "tokenizer extend": (1, "10ce8c57"),
     "tokenizer compare": (1, "7574d2c6"),
     "rehearse": (1, "ab8572e8"),
     "train": (3, "cb7c2739"),

@@ -1,6 +1,3 @@
-import math
-import statistics
-
 import numpy as np
 import pytest
 from kit import kept_texts, only_task, prose, sentences, write_jsonl
@@ -42,7 +39,7 @@ def trained(out):
     return list(out.glob("study.runs/*seed*/manifest.json"))
 
 
-def test_arms_are_ordinary_steps_with_intervals_by_hand_and_are_reused(recipe, tmp_path):
+def test_arms_are_ordinary_steps_with_scipys_intervals_and_are_reused(recipe, tmp_path):
     path = recipe("arms", "vary.learning_rate = [1e-4, 1e-2]")
     done = run_recipe(path, tmp_path / "out")
     slow, quick = (
@@ -52,11 +49,9 @@ def test_arms_are_ordinary_steps_with_intervals_by_hand_and_are_reused(recipe, t
     bits = [[task["bits_per_byte"] for task in arm] for arm in (slow, quick)]
     found = done["study"].manifest
     assert found.results["arms"]["learning_rate 0.01"]["bits per byte"] == bits[1]
-    pooled = math.sqrt(statistics.fmean(map(statistics.variance, bits)))
+    low, high = stats.ttest_rel(*bits).confidence_interval()
     assert found.summary.startswith("'learning_rate 0.01' won")
-    assert (
-        f"exceeds the spread between seeds (±{stats.t.ppf(0.975, 2) * pooled:.3f})" in found.summary
-    )
+    assert f"the spread between seeds (±{(high - low) / 2:.3f})" in found.summary
     assert "<svg" in (page := (done["report"] / "report.html").read_text()) and ".seed0" not in page
 
     more = run_recipe(path, tmp_path / "out", overrides=["study.seeds=3"])

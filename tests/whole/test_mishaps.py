@@ -85,14 +85,17 @@ def test_killed_at_ten_random_moments(recipe, unbroken, tmp_path):
 
 
 def test_files_that_cannot_grow_stop_it_plainly(recipe, unbroken, tmp_path):
-    for size in (10, 2000, 30_000, 100_000, 250_000, 450_000):
+    """Each step in turn meets a limit on the size of files, and then runs without it."""
+    sizes = {"unique": 10, "split": 9000, "tokenizer": 9000, "model": 520_000, "tuned": 5000}
+    for step, size in (sizes | {"merged": 90_000, "scores": 9000, "study": 9000}).items():
 
         def limit(size=size):
             resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
         done = command("run", recipe, "--out", tmp_path, preexec_fn=limit)
-        assert "Traceback" not in done.stderr
-        assert "it resumes" in done.stderr or (size > 250_000 and not done.returncode)
+        assert "Traceback" not in done.stderr and "it resumes" in done.stderr, step
+        assert not (tmp_path / step / "manifest.json").exists()
+        assert command("run", recipe, "--out", tmp_path, "--until", step).returncode == 0
     assert command("run", recipe, "--out", tmp_path).returncode == 0
     assert artifacts(tmp_path) == unbroken
 

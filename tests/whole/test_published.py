@@ -160,4 +160,4 @@ def test_celtic(server, small, base, tmp_path):
         < done["before"].manifest.results["tasks"]["text"]["bits_per_byte"]
     )
     (ships,) = (table for table in done["report"].manifest.tables if "ships" in table.title)
-    assert len(ships.rows) == 4 and all(row[3] for row in ships.rows)
+    assert len(ships.rows) == 4 and None not in [score for row in ships.rows for score in row[3:]]

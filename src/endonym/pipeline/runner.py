@@ -3,9 +3,9 @@
 import os
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -179,11 +179,23 @@ def _protect(step: Step, key: str, folder: Folder, underlies: Sequence[str]) -> 
     )
 
 
+@contextmanager
+def _system_errors() -> Iterator[None]:
+    """Libraries in Rust tell of a full disk in an exception of no kind."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, OSError | UserError) or "(os error " not in str(error):
+            raise
+        raise OSError(str(error)) from error
+
+
 def _work(step: Step, key: str, sources: dict[str, list[Source]], folder: Folder) -> Manifest:
     started = time.monotonic()
     keep_freed_memory()
     scheduler = step.scheduler if isinstance(step, ShardedStep) else None
-    with cluster(scheduler, folder.scratch) if scheduler else nullcontext() as executor:
+    pool = cluster(scheduler, folder.scratch) if scheduler else nullcontext()
+    with _system_errors(), pool as executor:
         outcome = step.run(job := _job(step, sources, folder, executor))
     return Manifest(
         **dict(outcome),

@@ -145,9 +145,10 @@ class Study(Step):
         return declared(Train, arm.name, self.train | arm.settings)
 
     def _scoring(self, model: str, run: Train) -> Eval:
-        """Every arm reads the same length at once, and never more than it was trained on."""
-        lengths = (self.run_of(arm).context for arm in self._arms())
-        context = None if self.task and run.base else min(lengths)
+        """All arms read one length: the shortest that is set, unless benchmarks need a base's."""
+        runs = map(self.run_of, self._arms())
+        lengths = [one.context for one in runs if one.size or "context" in one.model_fields_set]
+        context = None if self.task and run.base else min(lengths, default=None)
         tasks = (*self.test, *self.english, *self.task)
         sizes = {"max_bytes": self.max_bytes, "limit": self.limit, "context": context}
         return Eval(model=model, task=tasks, control=False, **sizes)

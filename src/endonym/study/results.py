@@ -59,24 +59,30 @@ class Measure:
         return float(self.values(arm).mean())
 
     @cached_property
-    def spread(self) -> float:
-        """Half of one run's 95% interval, from the seeds of all arms together."""
-        values = [self.values(arm) for arm in self.scored]
-        if not (freedom := sum(len(some) - 1 for some in values)):
-            return 0
-        squares = sum(((some - some.mean()) ** 2).sum() for some in values)
-        return float(stdtrit(freedom, 0.975) * math.sqrt(squares / freedom))
+    def _spreads(self) -> tuple[float, float]:
+        """Half of one run's 95% interval, from all arms together: alone, and beside its match.
 
-    def margin(self, arm: str) -> float:
+        Arms share their seeds, so what a seed does to all of them cancels in a gap.
+        """
+        table = np.array([self.values(arm) for arm in self.scored if arm != BASE])
+        (arms, seeds), alone = table.shape, table - table.mean(1, keepdims=True)
+
+        def spread(rest: np.ndarray, freedom: int) -> float:
+            return freedom and stdtrit(freedom, 0.975) * math.sqrt((rest**2).sum() / freedom)
+
+        matched = spread(alone - alone.mean(0), (arms - 1) * (seeds - 1))
+        return spread(alone, arms * (seeds - 1)), matched
+
+    def margin(self, arm: str, matched: bool = False) -> float:
         """The base was not trained, so no seed moves it."""
-        return 0 if arm == BASE else self.spread / math.sqrt(len(self.scored[arm]))
+        return 0 if arm == BASE else self._spreads[matched] / math.sqrt(len(self.scored[arm]))
 
     def gap(self, arm: str, other: str) -> Gap:
         margins = []
         for ours, theirs in zip(self._by_task(arm), self._by_task(other), strict=True):
             found = difference(ours[0].metric.scale, _pooled(ours), _pooled(theirs))
             margins.append(((found.high or 0) - (found.low or 0)) / 2 if found else 0)
-        seeds = math.hypot(self.margin(arm), self.margin(other))
+        seeds = math.hypot(*(self.margin(one, BASE not in (arm, other)) for one in (arm, other)))
         return Gap(self.mean(arm) - self.mean(other), seeds, math.hypot(*margins) / len(margins))
 
     def _by_task(self, arm: str) -> list[tuple[_Scored, ...]]:

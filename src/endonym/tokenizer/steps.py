@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from endonym.pipeline.manifest import Outcome
 
 
-Start = Literal["fitted", "mean"]
+Start = Literal["mean", "fitted"]
 
 
 class TrainTokenizer(Step):
@@ -47,7 +47,7 @@ class ExtendTokenizer(Step):
     """The model: a folder, or a name on the Hugging Face Hub."""
     add: Annotated[Count, Field(le=2**17)] = 4096
     """How many tokens to add."""
-    start: Start = "fitted"
+    start: Start = "mean"
     """The new rows: the mean of their pieces, or fitted to how often the text has each token. To
     fit them the model is run."""
     english: OptionalInputs = ()
