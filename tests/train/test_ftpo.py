@@ -57,6 +57,15 @@ def test_m17_the_rejected_token_opens_the_second_copy_in_a_script_of_bytes(encod
     assert tokens[at] == encode("न")[0] and len(encode("न")) == 3
 
 
+def test_a_loop_that_begins_inside_a_word_is_broken_before_a_word(encoded):
+    form, encode = encoded
+    tokens = encode("xyzzy" + " qwzzy" * 12)
+    assert (
+        form.decode(tokens[: second_copy(form, tokens, find_loop(form.decode(tokens)))]).strip()
+        == "xyzzy qwzzy"
+    )
+
+
 def test_alternatives_are_neither_blank_nor_the_same_word(encoded):
     form, encode = encoded
     (b, upper, blank, c, d, e) = (encode(text)[0] for text in "bB cde")

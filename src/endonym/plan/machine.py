@@ -1,7 +1,7 @@
 """How fast this machine is, and so how long a model takes on a token.
 
 A pass is matrix products and work on single numbers. Each is timed here for a moment, and the
-weights between them are fitted to the runs in docs/benchmarks.md.
+weights between them are fitted to real runs.
 """
 
 import time
@@ -27,8 +27,8 @@ class _Weights(NamedTuple):
     weight: float
 
 
-_TRAINING = {"cpu": _Weights(4, 8, 6), "cuda": _Weights(3, 3, 8)}
-_READING = {"cpu": _Weights(1, 2, 0), "cuda": _Weights(2, 3, 0)}
+_TRAINING = {"cpu": _Weights(7, 8, 6), "cuda": _Weights(3, 3, 8)}
+_READING = {"cpu": _Weights(4.5, 8, 0), "cuda": _Weights(2, 3, 0)}
 _WRITTEN_TOGETHER = {"cpu": 32, "cuda": 256}
 
 
@@ -68,7 +68,7 @@ def to_write(sizes: Sizes, workers: int | None) -> float:
     """Seconds a token. Each step fetches all the weights, for however many replies."""
     numbers = _speeds(sizes.width, False, workers or usable_cores()).numbers
     fetching = (sizes.parameters - sizes.table) / numbers / _WRITTEN_TOGETHER[device_kind()]
-    return 1.3 * to_read(sizes, workers) + fetching
+    return to_read(sizes, workers) + fetching
 
 
 @cache

@@ -63,8 +63,9 @@ def ftpo(step: Ftpo, job: Job) -> Outcome:
         f"{before / len(checks):.0%} to {after / len(checks):.0%}"
     )
     if 2 * after > before:
-        setting = "--stop-at" if outcome.results["wins"] >= step.stop_at else "--learning-rate"
-        outcome.warnings.append(f"Loops were not halved. Mine more prompts, or raise {setting}.")
+        outcome.warnings.append(
+            "Loops were not halved. Mine more prompts, or if most replies loop, adapt longer."
+        )
     return outcome
 
 

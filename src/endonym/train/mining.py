@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from random import Random
 from statistics import median
 from typing import Any
+from unicodedata import category
 
 import numpy as np
 import pyarrow as pa
@@ -118,9 +119,11 @@ def _row(writer: Writer, prompt: Prompt, tokens: list[int], loop: Loop) -> Itera
 
 
 def second_copy(form: Format, tokens: list[int], loop: Loop) -> int | None:
-    """The token that opens it, blanks and punctuation skipped."""
+    """The token that opens its first word. To reject the middle of one would teach misspelling."""
     text, start = form.decode(tokens), loop.start + loop.unit
-    start = next((n for n in range(start, start + loop.unit) if text[n].isalnum()), start)
+    letters = [n for n in range(start, start + loop.unit) if text[n].isalnum()]
+    openings = (n for n in letters if category(text[n - 1])[0] not in "LMN")
+    start = next(openings, letters[0] if letters else start)
 
     def written(count: int) -> int:
         """A letter that is begun counts."""
