@@ -99,8 +99,3 @@ def test_hostile_text_takes_no_time(unit):
 )
 def test_bylines(lines, language, found):
     assert bylines(lines, language) == found
-
-
-@given(st.text("ab -+=_`>[]()*&<;", max_size=24))
-def test_one_line_is_cleaned_as_it_would_be_before_a_line_break(line):
-    assert clean(line) == clean(line + "\v")

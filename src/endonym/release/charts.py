@@ -37,11 +37,12 @@ def curves(lines: dict[str, Sequence[Sequence[float]]], measure: str) -> str:
 
 def drawn(plot: Plot) -> str:
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-        figure = Figure(figsize=(5.2, 2.9), layout="constrained")
+        figure = Figure(figsize=(5.2, 2.8 + 0.2 * (len(plot.series) // 2)), layout="constrained")
         axes = figure.add_subplot(xlabel=plot.x, ylabel=plot.y)
         handles = [_draw(series, axes) for series in plot.series]
         if len(handles) > 1:
-            axes.legend(handles, [series.name for series in plot.series], frameon=False)
+            names = [series.name for series in plot.series]
+            figure.legend(handles, names, loc="outside lower center", ncols=2, frameon=False)
         marked = {point.x for series in plot.series if series.marked for point in series.points}
         if plot.logarithmic:
             axes.set_xscale("log")

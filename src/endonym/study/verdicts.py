@@ -47,7 +47,7 @@ def who_won(found: Results) -> str:
     if BASE in found.rows and bits.mean(BASE) <= bits.mean(best):
         told += f" No arm beat the base's {bits.mean(BASE):.3f}."
     if (english := found.english) and (kept := min(found.arms, key=english.mean)) != best:
-        told += f" In English it needs {english.gap(best, kept)} bits per byte beside '{kept}'."
+        told += f" In English, '{kept}' is ahead of it by {str(english.gap(best, kept))[1:]}."
     return told
 
 

@@ -8,14 +8,11 @@ from endonym.text.wrapping import unwrap
 
 _CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\x7f-\x84\x86-\x9f\ufeff\ufffe\uffff]")
 _LINE_ENDS = {"\r\n": "\n", "\r": "\n", "\v": "\n", "\x85": "\n", "\u2028": "\n", "\f": "\n\n"}
-_MARKS = re.compile(r"[<&*\]]")
 _CODE = re.compile(r"(^```.*\n(?:(?!```).*\n)*+```)", re.MULTILINE)
 
 
 def clean(text: str, markdown: bool = False) -> str:
     """Without markup or hard wrapping, and tidied. Fenced code is left as it is."""
-    if not markdown and text.isprintable() and not _MARKS.search(text):  # one plain line
-        return text.rstrip()
     if not text.replace("\n", " ").isprintable():
         for ending, plain in _LINE_ENDS.items():
             text = text.replace(ending, plain)

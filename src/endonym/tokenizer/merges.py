@@ -4,6 +4,8 @@ They rank below all the old ones, so each new token is reached from the pieces t
 """
 
 import json
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -16,6 +18,8 @@ from endonym.text.tokens import batches
 
 _FIRST = 0x10000  # each old token is one character to the trainer, from here on
 _OF_A_WORD = regex.compile(r" ?[\p{L}\p{M}\u200c\u200d\ufffd]*")
+_SPACED = re.compile(r" ?\S{1,10000}")
+_AT_ONCE = 10_000  # copies of a word
 _SPARE = 1.2  # some merges spell a token that is there already
 
 
@@ -45,14 +49,17 @@ class _Words:
         self._english = np.unique(np.concatenate(pairs)) if pairs else None
 
     def lines(self, texts: list[str]) -> Iterator[str]:
-        for ids, joins in self._read(texts):
+        """No merge crosses a space, so each distinct word is encoded only once."""
+        counts = Counter(word for text in texts for word in _SPACED.findall(text))
+        for (ids, joins), count in zip(self._read(counts), counts.values(), strict=True):
             if self._english is None:
                 joins &= ~(self._ascii[ids[:-1]] & self._ascii[ids[1:]])
             else:
                 at = np.searchsorted(self._english, pairs := self._pairs(ids))
                 joins &= self._english[np.minimum(at, len(self._english) - 1)] != pairs
             points = np.insert(ids + _FIRST, np.flatnonzero(~joins) + 1, ord(" "))
-            yield points.astype("<u4").tobytes().decode("utf-32-le")
+            line = points.astype("<u4").tobytes().decode("utf-32-le") + " "
+            yield from (line * min(count - done, _AT_ONCE) for done in range(0, count, _AT_ONCE))
 
     def _read(self, texts: Iterable[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Ids, and whether each could be joined to the next."""
