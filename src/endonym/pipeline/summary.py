@@ -1,6 +1,7 @@
 """A finished step, told on standard output."""
 
 import re
+from pathlib import Path
 
 from endonym.pipeline.manifest import Outcome, Table
 from endonym.pipeline.runner import Artifact
@@ -10,7 +11,9 @@ def show(artifact: Artifact, briefly: bool = False) -> None:
     """Print what the step found, and where its artifact is."""
     manifest = artifact.manifest
     when = "unchanged, skipped" if artifact.skipped else f"{manifest.seconds:.1f} s"
-    tell(Outcome(summary=manifest.summary) if briefly else manifest, f"{artifact.path} ({when}): ")
+    here = Path.cwd()
+    path = artifact.path.relative_to(here) if artifact.path.is_relative_to(here) else artifact.path
+    tell(Outcome(summary=manifest.summary) if briefly else manifest, f"{path} ({when}): ")
 
 
 def tell(outcome: Outcome, lead: str = "") -> None:

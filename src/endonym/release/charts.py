@@ -42,7 +42,7 @@ def drawn(plot: Plot) -> str:
         handles = [_draw(series, axes) for series in plot.series]
         if len(handles) > 1:
             names = [series.name for series in plot.series]
-            figure.legend(handles, names, loc="outside lower center", ncols=2, frameon=False)
+            figure.legend(handles, names, loc="outside lower center", ncols=2, frameon=False)  # type: ignore[call-overload]
         marked = {point.x for series in plot.series if series.marked for point in series.points}
         if plot.logarithmic:
             axes.set_xscale("log")
