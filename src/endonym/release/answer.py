@@ -81,7 +81,7 @@ def _advice(entries: list[Entry], contrasts: list[Contrast]) -> Iterator[str]:
         and made
         and not any(one.manifest.settings["endpoint"] for one in made)
     ):
-        yield "No teacher wrote its conversations. For real answers, give `init` an --endpoint."
+        yield "No teacher wrote its conversations. For real answers, give `init` an `--endpoint`."
     for file in (f for e in of_kind(entries, "export") for f in e.manifest.results["files"]):
         if (file.get("divergence") or 0) > 0.1:
             yield f"{file['file']} strays far from the original. Export with more bits."
@@ -99,7 +99,7 @@ def _on_scores(contrasts: list[Contrast]) -> Iterator[str]:
         elif contrast.metric == BITS and (after >= before or last.verdict == "no clear change"):
             yield f"{contrast.label()} did not clearly improve. Train on more text like it."
         elif contrast.metric == "language" and after < 0.8:
-            yield f"Only {after:.0%} of its replies are in the language. Tune on more that are."
+            yield f"Only {after:.0%} of its replies are its own words in the language. Tune on more."
         elif contrast.metric == "loop_rate" and after > 0.1:
             yield f"{after:.0%} of its replies loop. Try `loops` and `ftpo`."
 
@@ -110,6 +110,6 @@ def _on_training(entries: list[Entry]) -> Iterator[str]:
         if memorised := [warning for warning in entry.manifest.warnings if "memoris" in warning]:
             yield from (f"In {entry.name}, {warning}" for warning in memorised)
         elif isinstance(epochs, float) and epochs < 0.9:
-            yield f"{entry.name} read only {epochs:.0%} of {stream}. Give it more tokens."
+            yield f"`{entry.name}` read only {epochs:.0%} of `{stream}`. Give it more tokens."
         elif isinstance(epochs, float) and epochs >= 2.5:
-            yield f"{entry.name} read {stream} {epochs:.1f} times. New text would now help most."
+            yield f"`{entry.name}` read `{stream}` {epochs:.1f} times. New text would now help most."
