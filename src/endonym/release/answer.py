@@ -99,7 +99,7 @@ def _on_scores(contrasts: list[Contrast]) -> Iterator[str]:
         elif contrast.metric == BITS and (after >= before or last.verdict == "no clear change"):
             yield f"{contrast.label()} did not clearly improve. Train on more text like it."
         elif contrast.metric == "language" and after < 0.8:
-            yield f"Only {after:.0%} of its replies are its own words in the language. Tune on more."
+            yield f"Only {after:.0%} of replies are its own words in the language. Tune on more."
         elif contrast.metric == "loop_rate" and after > 0.1:
             yield f"{after:.0%} of its replies loop. Try `loops` and `ftpo`."
 
@@ -112,4 +112,4 @@ def _on_training(entries: list[Entry]) -> Iterator[str]:
         elif isinstance(epochs, float) and epochs < 0.9:
             yield f"`{entry.name}` read only {epochs:.0%} of `{stream}`. Give it more tokens."
         elif isinstance(epochs, float) and epochs >= 2.5:
-            yield f"`{entry.name}` read `{stream}` {epochs:.1f} times. New text would now help most."
+            yield f"`{entry.name}` read `{stream}` {epochs:.1f} times. New text would help most."
