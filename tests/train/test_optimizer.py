@@ -6,7 +6,7 @@ import torch
 from endonym.train.optimizer import Optimizer, orthogonalised
 from endonym.train.regime import Regime
 
-REGIME = Regime(6, 1, False, 0.01, 0.01, True, 0, 2, 0.3, 0, 0, 0)
+REGIME = Regime(6, 1, False, 0.01, 0.01, 0, True, 0, 2, 0.3, 0, 0, 0)
 
 
 def race(regime, theirs_for, half=False):
