@@ -86,7 +86,7 @@ def test_killed_at_ten_random_moments(recipe, unbroken, tmp_path):
 
 def test_files_that_cannot_grow_stop_it_plainly(recipe, unbroken, tmp_path):
     """Each step in turn meets a limit on the size of files, and then runs without it."""
-    sizes = {"unique": 10, "split": 9000, "tokenizer": 3000, "model": 520_000, "tuned": 5000}
+    sizes = {"unique": 10, "split": 9000, "tokenizer": 3000, "model": 100_000, "tuned": 5000}
     for step, size in (sizes | {"merged": 90_000, "scores": 9000, "study": 9000}).items():
 
         def limit(size=size):
