@@ -17,6 +17,7 @@ import tempfile
 import time
 import zlib
 from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +65,8 @@ def steps(data: Path, home: Path, url: str, times: int) -> dict[str, tuple[str, 
         "precision": of("write precision", "dedup", **welsh, count=300 * times),
         "tools": of("write tools", "dedup", **taught),
         "mix": of("mix", "precision", **welsh),
-        "sheet": of("review sheet", "mix"),
+        "sheet": of("review sheet", "mix", size=300 * times),
+        "ratings": of("review score", "rated"),
         "tokenizer": of("tokenizer train", "text.jsonl", vocab_size=2000),
         "fertility": of("tokenizer compare", "text.jsonl", tokenizer=home / "tokenizer"),
         "train": of("train", "dedup", tokens=15_000 * times, **shape),
@@ -129,6 +131,27 @@ def make_encoder(home: Path) -> None:
         part.save_pretrained(home / "encoder")
 
 
+def fill_sheets(home: Path) -> None:
+    """Two raters who answer at random."""
+    (home / "rated").mkdir()
+    sheet = (home / "sheet/sheet.csv").read_text(encoding="utf-8")
+    for rater in range(2):
+        verdict = partial(random.Random(rater).choice, ["yes", "no"])
+        filled = re.sub(r"(?m)^row-\w+,", lambda code, say=verdict: code[0] + say(), sheet)
+        (home / f"rated/{rater}.csv").write_text(filled, encoding="utf-8")
+
+
+def time_the_rest(home: Path, lines: list[str]) -> None:
+    """`chat` and `publish` are no steps. Nothing is uploaded."""
+    runs = {
+        "chat": ["chat", home / "merge", "--max-tokens=32"],
+        "chat, a GGUF file": ["chat", home / "export/model-Q4_K_M.gguf", "--max-tokens=32"],
+        "publish": ["publish", home / "export", "--repo=a/b", "--dry-run"],
+    }
+    for name, line in runs.items():
+        print(f"{name:20}{cost('-m', 'endonym', *line, typed=lines).cpu:7.1f}")
+
+
 def timed(kind: str, fields: dict[str, Any], out: Path) -> tuple[float, float]:
     """The command's CPU-seconds, and the call's in this warm process."""
     first = fields.pop("")
@@ -168,16 +191,15 @@ def main(data: Path, wanted: list[str]) -> None:
                 f"{size}: {text.stat().st_size / 1e6:.1f} MB, which Arrow turns into Parquet in "
                 f"{time.process_time() - began:.2f} s\n{'':20}command  Python"
             )
-            for name, (kind, fields) in steps(
-                data, home, url, 1 if size == "small" else 10
-            ).items():
+            times = 1 if size == "small" else 10
+            for name, (kind, fields) in steps(data, home, url, times).items():
                 if not wanted or name in wanted:
-                    if name == "quality":
-                        make_encoder(home)
-                    print(
-                        "{:20}{:7.1f}{:8.1f}".format(kind, *timed(kind, fields, home / name)),
-                        flush=True,
-                    )
+                    if prepare := {"quality": make_encoder, "ratings": fill_sheets}.get(name):
+                        prepare(home)
+                    command, call = timed(kind, fields, home / name)
+                    print(f"{kind:20}{command:7.1f}{call:8.1f}", flush=True)
+            if (home / "export").exists():
+                time_the_rest(home, [f"{line}\n/new" for line in sentences[: 5 * times]])
 
 
 if __name__ == "__main__":

@@ -5,7 +5,9 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from typing import NamedTuple
 
 HERE = Path(__file__).parent
@@ -19,11 +21,13 @@ class Cost(NamedTuple):
     peak_mb: float
 
 
-def cost(*arguments: object) -> Cost:
-    """Run Python with these arguments."""
+def cost(*arguments: object, typed: Sequence[str] = ()) -> Cost:
+    """Run Python with these arguments, and these lines as its input."""
     started = time.perf_counter()
     command = [sys.executable, *map(str, arguments)]
-    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    child = subprocess.Popen(command, stdin=PIPE, stdout=DEVNULL, stderr=PIPE)
+    with child.stdin:
+        child.stdin.write("\n".join(typed).encode())
     log = child.stderr.read()
     _, status, usage = os.wait4(child.pid, 0)
     if status:

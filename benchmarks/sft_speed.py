@@ -12,6 +12,7 @@ import json
 import sys
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -78,7 +79,6 @@ def trl(model: Path, rows: list[dict[str, Any]], scratch: Path, packing: bool) -
     SFTTrainer(
         str(model), settings, train_dataset=data, peft_config=lora, callbacks=[Clock()]
     ).train()
-    free()
     return (len(ends) - 1) / len(ends) / (ends[-1] - ends[0])
 
 
@@ -92,13 +92,18 @@ def main() -> None:
     rows = conversations(options.data, options.conversations)
     with tempfile.TemporaryDirectory() as folder:
         model = random_model(options.shape, options.tokenizer, scratch := Path(folder))
+        times = [time.perf_counter()]
         speed, tokens = ours(model, rows, scratch)
-        free()
-        plain, packed = (trl(model, rows, scratch, packing) for packing in (False, True))
+        speeds = {"endonym": speed}
+        for name, packing in (("TRL", False), ("TRL, packed", True)):
+            free()
+            times.append(time.perf_counter())
+            speeds[name] = trl(model, rows, scratch, packing)
+        times.append(time.perf_counter())
     print(torch.cuda.get_device_name() if torch.cuda.is_available() else "No GPU")
-    for name, share in (("endonym", speed), ("TRL", plain), ("TRL, packed", packed)):
-        print(f"{name}: {share * tokens:,.0f} trained tokens/s")
-    sys.exit(not target("times TRL's defaults", speed / plain, least=2))
+    for (name, share), (start, end) in zip(speeds.items(), pairwise(times), strict=True):
+        print(f"{name}: {share * tokens:,.0f} trained tokens/s, and {end - start:.0f} s in all")
+    sys.exit(not target("times TRL's defaults", speed / speeds["TRL"], least=2))
 
 
 if __name__ == "__main__":

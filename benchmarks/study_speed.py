@@ -2,7 +2,7 @@
 
     python benchmarks/study_speed.py DATA_FOLDER [SIZE TOKENS]
 
-On a GPU, try 14m 8m.
+On a GPU, try 2m 2m.
 """
 
 import sys
@@ -24,11 +24,8 @@ def main(data: Path, size: str = "200k", tokens: str = "200k") -> bool:
 
         endonym("dedup", data / "corpus/hye/ilur-news.jsonl.gz", out="unique")
         endonym("split", home / "unique", out="split")
-        text, test, entries = (
-            home / "split/train",
-            home / "split/test",
-            1024 if "k" in size else 8192,
-        )
+        text, test = home / "split/train", home / "split/test"
+        entries = 1024 if "k" in size else 8192
         endonym("tokenizer", "train", text, "--vocab-size", entries, out="tokenizer")
         (recipe := home / "recipe.toml").write_text(f"""[steps.study]
             use = "study arms"
@@ -43,29 +40,13 @@ def main(data: Path, size: str = "200k", tokens: str = "200k") -> bool:
         """)
         together = endonym("run", recipe, out="together")
         clearing = endonym("decontaminate", text, "--against", test, out="clean")
-        shared = [
-            "--tokenizer",
-            home / "tokenizer",
-            "--size",
-            size,
-            "--tokens",
-            tokens,
-            "--context",
-            256,
-        ]
+        shared = f"--tokenizer={home / 'tokenizer'}", f"--size={size}", f"--tokens={tokens}"
         training = scoring = 0.0
         for name, (rate, seed) in enumerate(product(RATES, range(SEEDS))):
-            own = ["--learning-rate", rate, "--seed", seed]
+            own = ["--context=256", "--learning-rate", rate, "--seed", seed]
             training += endonym("train", home / "clean", *shared, *own, out=str(name))
-            scoring += endonym(
-                "eval",
-                home / str(name),
-                "--task",
-                test,
-                "--max-bytes",
-                "300k",
-                out=f"{name}-scores",
-            )
+            scored = home / str(name), "--task", test, "--max-bytes=300k"
+            scoring += endonym("eval", *scored, out=f"{name}-scores")
     print(
         f"The study took {together:.0f} s; "
         f"the commands {training:.0f} to train and {scoring:.0f} to score"

@@ -165,6 +165,8 @@ def test_a_list_that_is_not_unicode_is_named(do, tmp_path):
             ],
         ),
         ("unknown", [None, "other", "licence", "Tatoeba terms of use", "Not in the public domain"]),
+        ("unknown", ["CC-BY-4.0 AND other"]),
+        ("open", ["CC-BY-4.0 AND MIT"]),
     ],
 )
 def test_licence_names(terms, names):

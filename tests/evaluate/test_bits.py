@@ -89,6 +89,11 @@ def test_panels_take_their_names_and_a_trained_on_text_is_flagged(do, model, tex
     ]
 
 
+def test_what_an_ancestor_was_trained_on_is_flagged_too(do, chatty, text):
+    warnings = do(Eval, chatty, task=f"seen={text}", limit=1).manifest.warnings
+    assert warnings[0].startswith("seen is text that this model was trained on")
+
+
 def test_a_file_whose_name_looks_like_a_task_is_a_file(do, model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_jsonl(tmp_path / "lang=cym/a.jsonl", ["ba"])

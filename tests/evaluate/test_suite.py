@@ -1,10 +1,20 @@
 import json
 
 import pytest
-from kit import SHARED, items, needs_shared, sentences, tasks, values, write_jsonl
+from kit import (
+    SHARED,
+    items,
+    kept_texts,
+    needs_shared,
+    prose,
+    sentences,
+    tasks,
+    values,
+    write_jsonl,
+)
 
 import endonym
-from endonym import Compare, Eval, Suite, Train, UserError
+from endonym import Compare, Decontaminate, Eval, Suite, Train, UserError
 
 LANGUAGE = "kea"  # one that the identifier lacks, as it does the tests' made-up words
 
@@ -21,6 +31,9 @@ def rows_of(suite, name):
 
 def test_it_ranks_a_trained_model_above_an_untrained_one(do, unseen, model, text, tiny):
     suite = do(Suite, unseen, language=LANGUAGE, replies=5)
+    item = rows_of(suite, "cloze")[0]
+    leaked = " ".join(map(str, item.values()))
+    assert kept_texts(do(Decontaminate, [leaked, prose(1)], against=suite)) == [prose(1)]
     before, after = (
         do(Eval, one, task=suite) for one in (do(Train, text, tokens=64, **tiny), model)
     )

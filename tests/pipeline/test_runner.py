@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import ClassVar
 
 import pytest
 from kit import command, kept_texts, prose, write_jsonl
@@ -168,6 +169,21 @@ def test_a_newer_format_is_refused(do):
         do(Dedup, corpus)
 
 
+def test_what_a_training_run_rests_on_outlasts_new_defaults(source, tmp_path):
+    class Later(Dedup):
+        version = Dedup.version + 1
+        former_defaults: ClassVar = {Dedup.version: {"threshold": 0.72}}
+        threshold: float = 0.9
+
+    run(Dedup(corpus=source), out := tmp_path / "out")
+    run(Dedup(corpus=source, threshold=0.9), strict := tmp_path / "strict")
+    for folder, own in ((out, {}), (out, {"threshold": 0.72}), (strict, {"threshold": 0.9})):
+        assert run(Later(corpus=source, **own), folder, underlies=["model"]).skipped
+    with pytest.raises(UserError, match="trained again"):
+        run(Later(corpus=source, threshold=0.9), out, underlies=["model"])
+    assert not run(Later(corpus=source), out).skipped
+
+
 def test_pinned_results(do, tokenizer):
     """If this fails, a step's behaviour or defaults changed: raise its version, then pin again."""
     from endonym.pipeline.digests import digest
@@ -195,7 +211,7 @@ def test_pinned_results(do, tokenizer):
 
 PINS = {
     "ingest": (1, "c67e8c86"),
-    "gate": (1, "630b5532"),
+    "gate": (2, "630b5532"),
     "remove": (1, "df813e56"),
     "clean": (1, "2fd29e20"),
     "profile": (1, "69d21414"),
@@ -221,11 +237,11 @@ PINS = {
     "rehearse": (1, "ab8572e8"),
     "train": (3, "cb7c2739"),
     "sft": (1, "cff4df0a"),
-    "loops": (1, "baadef6f"),
-    "ftpo": (1, "9b73409c"),
+    "loops": (2, "baadef6f"),
+    "ftpo": (2, "3c63c221"),
     "merge": (1, "55c1240e"),
     "export": (1, "d547d2aa"),
-    "suite": (1, "87d45811"),
+    "suite": (2, "87d45811"),
     "eval": (2, "8aad333a"),
     "compare": (1, "7a1d3722"),
     "report": (4, "f4084945"),

@@ -10,7 +10,7 @@ import pytest
 from huggingface_hub import RepoCard
 from kit import command, prose, sentences
 
-from endonym import Compare, Decontaminate, Eval, Ingest, Merge, Report, Sample, UserError
+from endonym import Compare, Decontaminate, Dedup, Eval, Ingest, Merge, Report, Sample, UserError
 from endonym.pipeline.folder import write_manifest
 from endonym.pipeline.lineage import Entry
 from endonym.release.provenance import languages_in
@@ -123,6 +123,11 @@ def test_a_corpus_that_only_set_a_size_is_not_on_the_card(do):
     own, other = (do(Ingest, [prose(1), prose(2)], language=code) for code in ("cym", "gle"))
     card = RepoCard(draft(do(Sample, own, like=other), "sian/some")[0])
     assert card.data.language == ["cy"] and other.path.name not in card.text
+
+
+def test_text_that_only_served_to_find_copies_is_no_benchmark(do):
+    unique = do(Dedup, [prose(1), prose(2)], against=[prose(1)])
+    assert "No data was checked against any benchmark" in draft(unique, "sian/some")[0]
 
 
 def test_a_rehearsal_is_english(roomy):

@@ -5,14 +5,17 @@ from random import Random
 import pytest
 import torch
 from kit import only_task, sentences
+from tokenizers import Tokenizer
+from tokenizers.decoders import ByteFallback
+from tokenizers.models import BPE
 
 from endonym import Eval, Ftpo, MineLoops, Train, UserError
-from endonym.checks.loops import find_loop
+from endonym.checks.loops import find_loop, is_repetitive
 from endonym.model.chat import Format
 from endonym.model.load import load_vocabulary
 from endonym.pipeline.sources import find_source
-from endonym.train.mining import alternatives, second_copy, thinned
 from endonym.train.preferences import ftpo_loss
+from endonym.train.turnings import Turning, alternatives, second_copy, thinned
 
 
 def loss_of(logits, before, chosen):
@@ -66,6 +69,21 @@ def test_a_loop_that_begins_inside_a_word_is_broken_before_a_word(encoded):
     )
 
 
+def test_a_decoder_that_spoils_a_whole_run_of_bytes_gives_the_same_place():
+    bytewise = Tokenizer(BPE({f"<0x{n:02X}>": n for n in range(256)}, [], byte_fallback=True))
+    bytewise.decoder = ByteFallback()
+    unit = "我们今天去学校，然后回家吃饭。"
+    text = "好" + unit * 6
+    assert second_copy(bytewise, list(text.encode()), find_loop(text)) == 3 * (1 + len(unit))
+
+
+def test_a_loop_that_varies_is_still_repetitive():
+    said = [f"then they sold their house {name}" for name in ("Aled", "Bethan", "Carys", "Dewi")]
+    longer = " ".join(f"and {one}" for one in said)
+    assert not find_loop(longer) and is_repetitive(longer)  # 9 of its 25 runs
+    assert not is_repetitive(" ".join(said)) and not is_repetitive("")  # 6 of 21
+
+
 def test_alternatives_are_neither_blank_nor_the_same_word(encoded):
     form, encode = encoded
     (b, upper, blank, c, d, e) = (encode(text)[0] for text in "bB cde")
@@ -74,8 +92,8 @@ def test_alternatives_are_neither_blank_nor_the_same_word(encoded):
 
 
 def test_frequent_tokens_are_thinned():
-    rows = [{"rejected": max(n, 500), "chosen": [n]} for n in range(1000)]
-    counts = Counter(row["rejected"] == 500 for row in thinned(rows, Random(0)))
+    rows = [Turning([], max(n, 500), [n]) for n in range(1000)]
+    counts = Counter(row.rejected == 500 for row in thinned(rows, Random(0)))
     assert counts.total() == 700 and counts[True] < 0.55 * counts[False]
 
 
@@ -98,6 +116,7 @@ def test_a_model_that_loops_is_mended_on_prompts_that_it_never_saw(do, tiny, hel
     results = mended.manifest.results
     assert results["loops"]["before"] > 20 >= 2 * results["loops"]["after"]
     assert results["wins"] >= 0.9 and results["tokens"] < results["rows"] * 64
+    assert results["repetitive"]["before"] >= results["loops"]["before"]
     assert "lm_head" in (mended / "adapter_config.json").read_text()
     loaded = only_task(do(Eval, mended, task=held_out, dtype="float32"))["bits_per_byte"]
     assert loaded == pytest.approx(results["validation"]["held.jsonl"][-1][1], rel=1e-4)

@@ -4,6 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from endonym.text.characters import joined
+from endonym.text.ngrams import repeated_shares
+from endonym.text.signature import words
+
 COPIES, LONGEST_UNIT, SHORTEST_LOOP = 4, 1024, 60
 
 
@@ -23,3 +27,8 @@ def find_loop(text: str) -> Loop | None:
         start = (points[:-unit] == points[unit:]).tobytes().find(b"\1" * needed)
         loops += [Loop(start, unit)] if start >= 0 else []
     return min(loops, default=None)
+
+
+def is_repetitive(text: str) -> bool:
+    """It loops, or a third of its runs of four words have come before, as in a loop that varies."""
+    return bool(find_loop(text) or repeated_shares(words(joined([text])), 4)[0] >= 1 / 3)

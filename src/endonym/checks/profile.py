@@ -1,5 +1,6 @@
 """What is known of a language: from its code alone, or also from a trusted sample."""
 
+import json
 import unicodedata
 from collections import Counter
 from pathlib import Path
@@ -9,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from endonym.checks.identifiers import Identifier
 from endonym.pipeline.errors import UserError
+from endonym.pipeline.manifest import refuse_newer
 from endonym.text.characters import joined
 from endonym.text.english import ENGLISH
 from endonym.text.languages import macrolanguage
@@ -67,7 +69,7 @@ class Profile(BaseModel):
     @classmethod
     def load(cls, folder: Path) -> "Profile":
         """Read what `save` wrote."""
-        profile = cls.model_validate_json((folder / FILE).read_bytes())
+        profile = cls(**refuse_newer(json.loads((folder / FILE).read_bytes()), 1, folder / FILE))
         if profile.letters:
             profile.surprising = np.unpackbits(np.load(folder / "spelling.npy")).view(bool)
         return profile

@@ -1,14 +1,12 @@
 """A corpus's datasheet, in Markdown, from an audit and the manifests of the steps before it."""
 
-import re
 from collections.abc import Iterator
 
 from endonym.corpus.redact import contacts_in_words
 from endonym.pipeline.licenses import share_alike
 from endonym.pipeline.lineage import Entry
-from endonym.pipeline.manifest import Outcome, Table, Tally
-
-_MARKUP = re.compile(r"[\\`*_\[\]<>|#&~$!]|(?<=\w):(?=//)")
+from endonym.pipeline.manifest import Outcome, Tally
+from endonym.pipeline.markdown import plain, tabled
 
 
 def datasheet(title: str, audit: Outcome, history: list[Entry], unread: Tally) -> str:
@@ -18,32 +16,32 @@ def datasheet(title: str, audit: Outcome, history: list[Entry], unread: Tally) -
 
 def _blocks(title: str, audit: Outcome, history: list[Entry], unread: Tally) -> Iterator[str]:
     results, personal = audit.results, audit.results["personal_data"]
-    yield f"# {_text(title)}"
+    yield f"# {plain(title)}"
     yield f"{results['documents']:,} documents, {results['bytes'] / 1e6:,.1f} MB of text."
     yield (
         f"{contacts_in_words(personal)} were found, in {personal['documents']:,} documents. "
         "Names and postal addresses were not sought."
     )
     if binding := share_alike(audit.licenses):
-        yield f"Share-alike terms carry forward from {_text(', '.join(binding))}."
+        yield f"Share-alike terms carry forward from {plain(', '.join(binding))}."
     if not results["benchmarks"]:
         yield "It was not checked against any benchmark."
-    yield from (f"**Warning:** {_text(warning)}" for warning in audit.warnings)
+    yield from (f"**Warning:** {plain(warning)}" for warning in audit.warnings)
     for table in audit.tables:
         yield f"## {table.title}"
-        yield _table(table)
+        yield tabled(table)
 
     if history or unread.dropped:
         yield "## How it was made, and what was left out"
     yield from _samples("dropped", unread)
     for entry in history:
         manifest = entry.manifest
-        yield f"### {_text(entry.name)} ({manifest.kind})"
+        yield f"### {plain(entry.name)} ({manifest.kind})"
         inputs = ", ".join(record.name for record in manifest.inputs)
         settings = ", ".join(
             f"{k} {v}" for k, v in manifest.settings.items() if v not in (None, [])
         )
-        yield _text(f"From {inputs}{f', with {settings}' if settings else ''}: {manifest.summary}.")
+        yield plain(f"From {inputs}{f', with {settings}' if settings else ''}: {manifest.summary}.")
         yield from _samples("dropped", manifest.documents)
         yield from _samples("cut", manifest.passages)
 
@@ -57,15 +55,5 @@ def _samples(verb: str, tally: Tally | None) -> Iterator[str]:
         for example in tally.examples[reason]:
             facts = ", ".join(f"{k} {v}" for k, v in example.evidence.items() if k != "text")
             quoted = f": “{text}”" if (text := example.evidence.get("text")) else ""
-            lines.append("- " + _text(f"{example.id}{f' ({facts})' if facts else ''}{quoted}"))
+            lines.append("- " + plain(f"{example.id}{f' ({facts})' if facts else ''}{quoted}"))
         yield "\n".join(lines)
-
-
-def _table(table: Table) -> str:
-    rule = ["---", *["--:"] * (len(table.columns) - 1)]
-    rows = [table.columns, rule, *([_text(cell) for cell in row] for row in table.cells())]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
-
-
-def _text(value: str) -> str:
-    return _MARKUP.sub(lambda found: "\\" + found[0], " ".join(value.split()))

@@ -130,7 +130,7 @@ class Gate(ShardedStep):
     """Drop text whose licence is non-commercial or closed, and carry share-alike terms forward."""
 
     kind = "gate"
-    version = 1
+    version = 2
 
     corpus: Inputs
     """Files, folders, globs or earlier corpora."""

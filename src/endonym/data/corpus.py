@@ -145,16 +145,17 @@ def _plan(
 
 
 def is_corpus(source: Source) -> bool:
-    """Whether it is an artifact of documents, and not raw files or rows that a teacher made."""
-    return bool(source.manifest) and GENERATED not in source.files
+    """Whether it is an artifact of documents, and not raw files, a suite or generated rows."""
+    is_of_documents = source.manifest and source.manifest.kind != "suite"
+    return bool(is_of_documents) and GENERATED not in source.files
 
 
 def files_of(source: Source) -> list[Piece]:
     """The files that hold a source's records."""
-    if source.manifest and not is_corpus(source):
-        return [Piece(source.path / GENERATED, GENERATED)]
     if source.manifest and source.manifest.kind == "suite":
         return [Piece(path, name) for name, path in source.files.items() if path.suffix == ".jsonl"]
+    if source.manifest and not is_corpus(source):
+        return [Piece(source.path / GENERATED, GENERATED)]
     files = _shard_files(source) if source.manifest else source.files
     return [Piece(path, name) for name, path in files.items()]
 

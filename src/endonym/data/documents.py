@@ -213,3 +213,9 @@ def _in_passages(table: pa.Table, lines: Any, limit: int) -> tuple[pa.Table, Any
     others = table.drop_columns(["id", "text"]).take(rows)
     columns = {"id": ids, "text": texts} | {name: others[name] for name in others.column_names}
     return pa.table(columns, SCHEMA), lines and [lines[row] for row in rows]
+
+
+def license_of(fields: dict[str, Any]) -> str | None:
+    """One row's, under any of the names that a corpus may give it."""
+    named = (value for key, value in fields.items() if _field(key) in FIELDS["license"])
+    return next(map(str, filter(None, map(_licence_names, named))), None)

@@ -92,17 +92,19 @@ def _texts(items: list[str], columns: dict[str, Column], wanted: list[str]) -> I
     }
     for row, item in enumerate(items):
         for field, values in chosen.items():
-            for text, is_choice in _strings(values[row], bool(CHOICES.fullmatch(field))):
-                yield ItemText(item, text, is_choice)
+            for names, text in strings_in(values[row], (field,)):
+                # A name or an address, such as `arc_easy_test_1234`, is not a sentence.
+                words = text if " " in text or not text.isascii() else ""
+                yield ItemText(item, words, any(map(CHOICES.fullmatch, names)))
 
 
-def _strings(value: Any, is_choice: bool) -> Iterator[tuple[str, bool]]:
+def strings_in(value: Any, names: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], str]]:
+    """At any depth, each with the names of the fields that it lies in."""
     if isinstance(value, str):
-        # A name or an address, such as `arc_easy_test_1234`, is not a sentence.
-        yield value if " " in value or not value.isascii() else "", is_choice
+        yield names, value
     elif isinstance(value, list):
         for element in value:
-            yield from _strings(element, is_choice)
+            yield from strings_in(element, names)
     elif isinstance(value, dict):
         for field, element in value.items():
-            yield from _strings(element, is_choice or bool(CHOICES.fullmatch(field)))
+            yield from strings_in(element, (*names, field))

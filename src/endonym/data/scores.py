@@ -1,14 +1,22 @@
 """`scores.json`: what an evaluation found, and `compare`'s differences between several."""
 
+import json
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, model_validator
 
+from endonym.data.lines import read_lines, write_lines
+from endonym.pipeline.manifest import refuse_newer
 from endonym.text.languages import language_name
 
 Scale = Literal["share", "rate", "bits", "chrf", "bleu"]
 """A share runs from 0 to 1, and so does a rate, in which lower is better, as it is in bits."""
 
+Items = dict[str, list[dict[str, Any]]]
+"""The rows of `items.jsonl`, by task."""
+
+FORMAT_VERSION = 2
 BITS = "bits_per_byte"
 
 
@@ -99,6 +107,21 @@ class Evaluation(BaseModel):
     context: int | None = None
     judge: str | None = None
     tasks: dict[str, TaskScores]
+
+
+def write_evaluation(folder: Path, evaluation: Evaluation, items: Items) -> None:
+    (folder / "scores.json").write_text(evaluation.model_dump_json(indent=1), encoding="utf-8")
+    rows = ({"task": name, **row} for name, some in items.items() for row in some)
+    write_lines(folder / "items.jsonl", rows)
+
+
+def read_evaluation(folder: Path) -> tuple[Evaluation, Items]:
+    path = folder / "scores.json"
+    evaluation = Evaluation(**refuse_newer(json.loads(path.read_bytes()), FORMAT_VERSION, path))
+    items: Items = {name: [] for name in evaluation.tasks}
+    for row in read_lines(folder / "items.jsonl"):
+        items[row["task"]].append(row)
+    return evaluation, items
 
 
 class Change(BaseModel):

@@ -6,8 +6,7 @@ from typing import Any
 
 import orjson
 
-from endonym.data.lines import read_lines
-from endonym.data.scores import Change, Contrast, Evaluation, Metric, TaskScores
+from endonym.data.scores import Change, Contrast, Metric, TaskScores, read_evaluation
 from endonym.evaluate.standings import standings
 from endonym.evaluate.statistics import Counts, counts_of, difference, interval
 from endonym.pipeline.errors import UserError
@@ -96,10 +95,8 @@ def _read(source: Source, folder: str, run: int) -> _Column:
         raise UserError(
             f"{source.name} is not a folder that eval wrote. Run eval on each model first."
         )
-    evaluation = Evaluation.model_validate_json((source.path / "scores.json").read_bytes())
-    rows: dict[str, list[dict[str, Any]]] = {name: [] for name in evaluation.tasks}
-    for row in read_lines(source.path / "items.jsonl"):
-        rows[row["task"]].append(row | {"run": run})
+    evaluation, items = read_evaluation(source.path)
+    rows = {name: [row | {"run": run} for row in some] for name, some in items.items()}
     column = _Column(evaluation.model, folder, (evaluation.model_digest, evaluation.dtype))
     for name, scores in evaluation.tasks.items():
         if scores.kind == "bits":  # the same texts may have other ids

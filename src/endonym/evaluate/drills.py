@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable
 
-from endonym.text.folding import split_words
+from endonym.checks.sources import numbered, telling_word
 from endonym.text.puzzles import Puzzles, Row
 
 
@@ -15,8 +15,8 @@ def drills(
     def among_others(sentence: str) -> tuple[list[str], str | None]:
         """Four sentences, and the longest word that only this one has."""
         some = [other for other in chance.sample(sentences, 4) if other != sentence][:3]
-        own = [w for w in split_words(sentence) if not any(w in other.casefold() for other in some)]
-        return chance.sample([sentence, *some], 4), max(own, key=len, default=None)
+        some = chance.sample([sentence, *some], 4)
+        return some, telling_word(some, some.index(sentence))
 
     def quote(sentence: str) -> Row | None:
         some, word = among_others(sentence)
@@ -27,9 +27,8 @@ def drills(
 
     def cite(sentence: str) -> Row | None:
         some, word = among_others(sentence)
-        sources = [f"[{number}] {one}" for number, one in enumerate(some, 1)]
         asking = f"Which source has “{word}”? Cite only that one, by its number in square brackets."
-        row = {"prompt": "\n".join([*sources, "", asking]), "sources": [some.index(sentence) + 1]}
+        row = {"prompt": f"{numbered(some)}\n\n{asking}", "sources": [some.index(sentence) + 1]}
         return row if word else None
 
     def length(sentence: str) -> Row:

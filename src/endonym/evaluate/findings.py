@@ -7,6 +7,8 @@ from typing import Any
 from endonym.data.scores import BITS, Evaluation, Metric, TaskScores
 from endonym.evaluate.lookup import Task
 from endonym.evaluate.marks import Marks
+from endonym.model.llama import with_history
+from endonym.pipeline.lineage import lineage
 from endonym.pipeline.manifest import Table
 from endonym.pipeline.sources import Source
 
@@ -66,9 +68,14 @@ def tables(scores: dict[str, TaskScores]) -> list[Table]:
 
 
 def trained_on(models: Sequence[Source], tasks: Sequence[Task]) -> list[str]:
-    """The plainest leak: the very files that the model's manifest lists as its corpus."""
-    manifests = [model.manifest for model in models if model.manifest]
-    seen = {record.digest for m in manifests for record in m.inputs if record.field == "corpus"}
+    """The plainest leak: the very files that the model, or one that it is made from, was given."""
+    made = lineage([model for model in map(with_history, models) if model.artifact])
+    seen = {
+        record.digest
+        for manifest in (entry.manifest for entry in made)
+        for record in manifest.inputs
+        if (manifest.kind, record.field) in {("train", "corpus"), ("sft", "replay")}
+    }
     return [
         f"{task.name} is text that this model was trained on, so its score is too good."
         for task in tasks

@@ -10,6 +10,7 @@ from jinja2 import TemplateError, UndefinedError
 from pydantic import ValidationError
 
 from endonym.checks.answers import LETTERS
+from endonym.data.chats import tool_of
 from endonym.data.conversations import Message
 from endonym.data.items import Row, read_rows
 from endonym.evaluate.definition import Definition
@@ -132,9 +133,7 @@ def _request(definition: Definition, values: dict[str, Any], name: str) -> Reque
         system, messages = messages[0]["content"], messages[1:]
     if not messages[-1]["content"].strip():
         raise ValueError("the prompt is empty")
-    tools = [tool.get("function", tool) for tool in fill(definition.tools, values)]
-    if not all(isinstance(tool.get("name"), str) for tool in tools):
-        raise ValueError("each tool must have a name")
+    tools = list(map(tool_of, fill(definition.tools, values)))
 
     checks = definition.checks.items()
     wanted = {n: wanted_by(check, values) for n, check in checks if fill(check.when, values)}

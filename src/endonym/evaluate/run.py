@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from endonym.data.lines import write_lines
-from endonym.data.scores import Evaluation
+from endonym.data.scores import FORMAT_VERSION, Evaluation, write_evaluation
 from endonym.evaluate import findings
 from endonym.evaluate.bits import Panel, mark_bits, read_panel
 from endonym.evaluate.choices import mark_choices, ways_of
@@ -34,7 +33,7 @@ def evaluate(step: Eval, job: Job) -> Outcome:
     scores = sum_up(papers, marks)
 
     evaluation = Evaluation(
-        format_version=2,
+        format_version=FORMAT_VERSION,
         model=subject.name,
         model_digest=subject.digest,
         dtype=subject.dtype,
@@ -42,9 +41,7 @@ def evaluate(step: Eval, job: Job) -> Outcome:
         judge=judge.name if judge else None,
         tasks=scores,
     )
-    (job.out / "scores.json").write_text(evaluation.model_dump_json(indent=1), encoding="utf-8")
-    rows = ({"task": name, **row} for name, some in marks.items() for row in some.rows)
-    write_lines(job.out / "items.jsonl", rows)
+    write_evaluation(job.out, evaluation, {name: some.rows for name, some in marks.items()})
 
     usage = account.usage() if account else None
     warnings += findings.trained_on(job.sources["model"], tasks)

@@ -129,7 +129,7 @@ class Suite(Step):
     """Build tasks from held-out text, for a language that has no benchmark."""
 
     kind = "suite"
-    version = 1
+    version = 2
 
     corpus: Inputs
     """Text that no model under test was trained on."""

@@ -8,10 +8,12 @@ import time
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from endonym.pipeline.errors import UserError
+from endonym.pipeline.folder import Folder
 from endonym.pipeline.sources import Source
 
 BESIDE = "transformers"
@@ -21,6 +23,14 @@ _INSTALL = (
     "`brew install llama.cpp`, or a release from github.com/ggml-org/llama.cpp."
 )
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def with_history(model: Source) -> Source:
+    """A GGUF file that still lies in its export has that step's manifest."""
+    beside = Folder(model.path.parent).manifest() if model.path.suffix == ".gguf" else None
+    if not beside or model.path.name not in beside.outputs:
+        return model
+    return replace(model, artifact=model.path.parent, manifest=beside)
 
 
 def gguf_in(source: Source) -> Path | None:

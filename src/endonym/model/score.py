@@ -133,8 +133,7 @@ def _score_batch(network: Network, batch: Batch, windows: Sequence[_Span]) -> li
     bounds = np.searchsorted(rows, np.arange(0, len(places) + at_once, at_once))
     kept, within, wanted = map(network.tensor, (places, rows % at_once, targets))
 
-    layout = batch.layout(network) if network.layers else None
-    hidden = network.hidden(network.tensor(batch.ids), layout)
+    hidden = network.hidden(network.tensor(batch.ids), batch.layout(network))
     found = [
         network.logits(part).log_softmax(-1, torch.float32)[within[start:end], wanted[start:end]]
         for part, start, end in zip(

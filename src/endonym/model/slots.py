@@ -11,7 +11,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from endonym.model.attention import Branches, as_bias
 from endonym.model.network import Network
-from endonym.model.trees import Batch, batches
+from endonym.model.trees import Batch, last_states
 
 Stores = dict[Any, tuple[Tensor, Tensor]]
 """Each layer's keys and values, as (slots, heads, capacity, size)."""
@@ -59,13 +59,7 @@ class Slots:
     def admit(self, prompts: Sequence[np.ndarray], first: int) -> Tensor:
         """Read prompts into the slots from `first` on, and give each one's last hidden state."""
         network = self._network
-        last = torch.empty(len(prompts), network.width, dtype=network.dtype, device=network.device)
-        for batch in batches(network, prompts):
-            layout = _Reading(network, batch, self._own, first)
-            hidden = network.hidden(network.tensor(batch.ids), layout)
-            ends = [path[-1] for path in batch.paths.values()]
-            last[network.tensor(list(batch.paths))] = hidden.flatten(0, 1)[network.tensor(ends)]
-        return last
+        return last_states(network, prompts, lambda one: _Reading(network, one, self._own, first))
 
     def move(self, sources: list[int], targets: list[int], length: int) -> None:
         """Copy the first `length` tokens of some slots into others."""
@@ -123,8 +117,7 @@ class _Reading(Branches):
     """Prompts as trees. Each one's keys and values are copied into its slot on the way."""
 
     def __init__(self, network: Network, batch: Batch, stores: Stores, first: int) -> None:
-        plain = batch.layout(network)
-        super().__init__(plain.positions, plain.ends)
+        super().__init__(*batch.branches(network))
         places = np.concatenate(list(batch.paths.values()))
         slots = np.repeat(list(batch.paths), [len(path) for path in batch.paths.values()]) + first
         self._stores = stores

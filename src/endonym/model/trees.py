@@ -1,9 +1,11 @@
 """Lays sequences out as trees, so that a shared beginning goes through the model once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from endonym.model.attention import Branches
 from endonym.model.network import Network
@@ -21,10 +23,14 @@ class Batch(NamedTuple):
     paths: dict[int, np.ndarray]
     """For each sequence, by its number, where its tokens are among all of the batch's."""
 
-    def layout(self, network: Network) -> Branches:
-        branches = (np.diff(self.positions) != 1).any()
-        ends = network.tensor(self.ends) if branches else None
-        return Branches(network.tensor(self.positions), ends)
+    def branches(self, network: Network) -> tuple[Tensor, Tensor | None]:
+        """The positions and, if any tree forks, the ends."""
+        forks = (np.diff(self.positions) != 1).any()
+        return network.tensor(self.positions), network.tensor(self.ends) if forks else None
+
+    def layout(self, network: Network) -> Branches | None:
+        """None for a model that takes no layout, whose trees never fork."""
+        return Branches(*self.branches(network)) if network.layers else None
 
 
 class _Tree:
@@ -54,6 +60,21 @@ def batches(network: Network, sequences: Sequence[np.ndarray]) -> Iterator[Batch
         aligned = not on_cpu and network.layers and any(len(tree.paths) > 1 for tree in rows)
         yield _batch(rows, sequences, rows[0].size + (-rows[0].size % 8 if aligned else 0))
         at += len(rows)
+
+
+def last_states(
+    network: Network,
+    sequences: Sequence[np.ndarray],
+    layout_of: Callable[[Batch], Branches] | None = None,
+) -> Tensor:
+    """The hidden state at the end of each sequence."""
+    last = torch.empty(len(sequences), network.width, dtype=network.dtype, device=network.device)
+    for batch in batches(network, sequences):
+        layout = layout_of(batch) if layout_of else batch.layout(network)
+        hidden = network.hidden(network.tensor(batch.ids), layout)
+        ends = [path[-1] for path in batch.paths.values()]
+        last[network.tensor(list(batch.paths))] = hidden.flatten(0, 1)[network.tensor(ends)]
+    return last
 
 
 def _trees(sequences: Sequence[np.ndarray], sharing: bool) -> Iterator[_Tree]:

@@ -1,8 +1,10 @@
-"""The software and hardware that a step ran on."""
+"""The software and hardware that a step needs, runs on and gives back."""
 
+import gc
 import platform
 import sys
 from importlib.util import find_spec
+from typing import Any
 
 from endonym.pipeline.step import Step
 
@@ -41,6 +43,19 @@ def hardware(workers: int) -> dict[str, str | int]:
         "processor": platform.machine(),
         "workers": workers,
     }
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-        machine["gpu"] = torch.cuda.get_device_name()
+    if gpu := _gpu_in_use():
+        machine["gpu"] = gpu.get_device_name()
     return machine
+
+
+def release_memory() -> None:
+    """Hooks tie a model in cycles, and torch keeps what it has freed from other programs."""
+    if "torch" in sys.modules:
+        gc.collect()
+    if gpu := _gpu_in_use():
+        gpu.empty_cache()
+
+
+def _gpu_in_use() -> Any:
+    torch = sys.modules.get("torch")
+    return torch.cuda if torch and torch.cuda.is_initialized() else None

@@ -48,7 +48,9 @@ def _says(pattern: str, name: str) -> bool:
 def terms_of(name: str | None) -> Terms:
     """The terms of a licence, from its SPDX id, its title or its address."""
     terms = next((t for t, signs in _SIGNS.items() if _says(signs, name or "")), Terms.UNKNOWN)
-    return Terms.UNKNOWN if terms is Terms.OPEN and _says("not|except", name or "") else terms
+    parts = (name or "").split(" AND ")
+    is_open = all(_says(_SIGNS[Terms.OPEN], p) and not _says("not|except", p) for p in parts)
+    return Terms.UNKNOWN if terms is Terms.OPEN and not is_open else terms
 
 
 def share_alike(names: Iterable[str]) -> list[str]:

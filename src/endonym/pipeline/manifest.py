@@ -187,9 +187,15 @@ def read_manifest(path: Path) -> Manifest | None:
         return None
     if not isinstance(fields, dict) or not {"endonym", "format_version"} <= fields.keys():
         return None
-    if fields["format_version"] != FORMAT_VERSION:
-        raise UserError(f"{path} was written by endonym {fields['endonym']}. Upgrade to open it.")
+    refuse_newer(fields, FORMAT_VERSION, path)
     try:
         return Manifest.model_validate(fields)
     except ValidationError:
         raise UserError(f"{path} is damaged. Delete its folder and run that step again.") from None
+
+
+def refuse_newer(fields: dict[str, Any], known: int, path: Path) -> dict[str, Any]:
+    """The fields of a stored record, if this release knows their format."""
+    if fields.get("format_version", 1) not in range(1, known + 1):
+        raise UserError(f"{path} was written by a later endonym. Upgrade to open it.")
+    return fields

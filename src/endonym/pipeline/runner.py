@@ -3,7 +3,7 @@
 import os
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -60,11 +60,11 @@ def run(
             raise UserError(
                 f"{source.path} is both an input and the output. Choose another folder."
             )
-    key = _key(step, sources, step.version)
+    key = (key_at := _keys(step, sources))(step.version)
     stamp = f"{key} {__version__}"
 
     with folder.locked():
-        if before := _unchanged(step, sources, folder, overwrite):
+        if before := _unchanged(step, key_at, folder, underlies, overwrite):
             return Artifact(
                 Path(out).expanduser(), _with_moves(before, sources, folder), skipped=True
             )
@@ -84,6 +84,8 @@ def run(
                 folder.clear_work()
             raise
         folder.commit(manifest)
+    if manifest.hardware.get("gpu"):
+        environment.release_memory()
     return Artifact(Path(out).expanduser(), manifest)
 
 
@@ -97,21 +99,24 @@ def estimate(step: Step) -> Outcome:
         return step.run(_job(step, _sources(step), folder, None, dry=True))
 
 
-def finished(step: Step, out: Path) -> Manifest | None:
+def finished(step: Step, out: Path, underlies: Sequence[str]) -> Manifest | None:
     """The manifest in `out`, if running the step there would change nothing."""
     folder = Folder(out)
-    return folder.manifest() and _unchanged(step, _sources(step), folder, overwrite=False)
+    return folder.manifest() and _unchanged(step, _keys(step, _sources(step)), folder, underlies)
 
 
 def _unchanged(
-    step: Step, sources: dict[str, list[Source]], folder: Folder, overwrite: bool
+    step: Step,
+    key_at: Callable[[int], str],
+    folder: Folder,
+    underlies: Sequence[str],
+    overwrite: bool = False,
 ) -> Manifest | None:
-    """Better defaults are no reason to repeat what took long to make."""
+    """Better defaults are no reason to repeat what took long to make, or what that rests on."""
     if not (before := folder.manifest()):
         return None
-    version = before.version if step.costly and not overwrite else step.version
-    same = before.key == _key(step, sources, version)
-    return before if same and not folder.damage(before) else None
+    version = before.version if (step.costly or underlies) and not overwrite else step.version
+    return before if before.key == key_at(version) and not folder.damage(before) else None
 
 
 def _check_installed(step: Step) -> None:
@@ -138,10 +143,20 @@ def _job(
     return Job(sources, *places, step.workers or usable_cores(), memory, executor, dry)
 
 
-def _key(step: Step, sources: dict[str, list[Source]], version: int) -> str:
+def _keys(step: Step, sources: dict[str, list[Source]]) -> Callable[[int], str]:
+    """The key under each version of the step."""
     inputs = {field: [s.digest for s in group] for field, group in sources.items() if group}
     more = step.depends_on([source for group in sources.values() for source in group])
-    return digest([step.kind, version, step.settings(defaults=False), inputs, more])
+
+    def key_at(version: int) -> str:
+        settings, every = step.settings(defaults=False), step.settings()
+        for name, former in step.former_defaults.get(version, {}).items():
+            settings.pop(name, None)
+            if name in step.model_fields_set and every[name] != former:
+                settings[name] = every[name]
+        return digest([step.kind, version, settings, inputs, more])
+
+    return key_at
 
 
 def _records(sources: dict[str, list[Source]], folder: Folder) -> list[Input]:

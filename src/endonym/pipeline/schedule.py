@@ -56,6 +56,11 @@ def run_one(recipe: Recipe, name: str, overwrite: bool) -> Artifact:
         return run(step, recipe.out / name, overwrite=overwrite, underlies=underlies)
 
 
+def is_finished(recipe: Recipe, name: str) -> bool:
+    folder = recipe.out / name
+    return folder.exists() and bool(finished(recipe.steps[name], folder, _trained_on(recipe, name)))
+
+
 @contextmanager
 def _as_step(name: str) -> Iterator[None]:
     try:
@@ -76,7 +81,7 @@ def _trained_on(recipe: Recipe, name: str) -> list[str]:
 def _ready(recipe: Recipe, names: list[str]) -> list[Step]:
     """Those that are still to run, and that wait for none of the others."""
     free = (name for name in names if not recipe.uses(name).intersection(names))
-    return [recipe.steps[n] for n in free if not finished(recipe.steps[n], recipe.out / n)]
+    return [recipe.steps[n] for n in free if not is_finished(recipe, n)]
 
 
 def _side_by_side(recipe: Recipe, names: list[str], seats: list[Seat], overwrite: bool) -> Done:

@@ -100,6 +100,8 @@ class Step(Settings):
     """The command's name, and the value of `use` in a recipe."""
     version: ClassVar[int]
     """Raise it when the same settings start to give another result."""
+    former_defaults: ClassVar[dict[int, dict[str, Any]]] = {}
+    """By version, those that have changed since. A key leaves out its own version's defaults."""
     takes_whole_steps: ClassVar[bool] = False
     """Whether an input may be an artifact with several parts."""
     costly: ClassVar[bool] = False

@@ -13,7 +13,7 @@ from endonym.plan import machine
 from endonym.plan.holdings import Holding
 from endonym.plan.models import Model
 from endonym.plan.survey import Text
-from endonym.plan.training_forecasts import seconds_a_token
+from endonym.plan.training_forecasts import pace_of
 from endonym.train.memory import room_for
 from endonym.train.steps import Train
 
@@ -32,6 +32,7 @@ BASES = {
 """The best first. Each is a chat model under Apache-2.0."""
 EPOCHS, MOST_EPOCHS, REPLAY = 3, 4, 0.15
 _HOURS, _CONTEXT = {"cuda": 24, "cpu": 0.3}, {"cuda": 2048, "cpu": 256}
+_USUAL_TOKENS = {"cuda": 10**8, "cpu": 10**6}
 _ADAPTING = 0.5  # of the time
 _MOST_REHEARSED, _REHEARSED_ROW = 2_000_000, 120  # tokens
 
@@ -87,12 +88,8 @@ def budget_for(
     unique = np.array([model.tokens_in(one.text) * (1 - one.held_share) for one in found])
     own = min(EPOCHS * unique.sum(), _ADAPTING * effort * (1 - REPLAY))
     shares = balanced(unique, own)
-    if (
-        english
-        and english.sample
-        and (have := model.tokens_in(english)) * MOST_EPOCHS
-        < (wanted := own * REPLAY / (1 - REPLAY))
-    ):
+    have = model.tokens_in(english) if english and english.sample else np.inf
+    if have * MOST_EPOCHS < (wanted := own * REPLAY / (1 - REPLAY)):
         raise UserError(
             f"The English has about {have:,.0f} tokens, and {wanted:,.0f} are to be replayed, so "
             "it would be memorised. Give more, or leave --english out."
@@ -131,10 +128,11 @@ def _first_that_fits(names: list[str] | tuple[str, ...]) -> tuple[str, Model, in
             if not model.sizes:
                 raise UserError(f"{name} is a tokenizer, and no model.")
             context = min(_CONTEXT[device_kind()], model.context or 2**20)
-            step = Train(corpus="text", base=name, tokens=10**6, context=context)
+            tokens = _USUAL_TOKENS[device_kind()]
+            step = Train(corpus="text", base=name, tokens=tokens, context=context)
             if 2.2 * model.sizes.parameters > room_for(step, 1):  # eval loads it whole
                 raise UserError(f"{name} is too large to be scored here.")
-            return name, model, context, seconds_a_token(step, model, 10**6)[0]
+            return name, model, context, pace_of(step, model.sizes, tokens).seconds
         except UserError as error:
             if name == names[-1]:
                 raise

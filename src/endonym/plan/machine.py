@@ -13,7 +13,7 @@ import torch
 
 from endonym.model.device import device_kind, infers_in_bfloat16, pick_device
 from endonym.pipeline.workers import usable_cores
-from endonym.train.memory import Fit, Sizes, dtype_for, flops_a_token
+from endonym.train.memory import Fit, Sizes, dtype_for, flops_a_token, trained_in
 from endonym.train.steps import Training
 
 _FLOAT8 = 0.62  # of bfloat16's time
@@ -27,9 +27,12 @@ class _Weights(NamedTuple):
     weight: float
 
 
-_TRAINING = {"cpu": _Weights(7, 8, 6), "cuda": _Weights(3, 3, 8)}
-_READING = {"cpu": _Weights(4.5, 8, 0), "cuda": _Weights(2, 3, 0)}
+_TRAINING = {"cpu": _Weights(7, 8, 6), "cuda": _Weights(11.7, 13, 8)}
+_COMPILED = _Weights(2.4, 2.8, 8)
+_READING = {"cpu": _Weights(4.5, 8, 0), "cuda": _Weights(5, 8, 0)}
 _WRITTEN_TOGETHER = {"cpu": 32, "cuda": 256}
+_A_LAYER = {"cpu": 0, "cuda": 7e-4}  # seconds in a pass, however few its tokens
+_A_DRAFT = 14e-6  # seconds that Python spends on each token that is written
 
 
 class _Speeds(NamedTuple):
@@ -43,16 +46,19 @@ def in_words() -> str:
     return f"{torch.cuda.device_count()} x {torch.cuda.get_device_name()}"
 
 
-def to_train(sizes: Sizes, step: Training, fit: Fit, batch: int, trained: int) -> float:
+def to_train(sizes: Sizes, step: Training, fit: Fit, batch: int, compiled: bool) -> float:
     """Seconds a token, on one device."""
-    dtype, weights = dtype_for(step, sizes), _TRAINING[device_kind()]
+    dtype, on_gpu = dtype_for(step, sizes), device_kind() == "cuda"
+    weights = _COMPILED if compiled and on_gpu else _TRAINING[device_kind()]
     speeds = _speeds(sizes.width, dtype != "float32", step.workers or usable_cores())
     again = fit.recomputed / sizes.layers
     flops = flops_a_token(sizes, step) + again * 2 * sizes.matrices
     flops *= _FLOAT8 if dtype == "float8" else 1
     flops += 7 * sizes.layers * sizes.width * step.context
     numbers = weights.edge * sizes.edges * (1 + again / 3) + weights.logit * sizes.vocab_size
-    return flops / speeds.flops + (numbers + weights.weight * trained / batch) / speeds.numbers
+    numbers += weights.weight * trained_in(sizes, step) / batch
+    launching = _A_LAYER[device_kind()] * sizes.layers / (fit.rows * step.context)
+    return flops / speeds.flops + numbers / speeds.numbers + launching
 
 
 def to_read(sizes: Sizes, workers: int | None) -> float:
@@ -68,7 +74,7 @@ def to_write(sizes: Sizes, workers: int | None) -> float:
     """Seconds a token. Each step fetches all the weights, for however many replies."""
     numbers = _speeds(sizes.width, False, workers or usable_cores()).numbers
     fetching = (sizes.parameters - sizes.table) / numbers / _WRITTEN_TOGETHER[device_kind()]
-    return to_read(sizes, workers) + fetching
+    return to_read(sizes, workers) + fetching + _A_DRAFT
 
 
 @cache

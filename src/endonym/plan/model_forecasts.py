@@ -26,6 +26,7 @@ from endonym.train.memory import PROCESS_BYTES, Sizes
 from endonym.train.steps import MineLoops, Rehearse
 
 _BENCHMARK = Text(600_000, 1000)  # one on the Hub, which is not looked at
+_BUILT_IN = Text(4500, 8)  # the English that ships
 _LEARNING = 3e6  # bytes a second on each core, for a tokenizer
 _STREAMING = 1.2e9, 40e6  # bytes of memory, and weights a second
 
@@ -36,10 +37,8 @@ def of_tokenizer(step: TrainTokenizer, outlook: Outlook) -> Forecast:
     )
     with suppress(Unknown):
         size = outlook.text(step, "corpus").up_to(step.max_bytes).bytes
-        found.seconds, found.memory = (
-            1 + size / _LEARNING / (step.workers or usable_cores()),
-            5e8 + size,
-        )
+        found.seconds = 1 + size / _LEARNING / (step.workers or usable_cores())
+        found.memory = 5e8 + size
     return found
 
 
@@ -80,10 +79,8 @@ def of_rehearsal(step: Rehearse, outlook: Outlook) -> Forecast:
 
 
 def of_mining(step: MineLoops, outlook: Outlook) -> Forecast:
-    (_, sizes), count = (
-        _model(step.model, outlook),
-        min(step.limit, outlook.rows(step, "prompts").rows),
-    )
+    _, sizes = _model(step.model, outlook)
+    count = min(step.limit, outlook.rows(step, "prompts").rows)
     found = _running(sizes, step.workers, 100 * count, 0.6 * count * step.max_tokens)
     return replace(found, makes=Text(0, count / 4))
 
@@ -93,16 +90,10 @@ def of_merge(step: Merge, outlook: Outlook) -> Forecast:
     peak, speed = _STREAMING
     found = Forecast(sizes.parameters / speed, peak, 2 * sizes.parameters, makes=model)
     if step.check == "always" or (step.check == "auto" and sizes.parameters <= 1.2e9):
-        text = (
-            outlook.text(step, "validation").up_to(CHECKED_BYTES)
-            if step.validation
-            else Text(4500, 8)
-        )
-        check = _running(sizes, step.workers, model.tokens_in(text), 0)
-        found.seconds, found.memory = (
-            sizes.parameters / speed + 3 * (check.seconds or 0),
-            check.memory,
-        )
+        text = outlook.text(step, "validation") if step.validation else _BUILT_IN
+        check = _running(sizes, step.workers, model.tokens_in(text.up_to(CHECKED_BYTES)), 0)
+        found.seconds = sizes.parameters / speed + 3 * (check.seconds or 0)
+        found.memory = check.memory
     return found
 
 
@@ -113,12 +104,8 @@ def of_export(step: Export, outlook: Outlook) -> Forecast:
         int(found[0]) + 0.7 if (found := re.search(r"\d+", quant)) else 5 for quant in step.quant
     ]
     chunks = JUDGED_CHUNKS * (1 + len(bits)) + step.chunks * (step.imatrix and min(bits) < 8)
-    reading = (
-        CHUNK
-        * chunks
-        * bool(step.corpus or step.conversations)
-        * machine.to_read(sizes, step.workers)
-    )
+    read = CHUNK * chunks * bool(step.corpus or step.conversations)
+    reading = read * machine.to_read(sizes, step.workers)
     seconds = 10 + sizes.parameters * (1 + len(bits)) / _STREAMING[1] + reading
     disk = sizes.parameters * (2 + sum(bits) / 8)
     return Forecast(seconds, PROCESS_BYTES + 2 * sizes.parameters, disk, makes=model)

@@ -10,7 +10,7 @@ from endonym.evaluate.steps import Eval, Suite
 from endonym.pipeline.environment import is_installed, not_installed
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.manifest import Outcome
-from endonym.pipeline.runner import finished
+from endonym.pipeline.schedule import is_finished
 from endonym.pipeline.step import ShardedStep, Step
 from endonym.plan import data_forecasts
 from endonym.plan.outlook import Forecast, Outlook, Unknown
@@ -20,9 +20,11 @@ from endonym.release.steps import Export, Merge
 from endonym.steps import open_recipe
 from endonym.synth.steps import MixRows, Taught
 from endonym.tokenizer.steps import ExtendTokenizer, TrainTokenizer
-from endonym.train.steps import Ftpo, MineLoops, Rehearse, Sft, Train
+from endonym.train.steps import Ftpo, MineLoops, Rehearse, Sft, Train, Training
 
 Forecaster = Callable[[Any, Outlook], Forecast]
+_ON_MODELS = TrainTokenizer, ExtendTokenizer, Rehearse, Training, MineLoops, Merge, Export, Eval
+"""Their forecasts need torch, which takes seconds to import."""
 
 
 def plan_recipe(
@@ -37,7 +39,7 @@ def plan_recipe(
     outlook = Outlook(found)
     for name, step in found.steps.items():
         with suppress(UserError):
-            if found.uses(name) <= outlook.finished and finished(step, found.out / name):
+            if found.uses(name) <= outlook.finished and is_finished(found, name):
                 outlook.finished.add(name)
         outlook.forecasts[name] = _forecast(step, outlook)
     return told(outlook)
@@ -63,7 +65,9 @@ def _forecaster(step: Step) -> Forecaster:
         Taught | Quality: data_forecasts.of_teaching,
         ShardedStep: data_forecasts.of_corpus,
     }
-    if step.needs() or (isinstance(step, TrainTokenizer) and is_installed("train")):
+    if isinstance(step, _ON_MODELS):
+        if not is_installed("train"):
+            raise Unknown
         from endonym.plan import model_forecasts, training_forecasts
 
         known |= {
@@ -79,4 +83,4 @@ def _forecaster(step: Step) -> Forecaster:
             Eval: model_forecasts.of_eval,
         }
     fitting = (forecaster for kind, forecaster in known.items() if isinstance(step, kind))
-    return next(fitting, lambda *_: Forecast() if isinstance(step, Eval) else Forecast(1, 4e8, 1e5))
+    return next(fitting, lambda *_: Forecast(1, 4e8, 1e5))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from endonym.checks.reply_language import ReplyLanguage
 from endonym.data.corpus import files_of
-from endonym.data.items import read_rows
+from endonym.data.items import read_rows, strings_in
 from endonym.data.openings import openings, text_bytes
 from endonym.data.reading import Reading
 from endonym.data.records import COMPRESSIONS, Piece, Rejection
@@ -92,17 +92,10 @@ def survey_rows(source: Source) -> Text:
         return Text(size := sum(map(_guess, files_of(source))), size / 700)
     count, size, sample = 0, 0, []
     for _, fields in read_rows(source):
-        text = " ".join(map(str, _strings(fields.get("messages") or fields)))
+        text = " ".join(text for _, text in strings_in(fields.get("messages") or fields))
         count, size = count + 1, size + len(text.encode())
         sample += [text] if count <= 1000 else []
     return Text(size, count, _thinned(sample, 1))
-
-
-def _strings(found: object) -> list[str]:
-    if isinstance(found, dict | list):
-        values = found.values() if isinstance(found, dict) else found
-        return [text for value in values for text in _strings(value)]
-    return [found] if isinstance(found, str) else []
 
 
 def _guess(piece: Piece, sample: list[str] | None = None) -> int:

@@ -4,6 +4,7 @@ import math
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from endonym.model.device import device_kind
 from endonym.pipeline.errors import UserError
@@ -20,6 +21,8 @@ from endonym.train.steps import Ftpo, Sft, Train, Training
 
 _TEMPLATE, _PACKING = 20, 0.95  # tokens around a conversation, and the share of a row that is used
 _PLENTY = 10**15
+_LOADING = {"cpu": 50e6, "cuda": 600e6}  # parameters a second; a CPU widens and packs them
+_COMPILING, _RECORDING = 18, 0.05  # seconds; the second is for each layer, after each validation
 
 
 def of_train(step: Train, outlook: Outlook) -> Forecast:
@@ -71,41 +74,46 @@ def of_ftpo(step: Ftpo, outlook: Outlook) -> Forecast:
     return _of_training(short, model, 1.4 * rows.rows * 100, 0)
 
 
-def seconds_a_token(step: Training, model: Model, tokens: float) -> tuple[float, float]:
-    """With the peak of memory. A run that cannot fit is refused."""
-    assert model.sizes
-    sizes, processes = model.sizes, how_many(step.processes)
-    memory.check_fits(sizes, step, processes)
+class Pace(NamedTuple):
+    seconds: float
+    """For a token."""
+    memory: float
+    compiled: bool
+
+
+def pace_of(step: Training, sizes: memory.Sizes, tokens: float) -> Pace:
+    """A run that cannot fit is refused."""
+    memory.check_fits(sizes, step, processes := how_many(step.processes))
     regime = regime_for(step, max(1, math.ceil(tokens / step.context)), sizes.width, 0)
-    compiled, rows = device_kind() == "cuda", math.ceil(regime.rows_a_step / processes)
+    compiled = memory.compiles(sizes, step, regime, processes, not isinstance(step, Ftpo))
+    rows = math.ceil(regime.rows_a_step / processes)
     fit = memory.choose_fit(sizes, step, rows, processes, compiled)
-    each = machine.to_train(sizes, step, fit, rows * step.context, memory.trained_in(sizes, step))
+    each = machine.to_train(sizes, step, fit, rows * step.context, compiled)
     peak = memory.bytes_needed(sizes, step, fit, processes, compiled)
-    return each / processes, peak + memory.PROCESS_BYTES * (not compiled)
+    return Pace(each / processes, peak + memory.PROCESS_BYTES * (device_kind() == "cpu"), compiled)
 
 
 def _of_training(step: Training, model: Model, tokens: float, streams: int) -> Forecast:
     if not (sizes := model.sizes):
         raise UserError(f"{step.base} is a tokenizer, and no model.")
-    trained = memory.trained_in(sizes, step)
-    found = Forecast(
-        disk=16 * trained, makes=replace(model, is_extended=False)
-    )  # with a checkpoint
+    with_a_checkpoint = 16 * memory.trained_in(sizes, step)
+    found = Forecast(disk=with_a_checkpoint, makes=replace(model, is_extended=False))
     try:
-        each, found.memory = seconds_a_token(step, model, tokens)
+        each, found.memory, compiled = pace_of(step, sizes, tokens)
     except UserError as error:
         return replace(found, fault=str(error))
     panel = min(VALIDATION_BYTES, watched_bytes(round(tokens)))
     watched = max(streams, len(step.validation)) * panel + 4500 * bool(step.base)
     looks = 1 + min(max(1, tokens // max(watched, 1)), 8)
-    watching = looks * watched / 3 * machine.to_read(sizes, step.workers)
-    compiling = min(60, tokens * each) * (device_kind() == "cuda")
+    look = watched / 3 * machine.to_read(sizes, step.workers)
+    watching = looks * (look + _RECORDING * sizes.layers * (device_kind() == "cuda"))
+    compiling = _COMPILING * compiled
     found.seconds = loading(sizes) + compiling + watching + (tokens + step.context) * each
     return found
 
 
 def loading(sizes: memory.Sizes) -> float:
-    return 1 + sizes.parameters / 50e6
+    return 1 + sizes.parameters / _LOADING[device_kind()]
 
 
 def _starting(step: Train, outlook: Outlook) -> Model:

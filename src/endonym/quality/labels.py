@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from endonym.data.conversations import Prompt, Reply
 from endonym.data.corpus import Corpus, files_of
 from endonym.data.grouping import string_keys
-from endonym.data.streams import read_text
+from endonym.data.streams import required_text
 from endonym.endpoint.asking import Account, Errand
 from endonym.endpoint.prompts import Template
 from endonym.endpoint.server import Refused, Server
@@ -53,7 +53,7 @@ def draw(step: Quality, corpus: Corpus) -> list[dict[str, str]]:
 
 
 def prompts(step: Quality, job: Job, documents: list[dict[str, str]]) -> list[Prompt]:
-    own = [read_text(piece, None) for source in job.sources["rubric"] for piece in files_of(source)]
+    own = [required_text(piece) for source in job.sources["rubric"] for piece in files_of(source)]
     rubric = own[0] if own else (files(__package__) / "rubric.jinja").read_text("utf-8")
     system = Template("rubric", rubric).render(language=language_name(step.language))
     turns = (

@@ -10,7 +10,7 @@ import orjson
 import pyarrow.compute as pc
 from scipy.stats import spearmanr
 
-from endonym.data.corpus import Corpus, open_corpus
+from endonym.data.corpus import Corpus, open_corpus, with_unique_ids
 from endonym.data.lines import write_lines
 from endonym.data.shards import Shard
 from endonym.data.writing import Drop, Verdicts, Written, finish_corpus, write_shard
@@ -29,7 +29,7 @@ _FEWEST_HELD, _FEWEST = 20, 50
 
 
 def keep_the_best(step: Quality, job: Job) -> Outcome:
-    corpus = open_corpus(job, job.sources["corpus"])
+    corpus = with_unique_ids(job, open_corpus(job, job.sources["corpus"]))
     if job.dry:
         estimate, asked = (
             Estimate(),

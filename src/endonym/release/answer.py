@@ -1,12 +1,13 @@
 """What a report opens with: whether it worked, and what to try next."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from endonym.data.scores import BITS, Change, Contrast, Evaluation, Sample
 from endonym.pipeline.lineage import Entry
 from endonym.release.comparison import Comparison
-from endonym.release.provenance import of_kind
+from endonym.release.provenance import evaluations_in, of_kind
 from endonym.text.languages import language_name
 
 _REPLIES = 2
@@ -31,29 +32,21 @@ def answer(entries: list[Entry], found: list[Comparison]) -> Answer:
     contrasts = sorted((one.contrast for one in several), key=_is_english)
     models = list(dict.fromkeys(change.model for c in contrasts for change in c.changes))
     by_model = [{change.model: change for change in c.changes} for c in contrasts]
-    written = [one for one in several if _is_written(one, entries)]
+    evaluations = evaluations_in(entries)
+    replied = {t.items_digest for e in evaluations for t in e.tasks.values() if t.kind == "reply"}
+    written = [one for one in several if one.contrast.items_digest in replied]
+    advice = _on_scores(contrasts), _on_training(entries), _on_tokens(evaluations), _on_use(entries)
     return Answer(
         sentences=[_moved(c) for c in contrasts if c.metric == BITS],
         models=models,
         rows=[(c, list(map(own.get, models))) for c, own in zip(contrasts, by_model, strict=True)],
         replies=[sample for one in written[:1] for sample in one.samples[:_REPLIES]],
-        advice=list(dict.fromkeys(_advice(entries, contrasts))),
+        advice=list(dict.fromkeys(chain(*advice))),
     )
 
 
 def _is_english(contrast: Contrast) -> bool:
     return contrast.language == "eng" or (not contrast.language and "English" in contrast.task)
-
-
-def _evaluations(entries: list[Entry]) -> list[Evaluation]:
-    return [Evaluation.model_validate(e.manifest.results) for e in of_kind(entries, "eval")]
-
-
-def _is_written(comparison: Comparison, entries: list[Entry]) -> bool:
-    tasks = (task for one in _evaluations(entries) for task in one.tasks.values())
-    return any(
-        t.items_digest == comparison.contrast.items_digest and t.kind == "reply" for t in tasks
-    )
 
 
 def _moved(contrast: Contrast) -> str:
@@ -66,21 +59,18 @@ def _moved(contrast: Contrast) -> str:
     return f"{told} ({last.verdict})." if last.verdict else f"{told}."
 
 
-def _advice(entries: list[Entry], contrasts: list[Contrast]) -> Iterator[str]:
-    yield from _on_scores(contrasts)
-    yield from _on_training(entries)
-    tasks = [task for one in _evaluations(entries)[-1:] for task in one.tasks.values()]
+def _on_tokens(evaluations: list[Evaluation]) -> Iterator[str]:
+    tasks = [task for one in evaluations[-1:] for task in one.tasks.values()]
     for task in (task for task in tasks if task.kind == "bits" and task.language != "eng"):
         facts = task.model_extra or {}
         if (size := facts.get("bytes", _FEW_BYTES) / facts.get("tokens", 1)) < _FEW_BYTES:
             name = language_name(task.language) if task.language else "this text"
             yield f"A token holds only {size:.1f} bytes of {name}. Try `tokenizer extend`."
-    made = list(of_kind(entries, *_TEACHERS))
-    if (
-        any(of_kind(entries, "sft"))
-        and made
-        and not any(one.manifest.settings["endpoint"] for one in made)
-    ):
+
+
+def _on_use(entries: list[Entry]) -> Iterator[str]:
+    teachers = [one.manifest.settings["endpoint"] for one in of_kind(entries, *_TEACHERS)]
+    if any(of_kind(entries, "sft")) and teachers and not any(teachers):
         yield "No teacher wrote its conversations. For real answers, give `init` an `--endpoint`."
     for file in (f for e in of_kind(entries, "export") for f in e.manifest.results["files"]):
         if (file.get("divergence") or 0) > 0.1:
@@ -107,8 +97,8 @@ def _on_scores(contrasts: list[Contrast]) -> Iterator[str]:
 def _on_training(entries: list[Entry]) -> Iterator[str]:
     for entry in of_kind(entries, "train"):
         stream, *_, epochs = entry.manifest.tables[0].rows[0]
-        if memorised := [warning for warning in entry.manifest.warnings if "memoris" in warning]:
-            yield from (f"In {entry.name}, {warning}" for warning in memorised)
+        if "memorising" in entry.manifest.results.get("alarms", ()):
+            yield f"`{entry.name}` memorised its text. Train it for fewer epochs."
         elif isinstance(epochs, float) and epochs < 0.9:
             yield f"`{entry.name}` read only {epochs:.0%} of `{stream}`. Give it more tokens."
         elif isinstance(epochs, float) and epochs >= 2.5:

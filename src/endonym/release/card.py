@@ -1,20 +1,20 @@
 """A model's or a data set's card, drawn from manifests alone."""
 
 import json
-import re
 from collections.abc import Iterator
 from typing import Any
 
 from endonym.data.corpus import GENERATED
-from endonym.data.scores import Evaluation
 from endonym.endpoint.settings import public_name
 from endonym.pipeline.lineage import Entry, lineage
 from endonym.pipeline.manifest import Table
+from endonym.pipeline.markdown import plain, tabled
 from endonym.pipeline.sources import Source
 from endonym.release.provenance import (
     TRAINING,
     UNSTATED,
     base_license,
+    evaluations_in,
     hub_base,
     languages_in,
     made_from,
@@ -41,9 +41,9 @@ def card(source: Source, scores: list[Source], title: str, license: str | None) 
         front["configs"] = [{"config_name": "default", "data_files": data_files(source)}]
     sections = {
         "Files": "\n\n".join(
-            map(_table, source.manifest.tables if source.manifest.kind == "export" else [])
+            map(tabled, source.manifest.tables if source.manifest.kind == "export" else [])
         ),
-        "Data": _table(_data(entries)),
+        "Data": tabled(_data(entries)),
         "Licences": _licences(
             licenses, source.manifest.share_alike, base.name if base else None, stated
         ),
@@ -55,7 +55,7 @@ def card(source: Source, scores: list[Source], title: str, license: str | None) 
     }
     lines = [f"{name}: {json.dumps(value, ensure_ascii=False)}" for name, value in front.items()]
     body = [f"## {heading}\n\n{text}" for heading, text in sections.items() if text]
-    return "\n\n".join(["\n".join(["---", *lines, "---"]), f"# {_plain(title)}", *body]) + "\n"
+    return "\n\n".join(["\n".join(["---", *lines, "---"]), f"# {plain(title)}", *body]) + "\n"
 
 
 def data_files(source: Source) -> list[dict[str, str]]:
@@ -94,25 +94,24 @@ def _licences(licenses: list[str], share_alike: list[str], base: str | None, its
     said += [
         f"These ask for the same terms on what is made from them: {', '.join(share_alike)}."
     ] * bool(share_alike)
-    return _plain(" ".join(said))
+    return plain(" ".join(said))
 
 
 def _scores(scored: list[Entry]) -> Iterator[str]:
-    for entry in of_kind(scored, "eval"):
-        found = Evaluation.model_validate(entry.manifest.results)
+    for found in evaluations_in(scored):
         rows: list[list[Any]] = [
             [name, metric.label(key), metric.value, metric.span(), metric.count]
             for name, task in found.tasks.items()
             for key, metric in list(task.metrics.items())[:1]
         ]
         columns = [public_name(found.model), "metric", "score", "95% interval", "items"]
-        yield _table(Table(title="", columns=columns, rows=rows))
+        yield tabled(Table(title="", columns=columns, rows=rows))
 
 
 def _regressions(entries: list[Entry], scored: list[Entry]) -> str:
     compared = list(of_kind(scored, "compare"))
     warned = [w for e in (*of_kind(entries, *TRAINING), *compared) for w in e.manifest.warnings]
-    lines = [f"- {_plain(warning)}" for warning in warned]
+    lines = [f"- {plain(warning)}" for warning in warned]
     if not compared:
         lines.append("- It has not been compared with its base on any task.")
     return "\n".join(lines) or "None was found on these tasks."
@@ -120,8 +119,9 @@ def _regressions(entries: list[Entry], scored: list[Entry]) -> str:
 
 def _contamination(entries: list[Entry]) -> str:
     lines = [
-        f"- {_plain(entry.name)} was checked against {_plain(', '.join(names))}."
+        f"- {plain(entry.name)} was checked against {plain(', '.join(names))}."
         for entry in entries
+        if entry.manifest.kind != "dedup"  # whose `against` is earlier text
         if (names := [one.name for one in entry.manifest.inputs if one.field == "against"])
     ]
     rest = "other data" if lines else "data"
@@ -147,14 +147,4 @@ def _recipe_line(entry: Entry) -> str:
     if settings.get("size") or settings.get("method") == "full":
         settings = {n: v for n, v in settings.items() if n not in ("method", "rank", "alpha")}
     listed = ", ".join(f"{name} = {value}" for name, value in settings.items())
-    return f"1. **{_plain(entry.name)}** (`{entry.manifest.kind}`): {_plain(listed)}"
-
-
-def _table(table: Table) -> str:
-    rows = [table.columns, ["---"] * len(table.columns), *table.cells()]
-    return "\n".join(f"| {' | '.join(map(_plain, row))} |" for row in rows) if table.rows else ""
-
-
-def _plain(text: str) -> str:
-    """Names and prompts stay text."""
-    return re.sub(r"[\\`*\[\]<>|]", r"\\\g<0>", " ".join(text.split()))
+    return f"1. **{plain(entry.name)}** (`{entry.manifest.kind}`): {plain(listed)}"

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from endonym.data.scores import BITS, Change, Contrast, Evaluation, Metric, Sample
 from endonym.pipeline.lineage import Entry
 from endonym.pipeline.manifest import Table
-from endonym.release.provenance import TRAINING, of_kind
+from endonym.release.provenance import TRAINING, evaluations_in, of_kind
 
 
 class Comparison(NamedTuple):
@@ -26,9 +26,9 @@ class Comparison(NamedTuple):
 
 def comparisons(entries: list[Entry]) -> list[Comparison]:
     """Paired by `compare` where it was run, and otherwise side by side; then from training."""
-    trained = [entry.name for entry in entries if entry.manifest.kind in (*TRAINING, "merge")]
+    trained = [entry.name for entry in of_kind(entries, *TRAINING, "merge")]
     trained += [file["file"] for some in _results(entries, "export") for file in some["files"]]
-    evaluations = [Evaluation.model_validate(results) for results in _results(entries, "eval")]
+    evaluations = evaluations_in(entries)
     evaluations.sort(key=lambda e: trained.index(e.model) if e.model in trained else -1)
     paired = [Contrast(**one) for some in _results(entries, "compare") for one in some["contrasts"]]
     compared = {contrast.items_digest for contrast in paired}
@@ -45,7 +45,7 @@ def comparisons(entries: list[Entry]) -> list[Comparison]:
 
 
 def _results(entries: list[Entry], kind: str) -> list[dict[str, Any]]:
-    return [entry.manifest.results for entry in entries if entry.manifest.kind == kind]
+    return [entry.manifest.results for entry in of_kind(entries, kind)]
 
 
 def _side_by_side(evaluations: list[Evaluation]) -> list[Contrast]:
@@ -109,7 +109,7 @@ def before_and_after(found: list[Comparison]) -> list[Table]:
 
 def shipped(entries: list[Entry]) -> list[Table]:
     """For each export: the original and its files, with their sizes and their headline scores."""
-    tables, evaluations = [], [Evaluation.model_validate(one) for one in _results(entries, "eval")]
+    tables, evaluations = [], evaluations_in(entries)
     for entry in of_kind(entries, "export"):
         original = next(one for one in entry.manifest.inputs if one.field == "model")
         outputs = next((e.manifest.outputs for e in entries if e.name == original.name), {})

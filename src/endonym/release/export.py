@@ -76,7 +76,7 @@ def export(step: Export, job: Job) -> Outcome:
     for saved in (vocabulary.saved, config, GenerationConfig(eos_token_id=ends_in(source) or None)):
         saved.save_pretrained(job.out / BESIDE)
     (job.out / "Modelfile").write_text(modelfile(step, form), encoding="utf-8")
-    return _outcome(files, license, languages, source)
+    return _outcome(source, files, license=license, languages=languages, is_chat=form.is_chat)
 
 
 def _check_ready(step: Export, source: Source) -> None:
@@ -156,9 +156,7 @@ class _Programs:
         return path
 
 
-def _outcome(
-    files: list[dict[str, Any]], license: str, languages: list[str], source: Source
-) -> Outcome:
+def _outcome(source: Source, files: list[dict[str, Any]], **facts: Any) -> Outcome:
     warnings, rows = [], []
     for file in files:
         quant, (main, share) = file["quant"], next(iter(file["types"].items()))
@@ -177,7 +175,9 @@ def _outcome(
                 f"{quant} is really {share:.0%} {main}: its blocks need a width that 256 divides."
             )
         if quant not in _WIDE and not file["imatrix"]:
-            warnings.append(f"{quant} has no importance matrix. It is better with a --corpus.")
+            warnings.append(
+                f"{quant} has no importance matrix, and is better with one: see --corpus."
+            )
     columns = ["file", "MB", "weights", "KL from the original", "same top token"]
     return Outcome(
         summary=f"{', '.join(file['file'] for file in files)} and a Modelfile; llama.cpp gives the "
@@ -185,5 +185,5 @@ def _outcome(
         warnings=warnings,
         tables=[Table(title="Files", columns=columns, rows=rows)],
         licenses=source.manifest.licenses if source.manifest else [],
-        results={"files": files, "license": license, "languages": languages},
+        results={"files": files, **facts},
     )

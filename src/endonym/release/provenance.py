@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from endonym.data.scores import Evaluation
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.hub import hub_file
 from endonym.pipeline.lineage import Entry, lineage
@@ -12,7 +13,7 @@ from endonym.pipeline.sources import Source
 
 UNSTATED = "other"
 TRAINING = ("train", "sft", "ftpo")
-_NOT_LEARNED = "validation", "against", "reference", "like"
+_NOT_LEARNED = "validation", "against", "reference", "like", "unlike"
 
 
 def made_from(source: Source) -> list[Entry]:
@@ -22,6 +23,10 @@ def made_from(source: Source) -> list[Entry]:
 
 def of_kind(entries: list[Entry], *kinds: str) -> Iterator[Entry]:
     return (entry for entry in entries if entry.manifest.kind in kinds)
+
+
+def evaluations_in(entries: list[Entry]) -> list[Evaluation]:
+    return [Evaluation.model_validate(e.manifest.results) for e in of_kind(entries, "eval")]
 
 
 def hub_base(entries: list[Entry]) -> Input | None:

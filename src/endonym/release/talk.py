@@ -10,8 +10,9 @@ from pathlib import Path
 from endonym.data.conversations import Message, Prompt, Reply, Sampling
 from endonym.endpoint.server import Server
 from endonym.endpoint.settings import Address, is_address
-from endonym.model.llama import gguf_in, serving
+from endonym.model.llama import gguf_in, serving, with_history
 from endonym.pipeline.errors import UserError
+from endonym.pipeline.manifest import Manifest
 from endonym.pipeline.progress import say, unseen
 from endonym.pipeline.sources import find_source
 from endonym.pipeline.step import Role
@@ -66,7 +67,7 @@ def _answering(
                 yield lambda prompt: writer.replies([prompt], unseen)[0], writer.form.is_chat
                 return
             model = stack.enter_context(serving(file, _CONTEXT, usable_cores(), scratch / "log", 1))
-            is_chat = _has_template(file)
+            is_chat = _is_chat(file, with_history(source).manifest)
         try:
             server = Server(Address.of(model), key_variable)
         except ValueError as error:
@@ -74,7 +75,9 @@ def _answering(
         yield lambda prompt: server.answer(prompt).reply, is_chat
 
 
-def _has_template(file: Path) -> bool:
-    """Its server would fall back on ChatML. The key lies among the first megabytes."""
+def _is_chat(file: Path, export: Manifest | None) -> bool:
+    """A base may ship a template. Of a file alone, nothing more can be told without torch."""
+    if export and "is_chat" in export.results:
+        return bool(export.results["is_chat"])
     with file.open("rb") as opened:
-        return b"tokenizer.chat_template" in opened.read(2**26)
+        return b"tokenizer.chat_template" in opened.read(2**26)  # where the keys are

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import abstractmethod
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self, TypeVar
 
@@ -99,7 +100,7 @@ class Study(Step):
         return "base" in self.train
 
     def arm_names(self) -> list[str]:
-        return [arm.name for arm in self._arms()]
+        return [arm.name for arm in self.arms_on(Bench("", list(self.test)))]
 
     @model_validator(mode="after")
     def _can_be_run(self) -> Self:
@@ -107,25 +108,26 @@ class Study(Step):
             raise ValueError(f"this study sets {name} itself, so leave train.{name} out.")
         if self.runs:
             raise ValueError("runs is filled in by the recipe, so leave it out.")
-        names = [_slug(name).casefold() for name in self.arm_names()]
-        if len(names) < 2 or len(set(names)) < len(names):
-            raise ValueError(
-                f"a study needs two arms or more, each with its own name, not {names}."
-            )
         self.expand("study")
         return self
 
     def expand(self, name: str) -> Expansion:
         bench, runs = Bench(name, self._held_out()), dict[str, Step]()
-        for arm in self.arms_on(bench):
-            run = self.run_of(arm)
-            run = run.model_copy(update={"corpus": tuple(map(bench.clean, run.corpus))})
+        arms = [(_slug(arm.name), self.run_of(arm)) for arm in self.arms_on(bench)]
+        names = [name.casefold() for name, _ in arms]
+        if len(names) < 2 or len(set(names)) < len(names):
+            raise ValueError(
+                f"a study needs two arms or more, each with its own name, not {names}."
+            )
+        scoring = partial(self._scoring, [run for _, run in arms])
+        for arm, run in arms:
+            corpus = tuple(map(bench.clean, run.corpus))
             for seed in range(self.seeds):
-                model = f"{bench.home}{_slug(arm.name)}.seed{seed}"
-                runs[model] = run.model_copy(update={"seed": seed})
-                runs[f"{model}.scores"] = self._scoring(f"@{model}", run)
+                model = f"{bench.home}{arm}.seed{seed}"
+                runs[model] = run.model_copy(update={"corpus": corpus, "seed": seed})
+                runs[f"{model}.scores"] = scoring(f"@{model}", run)
         if self.scores_base():
-            runs[f"{bench.home}base.scores"] = self._scoring(self.train["base"], run)
+            runs[f"{bench.home}base.scores"] = scoring(self.train["base"], run)
         last = self.model_copy(update={"runs": tuple(f"@{name}" for name in runs)})
         return Expansion(bench.steps, runs, last)
 
@@ -137,16 +139,11 @@ class Study(Step):
             found += [path] if (path := parse(given, Path()).path) else items_of(given)
         return found
 
-    def _arms(self) -> list[Arm]:
-        """For their names and settings alone."""
-        return self.arms_on(Bench("", list(self.test)))
-
     def run_of(self, arm: Arm) -> Train:
         return declared(Train, arm.name, self.train | arm.settings)
 
-    def _scoring(self, model: str, run: Train) -> Eval:
+    def _scoring(self, runs: list[Train], model: str, run: Train) -> Eval:
         """All arms read one length: the shortest that is set, unless benchmarks need a base's."""
-        runs = map(self.run_of, self._arms())
         lengths = [one.context for one in runs if one.size or "context" in one.model_fields_set]
         context = None if self.task and run.base else min(lengths, default=None)
         tasks = (*self.test, *self.english, *self.task)

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from endonym.data.lines import read_lines
-from endonym.data.scores import Evaluation, Metric
+from endonym.data.scores import Metric, read_evaluation
 from endonym.evaluate.statistics import Counts, counts_of, difference
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
@@ -131,10 +130,9 @@ class Results:
 
 
 def _read(source: Source) -> list[_Scored]:
-    evaluation = Evaluation.model_validate_json((source.path / "scores.json").read_bytes())
-    rows = list(read_lines(source.path / "items.jsonl"))
+    evaluation, items = read_evaluation(source.path)
     return [
-        _Scored(task, name, metric, counts_of((row for row in rows if row["task"] == task), name))
+        _Scored(task, name, metric, counts_of(items[task], name))
         for task, scores in evaluation.tasks.items()
         for name, metric in list(scores.metrics.items())[:1]
     ]

@@ -8,7 +8,7 @@ from typing import Any
 
 from endonym.data.items import ABOUT_THE_ITEM, CHOICES
 from endonym.endpoint.asking import Errand
-from endonym.synth.gates import strings_in
+from endonym.synth.gates import texts_in
 from endonym.synth.problems import check_distinct
 from endonym.synth.rows import Fields, Rejected, at_hand
 from endonym.synth.teacher import Teacher
@@ -27,9 +27,7 @@ def translate_conversation(teacher: Teacher, chat: Fields) -> Errand[Fields]:
     found = deepcopy(chat)
     turns = [turn for turn in found["messages"] if turn["role"] != "tool"]
     calls = [call["function"] for turn in turns for call in turn.get("tool_calls", ())]
-    names = [
-        text for call in calls for text in strings_in([*json.loads(call["arguments"]).values()])
-    ]
+    names = [text for call in calls for text in texts_in([*json.loads(call["arguments"]).values()])]
     names = [name for name in names if " " in name or (len(name) > 2 and not name.islower())]
     if any(turn["role"] == "user" and turn["content"].strip(" ?.") in names for turn in turns):
         return at_hand(
@@ -68,7 +66,7 @@ def wordy_fields(rows: Sequence[Fields], translated: Sequence[str]) -> list[str]
     found = set()
     for row in rows:
         for name in row.keys() - {*translated, *_echoes(row, _texts(_choices_in(row, row)))}:
-            if not _is_label(name) and re.search("[a-z]{2}", " ".join(strings_in(row[name]))):
+            if not _is_label(name) and re.search("[a-z]{2}", " ".join(texts_in(row[name]))):
                 found.add(name)
     return sorted(found)
 

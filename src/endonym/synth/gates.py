@@ -1,12 +1,14 @@
 """What every row must pass, however it was made: language, loops, duplicates and benchmarks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
+import regex
 
 from endonym.checks.benchmarks import Benchmarks, contaminated
-from endonym.checks.loops import find_loop
+from endonym.checks.loops import SHORTEST_LOOP, find_loop
+from endonym.data.items import strings_in
 from endonym.pipeline.cache import Cache
 from endonym.pipeline.digests import bytes_digest
 from endonym.pipeline.job import Job
@@ -18,6 +20,7 @@ from endonym.text.characters import joined
 from endonym.text.signature import words
 
 _SIGNS = frozenset("+-*/<>=^%!|()[]{}_")
+_NO_LETTERS = regex.compile(rf"\P{{L}}{{{SHORTEST_LOOP},}}")
 _ABOUT = {"id", "kind", "source", "license", "language", "teacher", "original", "tools", "role"}
 
 
@@ -40,12 +43,12 @@ class Gates:
         """Of two rows that ask the same, the first stays. `english` is what is to be translated."""
         found: list[Rejected | None] = [None] * len(rows)
         if self._index and rows:
-            both = ["\n".join(strings_in([row, row.get("original")])) for row in rows]
+            both = ["\n".join(texts_in([row, row.get("original")])) for row in rows]
             column = pa.chunked_array([both], pa.large_string())
             for at, _, evidence in contaminated(column, self._index, self._ngram)[0]:
                 reason = "benchmark_in_english" if english else "benchmark"
                 found[at] = Rejected(reason, "It overlaps a benchmark.", **evidence)
-        texts = [_asked(row) or "\n".join(strings_in(row)) for row in rows]
+        texts = [_asked(row) or "\n".join(texts_in(row)) for row in rows]
         asked = words(joined(texts))
         for at, row in enumerate(rows):
             if found[at]:
@@ -72,20 +75,15 @@ def check_replies(row: Fields, tongue: Tongue) -> None:
 
 def loop_in(prose: str) -> Rejected | None:
     """A rule of dashes is none."""
-    text = " ".join(prose.split())
-    if (loop := find_loop(text)) and any(map(str.isalpha, text[loop.start :][: loop.unit])):
+    text = _NO_LETTERS.sub(" ", " ".join(prose.split()))
+    if loop := find_loop(text):
         return Rejected("loop", "It repeats itself.", text[loop.start :])
     return None
 
 
-def strings_in(value: Any) -> Iterator[str]:
+def texts_in(value: Any) -> list[str]:
     """All of a row's text, without what is only about it."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict):
-        yield from strings_in([part for name, part in value.items() if name not in _ABOUT])
-    elif isinstance(value, list):
-        yield from (text for part in value for text in strings_in(part))
+    return [text for names, text in strings_in(value) if _ABOUT.isdisjoint(names)]
 
 
 def _asked(row: Fields) -> str:

@@ -1,10 +1,8 @@
 """Rows that teach exactness. A script makes those that it can, and checks those that it cannot."""
 
 import json
-from collections.abc import Iterator
 from random import Random
 
-from endonym.checks.answers import mentions
 from endonym.checks.rules import (
     as_written,
     citations,
@@ -13,22 +11,22 @@ from endonym.checks.rules import (
     length_in,
     quotes_truly,
 )
+from endonym.checks.sources import numbered, telling_word
 from endonym.data.conversations import exchange
 from endonym.endpoint.asking import Errand
 from endonym.synth.passages import Desk, Passage, Writer, one_sentence, prose_of
 from endonym.synth.rows import Fields, Rejected, at_hand
-from endonym.text.folding import is_unspaced, word_spans
+from endonym.text.folding import is_unspaced
 from endonym.text.sentences import sentences
 
 _ENTITIES = ("people", "places", "organisations")
-_UNSPACED_WORD = 3  # characters
 
 
 def cite(desk: Desk, passage: Passage, chance: Random) -> Errand[Fields]:
     sources = _shuffled(passage, chance)
     at, word = _telling(sources, chance)
     request = yield from desk.wordings.one("cite", chance, word=word)
-    return exchange(f"{_numbered(sources)}\n\n{request}", f"[{at + 1}]")
+    return exchange(f"{numbered(sources)}\n\n{request}", f"[{at + 1}]")
 
 
 def quote(desk: Desk, passage: Passage, chance: Random) -> Errand[Fields]:
@@ -78,7 +76,7 @@ def sourced(desk: Desk, passage: Passage, chance: Random) -> Errand[Fields]:
     at = chance.randrange(len(sources))
     question = yield from teacher.speak("question", sources[at], sources[at][:80])
     rule = yield from desk.wordings.one("sourced", chance)
-    request = f"{_numbered(sources)}\n\n{question}\n{rule}"
+    request = f"{numbered(sources)}\n\n{question}\n{rule}"
     answer = yield from teacher.speak(
         "sourced", request, f"“{sources[at]}” [{at + 1}]", temperature=0
     )
@@ -130,24 +128,12 @@ def _shuffled(passage: Passage, chance: Random) -> list[str]:
     return chance.sample(some, min(len(some), 6))
 
 
-def _numbered(sources: list[str]) -> str:
-    return "\n".join(f"[{number}] {source}" for number, source in enumerate(sources, 1))
-
-
 def _telling(some: list[str], chance: Random) -> tuple[int, str]:
     """One of the sentences, and a long word that no other holds, even as a part of one."""
     for at in chance.sample(range(len(some)), len(some)):
-        others = " ".join(some[:at] + some[at + 1 :])
-        for word in sorted(_words(some[at]), key=len, reverse=True):
-            if word.casefold() not in others.casefold() and not mentions(others, word):
-                return at, word
+        if word := telling_word(some, at):
+            return at, word
     raise Rejected("passage", "No word tells its sentences apart.", " ".join(some))
-
-
-def _words(sentence: str) -> Iterator[str]:
-    spans = word_spans(sentence)
-    reach = _UNSPACED_WORD - 1 if is_unspaced(sentence) else 0
-    return (sentence[a:b] for (a, _), (_, b) in zip(spans, spans[reach:], strict=False))
 
 
 _SEVERAL = "three sentences in a row"

@@ -53,9 +53,9 @@ def score_sheets(job: Job) -> Outcome:
             f"; on the {results['shared']:,} rated twice or more, agreement is "
             f"{results['agreement']:.1%} and Krippendorff's alpha {alpha}"
         )
+    unrated = len(votes) - len(rated)
     warnings = {
-        f"{len(votes) - len(rated):,} rows have no rating, and are left out.": len(votes)
-        > len(rated),
+        f"{unrated:,} rows have no rating, and are left out.": unrated,
         "No row has two ratings, so agreement is unknown.": not results["shared"],
         "The sheets do not all list the same rows. Are they of one sample?": any(
             len(some) < len(votes) for some in raters.values()

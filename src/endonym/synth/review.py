@@ -10,7 +10,7 @@ from endonym.pipeline.digests import digest
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome
-from endonym.synth.gates import strings_in
+from endonym.synth.gates import texts_in
 from endonym.synth.rows import Fields
 from endonym.synth.steps import ReviewSheet
 
@@ -48,7 +48,7 @@ def draw_sheet(step: ReviewSheet, job: Job) -> Outcome:
 
 def _shown(row: object) -> str:
     if not isinstance(row, dict) or not is_chat(row):
-        return "\n\n".join(strings_in(row))
+        return "\n\n".join(texts_in(row))
     turns = [
         (
             turn["role"],

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from endonym.data.documents import license_of
 from endonym.endpoint.asking import Errand
 
 Fields = dict[str, Any]
@@ -37,5 +38,5 @@ def about(fields: Fields, file: str, number: int, license: str | None) -> Fields
     return {
         "id": fields.get("id", f"{file}:{number}"),
         "source": str(fields.get("source") or file),
-        "license": str(fields.get("license") or fields.get("licence") or license or UNKNOWN),
+        "license": license_of(fields) or license or UNKNOWN,
     }

@@ -77,7 +77,8 @@ class Taught(Asking, Gated):
     model: str | None = None
     """The teacher's name there, if the server has several."""
     judges: tuple[Helper, ...] = ()
-    """Up to three judges: models of that server, or URL#MODEL. The default is the teacher."""
+    """Up to three judges: models of that server, or URL#MODEL. The first judges every row, and the
+    others only a translated problem's answer in words. The default is the teacher."""
     stronger: Helper | None = None
     """Who makes the last attempt at a translation. The default is the teacher."""
     prompts: OptionalInput = None

@@ -116,9 +116,8 @@ def _save_weights(
         found = _padded(stored[key], rows)
         for token in range(rows.start, rows.stop):
             if pieces := extended.pieces.get(token):
-                weights = (1 if key in written_only else fading) ** torch.arange(
-                    len(pieces), 0.0, -1
-                )
+                ratio = 1 if key in written_only else fading
+                weights = ratio ** torch.arange(len(pieces), 0.0, -1)
                 mean = weights / weights.sum() @ torch.stack([row(key, n) for n in pieces])
                 found[token - rows.start] = mean + (shifts[token] if shifts and key in heads else 0)
         return found

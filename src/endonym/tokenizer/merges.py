@@ -18,6 +18,7 @@ from endonym.text.tokens import batches
 
 _FIRST = 0x10000  # each old token is one character to the trainer, from here on
 _OF_A_WORD = regex.compile(r" ?[\p{L}\p{M}\u200c\u200d\ufffd]*")
+_BYTE = re.compile("<0x..>")  # a fallback, which cannot be joined
 _SPACED = re.compile(r" ?\S{1,10000}")
 _AT_ONCE = 10_000  # copies of a word
 _SPARE = 1.2  # some merges spell a token that is there already
@@ -36,12 +37,8 @@ class _Words:
         self._base, ids = base, range(max(base.get_vocab().values()) + 1)
         names = [base.id_to_token(n) or "" for n in ids]
         texts = base.decode_batch([[n] for n in ids])
-        is_byte = [
-            bool(regex.fullmatch("<0x..>", name)) for name in names
-        ]  # which cannot be joined
-        self._joins = np.array([bool(_OF_A_WORD.fullmatch(text)) for text in texts]) & ~np.array(
-            is_byte
-        )
+        self._joins = np.array([bool(_OF_A_WORD.fullmatch(text)) for text in texts])
+        self._joins[[n for n in ids if _BYTE.fullmatch(names[n])]] = False
         self._joins[list(base.get_added_tokens_decoder())] = False
         self._opens = np.array([name.startswith("▁") for name in names])
         self._ascii = np.array([text.isascii() for text in texts])
@@ -77,16 +74,12 @@ def extend(base: Tokenizer, texts: list[str], english: list[str], count: int) ->
     """No merge joins a pair that `english` holds; without any, no two ASCII tokens are joined."""
     stored = json.loads(base.to_str())
     model = stored["model"]
-    if (
-        model["type"] != "BPE"
-        or model.get("continuing_subword_prefix")
-        or model.get("end_of_word_suffix")
-    ):
+    has_affixes = model.get("continuing_subword_prefix") or model.get("end_of_word_suffix")
+    if model["type"] != "BPE" or has_affixes:
         raise UserError("Only a plain BPE tokenizer can be extended.")
     # Added tokens would otherwise be given the ids after the new ones.
-    vocab = model["vocab"] = model["vocab"] | {
-        t["content"]: t["id"] for t in stored["added_tokens"]
-    }
+    vocab = model["vocab"]
+    vocab |= {token["content"]: token["id"] for token in stored["added_tokens"]}
     first, pieces = max(vocab.values()) + 1, dict[int, list[int]]()
     reached: set[str] = set()
 
@@ -94,10 +87,8 @@ def extend(base: Tokenizer, texts: list[str], english: list[str], count: int) ->
         return "".join(str(base.id_to_token(ord(symbol) - _FIRST)) for symbol in symbols)
 
     for left, right in _learn(_Words(base, english).lines(texts), int(count * _SPARE) + 50, first):
-        token, known = (
-            spelled(left + right),
-            all(len(s) == 1 or s in reached for s in (left, right)),
-        )
+        token = spelled(left + right)
+        known = all(len(side) == 1 or side in reached for side in (left, right))
         if known and token not in vocab and len(pieces) < count:
             vocab[token] = first + len(pieces)
             pieces[vocab[token]] = [ord(symbol) - _FIRST for symbol in left + right]

@@ -2,24 +2,22 @@
 
 import numpy as np
 
-from endonym.checks.loops import find_loop
 from endonym.data.corpus import GENERATED
 from endonym.data.lines import read_lines
 from endonym.model.session import opened
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome
-from endonym.pipeline.progress import progress
 from endonym.pipeline.sources import Source
 from endonym.text.ragged import Ragged, offsets_of
 from endonym.train.examples import Example, store
-from endonym.train.mining import prompt_for
+from endonym.train.mining import CHECKS, replies_to
 from endonym.train.preferences import Preferences
 from endonym.train.preparation import Preparation, shares_table
 from endonym.train.steps import Ftpo
 from endonym.train.streams import UNTRAINED
 
-_ROWS_A_STEP = 16
+_ROWS_A_STEP = 8
 
 
 def ftpo(step: Ftpo, job: Job) -> Outcome:
@@ -29,6 +27,12 @@ def ftpo(step: Ftpo, job: Job) -> Outcome:
     ready = Preparation(step.model_copy(update={"processes": 1}), job)
     if next(r for r in mined.manifest.inputs if r.field == "model").digest != ready.origin.digest:
         raise UserError(f"{mined.name} was mined from another model than {ready.origin.name}.")
+    outcome = _train(ready, step, mined, mined.manifest.licenses)
+    _check(outcome, job, mined, mined.manifest.settings["max_tokens"])
+    return outcome
+
+
+def _train(ready: Preparation, step: Ftpo, mined: Source, licenses: list[str]) -> Outcome:
     rows = list(read_lines(mined.path / GENERATED))
     chosen = Ragged(
         np.concatenate([row["chosen"] for row in rows]),
@@ -42,38 +46,32 @@ def ftpo(step: Ftpo, job: Job) -> Outcome:
         targets = np.append(np.full(len(inputs) - 1, UNTRAINED), number)
         return Example(inputs, targets, preferences.counts(number, ready.sizes.vocab_size))
 
-    examples = store(map(example, range(len(rows))), context, job.place("examples") / "pairs")
+    examples = store(map(example, range(len(rows))), context, ready.job.place("examples") / "pairs")
     packed = len(examples.counts)
     batch = step.batch_tokens or context * max(1, round(_ROWS_A_STEP * packed / len(rows)))
-    ready.step = ready.step.model_copy(update={"context": context, "batch_tokens": batch})
+    rate = step.learning_rate or 2e-4 * min(1, 576 / ready.sizes.width) ** 1.5
+    own = {"context": context, "batch_tokens": batch, "learning_rate": rate}
+    ready.step = ready.step.model_copy(update=own)
     count = max(1, round(step.epochs * packed))
     table = shares_table(["loops"], [packed * context], [count * context])
-    licenses = mined.manifest.licenses
     outcome = ready.train([examples], np.array([[count]]), table, licenses, preferences=preferences)
     outcome.tables[0] = shares_table(["loops"], [packed * context], [outcome.results["tokens"]])
-
-    checks = list(read_lines(mined.path / "check.jsonl"))
-    before = sum(check["loops"] for check in checks)
-    after = _loops(
-        job, [check["prompt"] for check in checks], mined.manifest.settings["max_tokens"]
-    )
-    outcome.results["loops"] = {"prompts": len(checks), "before": before, "after": after}
-    outcome.summary += (
-        f"; on {len(checks):,} unseen prompts, greedy loops went from "
-        f"{before / len(checks):.0%} to {after / len(checks):.0%}"
-    )
-    if 2 * after > before:
-        outcome.warnings.append(
-            "Loops were not halved. Mine more prompts, or if most replies loop, adapt longer."
-        )
     return outcome
 
 
-def _loops(job: Job, asked: list[str], max_tokens: int) -> int:
+def _check(outcome: Outcome, job: Job, mined: Source, max_tokens: int) -> None:
     """Of the adapter as it was saved."""
+    before = list(read_lines(mined.path / CHECKS))
     with opened(Source("", job.out, {}, ""), job.workers, job.place("check")) as session:
-        writer = session.writer._replace(until_a_loop=True)
-        prompts = [prompt_for(text, writer.form, max_tokens) for text in asked]
-        with progress("Checking for loops", len(prompts)) as advance:
-            written = writer.tokens(prompts, advance)
-        return sum(bool(find_loop(writer.form.decode(tokens))) for tokens in written)
+        replies = replies_to([one["prompt"] for one in before], session.writer, max_tokens)
+    after, size = [reply.measures() for reply in replies], len(before)
+    outcome.summary += f"; on {size:,} unseen prompts"
+    for key, words in {"loops": "greedy loops", "repetitive": "repetitive replies"}.items():
+        if key in before[0]:  # version 1 of `loops` measured only loops
+            then, now = (sum(one[key] for one in some) for some in (before, after))
+            outcome.results[key] = {"prompts": size, "before": then, "after": now}
+            outcome.summary += f", {words} went from {then / size:.0%} to {now / size:.0%}"
+    if 2 * outcome.results["loops"]["after"] > outcome.results["loops"]["before"]:
+        outcome.warnings.append(
+            "Loops were not halved. Mine more prompts, or if most replies loop, adapt longer."
+        )

@@ -13,13 +13,14 @@ from torch import Tensor
 
 from endonym.model.device import pick_device
 from endonym.model.load import load_vocabulary
+from endonym.pipeline.environment import release_memory
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.folder import latest_checkpoint
 from endonym.pipeline.progress import progress, say, unseen
 from endonym.train import group
 from endonym.train.checkpoints import Checkpoints
 from endonym.train.graphs import Batch
-from endonym.train.memory import Fit, choose_fit, flops_a_token, sizes_of, update_bytes
+from endonym.train.memory import Fit, choose_fit, compiles, flops_a_token, sizes_of, update_bytes
 from endonym.train.optimizer import Optimizer
 from endonym.train.order import Order
 from endonym.train.start import starting_model
@@ -28,7 +29,6 @@ from endonym.train.watch import History, Log, peak_flops
 
 _MOST_VALIDATIONS = 8
 _WINS = 48
-_COMPILING = 45  # seconds
 
 
 def train(order: Order, sharing: int) -> History:
@@ -42,8 +42,7 @@ def train(order: Order, sharing: int) -> History:
             with warnings.catch_warnings(action="ignore"):  # its public form must precede torch
                 torch.cuda.memory._set_allocator_settings("expandable_segments:True")
             torch.cuda.reset_peak_memory_stats()
-        # Hooks tie the model in cycles, and a recipe's next step needs the room.
-        stack.callback(gc.collect)
+        stack.callback(release_memory)
         return Run(order, device).to_the_end()
 
 
@@ -59,9 +58,8 @@ class Run:
         self.trainee = Trainee(model, step, order.dtype, dropout, device, order.preferences)
         self.sizes = sizes._replace(whole_logits=not self.trainee.traits.our_head)
         self.flops = flops_a_token(sizes, step)
-        self.compiled = (
-            self._gains_by_compiling() if step.compile == "auto" else step.compile == "always"
-        )
+        can = self.trainee.traits.our_attention and not order.preferences
+        self.compiled = compiles(sizes, step, regime, group.size(), can)
         rows = math.ceil(regime.rows_a_step / group.size())
         self.fit = choose_fit(self.sizes, step, rows, group.size(), self.compiled)
         self.trainee.recompute(self.fit.recomputed)
@@ -89,14 +87,8 @@ class Run:
         with ExitStack() as stack:
             log, advance = None, unseen
             if group.leads():
-                say(
-                    "\n".join(
-                        [
-                            self._plan_in_words(first),
-                            *self.trainee.traits.caveats(self.order.step.is_lora()),
-                        ]
-                    )
-                )
+                caveats = self.trainee.traits.caveats(order.step.is_lora())
+                say("\n".join([self._plan_in_words(first), *caveats]))
                 log = stack.enter_context(closing(Log(order.logs, first)))
                 advance = stack.enter_context(progress("Training", regime.steps, first))
             if not first:
@@ -217,15 +209,6 @@ class Run:
 
     def _evenly(self, count: int) -> set[int]:
         return {math.ceil(self.order.regime.steps * n / count) for n in range(1, count + 1)}
-
-    def _gains_by_compiling(self) -> bool:
-        """A small model's time goes on launching kernels, and a large one's on running them."""
-        regime = self.order.regime
-        seconds = regime.steps * self.sizes.layers * 0.005
-        seconds += regime.rows * self.order.step.context * self.flops / 1e14 / group.size()
-        worth_it = seconds > _COMPILING or self.order.dtype == "float8"
-        can = self.trainee.traits.our_attention and not self.order.preferences
-        return self.device.type == "cuda" and can and worth_it
 
     def _mfu(self, tokens_a_second: float) -> float | None:
         peak = peak_flops(self.device)

@@ -9,12 +9,13 @@ from endonym.model.device import device_kind, has_fast_bfloat16
 from endonym.pipeline.errors import UserError
 from endonym.train.loss import LOGITS
 from endonym.train.optimizer import AT_ONCE
-from endonym.train.regime import uses_muon
+from endonym.train.regime import Regime, uses_muon
 from endonym.train.start import embeddings_of, language_weights, layers_of, matrices_of
 from endonym.train.steps import Training
 
 _ENOUGH_TOKENS = 4096  # in a forward pass, to keep a GPU busy
 _GIB = 2**30
+_COMPILING = 45  # seconds
 PROCESS_BYTES = 0.9 * _GIB
 """What torch and transformers take before there is a model."""
 _WORKSPACE = {"cuda": 1.5 * _GIB, "cpu": 0}  # libraries', and the compiler's as it tries kernels
@@ -82,6 +83,16 @@ def flops_a_token(sizes: Sizes, step: Training) -> float:
     if not step.is_lora():
         return 6 * products
     return 4 * products + 6 * sizes.edges * step.rank + 2 * head * bool(step.embedding_rate)
+
+
+def compiles(sizes: Sizes, step: Training, regime: Regime, processes: int, can: bool) -> bool:
+    """A small model's time goes on launching kernels, and a large one's on running them."""
+    if step.compile != "auto":
+        return step.compile == "always"
+    seconds = regime.steps * sizes.layers * 0.005
+    seconds += regime.rows * step.context * flops_a_token(sizes, step) / 1e14 / processes
+    worth_it = seconds > _COMPILING or dtype_for(step, sizes) == "float8"
+    return device_kind() == "cuda" and can and worth_it
 
 
 def trained_in(sizes: Sizes, step: Training) -> int:

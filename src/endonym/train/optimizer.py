@@ -40,9 +40,8 @@ class Optimizer:
                 self.state[f"mean.{name}"] = torch.zeros_like(weight)
             else:
                 decays = weight.dim() > 1 and not (lora and name in lookups)
-                self._by_adam.setdefault(
-                    (name in lookups, regime.weight_decay * decays), []
-                ).append(name)
+                alike = name in lookups, regime.weight_decay * decays
+                self._by_adam.setdefault(alike, []).append(name)
                 for moment in ("mean", "square"):
                     self.state[f"{moment}.{name}"] = torch.zeros_like(weight, dtype=kind)
             if weight.dtype == torch.bfloat16:
@@ -111,9 +110,8 @@ class Optimizer:
         A bfloat16 weight would round a small update away, so its `rest` holds the 16 bits it lacks.
         """
         for name in (name for name in names if f"rest.{name}" in self.state):
-            for high, rest, *others in _pieces(
-                [self._parts(k, [name]) for k in ("", "rest", *kinds)]
-            ):
+            columns = [self._parts(kind, [name]) for kind in ("", "rest", *kinds)]
+            for high, rest, *others in _pieces(columns):
                 wide = [_joined(high, rest), *(other.float() for other in others)]
                 yield [[tensor] for tensor in wide]
                 _split(wide[0], high, rest)

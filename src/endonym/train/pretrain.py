@@ -18,9 +18,8 @@ from endonym.train.steps import Train
 
 
 def pretrain(step: Train, job: Job) -> Outcome:
-    if any(
-        map(is_extended, job.sources["base"])
-    ):  # no adapter on the layers could teach it its new tokens
+    # No adapter on the layers could teach a model its new tokens.
+    if any(map(is_extended, job.sources["base"])):
         step = with_embeddings(step)
     ready = Preparation(step, job)
     step = step.model_copy(update={"context": ready.step.context})

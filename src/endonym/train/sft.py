@@ -12,6 +12,7 @@ import orjson
 
 from endonym.data.chats import chat_of
 from endonym.data.corpus import open_corpus
+from endonym.data.documents import license_of
 from endonym.data.items import read_rows
 from endonym.data.writing import unread_warnings
 from endonym.model.chat import Format
@@ -158,7 +159,7 @@ class _Reader:
                 raise UserError(f"{place}: {error}.") from None
             except UserError as error:
                 self.refusal = refusal = str(error)
-            self.licenses |= {str(fields.get("license", "unknown"))} - {"unknown"}
+            self.licenses |= {license_of(fields) or "unknown"} - {"unknown"}
             with suppress(ValueError):
                 self.languages.add(language_code(str(fields.get("language", ""))))
             self.kinds[str(fields.get("kind", "conversation"))] += 1

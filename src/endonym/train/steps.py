@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -250,7 +250,7 @@ class MineLoops(Step):
     """Find where a model's own replies start to repeat, as rows for ftpo."""
 
     kind = "loops"
-    version = 1
+    version = 2
     takes_whole_steps = True
 
     prompts: Inputs
@@ -279,18 +279,19 @@ class Ftpo(Training):
     """Teach a model not to start its loops, by preferences on that one token."""
 
     kind = "ftpo"
-    version = 1
+    version = 2
+    former_defaults: ClassVar = {1: {"epochs": 3, "learning_rate": 2e-5}}
 
     loops: Input
     """What the loops step mined from the base."""
     base: Model
     """The model to mend."""
-    epochs: PositiveFloat = 3
-    """The most times to read the rows."""
+    epochs: PositiveFloat = 1
+    """The most times to read the rows. With more, they are memorised and loops come back."""
     stop_at: Annotated[float, Field(gt=0, le=1)] = 0.4
     """Stop once this share of the chosen tokens beat the rejected one."""
-    learning_rate: PositiveFloat | None = 2e-5
-    """The peak rate."""
+    learning_rate: PositiveFloat | None = None
+    """The peak rate. The default falls with the model's width: 0.0002 at 576, 0.00002 at 2,560."""
     context: Annotated[Count, Field(ge=2)] = 2048
     """The most tokens before a loop that are read."""
 

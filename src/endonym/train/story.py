@@ -27,12 +27,12 @@ def outcome_of(order: Order, history: History, shares: Table) -> Outcome:
         for name in order.panels
     }
     tokens, facts = tokens_after(steps), history.facts
-    speed = history.tokens_a_second()
+    speed, raised = history.tokens_a_second(), list(alarms(history, order.english))
     outcome = Outcome(
         summary=f"trained {facts['trained_parameters']:,} parameters on {tokens:,} tokens in "
         f"{steps:,} steps, at {speed:,.0f} tokens/s; "
         f"loss {curve[0][1]:.2f} to {curve[-1][1]:.2f}",
-        warnings=[*history.warnings, *alarms(history, order.english).values()],
+        warnings=[*history.warnings, *(alarm.words for alarm in raised)],
         tables=[shares],
         results={
             **asdict(regime),
@@ -43,6 +43,7 @@ def outcome_of(order: Order, history: History, shares: Table) -> Outcome:
             "tokens_a_second": speed,
             "loss": curve,
             "validation": validation,
+            "alarms": sorted({alarm.kind for alarm in raised}),
         },
     )
     if history.wins:

@@ -140,11 +140,8 @@ class Trainee(nn.Module):
     def _trained(self, targets: np.ndarray, shares: np.ndarray) -> dict[str, np.ndarray]:
         """The head is run only where there is a target. On a GPU, their number is rounded up."""
         places = np.flatnonzero(targets != UNTRAINED)
-        grain = (
-            -(-targets.size // _GRAINS)
-            if self.device.type == "cuda" and not self._preferences
-            else 1
-        )
+        is_graphed = self.device.type == "cuda" and not self._preferences
+        grain = -(-targets.size // _GRAINS) if is_graphed else 1
         spare = min(-len(places) % grain, targets.size - len(places))
         each = np.pad(shares[places // targets.shape[1]], ((0, spare), (0, 0))).astype(np.float32)
         places = np.pad(places, (0, spare), "edge")

@@ -1,9 +1,10 @@
 """What a run has measured, told as it goes: on the terminal, in a file, and to TensorBoard."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import torch
 
@@ -34,25 +35,29 @@ class History:
         return tokens / seconds
 
 
-def alarms(history: History, english: list[str]) -> dict[str, str]:
+class Alarm(NamedTuple):
+    panel: str
+    kind: Literal["forgetting", "worse", "memorising"]
+    words: str
+
+
+def alarms(history: History, english: list[str]) -> Iterator[Alarm]:
     """For each panel that is now worse than at the start, or than at its best."""
-    found = {}
     for name, start in history.validation[0][1].items():
         steps, best = min(((n, s[name]) for n, s in history.validation), key=lambda pair: pair[1])
         now = history.validation[-1][1][name]
-        if now > _WORSE * start:
-            moved = f"{name} went from {start:.3f} to {now:.3f} bits per byte"
-            found[name] = (
-                f"English is being forgotten: {moved}. Replay more English, or lower the rate."
-                if name in english
-                else f"{moved}, which is worse."
-            )
+        moved = f"{name} went from {start:.3f} to {now:.3f} bits per byte"
+        if now > _WORSE * start and name in english:
+            told = f"English is being forgotten: {moved}. Replay more English, or lower the rate."
+            yield Alarm(name, "forgetting", told)
+        elif now > _WORSE * start:
+            yield Alarm(name, "worse", f"{moved}, which is worse.")
         elif now > _WORSE * best and name not in english:
-            found[name] = (
+            told = (
                 f"{name} was best at step {steps:,}, with {best:.3f} bits per byte, and is now "
                 f"{now:.3f}. The model is memorising: train for fewer epochs."
             )
-    return found
+            yield Alarm(name, "memorising", told)
 
 
 def peak_flops(device: torch.device) -> float | None:
@@ -92,10 +97,10 @@ class Log:
         if scores:
             self.write(steps, bits_per_byte=scores)
             say(f"  Step {steps:,}: " + ", ".join(f"{n} {bits:.3f}" for n, bits in scores.items()))
-        for name, alarm in alarms(history, english).items():
-            if name not in self._alarmed:
-                say(f"  Alarm: {alarm}")
-                self._alarmed.add(name)
+        for alarm in alarms(history, english):
+            if alarm.panel not in self._alarmed:
+                say(f"  Alarm: {alarm.words}")
+                self._alarmed.add(alarm.panel)
 
     def close(self) -> None:
         self._file.close()
