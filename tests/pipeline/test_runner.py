@@ -238,7 +238,7 @@ PINS = {
     "train": (3, "cb7c2739"),
     "sft": (1, "cff4df0a"),
     "loops": (2, "baadef6f"),
-    "ftpo": (2, "3c63c221"),
+    "ftpo": (2, "fee2f4a7"),
     "merge": (1, "55c1240e"),
     "export": (1, "d547d2aa"),
     "suite": (2, "87d45811"),

@@ -280,7 +280,7 @@ class Ftpo(Training):
 
     kind = "ftpo"
     version = 2
-    former_defaults: ClassVar = {1: {"epochs": 3, "learning_rate": 2e-5}}
+    former_defaults: ClassVar = {1: {"epochs": 3, "learning_rate": 2e-5, "stop_at": 0.4}}
 
     loops: Input
     """What the loops step mined from the base."""
@@ -288,10 +288,10 @@ class Ftpo(Training):
     """The model to mend."""
     epochs: PositiveFloat = 1
     """The most times to read the rows. With more, they are memorised and loops come back."""
-    stop_at: Annotated[float, Field(gt=0, le=1)] = 0.4
+    stop_at: Annotated[float, Field(gt=0, le=1)] = 0.8
     """Stop once this share of the chosen tokens beat the rejected one."""
     learning_rate: PositiveFloat | None = None
-    """The peak rate. The default falls with the model's width: 0.0002 at 576, 0.00002 at 2,560."""
+    """The peak rate. The default falls with the width: 0.00007 at 576, and 0.00002 at 2,560."""
     context: Annotated[Count, Field(ge=2)] = 2048
     """The most tokens before a loop that are read."""
 
