@@ -10,10 +10,11 @@ from tokenizers.decoders import ByteFallback
 from tokenizers.models import BPE
 
 from endonym import Eval, Ftpo, MineLoops, Train, UserError
-from endonym.checks.loops import find_loop, is_repetitive
+from endonym.checks.loops import Loop, find_loop, is_repetitive
 from endonym.model.chat import Format
 from endonym.model.load import load_vocabulary
 from endonym.pipeline.sources import find_source
+from endonym.train import mining
 from endonym.train.preferences import ftpo_loss
 from endonym.train.turnings import Turning, alternatives, second_copy, thinned
 
@@ -122,3 +123,18 @@ def test_a_model_that_loops_is_mended_on_prompts_that_it_never_saw(do, tiny, hel
     assert loaded == pytest.approx(results["validation"]["held.jsonl"][-1][1], rel=1e-4)
     with pytest.raises(UserError, match="mined from another model"):
         do(Ftpo, mined, base=model)
+
+
+@pytest.mark.parametrize("base", ["roomy", "chatty"])
+def test_an_adapter_that_does_not_help_is_emptied(do, request, held_out, base, monkeypatch):
+    base = request.getfixturevalue(base)
+    monkeypatch.setattr(mining, "find_loop", lambda _: Loop(0, 1))  # before and after
+    mined = do(
+        MineLoops, [sentences(n, 1)[:9] for n in range(9)], model=base, max_tokens=6, workers=1
+    )
+    mended = do(Ftpo, mined, base=base, rank=4, learning_rate=0.01, dtype="float32", workers=1)
+    assert "left as it was" in mended.manifest.warnings[0]
+    scores = [
+        only_task(do(Eval, m, task=held_out, limit=4))["bits_per_byte"] for m in (base, mended)
+    ]
+    assert scores[0] == pytest.approx(scores[1], rel=1e-6)

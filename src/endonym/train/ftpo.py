@@ -11,6 +11,7 @@ from endonym.pipeline.manifest import Outcome
 from endonym.pipeline.sources import Source
 from endonym.text.ragged import Ragged, offsets_of
 from endonym.train.examples import Example, store
+from endonym.train.lora import empty_adapter
 from endonym.train.mining import CHECKS, replies_to
 from endonym.train.preferences import Preferences
 from endonym.train.preparation import Preparation, shares_table
@@ -18,6 +19,7 @@ from endonym.train.steps import Ftpo
 from endonym.train.streams import UNTRAINED
 
 _ROWS_A_STEP = 8
+_MORE = "Mine more prompts, or if most replies loop, adapt longer."
 
 
 def ftpo(step: Ftpo, job: Job) -> Outcome:
@@ -29,6 +31,14 @@ def ftpo(step: Ftpo, job: Job) -> Outcome:
         raise UserError(f"{mined.name} was mined from another model than {ready.origin.name}.")
     outcome = _train(ready, step, mined, mined.manifest.licenses)
     _check(outcome, job, mined, mined.manifest.settings["max_tokens"])
+    loops = outcome.results["loops"]
+    if loops["after"] >= loops["before"]:  # a few rows can teach a loop of their own
+        empty_adapter(job.out, ready.origin)
+        del outcome.tables[1:], outcome.results["validation"]
+        outcome.summary += "; so the adapter was emptied"
+        outcome.warnings = [f"FTPO did not lessen loops, so the model is left as it was. {_MORE}"]
+    elif 2 * loops["after"] > loops["before"]:
+        outcome.warnings.append(f"Loops were not halved. {_MORE}")
     return outcome
 
 
@@ -71,7 +81,3 @@ def _check(outcome: Outcome, job: Job, mined: Source, max_tokens: int) -> None:
             then, now = (sum(one[key] for one in some) for some in (before, after))
             outcome.results[key] = {"prompts": size, "before": then, "after": now}
             outcome.summary += f", {words} went from {then / size:.0%} to {now / size:.0%}"
-    if 2 * outcome.results["loops"]["after"] > outcome.results["loops"]["before"]:
-        outcome.warnings.append(
-            "Loops were not halved. Mine more prompts, or if most replies loop, adapt longer."
-        )

@@ -2,17 +2,25 @@
 
 import math
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from endonym.model.adapters import ADAPTER_WEIGHTS, PREFIX, Adapter, stack_of
+from endonym.model.adapters import (
+    ADAPTER_CONFIG,
+    ADAPTER_WEIGHTS,
+    PREFIX,
+    Adapter,
+    is_adapter,
+    stack_of,
+)
 from endonym.pipeline.sources import Source
 from endonym.train.recompute import only_once
 from endonym.train.start import embeddings_of
@@ -152,6 +160,16 @@ def save_adapter(
         named[f"{stem}lora_A.weight"] = pad(first, (0, 0, 0, spare))
         named[f"{stem}lora_B.weight"] = pad(second, (0, spare))
     save_file({PREFIX + n: w for n, w in named.items()}, folder / ADAPTER_WEIGHTS, {"format": "pt"})
+
+
+def empty_adapter(folder: Path, base: Source) -> None:
+    """Make a saved adapter give just what its base gives. It still holds those below it."""
+    if is_adapter(base):
+        for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS):
+            shutil.copyfile(base.path / name, folder / name)
+    else:
+        zeros = {n: torch.zeros_like(w) for n, w in load_file(folder / ADAPTER_WEIGHTS).items()}
+        save_file(zeros, folder / ADAPTER_WEIGHTS, {"format": "pt"})
 
 
 @contextmanager
