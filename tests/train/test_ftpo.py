@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 from tokenizers.decoders import ByteFallback
 from tokenizers.models import BPE
 
-from endonym import Eval, Ftpo, MineLoops, Train, UserError
+from endonym import Eval, Ftpo, MineLoops, Report, Train, UserError
 from endonym.checks.loops import Loop, find_loop, is_repetitive
 from endonym.model.chat import Format
 from endonym.model.load import load_vocabulary
@@ -133,7 +133,7 @@ def test_an_adapter_that_does_not_help_is_emptied(do, request, held_out, base, m
         MineLoops, [sentences(n, 1)[:9] for n in range(9)], model=base, max_tokens=6, workers=1
     )
     mended = do(Ftpo, mined, base=base, rank=4, learning_rate=0.01, dtype="float32", workers=1)
-    assert "left as it was" in mended.manifest.warnings[0]
+    assert "left as it was" in (do(Report, mended) / "report.html").read_text("utf-8")
     scores = [
         only_task(do(Eval, m, task=held_out, limit=4))["bits_per_byte"] for m in (base, mended)
     ]

@@ -34,7 +34,7 @@ def ftpo(step: Ftpo, job: Job) -> Outcome:
     loops = outcome.results["loops"]
     if loops["after"] >= loops["before"]:  # a few rows can teach a loop of their own
         empty_adapter(job.out, ready.origin)
-        del outcome.tables[1:], outcome.results["validation"]
+        outcome.tables, outcome.results["validation"] = outcome.tables[:1], {}
         outcome.summary += "; so the adapter was emptied"
         outcome.warnings = [f"FTPO did not lessen loops, so the model is left as it was. {_MORE}"]
     elif 2 * loops["after"] > loops["before"]:
