@@ -17,7 +17,7 @@ from endonym.plan import machine
 from endonym.plan.models import Model, model_at
 from endonym.plan.outlook import Forecast, Outlook, Unknown
 from endonym.plan.survey import Text, survey, survey_rows
-from endonym.plan.training_forecasts import loading
+from endonym.plan.training_forecasts import BUILT_IN, loading
 from endonym.release.calibration import CHUNK, JUDGED_CHUNKS
 from endonym.release.gain import CHECKED_BYTES
 from endonym.release.steps import Export, Merge
@@ -26,7 +26,6 @@ from endonym.train.memory import PROCESS_BYTES, Sizes
 from endonym.train.steps import MineLoops, Rehearse
 
 _BENCHMARK = Text(600_000, 1000)  # one on the Hub, which is not looked at
-_BUILT_IN = Text(4500, 8)  # the English that ships
 _LEARNING = 3e6  # bytes a second on each core, for a tokenizer
 _STREAMING = 1.2e9, 40e6  # bytes of memory, and weights a second
 
@@ -61,8 +60,6 @@ def of_extension(step: ExtendTokenizer, outlook: Outlook) -> Forecast:
 
 
 def of_eval(step: Eval, outlook: Outlook) -> Forecast:
-    if step.is_served():
-        raise Unknown
     model, sizes = _model(step.model, outlook)
     tasks = [_task(given, step, outlook) for given in step.task]
     written = sum(task.written for task in tasks) * step.samples
@@ -90,7 +87,7 @@ def of_merge(step: Merge, outlook: Outlook) -> Forecast:
     peak, speed = _STREAMING
     found = Forecast(sizes.parameters / speed, peak, 2 * sizes.parameters, makes=model)
     if step.check == "always" or (step.check == "auto" and sizes.parameters <= 1.2e9):
-        text = outlook.text(step, "validation") if step.validation else _BUILT_IN
+        text = outlook.text(step, "validation") if step.validation else BUILT_IN
         check = _running(sizes, step.workers, model.tokens_in(text.up_to(CHECKED_BYTES)), 0)
         found.seconds = sizes.parameters / speed + 3 * (check.seconds or 0)
         found.memory = check.memory

@@ -20,11 +20,9 @@ from endonym.release.steps import Export, Merge
 from endonym.steps import open_recipe
 from endonym.synth.steps import MixRows, Taught
 from endonym.tokenizer.steps import ExtendTokenizer, TrainTokenizer
-from endonym.train.steps import Ftpo, MineLoops, Rehearse, Sft, Train, Training
+from endonym.train.steps import Ftpo, MineLoops, Rehearse, Sft, Train
 
 Forecaster = Callable[[Any, Outlook], Forecast]
-_ON_MODELS = TrainTokenizer, ExtendTokenizer, Rehearse, Training, MineLoops, Merge, Export, Eval
-"""Their forecasts need torch, which takes seconds to import."""
 
 
 def plan_recipe(
@@ -64,8 +62,9 @@ def _forecaster(step: Step) -> Forecaster:
         MixRows: data_forecasts.of_mix,
         Taught | Quality: data_forecasts.of_teaching,
         ShardedStep: data_forecasts.of_corpus,
+        Eval: lambda *_: Forecast(),  # of a server, whose pace is unknown
     }
-    if isinstance(step, _ON_MODELS):
+    if step.needs() or isinstance(step, TrainTokenizer):
         if not is_installed("train"):
             raise Unknown
         from endonym.plan import model_forecasts, training_forecasts

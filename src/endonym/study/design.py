@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from abc import abstractmethod
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self, TypeVar
 
@@ -119,15 +118,16 @@ class Study(Step):
             raise ValueError(
                 f"a study needs two arms or more, each with its own name, not {names}."
             )
-        scoring = partial(self._scoring, [run for _, run in arms])
+        lengths = [run.context for _, run in arms if run.size or "context" in run.model_fields_set]
+        shortest = min(lengths, default=None)
         for arm, run in arms:
             corpus = tuple(map(bench.clean, run.corpus))
             for seed in range(self.seeds):
                 model = f"{bench.home}{arm}.seed{seed}"
                 runs[model] = run.model_copy(update={"corpus": corpus, "seed": seed})
-                runs[f"{model}.scores"] = scoring(f"@{model}", run)
+                runs[f"{model}.scores"] = self._scoring(f"@{model}", run, shortest)
         if self.scores_base():
-            runs[f"{bench.home}base.scores"] = scoring(self.train["base"], run)
+            runs[f"{bench.home}base.scores"] = self._scoring(self.train["base"], run, shortest)
         last = self.model_copy(update={"runs": tuple(f"@{name}" for name in runs)})
         return Expansion(bench.steps, runs, last)
 
@@ -142,10 +142,9 @@ class Study(Step):
     def run_of(self, arm: Arm) -> Train:
         return declared(Train, arm.name, self.train | arm.settings)
 
-    def _scoring(self, runs: list[Train], model: str, run: Train) -> Eval:
+    def _scoring(self, model: str, run: Train, shortest: int | None) -> Eval:
         """All arms read one length: the shortest that is set, unless benchmarks need a base's."""
-        lengths = [one.context for one in runs if one.size or "context" in one.model_fields_set]
-        context = None if self.task and run.base else min(lengths, default=None)
+        context = None if self.task and run.base else shortest
         tasks = (*self.test, *self.english, *self.task)
         sizes = {"max_bytes": self.max_bytes, "limit": self.limit, "context": context}
         return Eval(model=model, task=tasks, control=False, **sizes)

@@ -59,9 +59,7 @@ def _train(ready: Preparation, step: Ftpo, mined: Source, licenses: list[str]) -
     examples = store(map(example, range(len(rows))), context, ready.job.place("examples") / "pairs")
     packed = len(examples.counts)
     batch = step.batch_tokens or context * max(1, round(_ROWS_A_STEP * packed / len(rows)))
-    rate = step.learning_rate or 7e-5 * min(1, 576 / ready.sizes.width) ** 0.85
-    own = {"context": context, "batch_tokens": batch, "learning_rate": rate}
-    ready.step = ready.step.model_copy(update=own)
+    ready.step = ready.step.model_copy(update={"context": context, "batch_tokens": batch})
     count = max(1, round(step.epochs * packed))
     table = shares_table(["loops"], [packed * context], [count * context])
     outcome = ready.train([examples], np.array([[count]]), table, licenses, preferences=preferences)

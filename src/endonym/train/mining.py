@@ -35,9 +35,9 @@ _HELD, _MOST_HELD = 0.2, 200
 
 
 class Written(NamedTuple):
-    """A prompt's ids, and its greedy reply up to where that is seen to loop."""
+    """A greedy reply, up to where it is seen to loop."""
 
-    asked: list[int]
+    prompt: Prompt
     tokens: list[int]
     text: str
     loop: Loop | None
@@ -79,11 +79,8 @@ def replies_to(asked: list[str], writer: Writer, max_tokens: int) -> list[Writte
     prompts = [_prompt_for(text, form, max_tokens) for text in asked]
     with progress("Writing", len(prompts)) as advance:
         written = writer._replace(until_a_loop=True).tokens(prompts, advance)
-    found = []
-    for prompt, ids, tokens in zip(prompts, form.encode(prompts), written, strict=True):
-        read, text = Draft(prompt, ids, form, writer.context).ids, form.decode(tokens)
-        found.append(Written(read.tolist(), tokens, text, find_loop(text)))
-    return found
+    texts = list(map(form.decode, written))
+    return list(map(Written, prompts, written, texts, map(find_loop, texts)))
 
 
 def _prompt_for(text: str, form: Format, max_tokens: int) -> Prompt:
@@ -119,8 +116,12 @@ def _prompts(step: MineLoops, job: Job) -> list[str]:
 def _turnings(writer: Writer, replies: list[Written]) -> Iterator[Turning]:
     """Of those loops at whose second copy the model had another token to write."""
     form, network = writer.form, writer.network
+
+    def as_read(prompt: Prompt) -> list[int]:
+        return list(Draft(prompt, form.encode([prompt])[0], form, writer.context).ids.tolist())
+
     places = [
-        (reply.asked + reply.tokens[:at], reply.tokens[at])
+        (as_read(reply.prompt) + reply.tokens[:at], reply.tokens[at])
         for reply in replies
         if reply.loop and (at := second_copy(form, reply.tokens, reply.loop)) is not None
     ]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from endonym.pipeline.errors import UserError
-from endonym.train.steps import Training
+from endonym.train.steps import Ftpo, Training
 
 Number = TypeVar("Number", int, float)
 Tuning = TypeVar("Tuning", bound=Training)
@@ -49,6 +49,8 @@ def uses_muon(step: Training) -> bool:
 
 def rate_for(step: Training, width: int) -> float:
     muon = uses_muon(step)
+    if isinstance(step, Ftpo):
+        return step.learning_rate or 7e-5 * min(1, 576 / width) ** 0.85
     if step.base:
         return step.learning_rate or ((1e-3 if muon else 2e-4) if step.is_lora() else 3e-5)
     return step.learning_rate or (4e-3 if muon else 3e-3) * min(1, math.sqrt(384 / width))
