@@ -1,16 +1,13 @@
 """What an evaluation tells its user: the tables, and every reason to doubt a score."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from endonym.data.scores import BITS, Evaluation, Metric, TaskScores
 from endonym.evaluate.lookup import Task
 from endonym.evaluate.marks import Marks
-from endonym.model.llama import with_history
-from endonym.pipeline.lineage import lineage
 from endonym.pipeline.manifest import Table
-from endonym.pipeline.sources import Source
 
 _NEARLY_ALL = 0.9
 _MANY = 0.2
@@ -65,22 +62,6 @@ def tables(scores: dict[str, TaskScores]) -> list[Table]:
             columns = ["group", "total", "items", "score", "95% interval"]
             found_tables.append(Table.of_largest(title, columns, rows))
     return found_tables
-
-
-def trained_on(models: Sequence[Source], tasks: Sequence[Task]) -> list[str]:
-    """The plainest leak: the very files that the model, or one that it is made from, was given."""
-    made = lineage([model for model in map(with_history, models) if model.artifact])
-    seen = {
-        record.digest
-        for manifest in (entry.manifest for entry in made)
-        for record in manifest.inputs
-        if (manifest.kind, record.field) in {("train", "corpus"), ("sft", "replay")}
-    }
-    return [
-        f"{task.name} is text that this model was trained on, so its score is too good."
-        for task in tasks
-        if any(source.digest in seen for source in task.data)
-    ]
 
 
 def doubts(tasks: list[Task], scores: dict[str, TaskScores], marks: dict[str, Marks]) -> list[str]:

@@ -6,6 +6,7 @@ from endonym.data.scores import FORMAT_VERSION, Evaluation, write_evaluation
 from endonym.evaluate import findings
 from endonym.evaluate.bits import Panel, mark_bits, read_panel
 from endonym.evaluate.choices import mark_choices, ways_of
+from endonym.evaluate.contamination import trained_on
 from endonym.evaluate.exam import Exam, set_exam
 from endonym.evaluate.lookup import Task, find_tasks
 from endonym.evaluate.marks import Marks
@@ -44,7 +45,7 @@ def evaluate(step: Eval, job: Job) -> Outcome:
     write_evaluation(job.out, evaluation, {name: some.rows for name, some in marks.items()})
 
     usage = account.usage() if account else None
-    warnings += findings.trained_on(job.sources["model"], tasks)
+    warnings += trained_on(job.sources["model"], tasks)
     warnings += findings.doubts([paper.task for paper in papers], scores, marks)
     return Outcome(
         summary=findings.summary(evaluation, usage),
