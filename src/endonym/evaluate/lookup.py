@@ -24,6 +24,10 @@ from endonym.text.scripts import usual_script
 ENGLISH = "eng"
 
 
+class NotInBenchmark(UserError):
+    """The benchmark's list of languages was read, and this language is not on it."""
+
+
 @dataclass(frozen=True)
 class Task:
     name: str
@@ -69,7 +73,11 @@ def find_tasks(step: Eval, sources: Sequence[Source]) -> list[Task]:
 
 @cache
 def items_of(named: str) -> tuple[str, ...]:
-    """The files of a shipped task such as belebele:hye, to keep out of a training set."""
+    """The files of a shipped task such as belebele:hye, to keep out of a training set.
+
+    Raises `NotInBenchmark` if the benchmark lacks the language. Any other `UserError`, such as a
+    Hub that does not answer, says nothing about the language.
+    """
     tasks = find_tasks(Eval(model="", task=named, control=False), [])
     sources = (source for task in tasks for source in task.data)
     return tuple(dict.fromkeys(one.name if one.on_hub else str(one.path) for one in sources))
@@ -138,6 +146,8 @@ def _with_files(name: str, definition: Definition, data: list[Source], step: Eva
         paired = step.control and fill(definition.hub.has_english, {"lang": lang})
         tasks = [task, control] if paired and lang.code != ENGLISH else [task]
         return [_from_hub(one, task.shots_in(step)) for one in tasks]
+    except NotInBenchmark as error:
+        raise NotInBenchmark(f"Task {name}: {error}") from None
     except (UserError, ValueError, TemplateError) as error:
         raise UserError(f"Task {name}: {error}") from None
 
@@ -154,10 +164,15 @@ def _answers(task: Task) -> list[Source]:
 def _from_hub(task: Task, shots: int) -> Task:
     assert task.definition.hub and task.lang
     hub = fill(task.definition.hub.model_dump(), {"lang": task.lang})
-    configs = hub_splits(hub["repository"])
+    if not (configs := hub_splits(hub["repository"])):
+        raise UserError(
+            f"The card of {hub['repository']} lists no configurations, so its languages are "
+            "unknown. Download the data, and name it as TASK:LANGUAGE:FILE."
+        )
     if (config := hub["config"] or _config_for(task.lang, list(configs))) not in configs:
         hint = "Pass --no-control." if task.controls else f"It has: {', '.join(configs)}."
-        raise UserError(f"{hub['repository']} has no {config or task.lang.name}. {hint}")
+        kind = UserError if task.controls else NotInBenchmark
+        raise kind(f"{hub['repository']} has no {config or task.lang.name}. {hint}")
 
     def files(split: str) -> list[Source]:
         if split not in configs[config]:
