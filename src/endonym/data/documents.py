@@ -8,6 +8,7 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from endonym.data.cutting import in_pieces
 from endonym.data.dates import year_first
 from endonym.data.formats import read_records
 from endonym.data.reading import Reading
@@ -24,7 +25,6 @@ from endonym.data.records import (
 from endonym.pipeline.hub import HubFile
 from endonym.pipeline.sources import printable
 from endonym.text.languages import language_code
-from endonym.text.passages import passages
 
 SCHEMA = pa.schema([(name, pa.string()) for name in (*FIELDS, "metadata")])
 WITH_COLUMNS = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv")
@@ -90,8 +90,9 @@ def _documents(piece: Piece, reading: Reading, records: Records) -> Iterator[pa.
         columns["date"] = pa.array(dates, pa.string())
     columns["metadata"] = _metadata(rest, count)
     table = pa.table(columns, SCHEMA)
-    if reading.max_chars:
-        table, lines = _in_passages(table, lines, reading.max_chars)
+    if reading.max_chars or records.one_document:
+        table, rows = in_pieces(table, reading.max_chars, records.one_document)
+        lines = lines and [lines[row] for row in rows]
 
     texts = table["text"]
     blank = pc.or_(pc.equal(texts, ""), pc.utf8_is_space(texts)).fill_null(True)
@@ -200,19 +201,6 @@ def _metadata(rest: dict[str, Column], count: int) -> pa.Array:
         for row in rows
     ]
     return pa.array(objects, pa.string()) if names else pa.repeat("{}", count)
-
-
-def _in_passages(table: pa.Table, lines: Any, limit: int) -> tuple[pa.Table, Any]:
-    rows, ids, texts = [], [], []
-    whole = zip(table["id"].to_pylist(), table["text"].to_pylist(), strict=True)
-    for row, (name, text) in enumerate(whole):
-        parts = list(passages(text, limit)) if text else [text]
-        rows += [row] * len(parts)
-        ids += [f"{name}/{n + 1}" for n in range(len(parts))] if len(parts) > 1 else [name]
-        texts += parts
-    others = table.drop_columns(["id", "text"]).take(rows)
-    columns = {"id": ids, "text": texts} | {name: others[name] for name in others.column_names}
-    return pa.table(columns, SCHEMA), lines and [lines[row] for row in rows]
 
 
 def license_of(fields: dict[str, Any]) -> str | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from endonym.data.corpus import files_of, is_corpus
+from endonym.data.cutting import PIECE, is_piece_mark
 from endonym.data.documents import WITH_COLUMNS, with_metadata_opened
 from endonym.data.formats import read_records
 from endonym.data.reading import Reading
@@ -41,7 +42,7 @@ def read_items(source: Source, fields: Sequence[str]) -> Iterator[ItemText]:
     wanted = [field.lower() for field in fields] or (["text"] if is_corpus(source) else [])
     seen: set[str] = set()
     for piece, found in _whole(source):
-        columns = with_metadata_opened(found.columns)
+        columns = _own_fields(found)
         seen.update(field.lower() for field in columns)
         places = [f"{piece.name}:{line}" for line in found.lines] if found.lines else [piece.name]
         items = values_of(columns["id"]) if is_corpus(source) else places
@@ -53,7 +54,7 @@ def read_items(source: Source, fields: Sequence[str]) -> Iterator[ItemText]:
 def read_rows(source: Source) -> Iterator[Row]:
     """Every item with its fields, and those of its `metadata`. An empty field is left out."""
     for piece, found in _whole(source):
-        columns = {n: values_of(c) for n, c in with_metadata_opened(found.columns).items()}
+        columns = {n: values_of(c) for n, c in _own_fields(found).items()}
         for at, line in enumerate(found.lines or [None]):
             fields = {name: v[at] for name, v in columns.items() if v[at] is not None}
             yield Row(_place(piece, line), fields)
@@ -78,6 +79,14 @@ def _whole(source: Source) -> Iterator[tuple[Piece, Records]]:
                     f"{_place(piece, found.line)}: {found.problem}. Items must be read "
                     "whole: mend this, or name only the files that hold items."
                 )
+
+
+def _own_fields(records: Records) -> dict[str, Column]:
+    """The fields and those of `metadata`, without the mark that cutting adds."""
+    columns = with_metadata_opened(records.columns)
+    if PIECE in columns:
+        columns[PIECE] = [None if is_piece_mark(v) else v for v in values_of(columns[PIECE])]
+    return columns
 
 
 def _place(piece: Piece, line: int | None) -> str:

@@ -69,6 +69,8 @@ class Records(NamedTuple):
     columns: dict[str, Column]
     lines: Sequence[int] | None
     """The line or row of each. None if the one record is the whole file."""
+    one_document: bool = False
+    """Whether they are all the parts of one document, such as the chapters of a book."""
 
     @classmethod
     def of(cls, rows: Sequence[dict[str, Any]], lines: Iterable[int]) -> "Records":

@@ -94,4 +94,5 @@ def read_epub(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
             yield Fault("no_content", f"its chapter {name} is missing", number)
         elif text := web_page(archive.read(name), reading.encoding, whole=True)["text"]:
             rows[number] = {**facts, "text": text}
-    yield Records.of(list(rows.values()), rows) if rows else Fault("no_content", "it holds no text")
+    chapters = Records.of(list(rows.values()), rows)._replace(one_document=True)
+    yield chapters if rows else Fault("no_content", "it holds no text")

@@ -1,20 +1,41 @@
 """Plain text: a document for each file, paragraph or line."""
 
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import chain, groupby
 
 from endonym.data.reading import Reading
 from endonym.data.records import MAX_DOCUMENT, Fault, Piece, Records, Unreadable, in_batches
 from endonym.data.streams import line_blocks, read_text
+
+_LONGEST_BOOK = 16 * 2**20  # bytes
 
 
 def read_plain(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
     """The text as it stands, but for its line ends and the white space after its last word."""
     if reading.unit == "file":
         yield Records.whole({"text": read_text(piece, reading.encoding).rstrip()})
+    elif reading.unit == "line":
+        yield from in_batches(_decoded(numbered_lines(piece, reading)))
     else:
-        parts = numbered_lines if reading.unit == "line" else _blocks
-        yield from in_batches(_decoded(parts(piece, reading)))
+        yield from _paragraphs(_blocks(piece, reading))
+
+
+def _paragraphs(blocks: Iterator[tuple[int, bytes]]) -> Iterator[Records | Fault]:
+    """The parts of one document. A file longer than any book holds separate documents instead."""
+    opening, size = [], 0
+    for block in blocks:
+        opening.append(block)
+        if (size := size + len(block[1])) > _LONGEST_BOOK:
+            yield from in_batches(_decoded(chain(opening, blocks)))
+            return
+    texts = {}
+    for found in _decoded(iter(opening)):
+        if isinstance(found, Fault):
+            yield found
+        else:
+            texts[found[0]] = found[1]["text"]
+    if texts:
+        yield Records({"text": list(texts.values())}, list(texts), one_document=True)
 
 
 def _decoded(parts: Iterator[tuple[int, bytes]]) -> Iterator[tuple[int, dict[str, str]] | Fault]:
