@@ -8,7 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kit import SHARED, needs_shared
 
-from endonym.checks.answers import chosen_label, chosen_letter, final_number, normal, same_maths
+from endonym.checks.answers import (
+    chosen_label,
+    chosen_letter,
+    ends_in_number,
+    final_number,
+    same_maths,
+)
+from endonym.checks.normalization import mentions, normal, same_text
 from endonym.text.numbers import numbers_in
 
 
@@ -92,6 +99,61 @@ def test_exact_answers_keep_accents_and_signs_but_not_case_or_punctuation():
     assert len({normal(text) for text in ["5 °C", "-5 °C", "x < 3", "x > 3", "C", "C#"]}) == 6
     assert chosen_label("Sentiment: -1", ["-1", "0", "1"]) == 0
     assert chosen_letter("Vitamin C", "ABC", ["Vitamin C", "Iron", "Salt"]) == 0
+
+
+@pytest.mark.parametrize("language", ["xho", "hye", "deu", "cym", "fra", "npi", "chv", "nav"])
+def test_a_number_grouped_as_in_english_is_right_in_any_language(language):
+    for number in ("70000", "1250", "1234567", "1250.5", "-3400", "3.142"):
+        written = f"#### {Decimal(number):,}"
+        assert ends_in_number(written, Decimal(number), language)
+    assert ends_in_number("70 000", Decimal(70000), language)
+    assert not ends_in_number("70,000", Decimal(70), language)
+    assert not ends_in_number("70,000", Decimal(0), language)
+
+
+@pytest.mark.parametrize("language", ["xho", "hye", "deu", "nav"])
+def test_a_decimal_comma_stays_one(language):
+    assert numbers_in("4,2 0,125 12,50", language) == [*map(Decimal, ["4.2", "0.125", "12.5"])]
+    assert not ends_in_number("4,2", Decimal(2), language)
+
+
+def test_three_decimals_are_thousands_only_where_the_language_may_write_them_so():
+    assert ends_in_number("1,250", Decimal("1.25"), "hye")
+    assert ends_in_number("1.250", Decimal(1250), "deu")
+    assert not ends_in_number("1.250", Decimal(1250), "cym")
+    assert not ends_in_number("1,250", Decimal("1.25"), "eng")
+
+
+@pytest.mark.parametrize(
+    ("word", "other"),
+    [
+        ("ʻai", "ai"),
+        ("'ai", "ai"),
+        ("haʼ", "ha"),
+        ("koʻp", "ko p"),
+        ("ʼaʼ", "a"),
+        ("ma˥", "ma˩"),
+        ("ka꞉", "ka"),
+        ("ọkọ̀", "ọkọ"),
+        ("kʷa", "kwa"),
+        ("Maße", "Masse"),
+        ("col·la", "col la"),
+        ("نامه\u200cای", "نامهای"),
+        ("ג׳ל", "גל"),
+    ],
+)
+def test_grading_keeps_every_letter_of_the_orthography(word, other):
+    assert not same_text(other, word) and not same_text(word, other)
+    assert same_text(f"“{word}”.", word)
+    assert chosen_label(f"Ateb: {word}.", [other, word]) == 1
+    assert chosen_label(f"Ateb: {other}.", [other, word]) == 0
+
+
+def test_an_apostrophe_may_be_typed_in_any_shape_and_quotes_are_no_letters():
+    assert all(same_text(f"Hawai{mark}i", "Hawaiʻi") for mark in "'’‘ʼ`")
+    assert same_text("'a'", "ʼaʼ") and same_text("‘Môn’.", "Môn")
+    assert mentions("Dans l'école", "école") and mentions("It is 'Môn', I think", "Môn")
+    assert not mentions("e 'ai", "ai") and not mentions("Hawaiʻi", "Hawai")
 
 
 def test_maths_is_compared_by_value():

@@ -18,8 +18,8 @@ lm_eval = pytest.importorskip("lm_eval")
 SMOL = "HuggingFaceTB/SmolLM2-135M"
 
 
-def options(n):
-    return {f"option_{letter}": f"{sentences(n + at, 1)} [x]" for at, letter in enumerate("abcd")}
+def options(n, end="[x]"):
+    return {f"option_{letter}": f"{sentences(n + at, 1)} {end}" for at, letter in enumerate("abcd")}
 
 
 ROWS = {
@@ -31,8 +31,8 @@ ROWS = {
     },
     "okapi/arc_multilingual/arc_hy": lambda n: {
         "id": f"ARC/test/{n}",
-        "instruction": f" {sentences(n)} [y] z",
-        **options(n),
+        "instruction": f" {sentences(n)} z",
+        **options(n, ""),  # lm-eval would remove what stands in brackets
         "option_e": "e" if n % 2 else None,
         "answer": "ABCD"[n % 4],
     },

@@ -8,42 +8,19 @@ from decimal import Decimal
 
 import regex
 
-from endonym.text.folding import is_unspaced, spaced_fold
-from endonym.text.numbers import numbers_in, one_number
+from endonym.checks.normalization import mentions as mentions
+from endonym.checks.normalization import normal as normal
+from endonym.checks.normalization import phrases_in
+from endonym.text.numbers import one_number, readings_in
 
 LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 _BOX = regex.compile(r"\\boxed\s*(\{(?:[^{}]++|(?1))*+\})")
 _AFTER_MARK = re.compile(r"####\s*([-−$£€]*\d(?!\d*\. \w).*)")  # and not a numbered heading
-_SIGNS = re.compile(r"((?<!\w)[-−](?=\d)|[<>=≤≥]|(?<=\w)#)")
 _ALONE = r"(?<![\p{Latin}\p{N}°]|\p{L}['’ʼ-])(%s)(?![\p{Latin}\p{N}]|['’ʼ-]\p{Latin})"
 _ANNOUNCED = regex.compile(r"(?r)[^\n][:՝][ *(]*\Z")
 _LEADING = regex.compile(r"(?rm)^[ *(]*\Z")
 _SET_OFF = regex.compile(r"[ \t]*(?:[.,:;!)\]*\"'”’»}։।。–-]|$)", regex.MULTILINE)
-
-
-def normal(text: str) -> str:
-    """Text in the signature view: no case or punctuation, but every accent, digit and sign."""
-    if (number := one_number(text.strip().rstrip("."), "eng")) is not None:
-        return f"{number.normalize():f}"  # so that 5.0 is 5
-    parts = _SIGNS.split(text)
-    parts[::2] = ["".join(map(spaced_fold, part)) for part in parts[::2]]
-    parts[1::2] = [" -" if sign in "-−" else f" {sign} " for sign in parts[1::2]]
-    plain = " ".join("".join(parts).split())
-    return unicodedata.normalize("NFC", plain or text.strip())
-
-
-def mentions(text: str, phrase: str) -> bool:
-    """Whether `phrase` stands in `text` as whole words."""
-    return bool(_whole(normal(phrase)).search(normal(text)))
-
-
-def _whole(phrase: str) -> regex.Pattern[str]:
-    if is_unspaced(phrase):
-        return regex.compile(regex.escape(phrase))
-    return regex.compile(
-        rf"(?<![\p{{L}}\p{{M}}\p{{N}}]){regex.escape(phrase)}(?![\p{{L}}\p{{M}}\p{{N}}])"
-    )
 
 
 def lettered(choices: Sequence[str]) -> str:
@@ -55,10 +32,7 @@ def chosen_label(reply: str, labels: Sequence[str]) -> int | None:
     """The one label that the reply names. `Nac ydw` does not name `Ydw` as well."""
     if all(len(label) == 1 and label.isascii() and label.isupper() for label in labels):
         return chosen_letter(reply, labels)
-    rest, named = normal(reply), []
-    for at in sorted(range(len(labels)), key=lambda at: -len(labels[at])):
-        rest, count = _whole(normal(labels[at])).subn("|", rest)
-        named += [at] if count else []
+    named = phrases_in(reply, list(labels))
     return named[0] if len(named) == 1 else None
 
 
@@ -86,12 +60,25 @@ def chosen_letter(reply: str, letters: Sequence[str], texts: Sequence[str] = ())
 
 def final_number(reply: str, language: str) -> Decimal | None:
     """The number in `\\boxed{}` or straight after `####`, or else the last one."""
-    if (box := last_box(reply)) and (numbers := numbers_in(_plain_maths(box), language)):
+    return next(iter(_final_readings(reply, language)), None)
+
+
+def ends_in_number(reply: str, expected: Decimal, language: str) -> bool | None:
+    """Whether the reply's final number is `expected`. None if it has no number.
+
+    In a language with a decimal comma, `1,250` is right for both 1.25 and 1250.
+    """
+    readings = _final_readings(reply, language)
+    return any(same_number(one, expected) for one in readings) if readings else None
+
+
+def _final_readings(reply: str, language: str) -> list[Decimal]:
+    if (box := last_box(reply)) and (numbers := readings_in(_plain_maths(box), language)):
         return numbers[0]
     reply = _plain_maths(reply)
     if marked := _AFTER_MARK.findall(reply):
-        return next(iter(numbers_in(marked[-1], language)), None)
-    return next(reversed(numbers_in(reply, language)), None)
+        return next(iter(readings_in(marked[-1], language)), [])
+    return next(reversed(readings_in(reply, language)), [])
 
 
 def last_box(reply: str) -> str:
@@ -115,8 +102,7 @@ def same_maths(reply: str, expected: str, language: str) -> bool | None:
     if (number := one_number(expected, language)) is not None:
         box = _plain_maths(last_box(reply))
         if one_number(box, language) is not None or not (box or re.search(r"[\\^$]", reply)):
-            found = final_number(reply, language)
-            return None if found is None else same_number(found, number)
+            return ends_in_number(reply, number, language)
     seconds = 5 if threading.current_thread() is threading.main_thread() else None  # by a signal
     if not (given := parse(reply, parsing_timeout=seconds)):
         return None

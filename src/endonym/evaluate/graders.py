@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter
 
 from endonym.checks import answers, rules, tools, translation
 from endonym.checks.loops import find_loop
+from endonym.checks.normalization import same_text
 from endonym.checks.refusals import refusal_phrases, refuses
 from endonym.data.scores import Scale
 from endonym.evaluate.definition import Check
@@ -84,8 +85,8 @@ class Marker:
 
 
 def _exact(reply: str, wanted: Wanted, _: Marker) -> Mark:
-    said = answers.normal(reply)
-    return Mark(said in map(answers.normal, wanted.expect), said or None)
+    is_right = any(same_text(reply, expected) for expected in wanted.expect)
+    return Mark(is_right, answers.normal(reply) or None)
 
 
 def _verbatim(reply: str, wanted: Wanted, _: Marker) -> Mark:
@@ -108,7 +109,9 @@ def _number(reply: str, wanted: Wanted, marker: Marker) -> Mark:
     if (found := answers.final_number(reply, marker.language)) is None:
         return UNREAD
     expected = one_number(wanted.expect, marker.language)
-    return Mark(answers.same_number(found, expected), f"{found.normalize():f}")  # type: ignore[arg-type]
+    assert expected is not None  # `wanted_by` has checked it
+    is_right = bool(answers.ends_in_number(reply, expected, marker.language))
+    return Mark(is_right, f"{(expected if is_right else found).normalize():f}")
 
 
 def _maths(reply: str, wanted: Wanted, marker: Marker) -> Mark:
