@@ -12,6 +12,7 @@ import torch
 import torch.distributed.checkpoint as distributed
 
 from endonym.model.load import Vocabulary, ends_of
+from endonym.pipeline.ancestry import RUN_RECORD
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.folder import latest_checkpoint, written_whole
 from endonym.train import group
@@ -60,6 +61,8 @@ class Checkpoints:
             )
         self.export(partial)
         if group.leads():
+            record = json.dumps(self._order.record.model_dump(), default=str)
+            (partial / RUN_RECORD).write_text(record)
             with written_whole(partial / "state/history.json", durable=True) as file:
                 file.write(json.dumps(asdict(history)).encode())
             older = list(home.glob("*"))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from endonym.pipeline.ancestry import TrainingRun
 from endonym.pipeline.sources import Source
 from endonym.train.examples import Examples
 from endonym.train.mix import Mix
@@ -32,6 +33,8 @@ class Order:
     """Held-out texts, by name."""
     english: list[str]
     """The panels that are in English."""
+    record: TrainingRun
+    """What each checkpoint says of its origin."""
     out: Path
     checkpoint: Path
     logs: Path

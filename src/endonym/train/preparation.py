@@ -1,6 +1,8 @@
 """What every kind of training does before the loop: check that it fits, and set up the watch."""
 
+import os
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -8,11 +10,12 @@ from endonym.checks.identifiers import load_identifier
 from endonym.data.corpus import open_corpus
 from endonym.data.sampling import sampled_texts
 from endonym.model.load import context_of, load_vocabulary
+from endonym.pipeline.ancestry import TrainingRun
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome, Table
 from endonym.pipeline.progress import say
-from endonym.pipeline.sources import Source, distinct_names
+from endonym.pipeline.sources import Source, distinct_names, printable
 from endonym.text.english import built_in_english
 from endonym.train import ranks
 from endonym.train.memory import check_fits, dtype_for, sizes_of
@@ -81,6 +84,7 @@ class Preparation:
             english=[
                 n for n, texts in self.panels.items() if identify("\n".join(texts), "en") == "en"
             ],
+            record=(record := self._record()),
             out=job.out,
             checkpoint=job.checkpoint,
             logs=job.logs,
@@ -89,7 +93,26 @@ class Preparation:
         outcome = outcome_of(order, ranks.lead(order, self.processes, job.scratch), table)
         inherited = self.origin.manifest.licenses if self.origin.manifest else []
         outcome.licenses = sorted({*inherited, *licenses})
+        outcome.results |= record.results
         return outcome
+
+    def _record(self) -> TrainingRun:
+        """Describe the run's inputs. A manifest names only the folder above a glob."""
+        sources = [(name, one) for name, group in self.job.sources.items() for one in group]
+        given = [Path(path).expanduser() for _, path in self.step.inputs()]
+        globs = {
+            source.digest: printable(os.path.relpath(path, source.path))
+            for (_, source), path in zip(sources, given, strict=True)
+            if not source.on_hub and not path.exists()
+        }
+        folder = self.job.checkpoint.resolve()
+        return TrainingRun(
+            folder=folder,
+            kind=self.step.kind,
+            settings=self.step.settings(),
+            inputs=[source.record(name, folder) for name, source in sources],
+            results={"globs": globs} if globs else {},
+        )
 
 
 def watched_bytes(tokens: int) -> int:
