@@ -6,6 +6,7 @@ The list is model-written, in rough order of frequency, which Zipf's law turns i
 
 import json
 from importlib.resources import files
+from itertools import accumulate
 
 _WORDS = """
 the of and to a in is that for it was on with as be you i are he at by this have from or not s
@@ -43,7 +44,14 @@ hour hours minutes moment lot bit sure possible important available likely certa
 ENGLISH = {word: 0.11 / (rank + 2) for rank, word in enumerate(dict.fromkeys(_WORDS.split()))}
 
 
-def built_in_english() -> list[str]:
-    """Eight model-written paragraphs, for when a user gives no text."""
+def built_in_english(max_bytes: int | None = 5000) -> list[str]:
+    """Return model-written English passages of about 1 kB each, in many genres.
+
+    They measure forgetting when the user gives no English. The genres alternate, so the first
+    passages that fit in `max_bytes` (at least one) are varied too. `None` returns all of them.
+    """
     lines = (files(__package__) / "english.jsonl").read_text("utf-8").splitlines()
-    return [json.loads(line)["text"] for line in lines]
+    texts = [json.loads(line)["text"] for line in lines]
+    ends = accumulate(len(text.encode()) for text in texts)
+    fitting = sum(max_bytes is None or end <= max_bytes for end in ends)
+    return texts[: max(1, fitting)]
