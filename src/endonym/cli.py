@@ -5,6 +5,7 @@ import inspect
 import io
 import os
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
@@ -14,6 +15,7 @@ from pydantic import ValidationError
 from endonym import commands
 from endonym.commands import Out, Overwrite
 from endonym.pipeline.errors import UserError
+from endonym.pipeline.privacy import mask_private
 from endonym.pipeline.progress import say
 from endonym.pipeline.runner import estimate, run
 from endonym.pipeline.step import COUNT, ShardedStep, Step, complaints
@@ -101,7 +103,7 @@ def build_app() -> App:
         version=__version__,
         help_format="plaintext",
         default_parameter=Parameter(negative=()),
-        error_formatter=lambda error: f"endonym: {error}".replace("[", r"\["),
+        error_formatter=lambda error: mask_private(f"endonym: {error}").replace("[", r"\["),
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
@@ -130,22 +132,29 @@ def _in_rank(command: Callable[[], None]) -> None:
     return ranks.dismiss()
 
 
+def _show_traceback(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+    """Print a traceback with keys and contacts masked, since people paste them into bug reports."""
+    say("".join(traceback.format_exception(kind, error, trace)).rstrip())
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. A mistake or a failing disk ends it with one message and no traceback."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or its idle threads spin at import
     # Libraries make a million objects as they load, and collecting among them is time lost.
     gc.set_threshold(200_000)
+    sys.excepthook = _show_traceback
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a source's name can be in any script
     try:
         _in_rank(lambda: build_app()(arguments))
     except UserError as error:
-        sys.exit(f"endonym: {error}")
+        sys.exit(mask_private(f"endonym: {error}"))
     except BrokenPipeError:  # as under `| head`
         sys.exit(1)
     except OSError as error:
-        sys.exit(f"endonym: {error}\nMend that and run the same command again: it resumes.")
+        remedy = "Mend that and run the same command again: it resumes."
+        sys.exit(mask_private(f"endonym: {error}\n{remedy}"))
     except KeyboardInterrupt:
         say("\nendonym: interrupted. Run the same command again to resume.")
         sys.exit(130)

@@ -5,17 +5,15 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from types import TracebackType
-from typing import Any
 
 import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from endonym.data.documents import EXCERPT
 from endonym.data.records import Rejection
 from endonym.pipeline.folder import written_whole
 from endonym.pipeline.manifest import Example, Tally, pick_examples
-from endonym.text.contacts import mask
+from endonym.pipeline.privacy import mask_private
 
 REJECTED = pa.schema([(name, pa.string()) for name in ("id", "reason", "evidence")])
 _BATCH = 2**15
@@ -73,7 +71,7 @@ def tally_of(rejections: Sequence[Rejection]) -> Tally:
         by_reason[rejection.reason].append(rejection)
     examples = {
         reason: [
-            Example(id=group[at].id, evidence=_fit_to_show(group[at].evidence))
+            Example(id=group[at].id, evidence=group[at].evidence).masked(reason)
             for at in pick_examples([rejection.id for rejection in group])
         ]
         for reason, group in by_reason.items()
@@ -81,19 +79,13 @@ def tally_of(rejections: Sequence[Rejection]) -> Tally:
     return Tally(sources={name: dict(fates) for name, fates in sources.items()}, examples=examples)
 
 
-def _fit_to_show(evidence: dict[str, Any]) -> dict[str, Any]:
-    """Examples end up in reports and datasheets, so they are short and hold no contact details."""
-    return {
-        name: mask(value[: 2 * EXCERPT])[0][:EXCERPT] if name in ("text", "shared") else value
-        for name, value in evidence.items()
-    }
-
-
 def describe(reason: str, example: Example) -> str:
     """One rejection in a line, with its place and remedy if it came from reading a file."""
     evidence = example.evidence
     if "problem" not in evidence:
         facts = ", ".join(f"{k}: {v}" for k, v in evidence.items() if k not in ("text", "shared"))
-        return f"{reason}, such as {example.id}" + (f" ({facts})" if facts else "")
-    line = f", line {evidence['line']}" if "line" in evidence else ""
-    return f"{reason}, such as {evidence.get('file', example.id)}{line}: {evidence['problem']}"
+        told = example.id + (f" ({facts})" if facts else "")
+    else:
+        line = f", line {evidence['line']}" if "line" in evidence else ""
+        told = f"{evidence.get('file', example.id)}{line}: {evidence['problem']}"
+    return f"{reason}, such as {mask_private(told)}"

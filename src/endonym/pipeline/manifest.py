@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, computed_field
 
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.licenses import share_alike
+from endonym.pipeline.privacy import excerpt, map_strings, mask_private
 
 MANIFEST = "manifest.json"
 FORMAT_VERSION = 1
@@ -28,6 +29,17 @@ class Example(_Record):
 
     id: str
     evidence: dict[str, Any]
+
+    def masked(self, reason: str) -> "Example":
+        """Return a copy that is fit to show: short, and with no key or contact.
+
+        A byline is a person's name, and the words `shared` with a benchmark can start or end
+        inside a contact, so neither is quoted. `rejected/` and `cut/` have both.
+        """
+        evidence = {name: value for name, value in self.evidence.items() if name != "shared"}
+        if isinstance(text := evidence.get("text"), str):
+            evidence["text"] = "" if reason == "byline" else excerpt(text)
+        return map_strings(Example(id=self.id, evidence=evidence), mask_private)
 
 
 def pick_examples(ids: list[str]) -> list[int]:
@@ -137,6 +149,10 @@ class Outcome(_Record):
     """What was cut from documents that stayed."""
     licenses: list[str] = []
     results: dict[str, Any] = {}
+
+    def masked(self) -> "Outcome":
+        """Return a copy with no key or contact, as a manifest stores it."""
+        return map_strings(self, mask_private)
 
 
 class Input(_Record):

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Protocol
 
+from endonym.pipeline.privacy import mask_private
+
 LOG_EVERY = 10  # seconds
 
 
@@ -21,8 +23,8 @@ def unseen(amount: int = 1, note: str = "") -> None:
 
 
 def say(message: str) -> None:
-    """Tell the user what is going on, apart from the results."""
-    print(message, file=sys.stderr, flush=True)
+    """Tell the user what is going on, apart from the results. Keys and contacts are masked."""
+    print(mask_private(message), file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -37,8 +39,8 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Advance]:
     note_column = bars.TextColumn("{task.fields[note]}", markup=False)
     columns = (bars.SpinnerColumn(), *bars.Progress.get_default_columns(), note_column)
     with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(label, total=total, completed=done, note="")
-        yield lambda amount=1, note="": bar.update(task, advance=amount, note=note)
+        task = bar.add_task(mask_private(label), total=total, completed=done, note="")
+        yield lambda amount=1, note="": bar.update(task, advance=amount, note=mask_private(note))
 
 
 def _log(label: str, total: int, before: int) -> Advance:

@@ -213,7 +213,7 @@ def _work(step: Step, key: str, sources: dict[str, list[Source]], folder: Folder
     with _system_errors(), pool as executor:
         outcome = step.run(job := _job(step, sources, folder, executor))
     return Manifest(
-        **dict(outcome),
+        **dict(outcome.masked()),
         endonym=__version__,
         format_version=FORMAT_VERSION,
         kind=step.kind,

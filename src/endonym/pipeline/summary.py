@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from endonym.pipeline.manifest import Outcome, Table
+from endonym.pipeline.privacy import map_strings, mask_private
 from endonym.pipeline.runner import Artifact
 
 
@@ -17,16 +18,18 @@ def show(artifact: Artifact, briefly: bool = False) -> None:
 
 
 def tell(outcome: Outcome, lead: str = "") -> None:
-    print(lead + outcome.summary)
+    """Print an outcome. Keys and contacts are masked, since an old manifest may hold some."""
+    print(mask_private(lead) + mask_private(outcome.summary))
     for table in outcome.tables:
         print(f"\n{lay_out(table)}\n")
     for warning in outcome.warnings:
-        print(f"  Warning: {warning}")
+        print(f"  Warning: {mask_private(warning)}")
     print(end="", flush=True)
 
 
 def lay_out(table: Table) -> str:
     """Columns of words stand to the left, and those of figures to the right."""
+    table = map_strings(table, mask_private)
     columns = []
     for number, (heading, *cells) in enumerate(zip(table.columns, *table.cells(), strict=True)):
         has_figures = number and all(re.match(r"[-+?\d]|$", cell) for cell in cells)
