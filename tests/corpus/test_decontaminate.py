@@ -1,7 +1,7 @@
 import random
 
 import pytest
-from kit import kept_ids, prose, rejected, write_jsonl
+from kit import kept_ids, kept_texts, prose, rejected, write_jsonl
 
 from endonym import Decontaminate, Ingest, UserError
 
@@ -107,3 +107,28 @@ def test_a_field_named_source_and_one_in_a_corpus_metadata(do):
 def test_leaving_nothing_fails_and_names_the_rule(do):
     with pytest.raises(UserError, match=r"Nothing is left.*contaminated"):
         do(Decontaminate, [prose(1)], against=[prose(1)])
+
+
+def test_only_the_sentences_shared_with_held_out_text_are_cut(do, small_shards):
+    stock, first, last = (prose(n, 14).capitalize() + "." for n in range(3))
+    held_out = do(Ingest, [f"{prose(5)}. {stock}", prose(6, 8)])
+    documents = [
+        f"{first} {stock} {last}",
+        f"{first}\n\n{stock[:34]}\n{stock[35:]}\n\n{last}",
+        stock,
+        f"{stock} {within(prose(6, 8))}",  # a short item cannot be cut out
+        f"{stock} {first} {prose(7, 13).capitalize()}.",
+    ]
+    benchmark = write_jsonl(held_out.path.parent / "quiz.jsonl", [prose(7, 13)])
+    corpus = do(Decontaminate, documents, against=(held_out, benchmark), cut_sentences=True)
+    assert kept_texts(corpus) == [f"{first} {last}", f"{first}\n\n{last}"]
+    assert corpus.manifest.passages.dropped == {"contaminated": 2}
+
+
+def test_shared_sentences_are_cut_in_a_script_without_spaces(do):
+    stock = "如果您需要更多的信息请在工作时间联系我们当地的办公室或者访问网站。"
+    held_out = do(Ingest, ["今天下雨。" + stock])
+    corpus = do(
+        Decontaminate, [f"他是学生。{stock}她是老师。"], against=held_out, cut_sentences=True
+    )
+    assert kept_texts(corpus) == ["他是学生。她是老师。"]

@@ -1,10 +1,38 @@
+import random
+import re
 from collections import Counter
 
 import pytest
-from kit import kept, kept_ids, prose, rejected
+from kit import kept, kept_ids, kept_texts, prose, rejected
 
-from endonym import Dedup, Ingest, Split, UserError
+from endonym import Boilerplate, Dedup, Ingest, Split, UserError
 from endonym.corpus.steps import SETS
+
+ONLY_TEST = {"validation": 0, "latest": 0}
+
+
+def article(seed, paragraphs=4):
+    return "\n\n".join(prose(f"{seed} {n}", 30) for n in range(paragraphs))
+
+
+def named(texts):
+    return [{"id": name, "text": text} for name, text in texts.items()]
+
+
+def documents(corpus):
+    return {name.partition("/")[0] for name in kept_ids(corpus)}
+
+
+def stretches(corpus):
+    """For each document, the numbers of its pieces here."""
+    found = {}
+    for name, _, number in (name.partition("/") for name in kept_ids(corpus)):
+        found.setdefault(name, []).append(int(number or 0))
+    return found
+
+
+def is_unbroken(numbers):
+    return numbers == list(range(numbers[0], numbers[-1] + 1))
 
 
 def dated(count):
@@ -19,7 +47,7 @@ def dated(count):
     ]
 
 
-def test_every_source_and_month_gives_its_share(do, small_shards):
+def test_every_source_and_month_gives_about_its_share(do, small_shards):
     split = do(Split, rows := dated(2000), validation=0.05, test=0.1, latest=0)
 
     def strata(documents):
@@ -27,7 +55,8 @@ def test_every_source_and_month_gives_its_share(do, small_shards):
 
     for part, share in [("validation", 0.05), ("test", 0.1)]:
         drawn = strata(kept(split / part))
-        assert all(abs(drawn[key] - share * size) <= 1 for key, size in strata(rows).items())
+        for key, size in strata(rows).items():  # to within three standard deviations
+            assert abs(drawn[key] - share * size) <= 3 * (size * share * (1 - share)) ** 0.5
     ids = [name for part in SETS for name in kept_ids(split / part)]
     assert sorted(ids, key=int) == [str(n) for n in range(2000)]
 
@@ -63,12 +92,12 @@ def test_the_seed_chooses_and_the_order_of_rows_does_not(do):
     assert first == backwards != other
 
 
-@pytest.mark.parametrize("ending", ["", " and more"])
+@pytest.mark.parametrize("ending", [".", " and more"])
 def test_a_leak_fails_the_run_until_dedup(do, ending):
     texts = [prose(n) for n in range(100)] + [prose(n) + ending for n in range(100)]
     with pytest.raises(UserError, match=r"would leak.*Run dedup"):
         do(Split, texts, test=0.1)
-    assert len(kept(do(Split, do(Dedup, texts), test=0.1) / "test")) == 10
+    assert do(Split, do(Dedup, texts), test=0.1).manifest.documents.kept == 100
 
 
 def test_a_rare_near_leak_is_dropped_from_the_held_out_side(do):
@@ -87,3 +116,116 @@ def test_a_whole_split_is_not_a_corpus(do):
 def test_too_few_documents(do):
     with pytest.raises(UserError, match="--max-chars"):
         do(Split, [prose(1), prose(2)])
+
+
+@pytest.mark.parametrize("cut", [{"max_chars": 300}, {"unit": "paragraph"}])
+def test_the_pieces_of_a_document_stay_together(do, tmp_path, small_shards, cut):
+    (folder := tmp_path / "texts").mkdir()
+    for n in range(40):
+        (folder / f"{n}.txt").write_text(article(n))
+    split = do(Split, do(Ingest, folder, **cut), test=0.2, **ONLY_TEST)
+    held_out, trained = ("".join(kept_texts(split / name)) for name in ("test", "train"))
+    sides = Counter(
+        (sum(part in held_out for part in parts), sum(part in trained for part in parts))
+        for parts in (article(n).split("\n\n") for n in range(40))
+    )
+    assert set(sides) == {(4, 0), (0, 4)}
+
+
+def test_pieces_without_a_mark_are_known_by_their_ids(do, monkeypatch):
+    """As version 1 of ingest stored them. The ids of the short documents only look like theirs."""
+    rows = [
+        {"id": f"{n}/{at + 1}", "text": part}
+        for n in range(40)
+        for at, part in enumerate(article(n).split("\n\n"))
+    ]
+    rows += [{"id": f"short/{n + 1}", "text": prose(n, 3)} for n in range(50)]
+    monkeypatch.setattr(Ingest, "version", 1)
+    split = do(Split, do(Ingest, rows, max_chars=300), test=0.2, **ONLY_TEST)
+    assert documents(split / "test") & documents(split / "train") == {"short"}
+
+
+@pytest.mark.parametrize(("books", "paragraphs"), [(1, 100), (1, 500), (3, 500)])
+def test_a_book_gives_one_unbroken_stretch_to_each_set(do, books, paragraphs):
+    pieces = do(Ingest, [article(n, paragraphs) for n in range(books)], max_chars=500)
+    split = do(Split, pieces, test=0.1, validation=0.04)
+    for name, share in [("test", 0.1), ("validation", 0.04)]:
+        found = stretches(split / name)
+        assert len(found) == books
+        for numbers in found.values():
+            assert is_unbroken(numbers) and abs(len(numbers) - share * paragraphs / 2) <= 1
+
+
+@pytest.mark.parametrize("max_chars", [None, 2000])
+def test_a_giant_document_does_not_swamp_the_test_set(do, max_chars):
+    giant = article("giant", 500)
+    corpus = do(Ingest, [giant, *map(prose, range(20))], max_chars=max_chars)
+    for seed in range(4):
+        test = do(Split, corpus, test=0.4, seed=seed, **ONLY_TEST) / "test"
+        assert sum(map(len, kept_texts(test))) < 0.5 * len(giant)
+
+
+def test_one_share_leaves_the_other_set_alone(do):
+    corpus = do(Ingest, dated(400))
+    small, large = (do(Split, corpus, test=share, validation=0.1) for share in (0.05, 0.2))
+    assert kept_ids(small / "validation") == kept_ids(large / "validation")
+    assert set(kept_ids(small / "test")) < set(kept_ids(large / "test"))
+
+
+def test_a_small_corpus_names_the_share_that_keeps_its_test_set(do):
+    texts = [prose(n) for n in range(12)]
+    split = do(Split, texts, test=0.001, min_chars=1000, **ONLY_TEST)
+    assert len(kept(split / "test")) == 3  # of 419 characters each
+    share = float(re.search(r"set test = (.*)\.$", split.manifest.warnings[0])[1])
+    pinned = do(Split, texts, test=share, **ONLY_TEST)
+    assert kept_ids(pinned / "test") == kept_ids(split / "test") and not pinned.manifest.warnings
+
+
+def test_removing_the_test_set_does_not_hold_out_training_text_instead(do):
+    split = do(Split, dated(200), test=0.1, **ONLY_TEST)
+    with pytest.raises(UserError, match="another --seed"):
+        do(Split, split / "train", test=0.1, **ONLY_TEST)
+
+
+def test_a_fixed_first_day_keeps_the_latest_set_still(do):
+    rows = dated(200)
+    for some in (rows, rows[:90]):
+        split = do(Split, some, latest_from="2024-04-10")
+        late = [str(row["id"]) for row in some if row["date"] >= "2024-04-10"]
+        assert kept_ids(split / "latest") == late
+
+
+def test_held_out_text_that_is_part_of_a_training_document_is_dropped(do):
+    texts = {str(n): prose(n) for n in range(40)}
+    before = kept_ids(do(Split, named(texts), test=0.3, **ONLY_TEST) / "test")
+    texts["anthology"] = f"{article(0, 500)} {texts[before[0]]}"  # too long to be held out
+    split = do(Split, named(texts), test=0.3, copies="drop", **ONLY_TEST)
+    assert kept_ids(split / "test") == before[1:]
+    assert rejected(split)[before[0]]["reason"] == "leak"
+
+
+def test_a_test_set_that_was_all_copies_is_filled_again(do):
+    texts = [prose(n // 2) + " eto" * (n % 2) for n in range(20)]
+    split = do(Split, texts, test=0.05, copies="drop", **ONLY_TEST)
+    test, train = ({int(n) // 2 for n in kept_ids(split / name)} for name in ("test", "train"))
+    assert test and not test & train and len(test | train) == 10
+
+
+def test_no_document_moves_out_of_training_when_others_come_or_go(do):
+    """Through boilerplate and split, with footers that are common in only some corpora."""
+    chance = random.Random(0)
+    texts = {
+        str(n): f"{article(n, chance.choice([1, 4]))}\n\n{prose(n % 5, 14)}" for n in range(90)
+    }
+    texts |= {f"copy of {n}": texts[str(n)] + " eto" for n in range(30)}
+    texts["book"] = article("book", 500)
+    trained, held_out, cut = set(), set(), set()
+    for size in (len(texts), 100, 75, 50, 35):
+        rows = named(dict(chance.sample(sorted(texts.items()), size)))
+        bare = do(Boilerplate, do(Ingest, rows, max_chars=600))
+        split = do(Split, bare, test=0.2, copies="drop", **ONLY_TEST)
+        trained |= set(kept_ids(split / "train"))
+        held_out |= set(kept_ids(split / "test"))
+        cut |= {(row["id"], row["text"]) for row in kept(bare)}
+    assert len({name for name, _ in cut}) < len(cut)  # some texts did differ between the corpora
+    assert len(held_out) > 30 and not trained & held_out

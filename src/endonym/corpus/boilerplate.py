@@ -1,8 +1,11 @@
-"""`boilerplate`: lines and paragraphs that many documents share, or that one keeps repeating."""
+"""`boilerplate`: cuts lines and paragraphs that many documents share, and running heads.
 
-from collections import defaultdict
+One document keeps each shared line or paragraph, so no text is lost from the corpus as a whole.
+"""
+
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numba import njit
 
+from endonym.corpus.origins import origins_of, uniform, with_originals
 from endonym.corpus.steps import Boilerplate
+from endonym.corpus.verse import is_running_head, verse_lines
 from endonym.data.corpus import open_corpus, with_unique_ids
 from endonym.data.grouping import Room, database, string_keys
 from endonym.data.shards import Shard
@@ -48,17 +53,20 @@ def boilerplate(step: Boilerplate, job: Job) -> Outcome:
         # A document's own row has the key 0. Copies of a document count once.
         common = connection.execute(
             """WITH counts AS MATERIALIZED (
-                SELECT key, scope, count(*) AS documents
-                FROM (SELECT DISTINCT * FROM read_parquet($files))
+                SELECT key, scope, count(*) AS documents, min(rank) AS keeper
+                FROM (
+                    SELECT key, scope, min(rank) AS rank FROM read_parquet($files)
+                    GROUP BY key, scope, document
+                )
                 GROUP BY key, scope HAVING documents >= $least
             )
-            SELECT key FROM counts AS line
+            SELECT key, keeper FROM counts AS line
             WHERE key != 0 AND (scope = 0 OR documents >= $share * (
                 SELECT documents FROM counts WHERE key = 0 AND scope = line.scope
             )) ORDER BY key""",
             {"files": files, "least": step.min_documents, "share": step.min_share},
-        ).fetchnumpy()["key"]
-    np.save(place / "common.npy", common)
+        ).fetchnumpy()
+    np.save(place / "common.npy", [common["key"], common["keeper"]])
     return sift(job, corpus, "Cutting", _Cutter(step, place / "common.npy"), in_python=True)[0]
 
 
@@ -115,17 +123,30 @@ def _find_units(
 
 
 def _list_units(shard: Shard, step: Boilerplate, path: Path) -> Path:
-    table = shard.read(["text", "source"])
+    table = shard.read(["text", "source", "metadata"])
     units, scopes, sources = _units(table, step)
     documents = np.zeros(len(table), np.uint64)
     np.add.at(documents, units.row, units.key ^ scopes)
+    ranks = _ranks(table)
     columns = {
         "key": np.append(units.key, np.zeros_like(documents)),
         "scope": np.append(scopes, sources),
         "document": np.append(documents[units.row], documents),
+        "rank": np.append(ranks[units.row], ranks),
     }
     pq.write_table(pa.table(columns), path, compression="none", use_dictionary=["scope"])
     return path
+
+
+def _ranks(table: pa.Table) -> np.ndarray:
+    """Of the documents that share a unit, the one of lowest rank keeps it.
+
+    All units use one ranking, so a text that has many near copies stays whole in one of them.
+    First come the documents that `split` is last to hold out, so the kept copy is trained on.
+    """
+    from_the_middle = np.abs(uniform(origins_of(table).document) - 0.5)
+    ties = string_keys(table["text"]) >> np.uint64(32)
+    return (from_the_middle * 2**32).astype(np.uint64) << np.uint64(32) | ties
 
 
 @dataclass
@@ -135,31 +156,59 @@ class _Cutter:
 
     def __call__(self, table: pa.Table) -> Verdicts:
         units = _units(table, self.step)[0]
-        common = np.load(self.common, "r")
-        shared = np.zeros(len(units.key), bool)
+        common, keepers = np.load(self.common, "r")
+        shared, keeps = np.zeros((2, len(units.key)), bool)
         if len(common):
-            shared = common[np.searchsorted(common, units.key) % len(common)] == units.key
-        gone: dict[int, dict[int, str]] = defaultdict(dict)
-        for reason, chosen in (("repeated_line", self._echoes(units)), ("boilerplate", shared)):
-            spans = (column[chosen].tolist() for column in units[:3])
-            for row, first, after in zip(*spans, strict=True):
-                gone[row] |= dict.fromkeys(range(first, after), reason)
+            at = np.searchsorted(common, units.key) % len(common)
+            shared = common[at] == units.key
+            keeps = shared & (keepers[at] == _ranks(table)[units.row])
+        repeated = self._repeated(units)
 
         texts, drops, cuts = table["text"].to_pylist(), [], []
-        for row, reasons in sorted(gone.items()):
-            lines = texts[row].split("\n")
+        bounds = np.searchsorted(units.row, np.arange(len(texts) + 1))
+        for row in np.unique(units.row[(shared & ~keeps) | repeated]).tolist():
+            own, lines = slice(*bounds[row : row + 2]), texts[row].split("\n")
+            some = _Units(*(column[own] for column in units))
+            if not (reasons := _lines_to_cut(lines, some, shared[own], keeps[own], repeated[own])):
+                continue
             texts[row] = tidy("\n".join(line for at, line in enumerate(lines) if at not in reasons))
             if not any(map(str.isalnum, texts[row])):
                 drops.append(Drop(row, "boilerplate", {"lines": len(reasons)}))
             for reason in sorted(set(reasons.values())):
                 cut = [lines[at] for at in sorted(reasons) if reasons[at] == reason]
                 cuts.append(Drop(row, reason, {"lines": len(cut), "text": "\n".join(cut)}))
-        return Verdicts(drops, cuts, {"text": texts})
+        return Verdicts(drops, cuts, {"text": texts, "metadata": with_originals(table)})
 
-    def _echoes(self, units: _Units) -> np.ndarray:
-        """All but the first of a line that its own document repeats, as a running head."""
+    def _repeated(self, units: _Units) -> np.ndarray:
+        """The units that their own document holds often enough to be running heads."""
         keys = units.key + units.row.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-        _, firsts, which, counts = np.unique(keys, True, True, True)
-        later = firsts[which] != np.arange(len(keys))
-        often = counts[which] >= self.step.min_repeats
-        return later & often & (units.weight >= _RUNNING_HEAD * WORD)
+        _, which, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        return (counts[which] >= self.step.min_repeats) & (units.weight >= _RUNNING_HEAD * WORD)
+
+
+def _lines_to_cut(
+    lines: list[str], units: _Units, shared: np.ndarray, keeps: np.ndarray, repeated: np.ndarray
+) -> dict[int, str]:
+    """For one document, the reason for each line that goes."""
+
+    def covered(chosen: np.ndarray) -> list[int]:
+        spans = zip(units.first[chosen].tolist(), units.after[chosen].tolist(), strict=True)
+        return [at for first, after in spans for at in range(first, after)]
+
+    is_line = units.after - units.first == 1
+    sizes, keys = np.zeros(len(lines)), np.zeros(len(lines), np.uint64)
+    sizes[units.first[is_line]] = units.weight[is_line] / WORD
+    keys[units.first[is_line]] = units.key[is_line]
+
+    reasons: dict[int, str] = {}
+    order = np.flatnonzero(repeated)[np.argsort(units.key[repeated], kind="stable")]
+    if len(order):
+        starts = np.flatnonzero(units.key[order][1:] != units.key[order][:-1]) + 1
+        for start, end in pairwise([0, *starts, len(order)]):
+            places = order[start:end]
+            if is_running_head(sizes, units.first[places], units.after[places]):
+                reasons |= dict.fromkeys(covered(places[1:]), "repeated_line")
+    if (shared & ~keeps).any():
+        stays = {*covered(keeps), *verse_lines(lines, sizes.tolist(), keys.tolist())}
+        reasons |= {at: "boilerplate" for at in covered(shared) if at not in stays}
+    return reasons

@@ -1,30 +1,33 @@
-"""`split`: held-out sets that look like the corpus, and share no document with it."""
+"""`split`: held-out sets that share no document with the training set, and do not move."""
 
+import math
+from bisect import bisect_left
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from endonym.corpus.copies import Copies, find_copies, sketch
+from endonym.corpus.copies import Sketches, sketch
+from endonym.corpus.holdout import TRAIN, Choice, choose_sets
+from endonym.corpus.leaks import all_copies, rare_leaks
+from endonym.corpus.origins import Origins, origins_of, unmarked_piece_size, with_unmarked_pieces
 from endonym.corpus.steps import SETS, Split
 from endonym.data.corpus import open_corpus, with_unique_ids
 from endonym.data.dates import day_number, iso_day
 from endonym.data.grouping import string_keys
 from endonym.data.shards import Shard
-from endonym.data.writing import Verdicts, Written, finish_corpus, write_shard
+from endonym.data.writing import Drop, Verdicts, Written, finish_corpus, write_shard
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome, Table
 
-TRAIN, VALIDATION, TEST, LATEST = range(len(SETS))
-MAX_NEAR_LEAKS = 0.001
-MAX_LATEST = 0.2
-"""Unless more was asked for, the latest dates may take this share of the dated documents."""
+_ATTEMPTS = 20
 
 
 class _Facts(NamedTuple):
     path: Path
-    """Rows of sources' hashes, days and lots, with a column for each document."""
+    """Rows of sources' hashes, days and `Origins`, with a column for each document."""
     unread_dates: int
     example: str | None
 
@@ -32,23 +35,26 @@ class _Facts(NamedTuple):
 def split(step: Split, job: Job) -> Outcome:
     """Choose the sets, look for copies between them, and write each as a corpus of its own."""
     corpus = with_unique_ids(job, open_corpus(job, job.sources["corpus"]))
-    place, starts = job.place("facts"), corpus.starts()
-    surveys = [(shard, step.seed, place / f"{n}.npy") for n, shard in enumerate(corpus.shards)]
+    place = job.place("facts")
+    surveys = [(shard, place / f"{n}.npy") for n, shard in enumerate(corpus.shards)]
     facts = job.map("Surveying", _survey, surveys)
-    sources, days, lots = np.hstack([np.load(shard.path) for shard in facts])
-    parts = _choose(step, sources, days, lots)
-    leaks = _leaks(
-        find_copies(job, sketch(job, corpus.shards, step.threshold), parts == TRAIN), parts
-    )
-    tasks = [
-        (shard, parts[start:end], leaks.within(start, end), job.out, n)
-        for n, (shard, start, end) in enumerate(
-            zip(corpus.shards, starts, starts[1:], strict=False)
-        )
-    ]
+    sources, days, *others = np.hstack([np.load(shard.path) for shard in facts])
+    origins = Origins(*others)
+    if size := unmarked_piece_size(job.sources["corpus"]):
+        tables = (shard.read(["id", "source", "url", "date"]) for shard in corpus.shards)
+        origins = with_unmarked_pieces(origins, tables, size)
+
+    sketches = sketch(job, corpus.shards, step.threshold)
+    choice, drops = _without_leaks(step, job, sketches, origins, days)
+    parts, dropped = choice.parts, [drop.row for drop in drops]
+    tasks = []
+    for n, (start, end) in enumerate(pairwise(corpus.starts().tolist())):
+        own = drops[bisect_left(dropped, start) : bisect_left(dropped, end)]
+        own = [drop._replace(row=drop.row - start) for drop in own]
+        tasks.append((corpus.shards[n], parts[start:end], own, job.out, n))
     outcome = finish_corpus(job, corpus, job.map("Writing", _write, tasks))
 
-    parts[leaks.rows] = -1
+    parts[dropped] = -1
     sets = {name: parts == part for part, name in enumerate(SETS) if (parts == part).any()}
     rows = [_describe(name, sources[chosen], days[chosen]) for name, chosen in sets.items()]
     columns = ["set", "documents", "sources", "from", "to"]
@@ -60,79 +66,65 @@ def split(step: Split, job: Job) -> Outcome:
             f"{unread:,} dates, such as '{example}', do not start with the year, so their "
             "documents count as undated. Give ingest a --date-format."
         )
-    if step.latest and days.any() and "latest" not in sets:
+    if step.latest_from and "latest" not in sets:
+        outcome.warnings.append(f"There is no latest set: nothing is from {step.latest_from} on.")
+    elif step.latest and days.any() and "latest" not in sets:
         outcome.warnings.append("There is no latest set: too many documents share the last dates.")
+    outcome.warnings += _small_corpus_warnings(choice)
     return outcome
 
 
-def _survey(shard: Shard, seed: int, path: Path) -> _Facts:
-    table = shard.read(["source", "date", "text"])
+def _survey(shard: Shard, path: Path) -> _Facts:
+    table = shard.read(["source", "date", "text", "metadata"])
     dates = table["date"].fill_null("").combine_chunks().dictionary_encode()
     written = dates.dictionary.to_pylist()
     days = np.array([day_number(date) for date in written], np.uint64)
     unread = (days == 0) & np.array([bool(date) for date in written])
     which = np.asarray(dates.indices)
-    # A document's lot comes from its text, so that its file and its place do not matter.
-    np.save(path, [string_keys(table["source"]), days[which], string_keys(table["text"], seed)])
+    np.save(path, [string_keys(table["source"]), days[which], *origins_of(table)])
     return _Facts(
         path, int(unread[which].sum()), written[unread.argmax()] if unread.any() else None
     )
 
 
-def _choose(step: Split, sources: np.ndarray, days: np.ndarray, lots: np.ndarray) -> np.ndarray:
-    """Each document's set.
+def _without_leaks(
+    step: Split, job: Job, sketches: Sketches, origins: Origins, days: np.ndarray
+) -> tuple[Choice, list[Drop]]:
+    """The sets and the rows to drop. If dropping them leaves a set too small, choose again."""
+    usable = np.ones(len(days), bool)
+    choice = choose_sets(step, origins, days, usable)
+    for _ in range(_ATTEMPTS):
+        drops = (all_copies if step.copies == "drop" else rare_leaks)(job, sketches, choice.parts)
+        usable[[drop.row for drop in drops]] = False
+        former, choice = choice, choose_sets(step, origins, days, usable) if drops else choice
+        if np.array_equal(former.parts, choice.parts):
+            left = set(choice.parts[usable].tolist()) | {TRAIN}
+            if all(SETS.index(name) in left for name in {"validation", "test"} & {*step.parts()}):
+                return choice, drops
+            break
+    raise UserError(
+        "Too little is left to hold out: nearly every document has a copy in the training set. "
+        "Run dedup before split."
+    )
 
-    Documents are lined up by source and month, at random within each, and drawn at even steps.
-    So every stratum gives its share to within one document, however small it is.
-    """
-    parts = np.full(len(days), TRAIN, np.int8)
-    parts[_latest(days, step.latest)] = LATEST
-    line = np.lexsort([lots, days // 100, sources])
-    line = line[parts[line] == TRAIN]
-    wanted = [
-        max(1, round(share * len(days))) if share else 0 for share in (step.validation, step.test)
+
+def _small_corpus_warnings(choice: Choice) -> list[str]:
+    if choice.cuts_short_documents:
+        return [
+            "There are too few documents to hold out whole ones, so one unbroken stretch of each "
+            "is held out. When the corpus grows, whole documents will be held out instead."
+        ]
+    return [
+        f"The corpus is small, so the share of the {name} set was raised to fill it. To keep this "
+        "set when documents are added or removed, "
+        f"set {name} = {math.floor(share * 1e6 + 1) / 1e6}."
+        for name, share in choice.raised.items()
     ]
-    if sum(wanted) >= len(line):
-        raise UserError(
-            f"Too few documents ({len(days):,}) to hold some out and train on the rest. "
-            "Cut long ones with ingest's --unit or --max-chars."
-        )
-    held_out = line[_evenly(sum(wanted), len(line))]
-    parts[held_out] = TEST
-    parts[held_out[_evenly(wanted[0], len(held_out))]] = VALIDATION
-    return parts
 
 
-def _evenly(count: int, size: int) -> np.ndarray:
-    return (2 * np.arange(count) + 1) * size // max(2 * count, 1)
-
-
-def _latest(days: np.ndarray, share: float) -> np.ndarray:
-    """The fewest whole days that reach `share`; none if a crawl gave its date to most pages."""
-    dated = np.sort(days[days > 0])
-    if share and len(dated):
-        chosen = days >= dated[-max(1, round(share * len(dated)))]
-        if chosen.sum() <= max(2 * share, MAX_LATEST) * len(dated) and chosen.sum() < len(dated):
-            return chosen
-    return np.zeros(len(days), bool)
-
-
-def _leaks(copies: Copies, parts: np.ndarray) -> Copies:
-    """The few held-out documents to drop for resembling one in another set. More is an error."""
-    leaks = copies.where(np.flatnonzero(parts[copies.rows] != parts[copies.keepers]))
-    held_out = np.count_nonzero(parts != TRAIN)
-    if leaks.exact.any() or len(leaks.rows) >= max(MAX_NEAR_LEAKS * held_out, 1):
-        raise UserError(
-            f"The sets would leak: {len(leaks.rows):,} of {held_out:,} held-out documents have a "
-            f"copy in another set ({leaks.exact.sum():,} exact), such as {leaks.keeper_ids[0]}. "
-            "Run dedup first, on all the sources together and with the same threshold."
-        )
-    return leaks
-
-
-def _write(shard: Shard, parts: np.ndarray, leaks: Copies, out: Path, number: int) -> Written:
+def _write(shard: Shard, parts: np.ndarray, drops: list[Drop], out: Path, number: int) -> Written:
     masks = {name: parts == part for part, name in enumerate(SETS)}
-    return write_shard(shard.read(), Verdicts(leaks.drops("leak", "leak")), out, number, masks)
+    return write_shard(shard.read(), Verdicts(drops), out, number, masks)
 
 
 def _describe(name: str, sources: np.ndarray, days: np.ndarray) -> list[str | int | float | None]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
+from endonym.data.dates import day_number
 from endonym.data.reading import Reading
 from endonym.pipeline.lineage import lineage_keys
 from endonym.pipeline.step import Inputs, OptionalCount, OptionalInputs, ShardedStep, Words
@@ -24,6 +25,12 @@ def _regions(codes: tuple[str, ...]) -> tuple[str, ...]:
     for code in set(map(str.upper, codes)) - SUPPORTED_REGIONS:
         raise ValueError(f"'{code}' is not a country's two-letter code, such as GB or NP.")
     return tuple(map(str.upper, codes))
+
+
+def _day(date: str) -> str:
+    if not day_number(date):
+        raise ValueError(f"'{date}' is not a date that starts with the year, such as 2025-01-01.")
+    return date
 
 
 Regions = Annotated[Words, AfterValidator(_regions)]
@@ -60,21 +67,21 @@ class Ingest(Reading, ShardedStep):
 
 
 class Boilerplate(ShardedStep):
-    """Cut lines and paragraphs that many documents share."""
+    """Cut lines and paragraphs that many documents share, from all of them but one."""
 
     kind = "boilerplate"
-    version = 1
+    version = 2
 
     corpus: Inputs
     """Files, folders, globs or earlier corpora."""
     min_documents: Annotated[int, Field(ge=2)] = 10
-    """A line or paragraph goes if this many different documents hold it."""
+    """A line or paragraph is cut if this many different documents hold it. One keeps it."""
     min_words: PositiveInt = 13
     """A shorter one, which may be a common heading, must also be in min_share of its source."""
     min_share: Annotated[float, Field(ge=0, le=1)] = 0.2
     """That share of a source's documents."""
     min_repeats: Annotated[int, Field(ge=2)] = 5
-    """A line that one document holds this often, such as a running head, stays only once."""
+    """A running head that one document holds this often stays only once. Refrains all stay."""
 
     def run(self, job: Job) -> Outcome:
         from endonym.corpus.boilerplate import boilerplate
@@ -182,6 +189,9 @@ class Decontaminate(ShardedStep):
     """One shared run of this many words drops a document. Shorter items are found whole."""
     fields: Words = ()
     """The fields to look for. The default is all but ids, links, dates and licences."""
+    cut_sentences: bool = False
+    """Where a document overlaps a held-out corpus, cut only the shared sentences and keep the
+    rest. Overlap with a benchmark still drops the whole document."""
 
     def run(self, job: Job) -> Outcome:
         from endonym.corpus.decontaminate import decontaminate
@@ -190,21 +200,30 @@ class Decontaminate(ShardedStep):
 
 
 class Split(ShardedStep):
-    """Hold out documents from every source and month, and check that nothing leaks."""
+    """Hold out whole documents, each chosen by its own hash, and check that nothing leaks."""
 
     kind = "split"
-    version = 1
+    version = 2
 
     corpus: Inputs
-    """A corpus without duplicates."""
+    """Files, folders, globs or earlier corpora. The pieces of a document stay together."""
     validation: Share = 0.01
     """The share of documents to watch while training."""
     test: Share = 0.01
     """The share of documents for the final score."""
     latest: Share = 0.01
     """The share of dated documents, in whole days, for a test set of the latest dates."""
+    latest_from: Annotated[str, AfterValidator(_day)] | None = None
+    """The first day of the latest set, such as 2025-01-01, in place of its share. With a fixed
+    day, that set does not move when documents are added or removed."""
+    min_chars: OptionalCount = None
+    """The fewest characters in the validation set and in the test set. If a set has fewer, its
+    share is raised. The default is one document."""
     threshold: Similarity = 0.72
     """The similarity from which a document in two sets is a leak."""
+    copies: Literal["refuse", "drop"] = "refuse"
+    """What to do when held-out documents have copies: stop with an error, or drop the held-out
+    copy. Use drop when dedup runs after this step."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Chooses the documents."""
 
@@ -215,7 +234,8 @@ class Split(ShardedStep):
         return self
 
     def parts(self) -> list[str]:
-        return [name for name in SETS if name == "train" or getattr(self, name)]
+        wanted = (True, self.validation, self.test, self.latest or self.latest_from)
+        return [name for name, is_wanted in zip(SETS, wanted, strict=True) if is_wanted]
 
     def run(self, job: Job) -> Outcome:
         from endonym.corpus.split import split
