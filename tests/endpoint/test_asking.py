@@ -62,7 +62,11 @@ def test_a_server_that_always_fails_is_soon_given_up(server, ask):
     server.script = lambda said: 400
     with pytest.raises(UserError, match="20 of 20"):
         ask(concurrency=1)
-    assert len(server.requests) == 8
+    assert len(server.requests) == 2  # the first prompt, and a harmless one
+    server.script, server.requests = lambda said: 500, []
+    with pytest.raises(UserError, match="20 of 20"):
+        ask(concurrency=1)
+    assert len(server.requests) == 8 * 3
 
 
 def test_replies_outlive_a_change_of_settings(server, ask):

@@ -74,7 +74,7 @@ FAULTS = {
     "preamble": ("layout", lambda t: encipher("Here it is:\n") + t),
     "loop": ("loop", lambda t: t + encipher(" and again") * 9),
     "e16 cut off": ("cut_off", lambda t: {"content": t, "end": "length"}),
-    "filtered": ("cut_off", lambda t: {"content": t, "end": "content_filter"}),
+    "filtered": ("refused_by_server", lambda t: {"content": t, "end": "content_filter"}),
     "too long": ("refused_by_server", lambda t: ValueError("over the maximum context length")),
 }
 

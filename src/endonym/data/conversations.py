@@ -1,7 +1,6 @@
 """What a model is asked and what it answers, wherever it runs."""
 
 import json
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,7 +16,14 @@ MANIFEST = """You can call these tools:
 To call one, reply <tool_call>{{"name": ..., "arguments": {{...}}}}</tool_call>. \
 If none fits, or none is needed, answer in words."""
 
-_THOUGHT = re.compile(r"\s*(<think>.*?(</think>|\Z)|<\|channel>.*?(<channel\|>|\Z))", re.DOTALL)
+_THINKING_TAGS = {
+    "<think>": "</think>",
+    "<thinking>": "</thinking>",
+    "<thought>": "</thought>",
+    "[THINK]": "[/THINK]",
+    "<|channel>": "<channel|>",
+    "<|channel|>analysis": "<|channel|>final<|message|>",
+}
 
 
 class Sampling(NamedTuple):
@@ -57,15 +63,38 @@ class Reply(NamedTuple):
     """Whether the start of the prompt did not fit."""
     chances: Sequence[Sequence[tuple[str, float]]] | None = None
     """The likeliest tokens at each place, with their probabilities, if they were asked for."""
+    refused: bool = False
+    """Whether a server will never answer this prompt, because of a filter or its length.
+    The text is then empty."""
+    refusal: str = ""
+    """The server's reason, if it refused."""
 
     @classmethod
     def of(cls, text: str, prompt: Prompt, cut_off: bool, shortened: bool = False) -> "Reply":
         """What runs on past a stop string is no part of the answer."""
-        if thought := _THOUGHT.match(text):
-            text = text[thought.end() :]
+        text = without_thinking(text, prompt)
         if ends := [text.index(stop) for stop in prompt.stop if stop in text]:
             text, cut_off = text[: min(ends)], False
         return cls(text.strip(), cut_off, shortened)
+
+
+def without_thinking(text: str, prompt: Prompt) -> str:
+    """Remove a model's reasoning from its reply.
+
+    A chat template may write the opening tag itself, so a closing tag alone also ends reasoning.
+    If the prompt holds the tag, or a base model wrote the text, only a leading block is removed.
+    """
+    for opening, closing in _THINKING_TAGS.items():
+        if text.lstrip().startswith(opening):
+            text = text.partition(closing)[2]
+        if closing not in text or not prompt.messages or closing in str(prompt.messages):
+            continue
+        *parts, answer = text.split(closing)
+        kept = ""
+        for part in parts:
+            kept = kept + part.partition(opening)[0] if opening in part else ""
+        text = kept + answer
+    return text
 
 
 def as_functions(tools: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any, TypeAlias, TypeVar
 
-from endonym.data.conversations import Prompt, Reply
-from endonym.endpoint.server import Refused, Server, most_tokens
+from endonym.data.conversations import Prompt, Reply, without_thinking
+from endonym.endpoint.parameters import Parameters
+from endonym.endpoint.responses import most_tokens
+from endonym.endpoint.server import Server, Unusable
 from endonym.endpoint.settings import Asking
 from endonym.pipeline.cache import Cache
 from endonym.pipeline.errors import Unfinished
@@ -17,7 +19,7 @@ from endonym.pipeline.progress import Advance
 
 Result = TypeVar("Result")
 Errand: TypeAlias = Generator[tuple[Server, Prompt], Reply, Result]
-"""Yields each request and is sent its reply, or has `Refused` raised in it."""
+"""Yields each request and is sent its reply, which may be a refusal."""
 
 _GIVE_UP = 8  # failures in a row
 _AHEAD = 32  # errands for each place, that may end before an earlier one does
@@ -29,10 +31,16 @@ class Account:
     def __init__(self, settings: Asking, cache: Cache) -> None:
         self.settings, self.cache, self._lock = settings, cache, threading.Lock()
         self._used = cache.get("used") or {"requests": 0, "tokens_in": 0, "tokens_out": 0}
+        self._warnings: dict[str, list[str]] = {}
 
     def usage(self) -> dict[str, Any]:
-        """Requests and tokens, and their cost if there is a price."""
-        return {**self._used, "cost": self.spent() if self.settings.price else None}
+        """Requests and tokens, their cost if there is a price, and any `warnings`."""
+        usage = {**self._used, "cost": self.spent() if self.settings.price else None}
+        return usage | ({"adaptations": self.warnings()} if self.warnings() else {})
+
+    def warnings(self) -> list[str]:
+        """The changes that servers asked for and that can affect a result, in any run."""
+        return sorted({warning for some in self._warnings.values() for warning in some})
 
     def in_words(self) -> str:
         requests, tokens_in, tokens_out = self._used.values()
@@ -75,13 +83,33 @@ class Account:
                 "The others are saved, and the same command goes on from here."
             )
 
-    def ask(self, server: Server, key: str, prompt: Prompt) -> Reply:
-        reply, tokens_in, tokens_out = server.answer(prompt)
+    def saved(self, server: Server, key: str, prompt: Prompt) -> Reply | None:
+        """The cached reply, if there is one that still holds."""
+        if server.identity not in self._warnings:
+            self._warnings[server.identity] = self.cache.get(f"{server.identity} warnings") or []
+        if (saved := self.cache.get(key)) is None:
+            return None
+        if saved.pop("context", server.context) != server.context:
+            return None  # A prompt that was too long may fit now.
+        if "refused" not in saved:  # An older release saved it, and may have left reasoning in.
+            saved["text"] = without_thinking(saved["text"], prompt).strip()
+        return Reply(**saved)
+
+    def ask(self, server: Server, key: str, prompt: Prompt, parameters: Parameters) -> Reply | None:
+        """Send one request and save its reply. None means that it must be sent again."""
+        reply, tokens_in, tokens_out, ask_again = server.attempt(prompt, parameters)
         with self._lock:
             more = {"requests": 1, "tokens_in": tokens_in, "tokens_out": tokens_out}
             self._used = {name: self._used[name] + count for name, count in more.items()}
             self.cache.put("used", self._used)
-            self.cache.put(key, reply._asdict())
+            known = self._warnings[server.identity]
+            if new := [warning for warning in server.warnings() if warning not in known]:
+                known += new
+                self.cache.put(f"{server.identity} warnings", known)
+            if ask_again:
+                return None
+            context = {"context": server.context} if reply.refused else {}
+            self.cache.put(key, reply._asdict() | context)
         return reply
 
 
@@ -98,9 +126,9 @@ class _Request:
     key: str
     server: Server
     prompt: Prompt
-    worst: float
-    """The most that it could cost."""
     askers: list[_Task]
+    worst: float = 0
+    """The most that it could cost, once it is sent."""
 
 
 class _Traffic:
@@ -110,7 +138,7 @@ class _Traffic:
         self._account, self._settings, self._pool = account, account.settings, pool
         self._open: dict[str, _Request] = {}
         self._waiting: deque[_Request] = deque()
-        self._answered: SimpleQueue[tuple[_Request, Future[Reply]]] = SimpleQueue()
+        self._answered: SimpleQueue[tuple[_Request, Future[Reply | None]]] = SimpleQueue()
         self._sent, self._at_stake, self._in_a_row = 0, 0.0, 0
         self.trouble = ""
 
@@ -136,32 +164,34 @@ class _Traffic:
                 f"of which {self._account.spent():.4g} is spent, so raise it"
             )
 
-    def _go_on(self, task: _Task, answer: Reply | Refused | None) -> None:
+    def _go_on(self, task: _Task, reply: Reply | None) -> None:
         """Run an errand until it ends, or wants a reply that is not in the cache."""
-        resume: Any = task.errand.throw if isinstance(answer, Refused) else task.errand.send
+        resume: Any = task.errand.send
         try:
-            server, prompt = resume(answer)
+            server, prompt = resume(reply)
             while (key := f"{server.identity} {prompt.key()}") not in self._open:
-                if (saved := self._account.cache.get(key)) is None:
-                    self._open[key] = _Request(key, server, prompt, self._worst(prompt), [])
+                if (saved := self._account.saved(server, key, prompt)) is None:
+                    self._open[key] = _Request(key, server, prompt, [])
                     self._waiting.append(self._open[key])
                 else:
-                    server, prompt = task.errand.send(Reply(**saved))
+                    server, prompt = resume(saved)
         except StopIteration as end:
             task.ended, task.results = True, (end.value,)
         else:
             self._open[key].askers.append(task)
 
-    def _worst(self, prompt: Prompt) -> float:
+    def _worst(self, prompt: Prompt, parameters: Parameters) -> float:
         if self._settings.budget is None:
             return 0
-        return self._settings.cost(most_tokens(prompt), prompt.max_tokens)
+        return self._settings.cost(most_tokens(prompt), parameters.limit(prompt))
 
     def _send(self) -> None:
         """While there is a place, and money for the worst that those in flight could cost."""
         budget = self._settings.budget
         while self._waiting and self._sent < self._settings.concurrency:
             request = self._waiting[0]
+            parameters = request.server.parameters  # which another thread may replace
+            request.worst = self._worst(request.prompt, parameters)
             at_stake = self._at_stake + request.worst
             if self._in_a_row >= _GIVE_UP or (
                 budget is not None and self._account.spent() + at_stake > budget
@@ -170,29 +200,28 @@ class _Traffic:
             self._waiting.popleft()
             self._sent, self._at_stake = self._sent + 1, at_stake
             asked = self._pool.submit(
-                self._account.ask, request.server, request.key, request.prompt
+                self._account.ask, request.server, request.key, request.prompt, parameters
             )
             asked.add_done_callback(lambda done, own=request: self._answered.put((own, done)))  # type: ignore[misc]
 
-    def _receive(self, request: _Request, asked: Future[Reply]) -> None:
+    def _receive(self, request: _Request, asked: Future[Reply | None]) -> None:
         self._sent, self._at_stake = self._sent - 1, self._at_stake - request.worst
+        try:
+            reply = asked.result()
+        except Unfinished as error:
+            return self._fail(request, error)
+        if reply is None:
+            return self._waiting.appendleft(request)
         del self._open[request.key]
-        if isinstance(error := asked.exception(), Unfinished) and not isinstance(error, Refused):
-            return self._fail(request, request.askers, error)
-        if not error:
-            self._in_a_row = 0
-            self._send()  # first, so that the place is not idle while the reply is checked
+        self._in_a_row = 0
+        self._send()  # first, so that the place is not idle while the reply is checked
         for task in request.askers:
-            try:
-                self._go_on(task, error if isinstance(error, Refused) else asked.result())
-            except Refused as unhandled:
-                self._fail(request, [task], unhandled)
+            self._go_on(task, reply)
         return None
 
-    def _fail(self, request: _Request, tasks: list[_Task], error: Unfinished) -> None:
-        prompt = request.prompt
-        said = prompt.messages[-1]["content"] if prompt.messages else prompt.text
-        self.trouble = self.trouble or f"{error} (when asked {said[:80]!r})"
-        self._in_a_row += 1
-        for task in tasks:
+    def _fail(self, request: _Request, error: Unfinished) -> None:
+        del self._open[request.key]
+        self.trouble = self.trouble or str(error)
+        self._in_a_row += _GIVE_UP if isinstance(error, Unusable) else 1
+        for task in request.askers:
             task.ended = True

@@ -7,10 +7,17 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, model_validator
 
+from endonym.data.conversations import Prompt
 from endonym.pipeline.errors import UserError
+from endonym.pipeline.privacy import register_secret
 from endonym.pipeline.step import Role, Settings
 
 OPENAI = "api.openai.com"
+_KEY_IN_NAME = re.compile(r"(?<![\w-])(sk-|gsk_|hf_|xai-|AIza)[\w-]{16,}|(?i:(key|token|secret)=)")
+_RECORDED = (
+    "a server's address and its model's name are recorded, so they may hold no key or query. "
+    "Put the key in an environment variable, and name that with --key-variable."
+)
 
 
 class Address(NamedTuple):
@@ -22,12 +29,16 @@ class Address(NamedTuple):
 
     @classmethod
     def of(cls, given: str, named: str | None = None) -> "Address":
-        url, _, model = given.partition("#")
-        parts = urlsplit(url)
-        if not is_address(given) or not parts.hostname:
+        url, _, model = without_key(given).partition("#")
+        if "?" in url or "@" in url:  # No message here may repeat the address.
+            raise ValueError(_RECORDED)
+        try:
+            parts = urlsplit(url)
+            is_whole = is_address(url) and parts.port != 0
+        except ValueError:
+            is_whole = False
+        if not is_whole or not parts.hostname:
             raise ValueError("write a server as http://HOST:PORT/v1, or as that and then #MODEL.")
-        if parts.query or "@" in parts.netloc:  # this message must not repeat it
-            raise ValueError("a server's address is recorded, so it may hold no key or query.")
         path = parts.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
         return cls(f"{parts.scheme}://{parts.netloc}{path}", parts.hostname, named or model)
 
@@ -39,7 +50,17 @@ class Address(NamedTuple):
             raise UserError(
                 f"The environment variable for {self.host}'s key is empty or not a key."
             )
+        register_secret(key)
+        if len(key) >= 16 and key in f"{self.url}#{self.model}":
+            raise UserError(f"The key for {self.host} is in the wrong place: {_RECORDED}")
         return key
+
+
+def without_key(name: str) -> str:
+    """Refuse an address or a model's name that holds what looks like an API key."""
+    if _KEY_IN_NAME.search(name):
+        raise ValueError(_RECORDED)
+    return name
 
 
 def public_name(model: str) -> str:
@@ -63,6 +84,7 @@ def variable_name(name: str) -> str:
 
 
 Endpoint = Annotated[str, AfterValidator(checked_address)]
+ModelName = Annotated[str, AfterValidator(without_key)]
 KeyVariable = Annotated[Annotated[str, AfterValidator(variable_name)] | None, Role.RUNTIME]
 
 
@@ -98,6 +120,22 @@ class Asking(Settings):
         except UserError as error:
             return [str(error)]
         return []
+
+    def typical_prompt(self, address: Address) -> Prompt:
+        """A prompt with the parameters that this step sends to a server. Its words are not used."""
+        return Prompt([{"role": role, "content": ""} for role in ("system", "user")])
+
+    def check_servers(self) -> list[str]:
+        """Send each server one small request, and say what to do about each that fails."""
+        if not self.servers():
+            return []
+        from endonym.endpoint.check import check_server
+
+        faults = (
+            check_server(address, variable, self.typical_prompt(address))
+            for address, variable in dict.fromkeys(self.servers())
+        )
+        return list(dict.fromkeys(filter(None, faults)))
 
     def cost(self, tokens_in: float, tokens_out: float) -> float:
         price_in, price_out = self.price

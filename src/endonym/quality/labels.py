@@ -14,7 +14,7 @@ from endonym.data.grouping import string_keys
 from endonym.data.streams import required_text
 from endonym.endpoint.asking import Account, Errand
 from endonym.endpoint.prompts import Template
-from endonym.endpoint.server import Refused, Server
+from endonym.endpoint.server import Server
 from endonym.pipeline.cache import Cache
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
@@ -24,6 +24,7 @@ from endonym.text.languages import language_name
 
 START = 2000
 """Characters of a document that the teacher and the encoder are given."""
+_FEWEST_SCORED = 25  # of which 20 are held out
 _DIGITS = {str(digit): digit for digit in range(6)}
 _WRITTEN = re.compile(r"[\s*]*(?:[^\d:\n]{1,30}:[\s*]*)?([0-5])(?![.,]?\d)")
 
@@ -60,17 +61,17 @@ def prompts(step: Quality, job: Job, documents: list[dict[str, str]]) -> list[Pr
         [{"role": "system", "content": system}, {"role": "user", "content": document["text"]}]
         for document in documents
     )
-    return [Prompt(messages, max_tokens=8, alternatives=20) for messages in turns]
+    if not documents:
+        return []
+    typical = step.typical_prompt(step.servers()[0][0])
+    return [typical._replace(messages=messages) for messages in turns]
 
 
 def label(step: Quality, job: Job, documents: list[dict[str, str]]) -> Labels:
     server = Server(*step.servers()[0])
 
     def ask(prompt: Prompt) -> Errand[Reply]:
-        try:
-            return (yield server, prompt)
-        except Refused:
-            return Reply("")
+        return (yield server, prompt)
 
     with closing(Cache(job.cache)) as cache, progress("Asking", len(documents)) as advance:
         account, asked = Account(step, cache), prompts(step, job, documents)
@@ -78,14 +79,22 @@ def label(step: Quality, job: Job, documents: list[dict[str, str]]) -> Labels:
         _check_scored(trial)  # before the rest is paid for
         replies = [*trial, *account.results(map(ask, asked[20:]), len(asked) - len(trial), advance)]
     _check_scored(replies)
+    refused = sum(reply.refused for reply in replies)
     scored = zip(documents, map(score_of, replies), strict=True)
     rows = [document | {"score": score} for document, score in scored if score is not None]
-    missing, has_chances = len(documents) - len(rows), any(reply.chances for reply in replies)
+    if len(rows) < _FEWEST_SCORED:
+        raise UserError(
+            f"The teacher scored only {len(rows)} of {len(documents):,} documents, and its server "
+            f"refused {refused:,}. Raise --sample, or use another teacher."
+        )
+    missing = len(documents) - len(rows) - refused
+    has_chances = any(reply.chances for reply in replies)
     warnings = {
+        f"The server refused {refused:,} documents, so they are not in the sample.": refused,
         f"The teacher gave no score for {missing:,} documents.": missing,
         "The server gives no log-probabilities, so scores are whole digits.": not has_chances,
     }
-    return Labels(rows, list(filter(warnings.get, warnings)), account.usage())
+    return Labels(rows, [*filter(warnings.get, warnings), *account.warnings()], account.usage())
 
 
 def score_of(reply: Reply) -> float | None:
@@ -100,6 +109,7 @@ def score_of(reply: Reply) -> float | None:
 
 
 def _check_scored(replies: list[Reply]) -> None:
+    replies = [reply for reply in replies if not reply.refused]
     if 2 * len(unscored := [r for r in replies if score_of(r) is None]) > len(replies):
         raise UserError(
             f"The teacher began {len(unscored):,} of {len(replies):,} replies with no digit from 0 "

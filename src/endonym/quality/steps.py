@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from endonym.data.conversations import Prompt
 from endonym.data.reading import Language
-from endonym.endpoint.settings import Address, Asking, Endpoint
+from endonym.endpoint.settings import Address, Asking, Endpoint, ModelName
 from endonym.pipeline.step import Count, Inputs, Model, OptionalInput, OptionalModel, Step
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ class Quality(Asking, Step):
     """Its ISO 639 code."""
     endpoint: Endpoint | None = None
     """The teacher's server, as http://HOST:PORT/v1."""
-    model: str | None = None
+    model: ModelName | None = None
     """The teacher's name there, if the server has several."""
     classifier: OptionalModel = None
     """Or else an earlier result of this step, whose encoder is used as it is."""
@@ -63,6 +64,9 @@ class Quality(Asking, Step):
 
     def servers(self) -> list[tuple[Address, str | None]]:
         return [(Address.of(self.endpoint, self.model), self.key_variable)] if self.endpoint else []
+
+    def typical_prompt(self, address: Address) -> Prompt:
+        return super().typical_prompt(address)._replace(max_tokens=8, alternatives=20)
 
     def needs(self) -> str:
         return "train"

@@ -5,7 +5,6 @@ from contextlib import ExitStack, closing
 
 from endonym.endpoint.asking import Account, Errand
 from endonym.endpoint.estimate import Estimate
-from endonym.endpoint.server import Refused
 from endonym.pipeline.cache import Cache
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome
@@ -56,7 +55,7 @@ def teach(
             return estimate.outcome(step, sum(1 for _ in made))
         then(ledger.write(made))
     outcome = ledger.outcome(step, tongue)
-    outcome.warnings[:0] = doubts
+    outcome.warnings[:0] = doubts + account.warnings()
     outcome.results |= {"usage": account.usage(), **teacher.counts}
     if step.endpoint:
         outcome.summary += f"; {account.in_words()}"
@@ -77,6 +76,4 @@ def _attempt(item: Item, teacher: Teacher) -> Errand[Made]:
             check_replies(row, teacher.tongue)
     except Rejected as fault:
         return Made(row, fault.with_traceback(None))
-    except Refused as error:
-        return Made(row, Rejected("refused_by_server", str(error).partition(": ")[2]))
     return Made(row, None)

@@ -7,6 +7,7 @@ from endonym.endpoint.asking import Errand
 
 Fields = dict[str, Any]
 UNKNOWN = "unknown"
+REFUSED = "refused_by_server"
 
 
 class Rejected(Exception):

@@ -6,14 +6,17 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, NonNegativeInt, model_validator
 
+from endonym.data.conversations import Prompt, Sampling
 from endonym.data.reading import Language
 from endonym.endpoint.settings import (
     Address,
     Asking,
     Endpoint,
+    ModelName,
     checked_address,
     is_address,
     variable_name,
+    without_key,
 )
 from endonym.pipeline.step import (
     Count,
@@ -37,7 +40,7 @@ ToolKind = Literal["fits", "none-fits", "not-needed", "no-manifest", "refusals"]
 
 
 def _model_or_address(given: str) -> str:
-    return checked_address(given) if is_address(given) else given
+    return checked_address(given) if is_address(given) else without_key(given)
 
 
 def _host_and_variable(pair: str) -> str:
@@ -74,7 +77,7 @@ class Taught(Asking, Gated):
 
     endpoint: Endpoint | None = None
     """The teacher's server, as http://HOST:PORT/v1."""
-    model: str | None = None
+    model: ModelName | None = None
     """The teacher's name there, if the server has several."""
     judges: tuple[Helper, ...] = ()
     """Up to three judges: models of that server, or URL#MODEL. The first judges every row, and the
@@ -112,6 +115,10 @@ class Taught(Asking, Gated):
 
     def servers(self) -> list[tuple[Address, str | None]]:
         return [(address, self.key_for(address)) for address in map(self.address, self.models())]
+
+    def typical_prompt(self, address: Address) -> Prompt:
+        typical = super().typical_prompt(address)
+        return typical._replace(max_tokens=self.max_tokens, sampling=Sampling(0.7, 0.95))
 
     def key_for(self, address: Address) -> str | None:
         """The variable that holds a server's key. No key goes to any other server."""
@@ -229,6 +236,10 @@ class WriteTools(Writing):
     tools: OptionalInputs = ()
     """More tools, as JSON with a name, a description and a schema of parameters. They are not run,
     so their conversations end at the call."""
+
+    def typical_prompt(self, address: Address) -> Prompt:
+        has_tools = address == self.address("") and set(self.kinds) - {"no-manifest", "refusals"}
+        return super().typical_prompt(address)._replace(tools=[{}] if has_tools else ())
 
     def run(self, job: Job) -> Outcome:
         from endonym.synth.passages import write

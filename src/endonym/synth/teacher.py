@@ -15,7 +15,7 @@ from endonym.endpoint.asking import Errand
 from endonym.endpoint.estimate import Estimate
 from endonym.endpoint.server import Server
 from endonym.endpoint.settings import public_name
-from endonym.synth.rows import Rejected
+from endonym.synth.rows import REFUSED, Rejected
 from endonym.synth.steps import Taught
 from endonym.synth.templates import Templates
 from endonym.synth.tongue import Tongue
@@ -76,7 +76,10 @@ class Teacher:
         if self.estimate:
             self.estimate.add(prompt, likely, self.tongue.wordiness if template != "judge" else 1)
             return Reply(likely)
-        return (yield self.server(who), prompt)
+        reply = yield self.server(who), prompt
+        if reply.refused:
+            raise Rejected(REFUSED, reply.refusal)
+        return reply
 
     def write(self, template: str, material: Any, likely: str, **more: Any) -> Errand[str]:
         """Text that may become data, and so is whole."""

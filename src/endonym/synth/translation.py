@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from endonym.endpoint.asking import Errand
 from endonym.synth.gates import loop_in
 from endonym.synth.masks import Masked
-from endonym.synth.rows import Fields, Rejected
+from endonym.synth.rows import REFUSED, Fields, Rejected
 from endonym.synth.teacher import Teacher
 from endonym.text.folding import split_words
 
@@ -38,7 +38,7 @@ def translated(
                 _check_prose(teacher, masked.prose(), found.prose())
             return (yield from check(found.restored())) | {"attempts": attempt}
         except Rejected as fault:
-            if attempt == ATTEMPTS or fault.reason in ("unjudged", "unsolved"):
+            if attempt == ATTEMPTS or fault.reason in ("unjudged", "unsolved", REFUSED):
                 raise
             feedback = fault.problem
     raise AssertionError
