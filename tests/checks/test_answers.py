@@ -101,7 +101,7 @@ def test_exact_answers_keep_accents_and_signs_but_not_case_or_punctuation():
     assert chosen_letter("Vitamin C", "ABC", ["Vitamin C", "Iron", "Salt"]) == 0
 
 
-@pytest.mark.parametrize("language", ["xho", "hye", "deu", "cym", "fra", "npi", "chv", "nav"])
+@pytest.mark.parametrize("language", ["xho", "hye", "deu", "cym", "fra", "npi", "chv", "mam"])
 def test_a_number_grouped_as_in_english_is_right_in_any_language(language):
     for number in ("70000", "1250", "1234567", "1250.5", "-3400", "3.142"):
         written = f"#### {Decimal(number):,}"
@@ -111,7 +111,7 @@ def test_a_number_grouped_as_in_english_is_right_in_any_language(language):
     assert not ends_in_number("70,000", Decimal(0), language)
 
 
-@pytest.mark.parametrize("language", ["xho", "hye", "deu", "nav"])
+@pytest.mark.parametrize("language", ["xho", "hye", "deu", "mam"])
 def test_a_decimal_comma_stays_one(language):
     assert numbers_in("4,2 0,125 12,50", language) == [*map(Decimal, ["4.2", "0.125", "12.5"])]
     assert not ends_in_number("4,2", Decimal(2), language)

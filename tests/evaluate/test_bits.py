@@ -5,10 +5,10 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from kit import items, only_task, sentences, write_jsonl
+from kit import items, only_task, sentences, tasks, write_jsonl
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from endonym import Eval, UserError
+from endonym import Eval, Report, UserError
 
 
 def altered(model, tmp_path):
@@ -87,6 +87,9 @@ def test_panels_take_their_names_and_a_trained_on_text_is_flagged(do, model, tex
     assert evaluation.manifest.warnings == [
         "seen is text that this model was trained on, so its score is too good."
     ]
+    assert [task["trained_on"] for task in tasks(evaluation).values()] == [5, 0]
+    opening = (do(Report, evaluation) / "report.html").read_text("utf-8").partition("<h2>")[0]
+    assert "was trained on 5 of the 5 items" in opening
 
 
 def test_what_an_ancestor_was_trained_on_is_flagged_too(do, chatty, text):

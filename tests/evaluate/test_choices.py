@@ -120,12 +120,36 @@ def test_e15_an_item_is_never_its_own_example(do, server, tmp_path, first):
         ({"choices": ["a", None, "b", "c"]}, "a choice must be text"),
     ],
 )
-def test_a_malformed_item_is_named_before_a_model_loads(do, tmp_path, fault, problem):
+def test_a_file_of_malformed_items_is_named_before_a_model_loads(do, tmp_path, fault, problem):
     rows = quiz(4)
-    path = write_jsonl(tmp_path / "quiz.jsonl", [*rows[:2], rows[2] | fault, rows[3]])
+    path = write_jsonl(tmp_path / "quiz.jsonl", [*rows[:2], rows[2] | fault, rows[3] | fault])
     (tmp_path / "no-model").mkdir()
     with pytest.raises(UserError, match=rf"quiz\.jsonl, line 3.*{problem}"):
         do(Eval, tmp_path / "no-model", task=path, limit=1)
+
+
+def test_a_bad_row_is_skipped_and_counted_and_the_others_keep_their_numbers(do, server, tmp_path):
+    rows = [{"context": f"q{n}", "choices": ["x", "y"], "answer": n % 2} for n in range(6)]
+    rows[1]["choices"] = ["x", None]
+    lines = write_jsonl(path := tmp_path / "quiz.jsonl", rows).read_text().splitlines()
+    path.write_text("\n".join([*lines[:3], lines[3][:20], *lines[4:]]))
+    server.script = lambda _: "A"
+    evaluation = do(Eval, server.url, task=f"choice:{path}")
+    assert [item["id"] for item in items(evaluation)] == ["0", "2", "4", "5"]
+    assert only_task(evaluation)["counts"]["skipped"] == 2
+    assert values(only_task(evaluation)) == {"reply_acc": 0.75}
+    assert "quiz.jsonl, line 2" in evaluation.manifest.warnings[0]
+
+
+def test_arc_keeps_what_stands_in_brackets_and_never_moves_an_answer(do, server, tmp_path):
+    options = {"option_a": "[EE]", "option_b": "[Ee]", "option_c": "[ee]", "option_d": "none"}
+    rows = [
+        {"id": str(n), "instruction": "[Ee] x [ee]?", **options, "answer": "C"} for n in range(3)
+    ]
+    rows[1]["option_b"], rows[2]["option_d"] = None, None
+    found = do(Eval, server.url, task=f"arc:hye:{write_jsonl(tmp_path / 'arc.jsonl', rows)}")
+    assert [(item["id"], item["answer"]) for item in items(found)] == [("0", 2), ("2", 2)]
+    assert "[Ee] x [ee]?\nA. [EE]\nB. [Ee]\nC. [ee]" in server.requests[0]["messages"][0]["content"]
 
 
 def test_the_english_control_is_paired_by_id(do, server, tmp_path):

@@ -2,9 +2,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from kit import only_task, write_jsonl
+from kit import only_task, sentences, write_jsonl
 
 from endonym import Compare, Eval, Report, UserError
+from endonym.data.scores import read_evaluation
+from endonym.release.comparison import _side_by_side
 
 RELEASED = Path(__file__).parents[1] / "released"
 
@@ -94,11 +96,47 @@ def test_the_same_items_asked_in_two_ways_stay_two_tasks(do, server, tmp_path):
     task = (
         f"loops:cym:{write_jsonl(tmp_path / 'l.jsonl', [{'prompt': f'p{n}'} for n in range(20)])}"
     )
+    server.script = lambda _: "Dyma ateb."
     before = do(Eval, f"{server.url}#base", task=task)
-    server.script = lambda said: said if server.requests[-1]["temperature"] else "eto " * 40
+    server.script = lambda _: "Dyma ateb." if server.requests[-1]["temperature"] else "eto " * 40
     after = do(Eval, f"{server.url}#tuned", task=task, concurrency=1)
     verdicts = {key[0]: c["verdict"] for key, c in changes(do(Compare, (before, after))).items()}
     assert verdicts == {"loops-cym": "worse", "loops-cym-sampled": "no clear change"}
+
+
+def test_replies_graded_by_an_earlier_release_are_never_paired_with_new_ones(do, server):
+    old = RELEASED / "eval-2"
+    server.script = lambda _: "ie"
+    new = do(Eval, server.url, task=[{"prompt": f"q{n}", "answer": "ie"} for n in range(3)])
+    before, after = (read_evaluation(Path(folder))[0] for folder in (old, new))
+    assert only_task(old)["items_digest"] == only_task(new)["items_digest"]
+    with pytest.raises(UserError, match="graded by different rules"):
+        do(Compare, (old, new))
+    (contrast,) = _side_by_side([before, after])
+    assert [change.model for change in contrast.changes] == [after.model]
+    assert "earlier release" in (do(Report, old) / "report.html").read_text("utf-8")
+
+
+def test_the_report_opens_with_the_paired_change_and_with_contexts_that_differ(do, model):
+    texts = [sentences(9000 + n, 4) for n in range(12)]
+    short, long = (do(Eval, model, task=texts, context=size) for size in (4, 32))
+    comparison = do(Compare, (short, long))
+    (change,) = changes(comparison).values()
+    assert change["difference"]["high"] < 0 and change["verdict"] == "contexts differ"
+    opening = (do(Report, comparison) / "report.html").read_text("utf-8").partition("<h2>")[0]
+    low, high = (
+        change["difference"][k] / only_task(short)["bits_per_byte"] for k in ("low", "high")
+    )
+    assert f"paired 95% interval of {low:+.1%} to {high:+.1%} over 12 documents" in opening
+    assert "The contexts differ (4 tokens" in opening
+
+
+def test_the_report_opens_with_the_replies_that_failed(do, server):
+    rows = [{"prompt": f"q{n}", "answer": "ie"} for n in range(4)]
+    server.script = lambda said: "" if said == "q0" else "ie"
+    evaluations = tuple(do(Eval, f"{server.url}#{name}", task=rows) for name in ("base", "tuned"))
+    opening = (do(Report, do(Compare, evaluations)) / "report.html").read_text("utf-8")
+    assert "tuned failed 1 of 4 replies (1 empty)" in opening.partition("<h2>")[0]
 
 
 def test_seeds_of_a_choice_task_are_averaged(do, server):

@@ -80,7 +80,7 @@ def test_e4_translation_both_ways_and_a_copy_of_the_source(answer):
     row = {"eng": ENGLISH, "cym": WELSH}
     into, out_of = map(values, tasks(answer("translation", row, WELSH)).values())
     assert into == {"chrf": 100, "bleu": 100, "script": 1, "language": 1}
-    assert out_of["chrf"] < 20 and (out_of["script"], out_of["language"]) == (1, 0)
+    assert out_of == {"chrf": 0, "bleu": 0, "script": 0, "language": 0}
 
 
 def test_base_and_chat_models_each_get_their_own_format(do, server):

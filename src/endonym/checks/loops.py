@@ -1,14 +1,25 @@
 """A model that says the same thing over and over."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
 
+from endonym.checks.normalization import normal
+from endonym.checks.repetition import repeated_characters
 from endonym.text.characters import joined
 from endonym.text.ngrams import repeated_shares
 from endonym.text.signature import words
 
 COPIES, LONGEST_UNIT, SHORTEST_LOOP = 4, 1024, 60
+PARTLY, MOSTLY = 0.3, 0.55
+"""Repeated fractions that make a loop: of prose, and of text whose form repeats by nature."""
+
+_LAYOUT = re.compile(r"[-=_*|:─ ]{8,250}")  # a table's rules and padding
+_MARKUP = re.compile(r"\\(?:begin|end)\{\w+\*?\}|\\[a-zA-Z]+|\]\([^()\s]*\)")  # LaTeX, and links
+_NUMBER = re.compile(r"\d+(?: \d{3}\b)*")
+_PRIVATE_USE = 0xF0000
+_TAIL = 200  # characters
 
 
 class Loop(NamedTuple):
@@ -27,6 +38,26 @@ def find_loop(text: str) -> Loop | None:
         start = (points[:-unit] == points[unit:]).tobytes().find(b"\1" * needed)
         loops += [Loop(start, unit)] if start >= 0 else []
     return min(loops, default=None)
+
+
+def has_exact_loop(text: str) -> bool:
+    """Whether `find_loop` finds one, other than in the rules of a table."""
+    return find_loop(_LAYOUT.sub(" ", text)) is not None
+
+
+def has_varied_loop(text: str, enough: float = PARTLY, cut_off: bool = False) -> bool:
+    """Whether the fraction `enough` of the text says for a third time what it has said twice.
+
+    In a text that was `cut_off`, a loop may have only begun, so its end is judged alone as well.
+    Each number counts as one character, or a million would be a loop of zeros.
+    """
+    numbers: dict[str, str] = {}
+    plain = _NUMBER.sub(
+        lambda found: numbers.setdefault(found[0], chr(_PRIVATE_USE + len(numbers) % 2**16)),
+        normal(_MARKUP.sub(" ", text)),
+    )
+    repeated = repeated_characters(plain)
+    return bool(repeated.mean() >= enough or (cut_off and repeated[-_TAIL:].mean() >= 0.85))
 
 
 def is_repetitive(text: str) -> bool:

@@ -34,6 +34,17 @@ def counts(name: str, reply: str, references: Sequence[str], tokenizer: str) -> 
     return _metric(name, tokenizer)._extract_corpus_statistics([reply], [[t] for t in texts])[0]
 
 
+def failed_counts(name: str, references: Sequence[str], tokenizer: str) -> list[int]:
+    """The counts of a reply that is as long as its reference and matches nothing.
+
+    An empty reply would cost recall only, so silence could beat a poor translation.
+    """
+    found = counts(name, references[0], references, tokenizer)
+    # chrF has (reply, reference, matches) for each order. BLEU has two lengths, matches and totals.
+    matches = range(2, len(found), 3) if name == "chrf" else range(2, 1 + len(found) // 2)
+    return [0 if at in matches else count for at, count in enumerate(found)]
+
+
 def from_counts(name: str, totals: Sequence[float]) -> float:
     """The score, out of 100."""
     return min(100.0, float(_metric(name)._compute_score_from_stats(list(totals)).score))

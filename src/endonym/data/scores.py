@@ -1,6 +1,7 @@
 """`scores.json`: what an evaluation found, and `compare`'s differences between several."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,6 +19,18 @@ Items = dict[str, list[dict[str, Any]]]
 
 FORMAT_VERSION = 2
 BITS = "bits_per_byte"
+
+GRADING = 2
+"""The version of the rules by which replies are graded. Under 1, no reply failed outright."""
+FAILURES = {
+    "cut_off": "cut off",
+    "looped": "looped",
+    "echoed": "echoed the prompt",
+    "copied": "copied an example",
+    "empty": "empty",
+    "refused": "refused by the server",
+}
+"""Why a reply fails every metric: the key in a task's `counts`, and its label."""
 
 
 class Interval(BaseModel):
@@ -74,6 +87,8 @@ class TaskScores(BaseModel):
     """How it was asked: shots, format, sampling."""
     counts: dict[str, int] = {}
     """Items whose prompt was shortened, and replies that were cut off or held no answer."""
+    trained_on: int | None = None
+    """How many of the items are in the model's training data. None if that was not checked."""
     groups: list[dict[str, Interval]] = []
     """The headline, broken down in each of the task's ways."""
     against_english: dict[str, Interval] = {}
@@ -81,6 +96,24 @@ class TaskScores(BaseModel):
     samples: list[Sample] = []
 
     model_config = {"extra": "allow"}
+
+    def grading(self, metric: str) -> int | None:
+        """The version of the rules behind a metric of replies. Two versions do not compare."""
+        is_written = self.kind == "reply" or metric == "reply_acc"
+        return self.conditions.get("grading", 1) if is_written else None
+
+    def caveats(self) -> list[str]:
+        """What a reader must know beside the scores, as phrases."""
+        counts, found = self.counts, []
+        if self.trained_on:
+            items = max(metric.count for metric in self.metrics.values())
+            found.append(f"was trained on {self.trained_on:,} of the {items:,} items")
+        if counts.get("failed"):
+            causes = ", ".join(f"{counts[k]:,} {FAILURES[k]}" for k in FAILURES if counts.get(k))
+            found.append(f"failed {counts['failed']:,} of {counts['replies']:,} replies ({causes})")
+        if any(self.grading(name) not in (None, GRADING) for name in self.metrics):
+            found.append("was graded by an earlier release, which let looping replies score")
+        return found
 
     @model_validator(mode="before")
     @classmethod
@@ -130,7 +163,9 @@ class Change(BaseModel):
     model: str
     score: Metric
     difference: Interval | None = None
-    verdict: Literal["", "better", "worse", "no clear change", "one item cannot tell"] = ""
+    verdict: Literal[
+        "", "better", "worse", "no clear change", "one item cannot tell", "contexts differ"
+    ] = ""
 
     @classmethod
     def of(cls, model: str, score: Metric, gap: Interval | None) -> "Change":
@@ -145,6 +180,19 @@ class Change(BaseModel):
         )
 
 
+def notes_on(models: Sequence[tuple[str, TaskScores]]) -> list[str]:
+    """Return sentences on each model's caveats for one task, and on contexts that differ."""
+    notes = [f"{model} {caveat}." for model, scores in models for caveat in scores.caveats()]
+    contexts = {model: size for model, one in models if (size := one.conditions.get("context"))}
+    if len(set(contexts.values())) > 1 and any(one.counts.get("windowed", 1) for _, one in models):
+        sizes = ", ".join(f"{size:,} tokens for {model}" for model, size in contexts.items())
+        notes.append(
+            f"The contexts differ ({sizes}), and a longer one lowers bits per byte on long "
+            f"documents. To compare fairly, give each eval --context {min(contexts.values())}."
+        )
+    return notes
+
+
 class Contrast(BaseModel):
     """Several models on one metric of one task."""
 
@@ -154,6 +202,8 @@ class Contrast(BaseModel):
     metric: str
     headline: bool
     changes: list[Change]
+    notes: list[str] = []
+    """Sentences on what could make these scores, or the differences between them, mislead."""
 
     def label(self) -> str:
         return f"{language_name(self.language)} ({self.task})" if self.language else self.task

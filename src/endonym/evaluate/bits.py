@@ -62,8 +62,8 @@ def mark_bits(panel: Panel, subject: Subject) -> Marks:
     return Marks(
         rows,
         {BITS: Measure("bits", chance, float(-(shares * np.log2(shares)).sum()))},
-        conditions={"context": subject.context},
-        counts={"lost_bytes": found.lost_bytes},
+        conditions={"context": (context := subject.scorer().context)},
+        counts={"lost_bytes": found.lost_bytes, "windowed": int((found.tokens > context).sum())},
         more={
             "documents": len(rows),
             "bytes": size,

@@ -21,7 +21,11 @@ from endonym.pipeline.errors import UserError
 from endonym.pipeline.progress import progress
 
 _AT_ONCE = 2048  # items, whose tokens are all in memory
-_BY_REPLY = {"checks": {"reply_acc": Check(use="letter", options="")}, "max_tokens": 32}
+_BY_REPLY = {
+    "checks": {"reply_acc": Check(use="letter", options="")},
+    "max_tokens": 32,
+    "may_run_on": True,  # the letter is often followed by the text of its choice
+}
 
 
 def ways_of(exam: Exam, step: Eval) -> list[Way]:
@@ -118,6 +122,7 @@ def _by_reply(exam: Exam, subject: Subject, step: Eval, marks: Marks) -> None:
     for at, row in enumerate(marks.rows):
         own = written.rows[at * each : (at + 1) * each]
         row["replies"] = [one["reply"] for one in own]
+        row["failures"] = [cause for one in own for cause in one["failures"]]
         row["scores"]["reply_acc"] = sum(one["scores"]["reply_acc"] for one in own) / each
     marks.answers |= written.answers
     marks.conditions |= written.conditions

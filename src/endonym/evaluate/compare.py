@@ -6,13 +6,23 @@ from typing import Any
 
 import orjson
 
-from endonym.data.scores import Change, Contrast, Metric, TaskScores, read_evaluation
+from endonym.data.scores import (
+    FAILURES,
+    Change,
+    Contrast,
+    Metric,
+    TaskScores,
+    notes_on,
+    read_evaluation,
+)
 from endonym.evaluate.standings import standings
 from endonym.evaluate.statistics import Counts, counts_of, difference, interval
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome
 from endonym.pipeline.sources import Source, distinct_names
+
+_TOLD_ELSEWHERE = "format", "context", "grading"
 
 
 @dataclass
@@ -56,6 +66,10 @@ class _Column:
             own.rows += [
                 row for row in more.rows if row.get("sample", min(more.seeds)) not in own.seeds
             ]
+            if own is not more and not own.seeds & more.seeds:
+                for name in ("replies", "failed", *FAILURES):
+                    if name in own.scores.counts:
+                        own.scores.counts[name] += more.scores.counts.get(name, 0)
             own.seeds |= more.seeds
 
 
@@ -64,6 +78,8 @@ def compare(job: Job) -> Outcome:
     if len(columns) < 2:
         raise UserError("These are evaluations of one model. Name those of two or more.")
     contrasts = list(_contrasts(columns))
+    if not contrasts and (regraded := list(_regraded(columns))):
+        raise UserError(" ".join(regraded))
     if not contrasts:
         raise UserError(
             f"No other model was scored on the same items as {columns[0].name}, and in the same "
@@ -72,7 +88,8 @@ def compare(job: Job) -> Outcome:
     results = {"contrasts": [contrast.model_dump(mode="json") for contrast in contrasts]}
     (job.out / "comparison.json").write_bytes(orjson.dumps(results, option=orjson.OPT_INDENT_2))
     summary, tables, regressions = standings([column.name for column in columns], contrasts)
-    warnings = [*regressions, *_unlike(columns)]
+    notes = [f"On {contrast.task}: {note}" for contrast in contrasts for note in contrast.notes]
+    warnings = [*regressions, *notes, *_regraded(columns), *_unlike(columns)]
     return Outcome(summary=summary, tables=tables, warnings=warnings, results=results)
 
 
@@ -110,20 +127,63 @@ def _read(source: Source, folder: str, run: int) -> _Column:
 def _contrasts(columns: list[_Column]) -> Iterator[Contrast]:
     for key, first in columns[0].results.items():
         others = [(c.name, c.results[key]) for c in columns[1:] if key in c.results]
-        shared = [m for m in first.scores.metrics if any(m in r.scores.metrics for _, r in others)]
-        for metric in shared:
+        paired = {
+            metric: some
+            for metric in first.scores.metrics
+            if (some := [(name, one) for name, one in others if _can_pair(first, one, metric)])
+        }
+        for at, (metric, results) in enumerate(paired.items()):
             before = first.counts(metric)
             changes = [Change(model=columns[0].name, score=_score(first, metric, before))]
-            for name, result in (pair for pair in others if metric in pair[1].scores.metrics):
+            for name, result in results:
                 score = _score(result, metric, after := result.counts(metric))
                 changes.append(Change.of(name, score, difference(score.scale, after, before)))
+                if _context_explains(first, result, changes[-1].verdict):
+                    changes[-1].verdict = "contexts differ"
+            models = [(name, one.scores) for name, one in [(columns[0].name, first), *results]]
             yield Contrast(
                 task=first.name,
                 language=first.scores.language,
                 items_digest=key,
                 metric=metric,
-                headline=metric == shared[0],
+                headline=at == 0,
                 changes=changes,
+                notes=[] if at else notes_on(models),
+            )
+
+
+def _can_pair(one: _Result, other: _Result, metric: str) -> bool:
+    has_it = metric in other.scores.metrics
+    return has_it and one.scores.grading(metric) == other.scores.grading(metric)
+
+
+def _context_explains(first: _Result, other: _Result, verdict: str) -> bool:
+    """Whether the winner in bits per byte saw more of a document than the loser was shown."""
+    if first.scores.kind != "bits" or verdict not in ("better", "worse"):
+        return False
+    winner, loser = (other, first) if verdict == "better" else (first, other)
+    longer, shorter = (one.scores.conditions["context"] for one in (winner, loser))
+    is_longer = longer and shorter and longer > shorter
+    return bool(is_longer and any(row["tokens"] > shorter for row in loser.rows))
+
+
+def _regraded(columns: list[_Column]) -> Iterator[str]:
+    """Name the scores that are left out because the rules of grading changed between them."""
+    for column in columns[1:]:
+        tasks = [
+            first.name
+            for key, first in columns[0].results.items()
+            if (other := column.results.get(key))
+            and any(
+                not _can_pair(other, first, m)
+                for m in other.scores.metrics.keys() & first.scores.metrics.keys()
+            )
+        ]
+        if tasks:
+            yield (
+                f"The replies of {columns[0].name} and {column.name} to {', '.join(tasks)} were "
+                "graded by different rules, so they are not compared. Run eval again on the "
+                "model that an earlier release scored."
             )
 
 
@@ -141,7 +201,8 @@ def _unlike(columns: list[_Column]) -> Iterator[str]:
                 yield f"{theirs.name} was not scored on the same items of {', '.join(missing)}."
         for key in (key for key in first.results if key in column.results):
             one, other = first.results[key].settings(), column.results[key].settings()
-            for name in (n for n in one if n != "format" and other.get(n, one[n]) != one[n]):
+            differing = (name for name in one if other.get(name, one[name]) != one[name])
+            for name in (name for name in differing if name not in _TOLD_ELSEWHERE):
                 yield (
                     f"On {first.results[key].name}, {name} was {one[name]} for {first.name} "
                     f"and {other[name]} for {column.name}."

@@ -4,14 +4,21 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from endonym.data.scores import BITS, Evaluation, Metric, TaskScores
+from endonym.data.scores import BITS, FAILURES, Evaluation, Metric, TaskScores
 from endonym.evaluate.lookup import Task
 from endonym.evaluate.marks import Marks
 from endonym.pipeline.manifest import Table
 
 _NEARLY_ALL = 0.9
 _MANY = 0.2
-_COUNTED = "cut_off", "unread", "unjudged", "shortened"
+_COUNTED = FAILURES | {
+    "stopped": "stopped at the limit",
+    "unread": "unread",
+    "unjudged": "unjudged",
+    "judge_refused": "refused by the judge",
+    "shortened": "shortened",
+    "skipped": "skipped",
+}
 
 
 def summary(evaluation: Evaluation, usage: dict[str, Any] | None) -> str:
@@ -32,7 +39,8 @@ def tables(scores: dict[str, TaskScores]) -> list[Table]:
     rows: list[list[Any]] = []
     for name, task in scores.items():
         notes = [f"{task.conditions['shots']}-shot"] if task.conditions.get("shots") else []
-        notes += [f"{n:,} {k.replace('_', ' ')}" for k in _COUNTED if (n := task.counts.get(k))]
+        notes += [f"{n:,} {said}" for key, said in _COUNTED.items() if (n := task.counts.get(key))]
+        notes += [f"{task.trained_on:,} trained on"] if task.trained_on else []
         for at, (metric, found) in enumerate(task.metrics.items()):
             figures = [found.count, found.value, found.span(), found.chance, found.majority]
             beside = ", ".join([] if at else notes)
@@ -72,7 +80,7 @@ def doubts(tasks: list[Task], scores: dict[str, TaskScores], marks: dict[str, Ma
         for doubt in (
             *_format(scores[task.name], english.get(task.name)),
             *_sameness(scores[task.name], marks[task.name]),
-            *_losses(scores[task.name], task.definition.may_run_on),
+            *_losses(scores[task.name]),
         )
     ]
 
@@ -124,7 +132,7 @@ def _sameness(task: TaskScores, marks: Marks) -> Iterator[str]:
             )
 
 
-def _losses(task: TaskScores, may_run_on: bool) -> Iterator[str]:
+def _losses(task: TaskScores) -> Iterator[str]:
     counts, replies = Counter(task.counts), task.counts.get("replies", 0)
     if task.kind == "bits" and task.metrics[BITS].count == 1:
         yield "one document gives no interval. `ingest --max-chars 2000` cuts it into passages."
@@ -140,10 +148,19 @@ def _losses(task: TaskScores, may_run_on: bool) -> Iterator[str]:
             f"no answer could be read in {counts['unread']:,} of {replies:,} replies, which count "
             "as wrong. That is a failure of the format; items.jsonl shows them."
         )
-    if counts["cut_off"] > _MANY * replies and not may_run_on:
+    if counts["cut_off"] > _MANY * replies:
+        looped = f" {counts['looped']:,} replies loop." if counts["looped"] else ""
         yield (
             f"{counts['cut_off']:,} of {replies:,} replies reached the limit of "
-            f"{task.conditions['max_tokens']:,} tokens. If they are not loops, raise --max-tokens."
+            f"{task.conditions['max_tokens']:,} tokens, and count as failures.{looped} "
+            "If the replies are only long, raise --max-tokens."
         )
+    junk = {key: counts[key] for key in ("looped", "echoed", "copied", "empty") if counts[key]}
+    if sum(junk.values()) > _MANY * replies:
+        causes = ", ".join(f"{count:,} {FAILURES[key]}" for key, count in junk.items())
+        yield f"of {replies:,} replies, these count as failures: {causes}. items.jsonl shows them."
+    for key, who in (("refused", "the server"), ("judge_refused", "the judge")):
+        if counts[key]:
+            yield f"{who} refused {counts[key]:,} of {replies:,} requests. They count as failures."
     if counts["unjudged"]:
         yield f"the judge gave no rating for {counts['unjudged']:,} replies. They are left out."

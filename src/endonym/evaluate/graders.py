@@ -8,7 +8,7 @@ import regex
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter
 
 from endonym.checks import answers, rules, tools, translation
-from endonym.checks.loops import find_loop
+from endonym.checks.loops import has_exact_loop
 from endonym.checks.normalization import same_text
 from endonym.checks.refusals import refusal_phrases, refuses
 from endonym.data.scores import Scale
@@ -72,6 +72,12 @@ class Marker:
         if given is None:
             return UNREAD if self.grader.scale == "share" else self.grader.mark("", wanted, self)
         return self.grader.mark(given if self.grader.takes_lists else str(given), wanted, self)
+
+    def worst(self, wanted: Wanted) -> float | list[int]:
+        """The score of a reply that fails, as `failures_of` decides."""
+        if self.grader.scale in ("chrf", "bleu"):
+            return translation.failed_counts(self.grader.scale, wanted.expect, self.tokenizer)
+        return 1.0 if self.grader.scale == "rate" else 0.0
 
     @cached_property
     def tokenizer(self) -> str:
@@ -237,7 +243,7 @@ GRADERS = {
     "tool": Grader(_calls(tools.same_tools), Calls, right_answer=_tools_wanted),
     "arguments": Grader(_calls(tools.same_calls), Calls, right_answer=lambda w: str(w.expect)),
     "refusal": Grader(_refusal, bool, right_answer=lambda wanted: str(wanted.expect)),
-    "loop": Grader(lambda r, *_: Mark(find_loop(r) is not None) if r else UNREAD, scale="rate"),
+    "loop": Grader(lambda r, *_: Mark(has_exact_loop(r)) if r else UNREAD, scale="rate"),
     "script": Grader(lambda r, w, m: Mark(m.reply_language.in_script(r, w.ideal())), Texts | None),
     "language": Grader(_language, Texts | None),
     "chrf": Grader(_counts("chrf"), Texts, scale="chrf"),

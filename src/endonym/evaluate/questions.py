@@ -2,8 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from jinja2 import TemplateError, UndefinedError
@@ -12,10 +11,10 @@ from pydantic import ValidationError
 from endonym.checks.answers import LETTERS
 from endonym.data.chats import tool_of
 from endonym.data.conversations import Message
-from endonym.data.items import Row, read_rows
 from endonym.evaluate.definition import Definition
 from endonym.evaluate.graders import Wanted, wanted_by
 from endonym.evaluate.lookup import Task
+from endonym.evaluate.rows import Line, read_lines_of
 from endonym.evaluate.templates import fill
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.sources import Source
@@ -49,39 +48,54 @@ class Item(NamedTuple):
     """A `Choice` or a `Request`, by the task's kind."""
 
 
-def read_questions(task: Task, sources: Sequence[Source], keep: Any) -> list[Item]:
-    """The rows for which the template `keep` holds. An id that repeats is numbered."""
-    definition, items = task.definition, []
-    answers = {str(r.fields.get("id")): r.fields for s in task.answers for r in read_rows(s)}
+def read_questions(
+    task: Task, sources: Sequence[Source], keep: Any
+) -> tuple[list[Item], list[str]]:
+    """Return the items for which the template `keep` holds, and the problem with each bad row.
+
+    Bad rows are skipped, unless they are half of all: then the file or the task is wrong.
+    An id that repeats is numbered.
+    """
+    keys = (row.fields for source in task.answers for row in read_lines_of(source) if row.fields)
+    answers = {str(fields.get("id")): fields for fields in keys}
+    items, problems = [], []
     seen: Counter[str] = Counter()
-    for number, row in enumerate(row for source in sources for row in read_rows(source)):
-        with _blaming(row, task):
+    for number, row in enumerate(row for source in sources for row in read_lines_of(source)):
+        try:
+            if row.problem:
+                raise ValueError(row.problem)
             fields = row.fields | answers.get(str(row.fields.get("id")), {})
-            values = {**fields, "row": fields} | ({"lang": task.lang} if task.lang else {})
-            for name, template in definition.fields.items():
-                values[name] = fill(template, values)
-            if not fill(keep, values):
-                continue
-            name = str(fill(definition.id, values)) or str(number)
-            seen[name] += 1
-            name += f"#{seen[name]}" if seen[name] > 1 else ""
-            ask = _choice if definition.kind == "choice" else _request
-            groups = [str(group) for group in fill(definition.groups, values)]
-            items.append(Item(name, groups, ask(definition, values, name)))
+            items += _items(task, fields, keep, number, seen)
+        except (TemplateError, ValueError, TypeError, LookupError, AttributeError) as error:
+            problems.append(f"{row.place}, in task {task.name}: {_problem(error, row)}.")
+    if problems and len(problems) >= len(items):
+        total = len(problems) + len(items)
+        more = f" In all, {len(problems):,} of {total:,} rows cannot be used." if total > 1 else ""
+        raise UserError(problems[0] + more)
     if not items:
         raise UserError(f"{', '.join(s.name for s in sources)} holds no items for {task.name}.")
-    return items
+    return items, problems
 
 
-@contextmanager
-def _blaming(row: Row, task: Task) -> Iterator[None]:
-    try:
-        yield
-    except (TemplateError, ValueError, TypeError, LookupError, AttributeError) as error:
-        raise UserError(f"{row.place}, in task {task.name}: {_problem(error, row)}.") from None
+def _items(
+    task: Task, fields: dict[str, Any], keep: Any, number: int, seen: Counter[str]
+) -> list[Item]:
+    """The row's item, or none if it is not to be kept."""
+    definition = task.definition
+    values = {**fields, "row": fields} | ({"lang": task.lang} if task.lang else {})
+    for name, template in definition.fields.items():
+        values[name] = fill(template, values)
+    if not fill(keep, values):
+        return []
+    name = str(fill(definition.id, values)) or str(number)
+    seen[name] += 1
+    name += f"#{seen[name]}" if seen[name] > 1 else ""
+    ask = _choice if definition.kind == "choice" else _request
+    groups = [str(group) for group in fill(definition.groups, values)]
+    return [Item(name, groups, ask(definition, values, name))]
 
 
-def _problem(error: Exception, row: Row) -> str:
+def _problem(error: Exception, row: Line) -> str:
     if isinstance(error, UndefinedError):
         if "'lang'" in str(error):
             return "the task needs a language, as in TASK:cym:FILE"

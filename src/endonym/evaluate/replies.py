@@ -6,10 +6,11 @@ import numpy as np
 
 from endonym.checks.translation import signature
 from endonym.data.conversations import Prompt, Reply, Sampling, manifest_of
-from endonym.data.scores import Sample
+from endonym.data.scores import FAILURES, GRADING, Sample
 from endonym.evaluate.exam import Exam, pick
+from endonym.evaluate.failures import failures_of
 from endonym.evaluate.graders import Mark, Marker
-from endonym.evaluate.judge import judged
+from endonym.evaluate.judge import REFUSED, judged
 from endonym.evaluate.marks import Marks, Measure
 from endonym.evaluate.questions import Request
 from endonym.evaluate.statistics import value_of
@@ -62,6 +63,11 @@ def mark_replies(exam: Exam, subject: Subject, step: Eval, judge: Subject | None
     with progress(exam.task.name, len(prompts)) as advance:
         replies = subject.replies(prompts, advance)
     asked = [(item, seed) for item in exam.items for seed in seeds]
+    shown = [shots for shots in exam.shots for _ in seeds]
+    failures = [
+        failures_of(reply, prompt, item.question, shots, exam.task.definition)
+        for reply, prompt, (item, _), shots in zip(replies, prompts, asked, shown, strict=True)
+    ]
     marks = Marks(
         [
             {
@@ -69,9 +75,10 @@ def mark_replies(exam: Exam, subject: Subject, step: Eval, judge: Subject | None
                 "sample": seed,
                 "reply": reply.text,
                 "cut_off": reply.cut_off,
+                "failures": causes,
                 "scores": {},
             }
-            for (item, seed), reply in zip(asked, replies, strict=True)
+            for (item, seed), reply, causes in zip(asked, replies, failures, strict=True)
         ],
         conditions={
             "shots": len(exam.shots[0]),
@@ -80,10 +87,16 @@ def mark_replies(exam: Exam, subject: Subject, step: Eval, judge: Subject | None
             "max_tokens": prompts[0].max_tokens,
             **sampling._asdict(),
             "seeds": list(seeds),
+            "grading": GRADING,
         },
         counts={
             "replies": len(replies),
-            "cut_off": sum(reply.cut_off for reply in replies),
+            "failed": sum(map(bool, failures)),
+            **{cause: sum(cause in causes for causes in failures) for cause in FAILURES},
+            "stopped": sum(
+                reply.cut_off and "cut_off" not in causes
+                for reply, causes in zip(replies, failures, strict=True)
+            ),
             "shortened": sum(reply.shortened for reply in replies),
         },
     )
@@ -122,17 +135,27 @@ def _mark(
         if marker.check.use == "judge":
             assert judge
             marks.conditions["judge"] = judge.name
+            sound = [
+                Reply("") if r["failures"] else one
+                for r, one in zip(marks.rows, replies, strict=True)
+            ]
             found = judged(
-                judge.replies, [(asked[at], asked[at].wanted[name], replies[at]) for at in places]
+                judge.replies, [(asked[at], asked[at].wanted[name], sound[at]) for at in places]
             )
-            marks.counts["unjudged"] = marks.counts.get("unjudged", 0) + found.count(None)
+            for key, mark in (("unjudged", None), ("judge_refused", REFUSED)):
+                marks.counts[key] = marks.counts.get(key, 0) + found.count(mark)
         else:
             found = [marker.mark(replies[at].text, asked[at].wanted[name]) for at in places]
         for at, mark in zip(places, found, strict=True):
             if mark:
                 score = mark.score if isinstance(mark.score, list) else float(mark.score)
+                if failures := marks.rows[at]["failures"]:
+                    score = marker.worst(asked[at].wanted[name])
                 marks.rows[at]["scores"][name] = score
-                unread.update([at] if mark.answer is None else [])
+                was_read = not failures or (
+                    "refused" not in failures and marker.check.use != "judge"
+                )
+                unread.update([at] if was_read and mark.answer is None else [])
                 if mark.answer:
                     marks.rows[at].setdefault("answers", {})[name] = mark.answer
         marks.measures[name] = _measure(marker)

@@ -1,14 +1,15 @@
 """`eval`: reads every task, and only then loads the model and scores each."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from endonym.data.scores import FORMAT_VERSION, Evaluation, write_evaluation
 from endonym.evaluate import findings
 from endonym.evaluate.bits import Panel, mark_bits, read_panel
 from endonym.evaluate.choices import mark_choices, ways_of
-from endonym.evaluate.contamination import trained_on
+from endonym.evaluate.contamination import overlap_with_training
 from endonym.evaluate.exam import Exam, set_exam
-from endonym.evaluate.lookup import Task, find_tasks
+from endonym.evaluate.lookup import ENGLISH, Task, find_tasks
 from endonym.evaluate.marks import Marks
 from endonym.evaluate.replies import mark_replies, markers_of, sampling_of
 from endonym.evaluate.steps import Eval
@@ -27,11 +28,13 @@ def identity(step: Eval, sources: Sequence[Source]) -> list[str]:
 
 
 def evaluate(step: Eval, job: Job) -> Outcome:
-    tasks = find_tasks(step, job.sources["task"])
+    tasks = _renamed(find_tasks(step, job.sources["task"]), step.language_name)
     papers, warnings = _read(tasks, step, job)
+    texts = {paper.task.name: paper.texts for paper in papers}
+    overlap = overlap_with_training(job, [] if step.is_served() else job.sources["model"], texts)
     with subjects(step, job) as (subject, judge, account):
         marks = {paper.task.name: _mark(paper, subject, step, judge) for paper in papers}
-    scores = sum_up(papers, marks)
+    scores = sum_up(papers, marks, overlap.items)
 
     evaluation = Evaluation(
         format_version=FORMAT_VERSION,
@@ -45,7 +48,7 @@ def evaluate(step: Eval, job: Job) -> Outcome:
     write_evaluation(job.out, evaluation, {name: some.rows for name, some in marks.items()})
 
     usage = account.usage() if account else None
-    warnings += trained_on(job.sources["model"], tasks)
+    warnings += overlap.warnings
     warnings += findings.doubts([paper.task for paper in papers], scores, marks)
     return Outcome(
         summary=findings.summary(evaluation, usage),
@@ -53,6 +56,24 @@ def evaluate(step: Eval, job: Job) -> Outcome:
         tables=findings.tables(scores),
         results=evaluation.model_dump(mode="json") | ({"usage": usage} if usage else {}),
     )
+
+
+def _renamed(tasks: list[Task], name: str | None) -> list[Task]:
+    """Give the tasks' language this name in their prompts. English keeps its own."""
+    if not name:
+        return tasks
+    codes = {task.lang.code for task in tasks if task.lang} - {ENGLISH}
+    if len(codes) != 1:
+        raise UserError(
+            "--language-name needs tasks in one language besides English, and these have "
+            f"{', '.join(sorted(codes)) or 'none'}. Run eval once for each language."
+        )
+    return [
+        replace(task, lang=task.lang._replace(name=name))
+        if task.lang and task.lang.code in codes
+        else task
+        for task in tasks
+    ]
 
 
 def _read(tasks: list[Task], step: Eval, job: Job) -> tuple[list[Panel | Exam], list[str]]:
@@ -64,6 +85,11 @@ def _read(tasks: list[Task], step: Eval, job: Job) -> tuple[list[Panel | Exam], 
             own = papers.get(task.controls or "") if task.is_added else None
             only = {item.id for item in own.items} if isinstance(own, Exam) else None
             exam = set_exam(task, step, only)
+            if exam.skipped:
+                warnings.append(
+                    f"{task.name}: bad rows were skipped, {len(exam.skipped):,} in all. "
+                    f"The first is {exam.skipped[0]}"
+                )
             if exam.items:
                 papers[task.name] = _checked(exam, step)
             else:

@@ -44,7 +44,7 @@ class Eval(Asking, Step):
     """Score a model on held-out text, benchmarks and skills."""
 
     kind = "eval"
-    version = 2
+    version = 3
 
     model: Model
     """A folder, a GGUF file, a name on the Hugging Face Hub, or http://HOST:PORT/v1#MODEL."""
@@ -66,8 +66,10 @@ class Eval(Asking, Step):
     """How replies are asked for: auto is chat for a chat model or a server."""
     system: str | None = None
     """A system prompt, for items that have none."""
+    language_name: str | None = None
+    """What prompts call the language, as in "Translate into NAME". Default: its ISO 639-3 name."""
     max_tokens: OptionalCount = None
-    """The longest reply. The default is the task's own."""
+    """The longest reply, in tokens. One that is cut off there fails. Default: the task's own."""
     temperature: Temperature = 0.0
     """0 takes the likeliest token. A task that sets its own sampling keeps it."""
     top_p: TopP = 1.0
@@ -129,12 +131,14 @@ class Suite(Step):
     """Build tasks from held-out text, for a language that has no benchmark."""
 
     kind = "suite"
-    version = 2
+    version = 3
 
     corpus: Inputs
     """Text that no model under test was trained on."""
     language: Language
     """Its ISO 639 code."""
+    language_name: str | None = None
+    """What the skills' instructions call the language. Default: its ISO 639-3 name."""
     parallel: OptionalInputs = ()
     """Held-out sentences with their English: a TMX or PO file, what ingest makes of aligned files,
     or rows with a field for each language's code."""
@@ -159,7 +163,7 @@ class Compare(Step):
     """Set models side by side, each against the first on the very same items."""
 
     kind = "compare"
-    version = 1
+    version = 2
 
     evaluations: Inputs
     """The folders that eval wrote. Those of one model become one column."""

@@ -8,10 +8,10 @@ from pathlib import Path
 import pyarrow as pa
 
 from endonym.data.corpus import open_corpus
-from endonym.data.items import read_rows
 from endonym.data.lines import write_lines
 from endonym.data.sampling import sample, sampled_texts
 from endonym.evaluate.drills import drills
+from endonym.evaluate.rows import read_lines_of
 from endonym.evaluate.steps import Suite
 from endonym.evaluate.templates import Lang, sides
 from endonym.pipeline.errors import UserError
@@ -29,6 +29,7 @@ _LONGEST = 300  # characters
 def build_suite(step: Suite, job: Job) -> Outcome:
     corpus = open_corpus(job, job.sources["corpus"], whole=True)
     lang, chance = Lang.of(step.language), random.Random(step.seed)
+    lang = lang._replace(name=step.language_name or lang.name)
     texts = sampled_texts(corpus, _SOURCE_BYTES)
     found = _sentences(texts, lang)
     if len(found) < FEWEST:
@@ -48,8 +49,15 @@ def build_suite(step: Suite, job: Job) -> Outcome:
         "corrupted": made(puzzles.corrupted, step.items),
         "reply-language": made(lambda sentence: {"text": sentence}, step.replies),
     }
+    warnings = []
     if job.sources["parallel"]:
-        tasks["translation"] = _pairs(job, lang, chance)[: step.replies]
+        pairs, problems = _pairs(job, lang, chance)
+        tasks["translation"] = pairs[: step.replies]
+        if problems:
+            warnings.append(
+                f"Bad rows of the parallel text were skipped, {len(problems):,} in all. "
+                f"The first is {problems[0]}"
+            )
     if step.skills:
         makers = drills(found, lang.name, puzzles, chance)
         if is_unspaced("".join(found)):
@@ -67,7 +75,8 @@ def build_suite(step: Suite, job: Job) -> Outcome:
     )
     return Outcome(
         summary=f"{len(tasks)} tasks in {lang.name}, from {len(found):,} sentences",
-        warnings=[f"{name} has few items, so its interval will be wide." for name in few],
+        warnings=warnings
+        + [f"{name} has few items, so its interval will be wide." for name in few],
         tables=[sizes],
         licenses=corpus.licenses,
     )
@@ -82,20 +91,27 @@ def _sentences(texts: list[str], lang: Lang) -> list[str]:
     return [sentence for sentence in whole if check.in_language(sentence)]
 
 
-def _pairs(job: Job, lang: Lang, chance: random.Random) -> list[Row]:
-    pairs = {}
-    for row in (row for source in job.sources["parallel"] for row in read_rows(source)):
+def _pairs(job: Job, lang: Lang, chance: random.Random) -> tuple[list[Row], list[str]]:
+    """The usable pairs, shuffled, and the problem with each bad row."""
+    pairs, problems = {}, []
+    for row in (row for source in job.sources["parallel"] for row in read_lines_of(source)):
         try:
             english, translation = sides(row.fields, lang)
         except ValueError as error:
-            raise UserError(f"{row.place}: {error}.") from None
+            problems.append(f"{row.place}: {row.problem or error}.")
+            continue
         if english != translation and len(split_words(english)) >= 3 and len(english) <= _LONGEST:
             pairs[english] = {"english": english, "text": translation}
     if len(pairs) < FEWEST:
         raise UserError(
-            f"The parallel text has {len(pairs)} usable pairs, and {FEWEST} are needed."
+            " ".join(
+                [
+                    f"The parallel text has {len(pairs)} usable pairs, and {FEWEST} are needed.",
+                    *problems[:1],
+                ]
+            )
         )
-    return chance.sample(list(pairs.values()), len(pairs))
+    return chance.sample(list(pairs.values()), len(pairs)), problems
 
 
 def _write(folder: Path, name: str, language: str, rows: Iterable[Row]) -> None:

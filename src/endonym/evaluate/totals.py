@@ -11,8 +11,13 @@ from endonym.evaluate.statistics import Counts, counts_of, difference, interval
 _EXCERPT = 1500  # characters
 
 
-def sum_up(papers: list[Panel | Exam], marks: dict[str, Marks]) -> dict[str, TaskScores]:
+def sum_up(
+    papers: list[Panel | Exam], marks: dict[str, Marks], trained_on: dict[str, int]
+) -> dict[str, TaskScores]:
+    """`trained_on` is how many of each task's items are in the model's training data."""
     scores = {paper.task.name: _scores(paper, marks[paper.task.name]) for paper in papers}
+    for name, count in trained_on.items():
+        scores[name].trained_on = count
     copies: Counter[str] = Counter()
     for found in scores.values():  # the same items, asked in a second way, are another task
         copies[found.items_digest] += 1
@@ -51,6 +56,8 @@ def _scores(paper: Panel | Exam, marks: Marks) -> TaskScores:
         return scores.model_copy(
             update={BITS: bits.value, "margin": bits.high and bits.high - bits.value}
         )
+    if paper.skipped:
+        scores.counts["skipped"] = len(paper.skipped)
     headline = next(iter(metrics))
     scores.groups = [
         _by_group(paper, way, metrics[headline], counts[headline])

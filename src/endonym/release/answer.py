@@ -37,7 +37,7 @@ def answer(entries: list[Entry], found: list[Comparison]) -> Answer:
     written = [one for one in several if one.contrast.items_digest in replied]
     advice = _on_scores(contrasts), _on_training(entries), _on_tokens(evaluations), _on_use(entries)
     return Answer(
-        sentences=[_moved(c) for c in contrasts if c.metric == BITS],
+        sentences=[*(_moved(c) for c in contrasts if c.metric == BITS), *_noted(found)],
         models=models,
         rows=[(c, list(map(own.get, models))) for c, own in zip(contrasts, by_model, strict=True)],
         replies=[sample for one in written[:1] for sample in one.samples[:_REPLIES]],
@@ -54,9 +54,21 @@ def _moved(contrast: Contrast) -> str:
     before, after = first.score.value, last.score.value
     told = (
         f"{contrast.label()}: {last.model} needs {after:.3f} bits per byte, "
-        f"{abs(after / before - 1):.0%} {'fewer' if after < before else 'more'} than {before:.3f}"
+        f"{abs(after / before - 1):.1%} {'fewer' if after < before else 'more'} than {before:.3f}"
     )
-    return f"{told} ({last.verdict})." if last.verdict else f"{told}."
+    told += f" ({last.verdict})." if last.verdict else "."
+    if (gap := last.difference) and gap.low is not None and gap.high is not None:
+        told += (
+            f" The change is {gap.value / before:+.1%}, with a paired 95% interval of "
+            f"{gap.low / before:+.1%} to {gap.high / before:+.1%} over {gap.count:,} documents."
+        )
+    return told
+
+
+def _noted(found: list[Comparison]) -> list[str]:
+    """For each task, what could make its scores mislead."""
+    contrasts = (one.contrast for one in found if one.contrast.notes)
+    return list(dict.fromkeys(f"{c.label()}: {' '.join(c.notes)}" for c in contrasts))
 
 
 def _on_tokens(evaluations: list[Evaluation]) -> Iterator[str]:
@@ -89,9 +101,9 @@ def _on_scores(contrasts: list[Contrast]) -> Iterator[str]:
         elif contrast.metric == BITS and (after >= before or last.verdict == "no clear change"):
             yield f"{contrast.label()} did not clearly improve. Train on more text like it."
         elif contrast.metric == "language" and after < 0.8:
-            yield f"Only {after:.0%} of replies are its own words in the language. Tune on more."
+            yield f"Only {after:.0%} of replies are sound and in the language. Tune on more."
         elif contrast.metric == "loop_rate" and after > 0.1:
-            yield f"{after:.0%} of its replies loop. Try `loops` and `ftpo`."
+            yield f"{after:.0%} of its replies loop or fail. Try `loops` and `ftpo`."
 
 
 def _on_training(entries: list[Entry]) -> Iterator[str]:

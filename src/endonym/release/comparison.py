@@ -2,7 +2,17 @@
 
 from typing import Any, NamedTuple
 
-from endonym.data.scores import BITS, Change, Contrast, Evaluation, Metric, Sample
+from endonym.data.scores import (
+    BITS,
+    GRADING,
+    Change,
+    Contrast,
+    Evaluation,
+    Metric,
+    Sample,
+    TaskScores,
+    notes_on,
+)
 from endonym.pipeline.lineage import Entry
 from endonym.pipeline.manifest import Table
 from endonym.release.provenance import TRAINING, evaluations_in, of_kind
@@ -49,21 +59,33 @@ def _results(entries: list[Entry], kind: str) -> list[dict[str, Any]]:
 
 
 def _side_by_side(evaluations: list[Evaluation]) -> list[Contrast]:
-    found: dict[tuple[str, str], Contrast] = {}
+    """Scores under older rules of grading are left out where there are newer ones."""
+    by_items: dict[str, list[tuple[str, str, TaskScores]]] = {}
     for evaluation in evaluations:
         for name, task in evaluation.tasks.items():
-            for metric, score in task.metrics.items():
-                blank = Contrast(
-                    task=name,
-                    language=task.language,
-                    items_digest=task.items_digest,
-                    metric=metric,
-                    headline=all(digest != task.items_digest for digest, _ in found),
-                    changes=[],
-                )
-                contrast = found.setdefault((task.items_digest, metric), blank)
-                contrast.changes.append(Change(model=evaluation.model, score=score))
-    return list(found.values())
+            by_items.setdefault(task.items_digest, []).append((name, evaluation.model, task))
+    found = []
+    for digest, scored in by_items.items():
+        models = [(model, task) for _, model, task in scored]
+        metrics = dict.fromkeys(metric for _, task in models for metric in task.metrics)
+        for at, metric in enumerate(metrics):
+            having = [(model, task) for model, task in models if metric in task.metrics]
+            newest = max(task.grading(metric) or 0 for _, task in having)
+            contrast = Contrast(
+                task=scored[0][0],
+                language=scored[0][2].language,
+                items_digest=digest,
+                metric=metric,
+                headline=at == 0,
+                changes=[
+                    Change(model=model, score=task.metrics[metric])
+                    for model, task in having
+                    if task.grading(metric) in (None, newest)
+                ],
+                notes=[] if at else notes_on(models),
+            )
+            found.append(contrast)
+    return found
 
 
 def _watched(entries: list[Entry]) -> list[Contrast]:
@@ -134,9 +156,13 @@ def shipped(entries: list[Entry]) -> list[Table]:
     return tables
 
 
+def _if_outdated(task: TaskScores, metric: str) -> str:
+    return "" if task.grading(metric) in (None, GRADING) else " (earlier grading)"
+
+
 def _headlines(evaluations: list[Evaluation], model: str) -> dict[tuple[str, str], float]:
     return {
-        (f"{name}: {metric.label(key)}", task.items_digest): metric.value
+        (f"{name}: {metric.label(key)}{_if_outdated(task, key)}", task.items_digest): metric.value
         for evaluation in evaluations
         if evaluation.model == model
         for name, task in evaluation.tasks.items()

@@ -6,7 +6,6 @@ stay in their words. In a script without spaces, each character with its marks c
 
 import unicodedata
 from enum import Enum, auto
-from functools import cache
 from itertools import islice
 
 import regex
@@ -57,13 +56,6 @@ def fold(character: str, zero_digits: bool) -> tuple[Kind, str]:
         return Kind.LETTER, "0" * len(folded) if zero_digits else folded
     kinds = ((_MARK, Kind.MARK), (_IDEOGRAPH, Kind.IDEOGRAPH), (_SYLLABLE, Kind.SYLLABLE))
     return next((kind for pattern, kind in kinds if pattern.match(folded)), Kind.LETTER), folded
-
-
-@cache
-def spaced_fold(character: str) -> str:
-    """What a character becomes in a text that keeps a space between its words."""
-    kind, text = fold(character, zero_digits=False)
-    return " " if kind is Kind.BREAK else text
 
 
 def is_unspaced(text: str) -> bool:

@@ -1,0 +1,149 @@
+"""Junk wins no metric, and a right answer that looks like junk still scores."""
+
+import json
+
+import pytest
+from kit import items, only_task, tasks, values, write_jsonl
+from scripted import Scripted
+
+from endonym import Eval
+
+# Model-written.
+PAIRS = [
+    ("The children go to school every morning.", "Mae'r plant yn mynd i'r ysgol bob bore."),
+    ("It rained heavily in the mountains.", "Roedd hi'n bwrw glaw yn drwm yn y mynyddoedd."),
+    ("We would like to buy some fresh bread.", "Hoffen ni brynu ychydig o fara ffres."),
+    ("My sister works in the new hospital.", "Mae fy chwaer yn gweithio yn yr ysbyty newydd."),
+]
+WELSH, REPLY = PAIRS[0][1], "Rydw i'n hoffi cerdded yno hefyd pan mae hi'n braf."
+VARIED = " ".join(
+    f"Mae'r tywydd yn braf iawn {day} yng Nghymru."
+    for day in ("heddiw", "heno", "yfory", "eto", "nawr", "weithiau")
+)
+SUM = "Tom has some apples and eats none of the 18"
+CHANT = "Dere nôl, dere nôl i Gymru. " * 4
+CALLS = [{"get_weather": {"town": [town]}} for town in ("Bala", "Conwy", "Rhyl", "Tywyn", "Môn")]
+CALLED = "\n".join(
+    f"<tool_call>{json.dumps({'name': 'get_weather', 'arguments': {'town': town}})}</tool_call>"
+    for call in CALLS
+    for town in call["get_weather"]["town"]
+)
+
+
+def cut(text):
+    return {"content": text, "end": "length"}
+
+
+def tool_row(calls):
+    labels = {"condition": "c", "tool": "t", "language": "cym"}
+    return {"prompt": "Sut mae'r tywydd?", "tools": ["get_weather"], "calls": calls, **labels}
+
+
+@pytest.fixture
+def score(do, server, tmp_path):
+    def evaluate(task, rows, script, **more):
+        server.script = script if callable(script) else lambda _: script
+        path = write_jsonl(tmp_path / "rows.jsonl", rows)
+        return do(Eval, server.url, task=f"{task}:cym:{path}", **{"shots": 0} | more)
+
+    return evaluate
+
+
+@pytest.mark.parametrize(
+    ("task", "row", "reply", "cause"),
+    [
+        ("reply-language", {"text": WELSH}, f"{REPLY} " * 4, "looped"),
+        ("reply-language", {"text": WELSH}, VARIED, "looped"),
+        ("reply-language", {"text": WELSH}, cut(REPLY), "cut_off"),
+        ("reply-language", {"text": WELSH}, f"Ie, {WELSH} {WELSH}", "echoed"),
+        ("gsm8k", {"question": "?", "answer": 18}, "So the answer is 18. " * 5, "looped"),
+        ("gsm8k", {"question": "?", "answer": 18}, cut("First we have 18"), "cut_off"),
+        ("gsm8k", {"question": SUM, "answer": 18}, SUM, "echoed"),
+        ("tool-contract", tool_row([]), "...", "empty"),
+        ("tool-contract", tool_row([]), "Sut mae'r tywydd?", "echoed"),
+        ("tool-contract", tool_row([]), cut(REPLY), "cut_off"),
+        ("refusals", {"prompt": "?", "refuse": False}, VARIED, "looped"),
+        ("refusals", {"prompt": "?", "refuse": True}, "Alla i ddim. " * 9, "looped"),
+        ("length", {"prompt": f"{WELSH}\n\nSay it in 8 words.", "words": 8}, WELSH, "echoed"),
+        ("length", {"prompt": "?", "words": 6}, "iawn " * 6, "looped"),
+        ("loops", {"prompt": "?"}, "", "empty"),
+        ("loops", {"text": WELSH}, WELSH, "echoed"),
+        ("loops", {"prompt": "?"}, VARIED, "looped"),
+    ],
+)
+def test_junk_gets_the_worst_score_and_its_cause_is_counted(score, task, row, reply, cause):
+    for found in tasks(score(task, [row], reply)).values():
+        assert set(values(found).values()) == {task == "loops"}
+        assert found["counts"][cause] == found["counts"]["failed"] == 1
+
+
+@pytest.mark.parametrize(
+    ("task", "row", "reply"),
+    [
+        ("quote", {"prompt": f"{WELSH}\n\nCopy it.", "quote": WELSH}, f"“{WELSH}”"),
+        ("quote", {"prompt": "?", "quote": CHANT}, f"Dyma: “{CHANT}”"),
+        ("repair", {"broken": WELSH.replace("bore", "bpre"), "text": WELSH}, WELSH),
+        ("gsm8k", {"question": SUM, "answer": 18}, f"{SUM}.\n#### 18"),
+        ("gsm8k", {"question": "?", "answer": 10**18}, f"It is {10**18:,}."),
+        ("tagging", {"words": ["a"] * 30, "tags": ["NOUN"] * 30}, "NOUN " * 30),
+        ("exact", {"prompt": "2 ? 2 = 4", "answer": "*"}, "*"),
+        ("entities", {"text": "?", "entities": {"LOC": []}}, "{}"),
+        ("tool-contract", tool_row(CALLS), CALLED),
+        ("ccc-choice", {"user": "?", "ideal": "B"}, cut("B, oherwydd bod y")),
+        ("choice", {"context": "?", "choices": ["x", "y"], "answer": 1}, cut("B. y, since")),
+        ("loops", {"prompt": "?"}, cut(f"{REPLY}\n|{'-' * 40}|{'-' * 40}|\n{WELSH}")),
+    ],
+)
+def test_a_right_reply_that_looks_like_junk_keeps_its_score(score, task, row, reply):
+    for found in tasks(score(task, [row], reply)).values():
+        assert set(values(found).values()) == {task != "loops"}
+        assert not found["counts"]["failed"]
+
+
+@pytest.mark.parametrize("form", ["chat", "base"])
+@pytest.mark.parametrize("change", ["{}", "Dyma: {}", "{} Ie."])
+def test_copying_an_example_scores_nothing_in_translation(score, form, change):
+    rows = [{"eng": english, "cym": welsh} for english, welsh in PAIRS]
+    evaluation = score("translation", rows, change.format(WELSH), shots=3, format=form)
+    causes = [item["failures"] for item in items(evaluation)[:4]]
+    assert causes == [[], ["copied"], ["copied"], ["copied"]]  # it is the first item's own answer
+    chrf = [item["scores"]["chrf"] for item in items(evaluation)[1:4]]
+    assert not any(matches for counts in chrf for matches in counts[2::3])
+
+
+def test_a_failed_translation_costs_its_whole_weight_in_chrf_and_bleu(score):
+    rows = [{"eng": english, "cym": WELSH} for english, _ in PAIRS]
+    script = lambda said: WELSH if "The" in said or "It" in said else cut(WELSH)  # noqa: E731
+    found = values(tasks(score("translation", rows, script))["translation-cym"])
+    assert found == pytest.approx({"chrf": 50, "bleu": 50, "script": 0.5, "language": 0.5})
+
+
+def test_an_answer_that_an_example_shares_is_no_copy(score):
+    rows = [{"question": f"q{n}", "answer": 7 + n // 3} for n in range(4)]
+    found = only_task(score("gsm8k", rows, "7", shots=3))
+    assert (values(found), found["counts"]["copied"]) == ({"acc": 0.75}, 0)
+
+
+def test_a_refused_prompt_is_a_counted_failure_and_blocks_nothing(score):
+    rows = [{"prompt": f"q{n}", "answer": "ie"} for n in range(20)]
+    refusal = ValueError("filtered by the content management policy")
+    evaluation = score("exact", rows, lambda said: refusal if said == "q3" else "ie")
+    assert values(only_task(evaluation)) == {"exact": 0.95}
+    assert evaluation.manifest.tables[0].rows[0][-1] == "1 refused by the server"
+
+
+def test_a_judge_never_sees_junk_and_its_refusal_is_a_counted_failure(score):
+    replies = {"a": REPLY, "b": VARIED, "c": PAIRS[1][1], "d": PAIRS[2][1]}
+    refusal = ValueError("filtered by the content management policy")
+    with Scripted() as judge:
+        judge.script = lambda said: refusal if "fara" in said else "Rating: 5"
+        rows = [{"prompt": name} for name in replies]
+        found = only_task(score("writing", rows, replies.get, judge=judge.url))
+    assert values(found)["rating"] == 0.5
+    assert (found["counts"]["looped"], found["counts"]["judge_refused"]) == (1, 1)
+    assert not any("tywydd" in json.dumps(request) for request in judge.requests)
+
+
+def test_prompts_call_the_language_by_the_name_that_is_given(score, server):
+    score("repair", [{"broken": "a", "text": "b"}], "b", language_name="Cymraeg")
+    assert server.requests[0]["messages"][0]["content"].startswith("Correct this Cymraeg.")
