@@ -43,7 +43,7 @@ class Ingest(Reading, ShardedStep):
     """Read files into a corpus."""
 
     kind = "ingest"
-    version = 1
+    version = 2
 
     corpus: Inputs
     """Files, folders, globs or hf:// data sets: text, tables, web pages, books or scans."""
