@@ -13,6 +13,7 @@ from endonym.endpoint.settings import (
     Asking,
     Endpoint,
     KeyVariable,
+    LanguageName,
     checked_address,
     is_address,
 )
@@ -66,7 +67,7 @@ class Eval(Asking, Step):
     """How replies are asked for: auto is chat for a chat model or a server."""
     system: str | None = None
     """A system prompt, for items that have none."""
-    language_name: str | None = None
+    language_name: LanguageName = None
     """What prompts call the language, as in "Translate into NAME". Default: its ISO 639-3 name."""
     max_tokens: OptionalCount = None
     """The longest reply, in tokens. One that is cut off there fails. Default: the task's own."""
@@ -137,7 +138,7 @@ class Suite(Step):
     """Text that no model under test was trained on."""
     language: Language
     """Its ISO 639 code."""
-    language_name: str | None = None
+    language_name: LanguageName = None
     """What the skills' instructions call the language. Default: its ISO 639-3 name."""
     parallel: OptionalInputs = ()
     """Held-out sentences with their English: a TMX or PO file, what ingest makes of aligned files,
