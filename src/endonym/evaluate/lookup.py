@@ -1,16 +1,16 @@
 """From the tasks as a user named them to their definitions and their files."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from jinja2 import TemplateError
+from jinja2 import TemplateError, UndefinedError
 
 from endonym.data.corpus import is_corpus
 from endonym.data.items import fields_of
+from endonym.evaluate.configurations import configuration_for, varieties_of
 from endonym.evaluate.definition import PATHS, Definition, read_definitions
 from endonym.evaluate.naming import SHIPPED, Naming, parse, shipped
 from endonym.evaluate.steps import Eval
@@ -19,7 +19,6 @@ from endonym.pipeline.digests import digest
 from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.hub import hub_splits
 from endonym.pipeline.sources import Source, distinct_names, find_source
-from endonym.text.scripts import usual_script
 
 ENGLISH = "eng"
 
@@ -163,16 +162,25 @@ def _answers(task: Task) -> list[Source]:
 
 def _from_hub(task: Task, shots: int) -> Task:
     assert task.definition.hub and task.lang
-    hub = fill(task.definition.hub.model_dump(), {"lang": task.lang})
+    try:
+        hub = fill(task.definition.hub.model_dump(), {"lang": task.lang})
+    except UndefinedError as error:  # its table of repositories lacks the language
+        raise NotInBenchmark(
+            f"no data set on the Hub is listed for {task.lang.name} ({error}). "
+            "Name your own data as TASK:LANGUAGE:FILE."
+        ) from None
     if not (configs := hub_splits(hub["repository"])):
         raise UserError(
             f"The card of {hub['repository']} lists no configurations, so its languages are "
             "unknown. Download the data, and name it as TASK:LANGUAGE:FILE."
         )
-    if (config := hub["config"] or _config_for(task.lang, list(configs))) not in configs:
-        hint = "Pass --no-control." if task.controls else f"It has: {', '.join(configs)}."
-        kind = UserError if task.controls else NotInBenchmark
-        raise kind(f"{hub['repository']} has no {config or task.lang.name}. {hint}")
+    config = hub["config"] or configuration_for(task.lang.given, configs) or ""
+    if config not in configs:
+        lacking = f"{hub['repository']} has no {config or f'{task.lang.name} ({task.lang.given})'}."
+        if task.controls:
+            raise UserError(f"{lacking} Pass --no-control.")
+        choices = varieties_of(task.lang.code, configs) or configs
+        raise NotInBenchmark(f"{lacking} It has: {', '.join(choices)}.")
 
     def files(split: str) -> list[Source]:
         if split not in configs[config]:
@@ -183,19 +191,6 @@ def _from_hub(task: Task, shots: int) -> Task:
 
     examples = files(hub["examples"]) if shots and hub["examples"] else []
     return replace(task, data=files(hub["split"]), examples=task.examples or examples)
-
-
-def _config_for(lang: Lang, configs: list[str]) -> str:
-    """Data sets say `hye_Armn`, `hye`, `hy` or `Armenian`. The usual script comes first."""
-    ranked = {}
-    for config in configs:
-        if lang.name in config.split(" "):
-            ranked[config] = (False, False, False)
-        with suppress(ValueError):
-            if (theirs := Lang.of(config)).short == lang.short:
-                usual = config.partition("_")[2] in usual_script(lang.code)
-                ranked[config] = (config == lang.given, theirs.code == lang.code, usual)
-    return max(ranked, key=ranked.__getitem__, default="")
 
 
 def _paired(tasks: list[Task]) -> list[Task]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import cache
 
-from endonym.text.languages import macrolanguage
+from endonym.text.languages import language_code, macrolanguage
 
 _COMBINED = {
     "Jpan": ("Hani", "Hira", "Kana"),
@@ -13,6 +13,16 @@ _COMBINED = {
     "Hant": ("Hani",),
     "Hanb": ("Hani", "Bopo"),
     "Aran": ("Arab",),
+}
+# Scripts that CLDR omits, though the language's translation of the Universal Declaration of Human
+# Rights or of MediaWiki is written in them.
+_ALSO_USED_FOR = {
+    "Latn": "bax btm crh ctd hif hnj lad swb wal zdj",
+    "Cyrl": "cjs",
+    "Adlm": "fuf",
+    "Cans": "ojb",
+    "Syrc": "arc",
+    "Jpan": "ryu",
 }
 
 
@@ -51,13 +61,28 @@ def usual_script(language: str) -> tuple[str, ...]:
     return unicode_scripts(_likely_for(language)[1:2])
 
 
+def stated_script(tag: str) -> str | None:
+    """The script that a tag such as `srp_Latn` names, or that its region implies, as in `zh-TW`."""
+    from langcodes import Language
+
+    parts = Language.get(tag, normalize=False)
+    regional = _likely().get(f"{macrolanguage(language_code(tag))}_{parts.territory}")
+    return parts.script or (regional[1] if regional else None)
+
+
+def likely_script(tag: str) -> str | None:
+    """The stated script, or else the language's usual one, as ISO 15924 names it: `Hans`."""
+    return stated_script(tag) or next(iter(_likely_for(language_code(tag))[1:2]), None)
+
+
 def scripts_of(language: str) -> tuple[str, ...]:
-    """Every script that CLDR knows for a language, the usual one first."""
+    """Every script that a language is known to be written in, CLDR's usual one first."""
     from babel.localedata import locale_identifiers
 
     tags = [*_likely().values(), *(tag.split("_") for tag in locale_identifiers())]
     own = {language, macrolanguage(language)}
     others = sorted({tag[1] for tag in tags if tag[0] in own and len(tag) > 1 and len(tag[1]) == 4})
+    others += [script for script, codes in _ALSO_USED_FOR.items() if language in codes.split()]
     return unicode_scripts([*usual_script(language), *others])
 
 
