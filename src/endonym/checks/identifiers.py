@@ -11,6 +11,7 @@ from endonym.pipeline.job import Job
 from endonym.text.languages import macrolanguage
 
 _SHORT = 140  # characters
+_NAMED = 98  # percent of a text; the rest may be a passage that CLD2 could not name
 
 
 class Identifier(Protocol):
@@ -26,6 +27,9 @@ class Identifier(Protocol):
 
     def identify(self, text: str, expected: str) -> str | None:
         """The text's language."""
+
+    def leans_to(self, text: str, language: str) -> bool:
+        """Whether it accepts the text as `language` when told to expect that. Weak evidence."""
 
     def all_in(self, text: str, languages: set[str]) -> bool:
         """Whether one quick look rules out a passage in any other language."""
@@ -74,9 +78,16 @@ class Cld2:
             return found if second == code else None
         return found
 
+    def leans_to(self, text: str, language: str) -> bool:
+        if not self.knows(language):
+            return False
+        _, code, percent, _ = self._detect(text, hintLanguage=self._codes[language])[2][0]
+        return self._tags.get(code) == language and percent >= 50
+
     def all_in(self, text: str, languages: set[str]) -> bool:
-        found = [self._tags.get(code) for _, code, _, _ in self._detect(text)[2]]
-        return all(tag is None or tag in languages for tag in found)
+        found = [(self._tags.get(code), percent) for _, code, percent, _ in self._detect(text)[2]]
+        named = sum(percent for tag, percent in found if tag)
+        return named >= _NAMED and all(tag is None or tag in languages for tag, _ in found)
 
     def _detect(self, text: str, **hints: str) -> Any:
         try:
@@ -117,6 +128,9 @@ class FastText:
         found = self._model.predict(text[:2000].replace("\n", " ") + "\n", 1, self._SURE, "strict")
         tag = self._tags[found[0][1]] if found else None
         return None if tag in ("und", "zxx") else tag
+
+    def leans_to(self, text: str, language: str) -> bool:
+        return False  # it takes no hint
 
     def all_in(self, text: str, languages: set[str]) -> bool:
         return False  # it gives one answer for a text, so each passage has to be asked about

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from endonym.checks.identifiers import Identifier
+from endonym.checks.major_languages import MajorLanguages
 from endonym.checks.profile import Profile
 from endonym.text.characters import joined
 from endonym.text.languages import macrolanguage
@@ -36,7 +37,7 @@ class Parting(NamedTuple):
 
 
 class LanguageCheck:
-    """Script first, then the identifier, then the words of neighbours that it cannot tell apart."""
+    """Judges by script, then by the identifier, then by words where the identifier cannot tell."""
 
     def __init__(self, profile: Profile, identifier: Identifier) -> None:
         self.profile, self.identifier = profile, identifier
@@ -45,6 +46,7 @@ class LanguageCheck:
         self.contrasts = {name: contrast(profile.words, w) for name, w in profile.unlike.items()}
         usual = tuple(s for s in usual_script(profile.language) if s in profile.scripts)
         self.identifiable = profile.scripts if profile.words else usual
+        self.majors = MajorLanguages(profile.language, profile.distant_languages(), identifier)
 
     def labels(self, texts: list[str], shortest: int) -> list[str | None]:
         """A label for each text. One with fewer bytes of letters than `shortest` is unknown."""
@@ -58,17 +60,25 @@ class LanguageCheck:
         leanings = {name: w.leaning(hashes) for name, w in self.contrasts.items() if hashes}
 
         found: list[str | None] = [None] * len(texts)
+        unconfirmed = []  # in our script, but the identifier did not name our language
         for row in np.flatnonzero(letters >= shortest).tolist():
+            name = None
             if ours[row] < 0.1 * letters[row]:
                 sentence = texts[row].count(" ") >= 4 or not texts[row].isascii()  # not a link
                 found[row] = commonest_script(texts[row][:500]) if sentence else None
             elif self.profile.uses_identifier and 2 * ours[row] > letters[row]:
-                found[row] = self._identified(texts[row], 2 * usual[row] > ours[row])
+                name = self.identifier.identify(_prose(texts[row]), self.tag)
+                found[row] = self._believed(name, texts[row], 2 * usual[row] > ours[row])
             elif not self.contrasts:
                 found[row] = OURS
-            for name, leaning in leanings.items():
+            for neighbour, leaning in leanings.items():
                 if not found[row] and not _THEIRS < leaning[row] < _OURS:
-                    found[row] = name if leaning[row] < 0 else OURS
+                    found[row] = neighbour if leaning[row] < 0 else OURS
+            if not found[row] and name != self.tag and 2 * ours[row] > letters[row]:
+                unconfirmed.append(row)
+        majors = self.majors.labels([_prose(texts[row]) for row in unconfirmed])
+        for row, major in zip(unconfirmed, majors, strict=True):
+            found[row] = major or found[row]
         return found
 
     def part(self, texts: list[str]) -> list[Parting]:
@@ -96,22 +106,27 @@ class LanguageCheck:
             partings[row] = Parting(rest, cut, label or None)
         return partings
 
-    def _identified(self, text: str, in_usual_script: bool) -> str | None:
+    def _believed(self, name: str | None, text: str, in_usual_script: bool) -> str | None:
         """On a few words, or in a language's second script, identifiers name odd languages."""
-        text = _NOT_WORDS.sub(" ", text) if "{" in text or "/" in text or "%" in text else text
-        name = self.identifier.identify(text, self.tag)
         if name in self.accepted:
             return OURS if name == self.tag or not self.contrasts else None
-        return name if name in _WIDESPREAD or (in_usual_script and len(text) >= _SENTENCE) else None
+        is_reliable = name in _WIDESPREAD or (in_usual_script and len(_prose(text)) >= _SENTENCE)
+        return name if is_reliable else None
 
     def _doubts(self, text: str, foreign_letters: int) -> bool:
         if self.contrasts or foreign_letters >= _PASSAGE:
             return True
         if not self.profile.uses_identifier:
-            return False
+            return bool(self.majors.tags)
         # The start of each paragraph shows its language, at half the cost of all of it.
         starts = [line[: max(120, len(line) // 4)] for line in text.split("\n")]
-        return not self.identifier.all_in("\n".join(starts), self.accepted)
+        surely_ours = self.accepted.difference(self.majors.tags)
+        return not self.identifier.all_in("\n".join(starts), surely_ours)
+
+
+def _prose(text: str) -> str:
+    """The text without links and placeholders, which look like English."""
+    return _NOT_WORDS.sub(" ", text) if "{" in text or "/" in text or "%" in text else text
 
 
 def _without_foreign(lines: list[str], labels: list[str | None]) -> Parting:

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from endonym.checks.identifiers import Identifier
+from endonym.checks.major_languages import MajorLanguages, major_languages
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.manifest import refuse_newer
 from endonym.text.characters import joined
@@ -27,6 +28,7 @@ MIN_LETTERS = 3000
 _PASSAGE = 600
 _OFTEN = 0.05
 _MAIN_SCRIPT = 0.2
+_RESEMBLES = 0.2  # the share of a sample that passes for a major language
 
 
 class Profile(BaseModel):
@@ -41,6 +43,8 @@ class Profile(BaseModel):
     uses_identifier: bool
     mistaken_for: list[str]
     """What the identifier calls good text. It is never believed when it says one of these."""
+    resembles: list[str] = []
+    """Major languages that much of the sample passes for. They count as close relatives."""
     min_letters: float = 0.4
     """The share of a text, white space aside, that is letters."""
     max_repetition: float = 0.6
@@ -60,6 +64,11 @@ class Profile(BaseModel):
         """One for each stop word, to count them with."""
         return Weights.of(dict.fromkeys(self.stop_words(), 1))
 
+    def distant_languages(self) -> list[str]:
+        """The major languages in its scripts that their stop words tell from this one."""
+        distant, _ = major_languages(self.language, self.scripts)
+        return [tag for tag in distant if tag not in self.resembles and tag not in self.unlike]
+
     def save(self, folder: Path) -> None:
         """Write `profile.json`, and the character model beside it."""
         (folder / FILE).write_text(self.model_dump_json(indent=1), encoding="utf-8")
@@ -76,14 +85,15 @@ class Profile(BaseModel):
 
 
 def from_code(language: str, scripts: tuple[str, ...], identifier: Identifier) -> Profile:
-    """Without a sample, an identifier that lacks the language would call it its neighbour."""
-    tag = macrolanguage(language)
+    """What the code alone says. An identifier may take a language that it lacks for a relative."""
+    tag, scripts = macrolanguage(language), unicode_scripts(scripts) or scripts_of(language)
+    relatives = [] if identifier.knows(tag) else major_languages(language, scripts)[1]
     return Profile(
         language=language,
-        scripts=unicode_scripts(scripts) or scripts_of(language),
+        scripts=scripts,
         identifier=identifier.name,
         uses_identifier=identifier.knows(tag),
-        mistaken_for=sorted(identifier.neighbours(tag)),
+        mistaken_for=sorted({*identifier.neighbours(tag), *relatives}),
     )
 
 
@@ -106,7 +116,12 @@ def from_sample(
             f"least {MIN_LETTERS:,} are needed. Give more text, or name its --script."
         )
     profile = known.model_copy(update={"uses_identifier": True, "words": common_words(pieces)})
-    profile.mistaken_for = sorted({*known.mistaken_for, *_mistakes(pieces, known, identifier)})
+    tag, tried = macrolanguage(known.language), pieces[:: 1 + len(pieces) // 1000]
+    majors = MajorLanguages(tag, known.distant_languages(), identifier).labels(tried)
+    profile.resembles = sorted(_frequent(majors, _RESEMBLES))
+    often = _OFTEN if identifier.knows(tag) else _OFTEN / 5
+    mistakes = _frequent([identifier.identify(piece, tag) for piece in tried], often) - {tag}
+    profile.mistaken_for = sorted(identifier.neighbours(tag) | mistakes)
     profile.unlike = {name: common_words(texts) for name, texts in unlike.items()}
     if "en" in profile.mistaken_for:
         profile.unlike["en"] = ENGLISH
@@ -128,12 +143,9 @@ def from_sample(
     return profile
 
 
-def _mistakes(pieces: list[str], profile: Profile, identifier: Identifier) -> set[str]:
-    tag = macrolanguage(profile.language)
-    tried = pieces[:: 1 + len(pieces) // 1000]
-    calls = Counter(identifier.identify(piece, tag) for piece in tried)
-    often = _OFTEN if identifier.knows(tag) else _OFTEN / 5
-    return {name for name, n in calls.items() if name and name != tag and n >= often * len(tried)}
+def _frequent(labels: list[str | None], share: float) -> set[str]:
+    """The labels that make up at least `share` of the list."""
+    return {name for name, n in Counter(labels).items() if name and n >= share * len(labels)}
 
 
 def _learn_spelling(profile: Profile, pieces: list[str]) -> None:

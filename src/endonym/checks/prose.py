@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,6 +20,8 @@ MIN_SCRIPT = 0.4
 MAX_JUNK = 0.005
 MAX_WORD = 50  # characters, on average
 REPEATED_WORDS = 8
+VERSE_LINE = 80  # characters, at most
+VERSE_LINES = 4  # different lines, at least
 
 # A Latin letter in UTF-8 that was read as Windows-1252, as `Ã¢` for `â`.
 _MOJIBAKE = re.compile("[ÃÅ][\xa0-\xba\xbc-\xbf€‚ƒ„†‡ˆ‰™œ]")
@@ -69,13 +72,10 @@ class ProseCheck:
         length = (size - counts[:, Trait.SPACE]) / np.maximum(count, 1)
         yield "not_prose", length > MAX_WORD, "word_length", length, MAX_WORD
         share = repeated_shares(hashes, REPEATED_WORDS)
-        yield (
-            "repetitive",
-            share > profile.max_repetition,
-            "repeated",
-            share,
-            profile.max_repetition,
-        )
+        repetitive = share > profile.max_repetition
+        for row in np.flatnonzero(repetitive).tolist():
+            repetitive[row] = not _is_song(texts[row], profile.max_repetition)
+        yield "repetitive", repetitive, "repeated", share, profile.max_repetition
         if profile.surprising is None:
             return
 
@@ -88,6 +88,17 @@ class ProseCheck:
         share = self.stop_words.total(hashes) / np.maximum(count, 1)
         few = _surely_over(1 - share, 1 - profile.min_stop_words, count)
         yield "no_stop_words", few, "stop_words", share, profile.min_stop_words
+
+
+def _is_song(text: str, max_repetition: float) -> bool:
+    """Whether its repeats are refrains: short whole lines, with new lines between them."""
+    lines = [line for line in text.split("\n") if line]
+    counts = Counter(lines)
+    once = sum(count == 1 for count in counts.values())
+    if len(counts) < VERSE_LINES or max(map(len, counts)) > VERSE_LINE or once < len(lines) / 10:
+        return False
+    (share,) = repeated_shares(words(joined(["\n".join(counts)])), REPEATED_WORDS)
+    return bool(share <= max_repetition)
 
 
 def _surely_over(shares: np.ndarray, limit: float, counts: np.ndarray) -> np.ndarray:

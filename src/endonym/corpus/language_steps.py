@@ -32,7 +32,7 @@ class LearnProfile(LanguageStep):
     """Learn stop words, thresholds and a character model from trusted text."""
 
     kind = "profile"
-    version = 1
+    version = 2
 
     language: Language
     """ISO 639 code."""
@@ -73,14 +73,14 @@ class Clean(Cleaning):
     """Strip markup, unwrap lines, and cut bylines and passages in other languages."""
 
     kind = "clean"
-    version = 1
+    version = 2
 
 
 class Filter(Cleaning):
     """Clean the text, and keep the documents that are good text in one language."""
 
     kind = "filter"
-    version = 1
+    version = 2
 
     language: Language
     """ISO 639 code."""

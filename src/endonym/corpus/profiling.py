@@ -79,10 +79,14 @@ def caveats(profile: Profile) -> list[str]:
     """What this profile cannot tell, and what would help."""
     name = language_name(profile.language)
     if not profile.uses_identifier:
+        dropped, related = _names(profile.distant_languages()), _names(profile.mistaken_for)
         return [
-            f"{profile.identifier} does not know {name}, so it is judged by script alone "
-            f"({', '.join(profile.scripts)}), and other languages in that script stay. "
-            "Give a --reference sample."
+            f"{profile.identifier} does not know {name}, so it is judged by script "
+            f"({', '.join(profile.scripts)}). "
+            + (f"Text in {dropped} is dropped. " if dropped else "")
+            + "Other languages in that script stay"
+            + (f", and so does {related}, which is too like {name}" if related else "")
+            + ". Give a --reference sample of good text to tell them apart."
         ]
     untold = [tag for tag in profile.mistaken_for if tag not in profile.unlike]
     if not untold or set(profile.unlike) - {"en"}:
@@ -100,6 +104,7 @@ def describe(profile: Profile) -> Table:
         "scripts": ", ".join(profile.scripts),
         "identifier": profile.identifier if profile.uses_identifier else "none",
         "taken for": _names(profile.mistaken_for),
+        "told by their stop words": _names(profile.distant_languages()),
         "told by its words from": _names(list(profile.unlike)),
         "commonest words": " ".join(profile.stop_words()[:12]),
         "letters, at least": f"{profile.min_letters:.0%}",
