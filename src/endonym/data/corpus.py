@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from endonym.data.formats import format_of
 from endonym.data.grouping import Room, repeats, string_keys
 from endonym.data.openings import openings
+from endonym.data.options import Usage, check_formats, check_usage
 from endonym.data.reading import Reading
 from endonym.data.records import NOTHING_LOST, Piece, Rejection
 from endonym.data.rejections import RejectionLog, describe
@@ -44,6 +45,7 @@ class _Read(NamedTuple):
     unread: Tally
     licenses: set[str]
     written: list[Path]
+    usage: Usage
 
 
 class _Unread(NamedTuple):
@@ -75,14 +77,21 @@ def open_corpus(
         for source, other in zip_longest(sources, english)
         for part in _plan(source, as_files, other, max_bytes and max_bytes // len(sources) + 1)
     ]
+    reading = reading or Reading()
+    pieces = [piece for part in plan if isinstance(part, _Unread) for piece in part.pieces]
+    check_formats(pieces, reading)
     tasks = [
-        (part, reading or Reading(), place / f"{n}", rejected / f"{place.name}-{n:05}.parquet")
+        (part, reading, place / f"{n}", rejected / f"{place.name}-{n:05}.parquet")
         for n, part in enumerate(plan)
         if isinstance(part, _Unread)
     ]
-    in_python = any(effort(piece) > 1 for task in tasks for piece in task[0].pieces)
+    in_python = any(effort(piece) > 1 for piece in pieces)
     done = iter(job.map("Reading", _read, tasks, in_python=in_python))
     parts = [part if isinstance(part, _Read) else next(done) for part in plan]
+    met = {file for part in parts for file in part.usage.files}
+    # A file that `max_bytes` left unread may be the one that an option is for.
+    if met and (not max_bytes or all(str(p.path) in met for p in pieces if format_of(p))):
+        check_usage([part.usage for part in parts], reading)
     corpus = Corpus(
         [shard for part in parts for shard in part.shards],
         Tally.sum(part.unread for part in parts),
@@ -130,8 +139,8 @@ def _plan(
     """Shards that are ready, or files to read."""
     if source.manifest and not as_files:
         paths = _shard_files(source).values()
-        shards = [Shard(path, pq.read_metadata(path).num_rows) for path in paths]
-        return [_Read(shards, Tally(), set(source.manifest.licenses), [])]
+        shards = [Shard.stored(path) for path in paths]
+        return [_Read(shards, Tally(), set(source.manifest.licenses), [], Usage())]
     pieces = files_of(source)
     if english:
         if len(originals := files_of(english)) != len(pieces):
@@ -161,14 +170,15 @@ def files_of(source: Source) -> list[Piece]:
 
 
 def _read(part: _Unread, reading: Reading, stem: Path, rejected: Path) -> _Read:
+    usage = Usage()
     with RejectionLog(rejected) as log:
-        shards = list(stage(_tables(part, reading, log), stem))
+        shards = list(stage(_tables(part, reading, log, usage), stem))
     licenses = {name for shard in shards for name in licenses_in(shard.read(["license"]))}
-    return _Read(shards, log.tally, licenses, log.files())
+    return _Read(shards, log.tally, licenses, log.files(), usage)
 
 
-def _tables(part: _Unread, reading: Reading, log: RejectionLog) -> Iterator[pa.Table]:
-    for _, found in openings(part.pieces, reading, part.max_bytes):
+def _tables(part: _Unread, reading: Reading, log: RejectionLog, usage: Usage) -> Iterator[pa.Table]:
+    for _, found in openings(part.pieces, reading, part.max_bytes, usage):
         if isinstance(found, Rejection):
             log.add(found)
         elif found is not None:

@@ -25,8 +25,8 @@ def iso_day(number: int) -> str:
 
 
 def year_first(date: str | None, layout: str) -> str | None:
-    """The date in ISO form. One that does not fit `layout` stays as it is."""
+    """The date in ISO form. None if it does not fit `layout`."""
     try:
-        return date and datetime.strptime(date, layout).date().isoformat()
+        return date and datetime.strptime(date.strip(), layout).date().isoformat()
     except ValueError:
-        return date
+        return None

@@ -11,6 +11,8 @@ import pyarrow.compute as pc
 from endonym.data.cutting import in_pieces
 from endonym.data.dates import year_first
 from endonym.data.formats import read_records
+from endonym.data.json_values import loads
+from endonym.data.options import Usage
 from endonym.data.reading import Reading
 from endonym.data.records import (
     FIELDS,
@@ -20,6 +22,7 @@ from endonym.data.records import (
     Records,
     Rejection,
     by_column,
+    dense_spans,
     values_of,
 )
 from endonym.pipeline.hub import HubFile
@@ -31,13 +34,16 @@ WITH_COLUMNS = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv")
 EXCERPT = 200
 
 
-def read_documents(piece: Piece, reading: Reading) -> Iterator[pa.Table | Rejection]:
-    """Every record of a file, as a document or as a rejection."""
+def read_documents(
+    piece: Piece, reading: Reading, usage: Usage | None = None
+) -> Iterator[pa.Table | Rejection]:
+    """Every record of a file, as a document or as a rejection. `usage` notes what was met."""
     for found in read_records(piece, reading):
         if isinstance(found, Fault):
             yield _rejection(piece, reading, found)
         else:
-            yield from _documents(piece, reading, found)
+            for records in with_metadata_opened(found):
+                yield from _documents(piece, reading, records, usage or Usage())
 
 
 def _source(piece: Piece, reading: Reading, whole_file: bool) -> str:
@@ -59,22 +65,43 @@ def _rejection(piece: Piece, reading: Reading, fault: Fault) -> Rejection:
     )
 
 
-def _documents(piece: Piece, reading: Reading, records: Records) -> Iterator[pa.Table | Rejection]:
-    lines = records.lines
-    count = len(lines or [None])
-    rest = with_metadata_opened(records.columns)
-    for key in [key for key in rest if _field(key) in FIELDS["license"]]:
+def _columns(piece: Piece, reading: Reading, records: Records, usage: Usage) -> dict[str, pa.Array]:
+    """Our columns, each from the field that holds it, with the other fields as `metadata`."""
+    rest, count = dict(records.columns), len(records.lines or [None])
+    named = dict(pair.lower().split("=") for pair in reading.columns)
+    if reading.text_column and piece.suffix in WITH_COLUMNS:
+        named["text"] = reading.text_column.lower()
+    usage.met(piece, list(rest))
+    usage.applied.update(
+        "text_column" if column == "text" else column
+        for column, name in named.items()
+        if _keys(rest, (name,))
+    )
+    names = FIELDS | {column: (name,) for column, name in named.items()}
+    if "license" in named:  # or a file with the usual field would get the default licence
+        names["license"] += tuple(n for n in FIELDS["license"] if n not in named.values())
+    for key in _keys(rest, names["license"]):
         if isinstance(rest[key], list) or _nested(rest[key]):
             rest[key] = [_licence_names(value) for value in values_of(rest[key])]
-    names = dict(FIELDS)
-    if reading.text_column and piece.suffix in WITH_COLUMNS:
-        names["text"] = (reading.text_column.lower(),)
-    named = dict(pair.lower().split("=") for pair in reading.columns)
-    names |= {column: (field,) for column, field in named.items()}
     # What was named is taken first, so that a field called `source` can be the text.
     order = sorted(names, key=lambda name: name != "text" and name not in named)
     columns = {name: _take(rest, names[name], name == "text", count) for name in order}
+    return columns | {"metadata": _metadata(rest, count)}
 
+
+def _dates(written: list[str | None], layout: str, usage: Usage) -> pa.Array:
+    dates = [year_first(date, layout) for date in written]
+    usage.date = usage.date or next(filter(None, written), None)
+    if any(dates):
+        usage.applied.add("date_format")
+    return pa.array([new or old for new, old in zip(dates, written, strict=True)], pa.string())
+
+
+def _documents(
+    piece: Piece, reading: Reading, records: Records, usage: Usage
+) -> Iterator[pa.Table | Rejection]:
+    lines = records.lines
+    columns = _columns(piece, reading, records, usage)
     if columns["id"].null_count:
         places = [f"{piece.name}:{line}" for line in lines] if lines else [piece.name]
         columns["id"] = pc.coalesce(columns["id"], pa.array(places))
@@ -86,9 +113,7 @@ def _documents(piece: Piece, reading: Reading, records: Records) -> Iterator[pa.
             columns[name] = columns[name].fill_null(default)
     columns["language"] = _three_letters(columns["language"])
     if reading.date_format:
-        dates = [year_first(date, reading.date_format) for date in columns["date"].to_pylist()]
-        columns["date"] = pa.array(dates, pa.string())
-    columns["metadata"] = _metadata(rest, count)
+        columns["date"] = _dates(columns["date"].to_pylist(), reading.date_format, usage)
     table = pa.table(columns, SCHEMA)
     if reading.max_chars or records.one_document:
         table, rows = in_pieces(table, reading.max_chars, records.one_document)
@@ -101,12 +126,23 @@ def _documents(piece: Piece, reading: Reading, records: Records) -> Iterator[pa.
         if texts[row].is_valid:
             fault = Fault("empty", "its text is blank", line)
         else:
-            problem = f"it has no text in '{names['text'][0]}'; name a --text-column"
+            problem = f"it has no text in '{reading.text_column or 'text'}'; name a --text-column"
             fault = Fault("no_text", problem, line, table["metadata"][row].as_py())
         yield _rejection(piece, reading, fault)._replace(
             id=table["id"][row].as_py(), source=table["source"][row].as_py()
         )
     yield table.filter(pc.invert(blank)) if pc.any(blank).as_py() else table
+
+
+def _keys(fields: dict[str, Column], names: tuple[str, ...]) -> list[str]:
+    """The fields with these names, in any case and inside `metadata` too, in the names' order."""
+    plain = {key: _field(key) for key in fields}
+    found: list[str] = []
+    for name in names:
+        wanted = _field(name)
+        exact = [key for key in fields if key.lower() == name] if name != wanted else []
+        found += exact or [key for key in fields if plain[key] == wanted]
+    return list(dict.fromkeys(found))
 
 
 def _take(
@@ -115,7 +151,7 @@ def _take(
     """For each record, the first of these fields that holds a plain value. It leaves `rest`."""
     taken = pa.nulls(count, pa.string())
     blanks = []
-    for key in [key for name in names for key in rest if _field(key) == name]:
+    for key in _keys(rest, names):
         column = rest.pop(key)
         strings = _strings(column)
         if pc.any(blank := pc.equal(strings, "")).as_py():
@@ -174,20 +210,26 @@ def _string(value: Any) -> str | None:
     return None if value is None or isinstance(value, list | dict) else str(value)
 
 
-def with_metadata_opened(columns: dict[str, Column]) -> dict[str, Column]:
+def with_metadata_opened(records: Records) -> Iterator[Records]:
     """Many corpora keep the URL and date in a `metadata` object. Its fields join the others."""
-    rest = dict(columns)
-    for key in ("metadata", "meta"):
-        if key in columns:
-            opened = by_column([_as_object(value, key) for value in values_of(rest.pop(key))])
-            rest |= {f"{key}.{n}" if n in rest else n: column for n, column in opened.items()}
-    return rest
+    return (both for one in _opened(records, "metadata") for both in _opened(one, "meta"))
+
+
+def _opened(records: Records, key: str) -> Iterator[Records]:
+    if key not in records.columns:
+        yield records
+        return
+    objects = [_as_object(value, key) for value in values_of(records.columns[key])]
+    for span in dense_spans(objects):
+        rest = {name: column[span] for name, column in records.columns.items() if name != key}
+        rest |= {f"{key}.{n}" if n in rest else n: c for n, c in by_column(objects[span]).items()}
+        yield records._replace(columns=rest, lines=records.lines and records.lines[span])
 
 
 def _as_object(value: Any, key: str) -> dict[str, Any]:
     if isinstance(value, str) and value.startswith("{"):
         try:
-            value = orjson.loads(value)
+            value = loads(value)
         except orjson.JSONDecodeError:
             return {key: value}
     return value if isinstance(value, dict) else {key: value}

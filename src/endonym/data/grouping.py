@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
+from endonym.pipeline.sources import printable
+
 _BYTES_A_KEY = 48  # to sort in memory
 
 
@@ -31,7 +33,9 @@ def database(room: Room, threads: int = 1) -> Iterator[Any]:
     """A DuckDB connection that stays within `room`, and never reaches for the network."""
     import duckdb
 
-    with tempfile.TemporaryDirectory(dir=room.spill) as spill:
+    # DuckDB takes only Unicode paths. Otherwise it spills to the system's temporary folder.
+    is_unicode = printable(str(room.spill)) == str(room.spill)
+    with tempfile.TemporaryDirectory(dir=room.spill if is_unicode else None) as spill:
         settings: dict[str, Any] = {
             "memory_limit": f"{room.memory}B",
             "temp_directory": spill,

@@ -73,7 +73,7 @@ def _whole(source: Source) -> Iterator[tuple[Piece, Records]]:
     for piece in files_of(source):
         for found in read_records(piece, Reading(unit="line")):
             if isinstance(found, Records):
-                yield piece, found
+                yield from ((piece, records) for records in with_metadata_opened(found))
             elif found.reason not in NOTHING_LOST:
                 raise UserError(
                     f"{_place(piece, found.line)}: {found.problem}. Items must be read "
@@ -82,8 +82,8 @@ def _whole(source: Source) -> Iterator[tuple[Piece, Records]]:
 
 
 def _own_fields(records: Records) -> dict[str, Column]:
-    """The fields and those of `metadata`, without the mark that cutting adds."""
-    columns = with_metadata_opened(records.columns)
+    """The fields, without the mark that cutting adds."""
+    columns = dict(records.columns)
     if PIECE in columns:
         columns[PIECE] = [None if is_piece_mark(v) else v for v in values_of(columns[PIECE])]
     return columns

@@ -26,6 +26,13 @@ def _column(pair: str) -> str:
     return pair
 
 
+def _columns(pairs: tuple[str, ...]) -> tuple[str, ...]:
+    names = [_column(pair).partition("=")[0] for pair in dict.fromkeys(pairs)]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"'{twice[0]}' is given two fields. Name one.")
+    return pairs
+
+
 def _date_format(layout: str) -> str:
     try:
         datetime.strptime(datetime(2024, 3, 9, tzinfo=UTC).strftime(layout), layout)
@@ -50,7 +57,7 @@ class Reading(Settings):
     text_column: str | None = None
     """The field that holds the text. The default is text, content, body or sentence, in any
     case."""
-    columns: Annotated[Words, AfterValidator(lambda pairs: tuple(map(_column, pairs)))] = ()
+    columns: Annotated[Words, AfterValidator(_columns)] = ()
     """Where other columns come from, such as date=cyhoeddwyd url=dolen."""
     date_format: Annotated[str, AfterValidator(_date_format)] | None = None
     """How to read dates that do not start with the year, such as %d/%m/%Y."""

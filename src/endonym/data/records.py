@@ -1,6 +1,6 @@
 """What a reader is given, and what it gives: records with any fields, or rejections."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, TypeAlias
@@ -27,8 +27,10 @@ FIELDS = {
 }
 """Each column, and the fields that it is taken from, in any case. The rest become `metadata`."""
 
-NOTHING_LOST = {"empty", "untranslated", "fuzzy", "above_header", "not_an_article"}
+NOTHING_LOST = {"empty", "untranslated", "fuzzy", "above_header", "not_an_article", "system_file"}
 """Reasons for passing over a record that was read well enough. They need no warning."""
+
+_SPARE_CELLS = 2**13
 
 Column: TypeAlias = pa.Array | list[Any]
 
@@ -89,9 +91,35 @@ def by_column(rows: Sequence[dict[str, Any]]) -> dict[str, Column]:
     return {name: [row.get(name) for row in rows] for name in names}
 
 
+def dense_spans(rows: Sequence[Collection[str]], start: int = 0) -> Iterator[slice]:
+    """Runs of rows that share enough fields to be held by column.
+
+    If each row has fields of its own, one table would take rows times fields of memory.
+    """
+    cells = len(rows) * len(set().union(*rows))
+    if cells <= _SPARE_CELLS + 16 * (len(rows) + sum(map(len, rows))):
+        yield slice(start, start + len(rows))
+    else:
+        half = len(rows) // 2
+        yield from dense_spans(rows[:half], start)
+        yield from dense_spans(rows[half:], start + half)
+
+
+def as_records(rows: Sequence[dict[str, Any]], lines: Sequence[int]) -> Iterator[Records]:
+    """Rows with any fields, in as few batches as memory allows."""
+    if rows:
+        yield from (Records.of(rows[span], lines[span]) for span in dense_spans(rows))
+
+
 def values_of(column: Column) -> list[Any]:
-    """A column as Python values."""
-    return column if isinstance(column, list) else column.to_pylist()
+    """A column as Python values. One that Python lacks, such as the year 20000, is written out."""
+    try:
+        return column if isinstance(column, list) else column.to_pylist()
+    except (OverflowError, ValueError):
+        assert not isinstance(column, list)
+        if len(column) == 1:
+            return [column.to_string(skip_new_lines=True)[1:-1]]
+        return [value for row in range(len(column)) for value in values_of(column[row : row + 1])]
 
 
 class Rejection(NamedTuple):
@@ -127,10 +155,9 @@ def in_batches(found: Iterable[tuple[int, dict[str, Any]] | Fault]) -> Iterator[
         lines.append(each[0])
         rows.append(each[1])
         if (size := size + sum(len(value or "") + 30 for value in each[1].values())) > 2**20:
-            yield Records.of(rows, lines)
+            yield from as_records(rows, lines)
             rows, lines, size = [], [], 0
-    if rows:
-        yield Records.of(rows, lines)
+    yield from as_records(rows, lines)
 
 
 class Unreadable(Exception):

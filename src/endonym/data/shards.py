@@ -1,5 +1,6 @@
 """A corpus is a list of shards, each small enough for one worker to hold."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -16,6 +17,11 @@ SHARD_BYTES = 16 * 2**20
 _BATCH_BYTES = 2**19
 
 
+def arrow_file(path: Path, mode: str = "rb") -> pa.NativeFile:
+    """Open a file for Arrow. Given a name, Arrow may take it for a URI, and needs it in UTF-8."""
+    return pa.OSFile(os.fsencode(path), mode)
+
+
 @dataclass(frozen=True)
 class Shard:
     """Documents in a Parquet file of an artifact, or in an Arrow file staged from raw input."""
@@ -23,12 +29,18 @@ class Shard:
     path: Path
     rows: int
 
+    @classmethod
+    def stored(cls, path: Path) -> "Shard":
+        """A Parquet file of an artifact."""
+        with arrow_file(path) as file:
+            return cls(path, pq.read_metadata(file).num_rows)
+
     def read(self, columns: Sequence[str] = SCHEMA.names) -> pa.Table:
         """These columns, in this order."""
         if self.path.suffix == ".parquet":
-            with pq.ParquetFile(self.path) as file:
-                return file.read(list(columns), use_threads=False)
-        with pa.memory_map(str(self.path)) as mapped:
+            with arrow_file(self.path) as file:
+                return pq.ParquetFile(file).read(list(columns), use_threads=False)
+        with pa.memory_map(os.fsencode(self.path)) as mapped:
             return pa.ipc.open_file(mapped).read_all().select(columns)
 
 
@@ -40,7 +52,7 @@ def stage(tables: Iterable[pa.Table], stem: Path) -> Iterator[Shard]:
     batches = _batches(tables)
     for number, first in enumerate(batches):
         path, rows = stem.with_name(f"{stem.name}-{number}.arrow"), 0
-        with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, SCHEMA) as writer:
+        with arrow_file(path, "wb") as file, pa.ipc.new_file(file, SCHEMA) as writer:
             for batch in chain([first], batches):
                 writer.write_table(batch)
                 rows += len(batch)

@@ -32,31 +32,43 @@ class Format(NamedTuple):
     read: Reader
     effort: int
     """The time that a byte takes, next to one of JSON Lines. Above 1, it is spent in Python."""
+    options: str = ""
+    """The reading options that it takes, besides those that every format takes."""
 
 
 FORMATS = [
-    Format(".jsonl .ndjson .json", read_json, 1),
-    Format(".parquet", read_parquet, 1),
-    Format(".txt .text", read_plain, 1),
-    Format(".csv .tsv", read_sheet, 2),
-    Format(".md .markdown", read_markdown, 2),
-    Format(".html .htm .xhtml", read_html, 4),
-    Format(".warc .wet", read_warc, 4),
+    Format(".jsonl .ndjson .json", read_json, 1, "text_column encoding"),
+    Format(".parquet", read_parquet, 1, "text_column"),
+    Format(".txt .text", read_plain, 1, "unit encoding"),
+    Format(".csv .tsv", read_sheet, 2, "text_column encoding"),
+    Format(".md .markdown", read_markdown, 2, "unit encoding"),
+    Format(".html .htm .xhtml", read_html, 4, "encoding"),
+    Format(".warc .wet", read_warc, 4, "encoding"),
     Format(".xml", read_wiki, 20),
-    Format(".tmx", read_tmx, 4),
-    Format(".po .mo", read_catalogue, 4),
+    Format(".tmx", read_tmx, 4, "side"),
+    Format(".po .mo", read_catalogue, 4, "side encoding"),
     Format(".docx", read_docx, 10),
-    Format(".epub", read_epub, 10),
-    Format(".pdf", read_pdf, 10),
-    Format(".png .jpg .jpeg .tif .tiff .webp .bmp", read_scan, 100),
+    Format(".epub", read_epub, 10, "encoding"),
+    Format(".pdf", read_pdf, 10, "ocr ocr_language"),
+    Format(".png .jpg .jpeg .tif .tiff .webp .bmp", read_scan, 100, "ocr_language"),
 ]
+_ALIGNED = Format("", read_aligned, 2, "side encoding")
 _ONE_DOCUMENT = (read_plain, read_markdown, read_html, read_docx, read_pdf, read_scan)
+_LOCK_FILE = 512  # bytes
 _BY_ENDING = {ending: kind for kind in FORMATS for ending in kind.endings.split()}
 
 
 def format_of(piece: Piece) -> Format | None:
     """How a file is read, by its ending."""
-    return Format("", read_aligned, 2) if piece.english else _BY_ENDING.get(piece.suffix)
+    return _ALIGNED if piece.english else _BY_ENDING.get(piece.suffix)
+
+
+def _is_system_file(piece: Piece) -> bool:
+    """Office keeps a tiny `~$name.docx` beside each open file, with the name of its user."""
+    name = piece.plain_name.name.lower()
+    return name in ("thumbs.db", "desktop.ini", "icon\r") or (
+        name.startswith("~$") and piece.size <= _LOCK_FILE
+    )
 
 
 def read_records(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
@@ -65,6 +77,9 @@ def read_records(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
     A file that cannot be read at all is one fault, and other files are unharmed. One that breaks
     off stops the step, because nobody can say how many documents are missing.
     """
+    if _is_system_file(piece):
+        yield Fault("system_file", "it is a lock file of Office, or a file of Windows or macOS")
+        return
     if not (kind := format_of(piece)):
         yield Fault("unknown_format", f"its ending is none of {' '.join(_BY_ENDING)}")
         return
@@ -79,11 +94,15 @@ def read_records(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
         reason, problem = "unreadable_file", str(error).rstrip(".") or type(error).__name__
         if isinstance(error, UnicodeError):
             reason, problem = "not_unicode", "it is not Unicode; name its --encoding"
+        if isinstance(error, RecursionError):
+            problem = "it is nested too deeply"
         if isinstance(piece.path, HubFile) and not isinstance(error, Unreadable):
             raise OSError(f"{piece.path} could not be streamed: {problem}") from error
         if isinstance(error, OSError) and error.errno in (errno.EIO, errno.EMFILE, errno.ENOSPC):
             raise
-        one_document = kind.read in _ONE_DOCUMENT and reading.unit == "file"
+        one_document = kind.read in _ONE_DOCUMENT and (
+            reading.unit == "file" or kind.read is not read_plain
+        )
         if begun or (isinstance(error, EOFError) and not one_document):
             raise UserError(
                 f"{piece.path} cannot be read to its end: {problem}. Mend it, or leave it out."

@@ -88,10 +88,12 @@ def read_epub(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
     locked = {e.get("URI") for e in _found(archive, "META-INF/encryption.xml", "CipherReference")}
     if locked & spine.keys():
         raise Unreadable("it is locked by DRM")
-    rows = {}
+    rows, left, stored = {}, MAX_MARKUP, set(archive.namelist())
     for number, name in enumerate(spine, 1):
-        if name not in archive.namelist():
+        if name not in stored:
             yield Fault("no_content", f"its chapter {name} is missing", number)
+        elif (left := left - archive.getinfo(name).file_size) < 0:  # it may be named as a picture
+            raise Unreadable(f"its text unpacks to over {MAX_MARKUP >> 20} MiB")
         elif text := web_page(archive.read(name), reading.encoding, whole=True)["text"]:
             rows[number] = {**facts, "text": text}
     chapters = Records.of(list(rows.values()), rows)._replace(one_document=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from endonym.data.formats.plain import read_plain
+from endonym.data.formats.plain import in_units
 from endonym.data.reading import Reading
 from endonym.data.records import Fault, Piece, Records
 from endonym.data.streams import read_text
@@ -13,9 +13,14 @@ def read_markdown(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
     """The text without its markup. The front matter gives the date, language and licence."""
     from endonym.text.cleaning import clean
 
-    if reading.unit != "file":
-        yield from read_plain(piece, reading)
-        return
     fields, text = front_matter(read_text(piece, reading.encoding))
     fields.pop("id", None)  # a slug, which is unique in one folder at best
-    yield Records.whole({**fields, "text": clean(text, markdown=True)})
+    text = clean(text, markdown=True)
+    if reading.unit == "file":
+        yield Records.whole({**fields, "text": text})
+        return
+    for found in in_units(enumerate(text.encode().splitlines(), 1), reading.unit):
+        if isinstance(found, Records):
+            shared = {name: [value] * len(found.lines or ()) for name, value in fields.items()}
+            found = found._replace(columns={**shared, **found.columns})
+        yield found

@@ -3,7 +3,9 @@
 import math
 import re
 import threading
+import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from endonym.data.formats.scans import MAX_PIXELS, NeedsOcr, recognise
@@ -13,6 +15,8 @@ from endonym.data.streams import read_whole
 from endonym.text.layout import tidy
 
 MAX_PAGES = 10_000
+MAX_STREAM = MAX_DOCUMENT // 2
+_DEFLATED = re.compile(rb"stream\r?\n(?=x)")
 _DPI = 300
 _STAMP = 40  # characters: a page with so little text beside a large picture is a scan
 _PDFIUM = threading.Lock()  # it must not be entered from two threads
@@ -26,6 +30,7 @@ def read_pdf(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
     from endonym.text.wrapping import unwrap
 
     data = read_whole(piece)
+    _refuse_bombs(data)
     pages, faults, scanned = [], [], 0
     with _PDFIUM, pypdfium2.PdfDocument(data) as pdf:
         if len(pdf) > MAX_PAGES:
@@ -53,6 +58,24 @@ def read_pdf(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
     date = created and "-".join(created.groups())
     yield Records.whole({**record, "date": date, "ocr_pages": scanned or None})
     yield from faults
+
+
+def _refuse_bombs(data: bytes) -> None:
+    """PDFium unpacks a stream of any size, and needs many times that size to read a page."""
+    end = 0
+    while found := _DEFLATED.search(data, end):
+        if (end := data.find(b"endstream", found.end())) < 0:
+            end = len(data)
+        settings = data[max(0, found.start() - 1000) : found.start()].rpartition(b"obj")[2]
+        stream, rounds = data[found.end() : end], min(4, settings.count(b"/Fl"))
+        if re.search(rb"/Subtype\s*/Image|/EmbeddedFile", settings):
+            continue
+        if len(stream) * 1032**rounds > MAX_STREAM:  # the most that deflate can pack
+            with suppress(zlib.error):
+                for _ in range(rounds):
+                    stream = zlib.decompressobj().decompress(stream, MAX_STREAM + 1)
+                    if len(stream) > MAX_STREAM:
+                        raise Unreadable(f"a part of it unpacks to over {MAX_STREAM >> 20} MiB")
 
 
 def _is_scan(page: Any, text: str) -> bool:

@@ -14,10 +14,13 @@ def read_plain(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
     """The text as it stands, but for its line ends and the white space after its last word."""
     if reading.unit == "file":
         yield Records.whole({"text": read_text(piece, reading.encoding).rstrip()})
-    elif reading.unit == "line":
-        yield from in_batches(_decoded(numbered_lines(piece, reading)))
     else:
-        yield from _paragraphs(_blocks(piece, reading))
+        yield from in_units(numbered_lines(piece, reading), reading.unit)
+
+
+def in_units(lines: Iterator[tuple[int, bytes]], unit: str) -> Iterator[Records | Fault]:
+    """A record for each of these numbered lines, or for each paragraph that they make."""
+    return in_batches(_decoded(lines)) if unit == "line" else _paragraphs(_blocks(lines))
 
 
 def _paragraphs(blocks: Iterator[tuple[int, bytes]]) -> Iterator[Records | Fault]:
@@ -54,11 +57,9 @@ def numbered_lines(piece: Piece, reading: Reading) -> Iterator[tuple[int, bytes]
         yield from enumerate(block.splitlines(), lines.start)
 
 
-def _blocks(piece: Piece, reading: Reading) -> Iterator[tuple[int, bytes]]:
+def _blocks(lines: Iterator[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
     """Runs of lines between blank ones."""
-    for filled, run in groupby(
-        numbered_lines(piece, reading), key=lambda line: bool(line[1].strip())
-    ):
+    for filled, run in groupby(lines, key=lambda line: bool(line[1].strip())):
         if filled:
             first, text = next(run)
             paragraph = bytearray(text)

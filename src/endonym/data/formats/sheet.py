@@ -6,6 +6,7 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
 from endonym.data.reading import Reading
 from endonym.data.records import FIELDS, MAX_DOCUMENT, Fault, Piece, Records, in_batches
@@ -86,10 +87,10 @@ def _is_data(row: tuple[int, str, list[str]], top: tuple[int, str, list[str]]) -
 
 def _rows(
     lines: _Lines, delimiter: str, header: list[str]
-) -> Iterator[tuple[int, dict[str, str]] | Fault]:
-    names = [
-        n if n and header.index(n) == at else f"column {at + 1}" for at, n in enumerate(header)
-    ]
+) -> Iterator[tuple[int, dict[str, Any]] | Fault]:
+    first = {name: at for at, name in reversed(list(enumerate(header)))}
+    names = [n if n and first[n] == at else f"column {at + 1}" for at, n in enumerate(header)]
+    blanks = dict.fromkeys(names)  # for the first row, so that an empty column is known to exist
     reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=delimiter != "\t")
     while True:
         lines.taken.clear()
@@ -112,7 +113,8 @@ def _rows(
             excerpt = _NOT_UTF8.sub("?", line.strip())
             yield Fault.not_utf8(number, excerpt)
         elif any(map(str.strip, cells)) and cells != header:
-            yield number, {name: cell for name, cell in zip(names, cells, strict=False) if cell}
+            yield number, blanks | {n: cell for n, cell in zip(names, cells, strict=False) if cell}
+            blanks = {}
 
 
 def _unquoted(lines: _Lines, delimiter: str, width: int) -> list[str] | None:

@@ -1,0 +1,115 @@
+"""Mask e-mail addresses and phone numbers in every column of a corpus."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+from urllib.parse import unquote
+
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from endonym.pipeline.digests import digest
+from endonym.pipeline.privacy import map_strings, without_logins
+from endonym.text.contacts import EMAIL, MAYBE, PHONE, is_dialled, mask
+from endonym.text.scripts import regions_of
+
+Regions = tuple[str, ...]
+
+_SUSPECT = rf"{MAYBE}|%2[0Bb]\d|\\u0040"
+_PHONE_FIELD = re.compile(r"(?i)phone|mobile|whatsapp|msisdn|(\b|_)(tel|fax|cell)(\b|_)")
+_QUANTITY_FIELD = re.compile(r"(?i)time|date|created|updated|_at\b|offset|length|size|chars|bytes")
+_BARE_NUMBER = re.compile(r"(?<![^\W_])(?<!\d\.)(?<!-[0-9a-f]{4}-)\d{9,15}(?![^\W_]|\.\d)")
+
+
+def mask_columns(
+    table: pa.Table, names: Sequence[str], regions: Regions, first: int = 0
+) -> tuple[dict[str, Any], dict[int, Counter[str]]]:
+    """Return the columns that masking changes, and what was found in each row.
+
+    With no `regions`, each row's language gives them. `first` is the number of the table's first
+    row in its corpus. `text` must come before `id` in `names`.
+    """
+    languages = table["language"].to_pylist()
+    columns: dict[str, Any] = {}
+    found: dict[int, Counter[str]] = defaultdict(Counter)
+    for name in names:
+        pattern = "@" if name in ("date", "language") else _SUSPECT
+        suspects = pc.match_substring_regex(table[name], pattern).fill_null(False)
+        rows, values = pc.indices_nonzero(suspects).to_pylist(), table[name].filter(suspects)
+        masked, is_changed = [], False
+        for row, value in zip(rows, values.to_pylist(), strict=True):
+            own = regions or regions_of(languages[row] or "und")
+            new, counts = _mask_cell(name, value, own)
+            if name == "id" and new != value:
+                new = unique_id(new, first + row, columns.get("text", table["text"])[row].as_py())
+            if counts:
+                found[row].update(counts)
+            masked.append(new)
+            is_changed |= new != value
+        if is_changed:
+            whole = (column.combine_chunks() for column in (table[name], suspects))
+            columns[name] = pc.replace_with_mask(*whole, pa.array(masked, pa.string()))
+    return columns, dict(found)
+
+
+def unique_id(masked: str, position: int, text: str) -> str:
+    """Make a masked id unique. A hash of the old id would let a phone number be found by trial."""
+    return f"{masked}#{digest([position, text])[:16]}"
+
+
+def _mask_cell(column: str, value: str, regions: Regions) -> tuple[str, Counter[str]]:
+    if column == "text":
+        return mask(value, regions)
+    if column != "metadata":
+        return _mask_string(column, value, regions)
+    counts: Counter[str] = Counter()
+    fields = orjson.loads(value)
+    masked = mask_field(column, fields, regions, counts)
+    return value if masked == fields else orjson.dumps(masked).decode(), counts
+
+
+def mask_field(name: str, value: Any, regions: Regions, counts: Counter[str]) -> Any:
+    """Mask the keys, strings and whole numbers in a field, and add what was found to `counts`."""
+    if isinstance(value, dict):
+        keys = map_strings(dict.fromkeys(value), lambda key: mask_field("", key, regions, counts))
+        inherited = name if _PHONE_FIELD.search(name) else ""
+        values = (mask_field(inherited or k, v, regions, counts) for k, v in value.items())
+        return dict(zip(keys, values, strict=True))
+    if isinstance(value, list):
+        return [mask_field(name, element, regions, counts) for element in value]
+    is_whole = type(value) is int or (type(value) is float and value.is_integer())
+    if not isinstance(value, str) and not (is_whole and value >= 10**5):
+        return value
+    written = str(int(value)) if is_whole else value
+    masked, found = _mask_string(name, written, regions)
+    counts.update(found)
+    return value if masked == written else masked
+
+
+@lru_cache(256)  # Sources, licences and metadata keys repeat from row to row.
+def _mask_string(name: str, value: str, regions: Regions) -> tuple[str, Counter[str]]:
+    if _PHONE_FIELD.search(name) and re.fullmatch(r"\+?(?:[ ().-]{0,2}\d){6,15}", value):
+        return PHONE, Counter([PHONE])
+    if value.isdecimal():  # Probably an id or a quantity, so the shape of a number is not enough.
+        is_phone = not _QUANTITY_FIELD.search(name) and _is_bare_phone(value, regions)
+        return (PHONE, Counter([PHONE])) if is_phone else (value, Counter())
+
+    bare = without_logins(value)
+    masked, counts = mask(bare, regions)
+    if "%" in bare and (decoded := mask(unquote(unquote(bare)), regions))[1].total():
+        masked, counts = decoded
+    if bare != value:
+        counts[EMAIL] += 1
+    if name in ("id", "source") and "://" not in masked:  # As in "chat_9841234567.txt".
+        for number in set(_BARE_NUMBER.findall(masked)):
+            if _is_bare_phone(number, regions):
+                masked = masked.replace(number, PHONE)
+                counts[PHONE] += 1
+    return masked, counts
+
+
+def _is_bare_phone(digits: str, regions: Regions) -> bool:
+    return 9 <= len(digits) <= 15 and is_dialled(digits, regions)
