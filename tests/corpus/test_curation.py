@@ -44,6 +44,40 @@ def test_t16_redact_masks_text_and_metadata_and_keeps_no_copy(do):
     )
 
 
+def test_redact_masks_every_column_and_ids_stay_unique(do, small_shards):
+    row = {
+        "text": prose(1),
+        "language": "npi",
+        "url": "https://me:pw@x.example/2024/1234567890?to=sita%40example.org&tel=%2B447700900123",
+        "source": "chat_9841234567",
+        "license": "ask ram@example.org",
+        "date": "2024-01-02",
+        "to": {"a@example.org": 1, "b@example.org": [{"sender": 9841234567}]},
+        "user_id": "+44 7700 900123",
+        "phone": 5550123,
+        "page_id": "0012345678",
+        "created": 9841234567,
+    }
+    names = ["a@example.org", "b@example.org", "9841234567", "1234567"]
+    rows = kept(do(Redact, [row | {"id": name} for name in names * 5]))
+    assert len({one["id"] for one in rows}) == 20
+    starts = [one["id"].partition("#")[0] for one in rows]
+    assert starts == ["[email]", "[email]", "[phone]", "1234567"] * 5
+    assert [rows[0][name] for name in ("url", "source", "license", "date")] == [
+        "https://x.example/2024/1234567890?to=[email]&tel=[phone]",
+        "chat_[phone]",
+        "ask [email]",
+        "2024-01-02",
+    ]
+    assert json.loads(rows[0]["metadata"]) == {
+        "to": {"[email]": 1, "[email] (2)": [{"sender": "[phone]"}]},
+        "user_id": "[phone]",
+        "phone": "[phone]",
+        "page_id": "0012345678",
+        "created": 9841234567,
+    }
+
+
 def test_examples_in_manifests_hold_no_contact_details(do):
     corpus = do(Dedup, ["At siân@enghraifft.cymru heddiw"] * 2)
     assert "enghraifft" not in (corpus / "manifest.json").read_text()
@@ -71,6 +105,22 @@ def test_removal_by_domain_and_address(do, tmp_path):
     assert "matched nothing, such as papur.cymr." in corpus.manifest.warnings[1]
 
 
+def test_a_removal_that_matches_nothing_is_refused(do, tmp_path):
+    rows = [{"text": "a", "url": "https://papur.cymru/a"}, {"text": "b"}]
+    with pytest.raises(UserError, match=r"matches papur\.cymr\. .* 1 documents have no URL"):
+        do(Remove, rows, url=["papur.cymru", "papur.cymr"])
+    (listed := tmp_path / "list.txt").write_text("papur.cymr\n")
+    with pytest.raises(UserError, match=r"list\.txt, such as papur\.cymr\."):
+        do(Remove, rows, lists=listed)
+
+
+def test_a_document_without_a_url_is_removed_by_its_id_or_source(do):
+    rows = [{"id": "https://papur.cymru/a"}, {"source": "www.papur.cymru"}, {"id": "stays"}]
+    assert kept_ids(do(Remove, [row | {"text": "a"} for row in rows], url="papur.cymru")) == [
+        "stays"
+    ]
+
+
 def test_a_list_that_is_not_unicode_is_named(do, tmp_path):
     (listed := tmp_path / "list.txt").write_text("example.org/tân\n", "cp1252")
     with pytest.raises(UserError, match=r"list\.txt is not Unicode"):
@@ -94,7 +144,15 @@ def test_a_list_that_is_not_unicode_is_named(do, tmp_path):
                 "Attribution-NoCommercial",
             ],
         ),
-        ("no derivatives", ["CC-BY-ND-4.0"]),
+        ("non-commercial", ["Non-commercial use permitted", "CCBYNC", "CC BY, educational use"]),
+        ("no derivatives", ["CC-BY-ND-4.0", "Attribution, no modifications", "CC BY SinDerivadas"]),
+        ("rights reserved", ["© Éditions Exemple SA", "Copyright 2020 Papur", "Cedwir pob hawl"]),
+        ("rights reserved", ["Attribution; do not redistribute", "Nur mit Genehmigung", "closed"]),
+        ("rights reserved", ["http://rightsstatements.org/vocab/InC/1.0/", "Tous droits réservés"]),
+        ("open", ["Copyright 2020 Papur, MIT", "CC BY 4.0, some rights reserved"]),
+        ("open", ["Crown copyright, OGL", "CC-BY, commercial use allowed"]),
+        ("share-alike", ["© Papur, CC BY-SA 4.0"]),
+        ("unknown", ["No known copyright", "used with permission"]),
         ("rights reserved", ["© 2020. All rights reserved."]),
         (
             "share-alike",
@@ -169,7 +227,7 @@ def test_the_audit_counts_and_its_datasheet_stays_text(do, tmp_path):
         ("other.jsonl", name): 1,
         ("other.jsonl",) * 2: 1,
     }
-    assert (results["benchmarks"][0]["documents"], results["personal_data"]["emails"]) == (1, 1)
+    assert (results["benchmarks"][0]["documents"], results["personal_data"]["emails"]) == (1, 2)
 
     from markdown_it import MarkdownIt
 

@@ -6,6 +6,7 @@ import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pyarrow.parquet as pq
 import pytest
 from huggingface_hub import RepoCard
 from kit import command, prose, sentences
@@ -13,8 +14,10 @@ from kit import command, prose, sentences
 from endonym import Compare, Decontaminate, Dedup, Eval, Ingest, Merge, Report, Sample, UserError
 from endonym.pipeline.folder import write_manifest
 from endonym.pipeline.lineage import Entry
+from endonym.release.hub_licenses import hub_id, license_fields
 from endonym.release.provenance import languages_in
 from endonym.release.publish import draft
+from endonym.release.uploads import check_gguf, masked_files
 
 
 class Hub(BaseHTTPRequestHandler):
@@ -62,7 +65,7 @@ def hub():
             {},
             {},
         )
-        env = os.environ | {
+        server.env = env = os.environ | {
             "HF_ENDPOINT": server.url,
             "HF_TOKEN": "made-up",
             "HF_HUB_DISABLE_XET": "1",
@@ -117,6 +120,47 @@ def test_a_corpus_goes_without_its_rejects_and_never_into_a_public_place_unasked
     card = RepoCard(hub.files["README.md"].decode())
     assert card.data.configs[0]["data_files"] == [{"split": "train", "path": "data/*.parquet"}]
     assert "was checked against rows" in card.text
+
+
+def test_a_licence_is_written_as_the_hub_lists_it_or_refused_before_anything_is_made(hub, do):
+    corpus = do(Ingest, [prose(1)])
+    assert (
+        RepoCard(draft(corpus, "sian/some", license="Apache-2.0")[0]).data.license == "apache-2.0"
+    )
+    done = hub.publish(corpus.path, "--repo", "sian/some", "--license", "Apachee")
+    assert "'Apachee'" in done.stderr and "apache-2.0" in done.stderr and not hub.repositories
+    names = {
+        "CC BY-SA 4.0": "cc-by-sa-4.0",
+        "https://creativecommons.org/publicdomain/zero/1.0/": "cc0-1.0",
+        "Apache License, Version 2.0": "apache-2.0",
+        "GPL-3.0-or-later": "gpl-3.0",
+        "GPLv2": "gpl-2.0",
+        "ODbL-1.0": "odbl",
+        "CC-BY-SA": None,
+    }
+    assert {name: hub_id(name) for name in names} == names
+    assert license_fields("OGL-UK-3.0") == {"license": "other", "license_name": "ogl-uk-3.0"}
+
+
+def test_what_an_earlier_redact_left_is_masked_in_the_upload(do, tmp_path):
+    rows = [
+        {"id": name, "text": "a", "url": "https://x.example/a/b", "path": "/home/sian/notes/a.txt"}
+        for name in ("a@example.org", "b@example.org")
+    ]
+    corpus = do(Ingest, rows)
+    as_redact = {"kind": "redact", "settings": {"mode": "mask", "region": []}}
+    history = [Entry("masked", corpus.manifest.model_copy(update=as_redact), [])]
+    (path,) = masked_files(draft(corpus, "sian/some")[1], history, tmp_path).values()
+    sent = pq.read_table(path).to_pydict()
+    assert len(set(sent["id"])) == 2 and "example.org" not in str(sent)
+    assert (sent["url"][0], sent["metadata"][0]) == ("https://x.example/a/b", '{"path":"a.txt"}')
+
+
+def test_a_gguf_file_with_a_private_system_prompt_is_refused(do):
+    manifest = do(Ingest, ["a"]).manifest
+    as_sft = {"kind": "sft", "settings": {"system": "Write to sian@example.org."}}
+    with pytest.raises(UserError, match="'tuned' put into this model"):
+        check_gguf({"a.gguf": None}, [Entry("tuned", manifest.model_copy(update=as_sft), [])])
 
 
 def test_a_corpus_that_only_set_a_size_is_not_on_the_card(do):

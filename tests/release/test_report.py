@@ -4,7 +4,9 @@ from html.parser import HTMLParser
 import pytest
 from kit import prose, write_jsonl
 
-from endonym import Dedup, Eval, Ingest, Report, Train, UserError, run
+from endonym import Audit, Dedup, Eval, Gate, Ingest, Remove, Report, Train, UserError, run
+from endonym.pipeline.folder import write_manifest
+from endonym.pipeline.manifest import Example
 
 ATTACK = "<script>alert(1)</script> =SUM(A1) {{ 7 * 7 }} $x^$"
 
@@ -64,6 +66,41 @@ def test_only_scores_on_the_same_text_are_compared(do, model, tiny, text, held_o
     rows = do(Report, scores).manifest.tables[0].rows
     assert rows[0] == ["held.jsonl", "model", before, after, f"{after / before - 1:+.1%}"]
     assert len(rows) == 2  # the other is the model's own validation
+
+
+def shared_text(do, corpus):
+    datasheet = (do(Audit, corpus) / "datasheet.md").read_text("utf-8").replace("\\", "")
+    return Page(do(Report, corpus)).text, datasheet
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"), [(Gate, {}), (Remove, {"url": "https://www.asked.example/"})]
+)
+def test_text_that_is_withdrawn_is_not_quoted_from_an_earlier_step(do, kind, settings):
+    private = {"id": "diary", "text": "my secret", "license": "CC-BY-NC-4.0"}
+    private |= {"url": "https://asked.example/me", "source": "asked.example"}
+    rows = [private, private, {"text": "a fine day"}, {"text": "another"}]
+    later = do(Dedup, do(kind, do(Dedup, rows), **settings), against=["a fine day"])
+    for text in shared_text(do, later):
+        assert "secret" not in text and "diary" not in text
+        assert kind is Gate or "asked.example" not in text
+        assert text.count("1 dropped as exact duplicate") == 2 and "a fine day" in text
+
+
+def test_a_manifest_with_unmasked_text_is_masked_when_it_is_drawn(do):
+    corpus = do(Dedup, ["a", "a"])
+    manifest, cut = corpus.manifest, ("word " * 40)[:185] + "ani.petrosyan@e"
+    example = Example(id="sita@example.org", evidence={"text": cut, "kept": "9841234567"})
+    manifest.documents.examples["exact_duplicate"] = [example]
+    manifest.warnings = ["/home/sian/My Notes/a.jsonl has 1,234,567 rows of 2024-01-02."]
+    manifest.settings |= {"endpoint": "http://gpu.example.edu/v1", "tokens": 123456789}
+    write_manifest(manifest, corpus.path)
+    report, datasheet = shared_text(do, corpus)
+    assert "a.jsonl has 1,234,567 rows of 2024-01-02." in report
+    for text in (report, datasheet):
+        assert "word word" in text and "123456789" in text
+        for private in ("petrosyan", "sita", "9841234567", "sian", "Notes", "example.edu"):
+            assert private not in text
 
 
 def test_plain_files_are_refused(do):

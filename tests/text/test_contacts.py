@@ -1,5 +1,9 @@
+import re
+
+import phonenumbers
 import pytest
 
+from endonym.pipeline import privacy
 from endonym.text.contacts import mask
 
 
@@ -39,6 +43,61 @@ def test_t16_masked(text, masked):
 )
 def test_t16_untouched(text):
     assert mask(text, ("GB", "NP", "NO")) == (text, {})
+
+
+@pytest.mark.parametrize("region", ["NO", "NP", "DK", "IS", "ES", "IN", "SG", "ML", "PL", "US"])
+def test_an_excerpt_masks_the_numbers_of_any_country(region):
+    number = phonenumbers.example_number_for_type(region, phonenumbers.PhoneNumberType.MOBILE)
+    written = phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.NATIONAL)
+    assert privacy.excerpt(f"Ring {written} now") == "Ring [phone] now"
+
+
+@pytest.mark.parametrize("contact", ["ani.petrosyan@example.org", "+44 7700 900123"])
+def test_an_excerpt_shows_no_part_of_a_contact_wherever_it_is_cut(contact):
+    for length in range(170, 200):
+        text = f"{'x' * length} {contact} and more words to go past the end"
+        for given in (text, text[:200]):
+            shown = privacy.excerpt(given)
+            assert not re.search(r"ani|\d", shown) and len(shown) <= 200
+            assert privacy.excerpt(shown) == shown
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("See /home/sian/My Notes/a.jsonl, line 3.", "See a.jsonl, line 3."),
+        (r"In C:\Users\sian\work and ~/notes.", "In [path] and [path]."),
+        ("gsm8k:cym:../sian/a.jsonl", "gsm8k:cym:a.jsonl"),
+        ("/srv/models/Llama-3.1-8B", "Llama-3.1-8B"),
+        ("/home/sian", "[path]"),
+        ("At http://10.0.0.5:8000/v1#big or http://gpu.lan/v1.", "At [server]#big or [server]."),
+        ("https://me:pw@example.org/a?key=abc", "https://example.org/a?key=[key]"),
+        (f"key sk-proj-{'aB3' * 10} is wrong", "key [key] is wrong"),
+    ],
+)
+def test_paths_servers_and_keys_are_masked_for_sharing(text, shown):
+    assert privacy.for_sharing(text) == shown
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "kept 1,234,567 of 2,000,000; loss 9.512 to 1.140 (-0.123 to +0.456); 2000000000 tokens",
+        "news 2024 (123 of 400), 12.345 13.456, 2024-01-02T10:30:00+00:00, run 20240102-103000",
+        "Qwen/Qwen2.5-0.5B, claude-3-5-sonnet-20241022, gpt-4o-2024-08-06, split/test, /think",
+        "0123456789abcdef0123456789012345 hf://datasets/a/b@0123456789abcdef/c/d.parquet",
+        "https://creativecommons.org/licenses/by/4.0/ </tool_call> हो/होइन/छ and/or \\frac{1}{2}",
+    ],
+)
+def test_figures_dates_hashes_and_model_names_stay(text):
+    assert privacy.for_sharing(text) == text
+
+
+def test_any_part_of_a_registered_secret_is_masked(monkeypatch):
+    monkeypatch.setattr(privacy, "_parts", frozenset())
+    privacy.register_secret("Zq7CANARY0123456789WXYZ")
+    privacy.register_secret("sk-no-key-required")
+    assert privacy.scrub("Zq7CANAR***6789WXYZ is required") == "[key]***[key] is required"
 
 
 def test_a_number_without_a_trunk_zero_needs_its_country():

@@ -5,13 +5,24 @@ from collections.abc import Iterator
 from endonym.corpus.redact import contacts_in_words
 from endonym.pipeline.licenses import share_alike
 from endonym.pipeline.lineage import Entry
-from endonym.pipeline.manifest import Outcome, Tally
+from endonym.pipeline.manifest import Example, Outcome, Tally
 from endonym.pipeline.markdown import plain, tabled
+from endonym.pipeline.sharing import Boundary
 
 
 def datasheet(title: str, audit: Outcome, history: list[Entry], unread: Tally) -> str:
-    """Whatever comes from a document is escaped, and so stays text wherever this is shown."""
-    return "\n\n".join(_blocks(title, audit, history, unread)) + "\n"
+    """Return the datasheet. All that it shows is masked, and escaped so that it stays text."""
+    boundary = Boundary(history)
+    said = {
+        name: boundary.shown(getattr(audit, name)) for name in ("warnings", "tables", "licenses")
+    }
+    blocks = _blocks(
+        boundary.text(title),
+        audit.model_copy(update=said),
+        boundary.entries(),
+        boundary.tally(unread),
+    )
+    return "\n\n".join(blocks) + "\n"
 
 
 def _blocks(title: str, audit: Outcome, history: list[Entry], unread: Tally) -> Iterator[str]:
@@ -50,10 +61,16 @@ def _samples(verb: str, tally: Tally | None) -> Iterator[str]:
     if not tally:
         return
     for reason, count in tally.dropped.items():
-        yield f"**{count:,} {verb} as {reason.replace('_', ' ')}**, such as:"
-        lines = []
-        for example in tally.examples[reason]:
-            facts = ", ".join(f"{k} {v}" for k, v in example.evidence.items() if k != "text")
-            quoted = f": “{text}”" if (text := example.evidence.get("text")) else ""
-            lines.append("- " + plain(f"{example.id}{f' ({facts})' if facts else ''}{quoted}"))
-        yield "\n".join(lines)
+        lines = dict.fromkeys(filter(None, map(_sample, tally.examples.get(reason, []))))
+        heading = f"**{count:,} {verb} as {plain(reason.replace('_', ' '))}**"
+        yield heading + (", such as:" if lines else ".")
+        if lines:
+            yield "\n".join(f"- {plain(line)}" for line in lines)
+
+
+def _sample(example: Example) -> str:
+    facts = ", ".join(f"{k} {v}" for k, v in example.evidence.items() if k != "text")
+    if not example.id:
+        return facts
+    quoted = f": “{text}”" if (text := example.evidence.get("text")) else ""
+    return f"{example.id}{f' ({facts})' if facts else ''}{quoted}"

@@ -1,76 +1,54 @@
 """`redact`: counts or masks e-mail addresses and phone numbers."""
 
 from collections import Counter
-from functools import partial
+from pathlib import Path
 from typing import Any
 
-import orjson
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from endonym.corpus.steps import Redact
 from endonym.data.corpus import open_corpus, with_unique_ids
-from endonym.data.writing import Verdicts, sift
+from endonym.data.redaction import mask_columns
+from endonym.data.shards import Shard
+from endonym.data.writing import Verdicts, Written, finish_corpus, sum_counts, write_shard
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome, Table
-from endonym.text.contacts import EMAIL, MAYBE, PHONE, mask
-from endonym.text.scripts import regions_of
+from endonym.text.contacts import EMAIL, PHONE
 
+_COLUMNS = ("text", "id", "language", "source", "license", "url", "date", "metadata")
 DOCUMENTS = "documents"
 
 
 def redact(step: Redact, job: Job) -> Outcome:
     """What is found is counted, and never written down."""
     corpus = with_unique_ids(job, open_corpus(job, job.sources["corpus"]))
-    judge = partial(find_contacts, regions=step.region, replace=step.mode == "mask")
-    outcome, counts = sift(job, corpus, "Searching", judge, in_python=True)
+    starts = corpus.starts().tolist()
+    tasks = [(shard, step, job.out, n, starts[n]) for n, shard in enumerate(corpus.shards)]
+    written = job.map("Searching", _redact_shard, tasks, in_python=True)
+    outcome, counts = finish_corpus(job, corpus, written), sum_counts(w.counts for w in written)
     outcome.results = totals = contact_totals(counts)
     outcome.summary += f"; {step.mode}ed {contacts_in_words(totals)}"
     outcome.tables = contact_tables(counts)
     return outcome
 
 
-def find_contacts(table: pa.Table, regions: tuple[str, ...], replace: bool) -> Verdicts:
-    """Search the text, and the metadata too: it may hold an author, or the English side."""
+def _redact_shard(shard: Shard, step: Redact, out: Path, number: int, first: int) -> Written:
+    table = shard.read()
+    verdicts = find_contacts(table, step.region, step.mode == "mask", first)
+    return write_shard(table, verdicts, out, number)
+
+
+def find_contacts(
+    table: pa.Table, regions: tuple[str, ...], replace: bool, first: int = 0
+) -> Verdicts:
+    """Search every column: an id may be an address, and the metadata may name an author."""
+    columns, found = mask_columns(table, _COLUMNS, regions, first)
+    sources = columns.get("source", table["source"]).to_pylist()
     counts: Counter[tuple[str, str]] = Counter()
-    languages, sources = table["language"].to_pylist(), table["source"].to_pylist()
-    columns, touched = {}, set()
-    for name, masker in (("text", mask), ("metadata", _mask_json)):
-        suspects = pc.match_substring_regex(table[name], MAYBE)
-        rows = pc.indices_nonzero(suspects).to_pylist()
-        masked = []
-        for row, value in zip(rows, table[name].filter(suspects).to_pylist(), strict=True):
-            value, found = masker(value, regions or regions_of(languages[row] or "und"))
-            masked.append(value)
-            counts.update({(sources[row], kind): count for kind, count in found.items()})
-            touched |= {row} if found else set()
-        if replace and rows:
-            whole = (column.combine_chunks() for column in (table[name], suspects))
-            columns[name] = pc.replace_with_mask(*whole, pa.array(masked, pa.string()))
-    counts.update((sources[row], DOCUMENTS) for row in touched)
-    return Verdicts(columns=columns, counts=counts)
-
-
-def _mask_json(metadata: str, regions: tuple[str, ...]) -> tuple[str, Counter[str]]:
-    counts: Counter[str] = Counter()
-    fields = _mask_value(orjson.loads(metadata), regions, counts)
-    return orjson.dumps(fields).decode() if counts else metadata, counts
-
-
-def _mask_value(value: Any, regions: tuple[str, ...], counts: Counter[str]) -> Any:
-    if isinstance(value, dict):
-        return {k: v if _is_id(k, v) else _mask_value(v, regions, counts) for k, v in value.items()}
-    if isinstance(value, list):
-        return [_mask_value(element, regions, counts) for element in value]
-    if isinstance(value, str):
-        value, found = mask(value, regions)
-        counts.update(found)
-    return value
-
-
-def _is_id(key: str, value: Any) -> bool:
-    """Ids can look like phone numbers. An `email_id` is an address all the same."""
-    return key.lower().endswith("id") and "@" not in str(value)
+    for row, kinds in found.items():
+        counts.update({(sources[row], kind): count for kind, count in kinds.items()})
+        counts[sources[row], DOCUMENTS] += 1
+    return Verdicts(columns=columns if replace else None, counts=counts)
 
 
 def contact_totals(counts: Counter[tuple[str, str]]) -> dict[str, Any]:

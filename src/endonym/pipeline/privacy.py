@@ -31,11 +31,11 @@ _KEY_SHAPE = (
     r"|(?<=Bearer )(?=\S*\d)[\w.~+/=-]{8,}"
     r"|(?<=[?&]key=)[^\s&#]+|(?:(?<=token=)|(?<=api_key=)|(?<=password=))[^\s&#]{8,}"
 )
-_LOGIN = r"(?<=://)[^\s/@]+@"
+_LOGIN = r"(?<=://)(?<!hf://)[^\s/@?#]+@"
 _WORD = r"""[^\s/\\"'<>|,;]+"""
-_FOLDER = rf"{_WORD}(?:(?<![.:)]) {_WORD}){{0,3}}?[/\\]+"
+_FOLDER = rf"{_WORD}(?:(?<![.:)]) (?![~.]|[A-Za-z]:){_WORD}){{0,3}}?[/\\]+"
 _LOCAL_PATH = (
-    r"(?:file://|(?<![\w/\\.<>\])}*~%-])(?:[A-Za-z]:(?=[/\\])|~\w*|\.\.?|\\(?=\\))?)"
+    r"(?:file://|(?<![^\s\"'`“=:,(\[])(?:[A-Za-z]:(?=[/\\])|~\w*|\.\.?|\\(?=\\))?)"
     rf"[/\\](?P<folders>(?:{_FOLDER})*)(?P<name>(?:{_WORD})?)"
 )
 _PRIVATE_URL = (
@@ -86,9 +86,14 @@ def scrub(text: str) -> str:
     )
 
 
+def without_logins(text: str) -> str:
+    """Remove `user:password@` from URLs. The host stays."""
+    return re.sub(_LOGIN, "", text)
+
+
 def mask_keys(text: str) -> str:
     """Mask registered secrets, text that has the form of a key, and logins in URLs."""
-    return re.sub(_KEY_SHAPE, KEY_MASK, re.sub(_LOGIN, "", scrub(text)))
+    return re.sub(_KEY_SHAPE, KEY_MASK, without_logins(scrub(text)))
 
 
 def mask_private(text: str, figures: Container[str] = ()) -> str:

@@ -6,6 +6,7 @@ from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.lineage import lineage
 from endonym.pipeline.manifest import KEPT, Outcome, Table, Tally
+from endonym.pipeline.sharing import Boundary
 from endonym.pipeline.step import RUNS
 from endonym.release.answer import answer
 from endonym.release.charts import curves, drawn
@@ -14,10 +15,11 @@ from endonym.release.steps import Report
 
 
 def report(step: Report, job: Job) -> Outcome:
-    """Write `report.html`. Everything from a document or a file name is escaped."""
+    """Write `report.html`. All that it shows is masked for sharing, and escaped."""
     named = {source.artifact for source in job.sources["artifacts"] if source.artifact}
     is_run = any(path.parent.name.endswith(RUNS) for path in named)
-    entries = [one for one in lineage(job.sources["artifacts"]) if is_run or not one.in_study]
+    boundary = Boundary(lineage(job.sources["artifacts"]))
+    entries = [one for one in boundary.entries() if is_run or not one.in_study]
     if not entries:
         raise UserError("There is nothing to report on: name the --out folder of a step or recipe.")
     scores = comparisons(entries)
@@ -30,7 +32,7 @@ def report(step: Report, job: Job) -> Outcome:
     )
     pages.filters["count"] = "{:,}".format
     page = pages.get_template("report.html").render(
-        title=step.title,
+        title=boundary.text(step.title),
         shipped=(files := shipped(entries)),
         entries=entries,
         answer=(opening := answer(entries, scores)),
