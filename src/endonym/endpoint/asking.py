@@ -30,7 +30,7 @@ class Account:
 
     def __init__(self, settings: Asking, cache: Cache) -> None:
         self.settings, self.cache, self._lock = settings, cache, threading.Lock()
-        self._used = cache.get("used") or {"requests": 0, "tokens_in": 0, "tokens_out": 0}
+        self._used = _usage_in(cache)
         self._warnings: dict[str, list[str]] = {}
 
     def usage(self) -> dict[str, Any]:
@@ -87,8 +87,11 @@ class Account:
         """The cached reply, if there is one that still holds."""
         if server.identity not in self._warnings:
             self._warnings[server.identity] = self.cache.get(f"{server.identity} warnings") or []
-        if (saved := self.cache.get(key)) is None:
+        if not isinstance(saved := self.cache.get(key), dict):
             return None
+        saved.pop("used", None)
+        if not {"text", "cut_off"} <= saved.keys() <= {*Reply._fields, "context"}:
+            return None  # It is damaged.
         if saved.pop("context", server.context) != server.context:
             return None  # A prompt that was too long may fit now.
         if "refused" not in saved:  # An older release saved it, and may have left reasoning in.
@@ -109,8 +112,17 @@ class Account:
             if ask_again:
                 return None
             context = {"context": server.context} if reply.refused else {}
-            self.cache.put(key, reply._asdict() | context)
+            self.cache.put(key, reply._asdict() | context | {"used": self._used})
         return reply
+
+
+def _usage_in(cache: Cache) -> dict[str, int]:
+    """What has been used so far. Each reply holds the totals too, in case the cache is damaged."""
+    nothing = {"requests": 0, "tokens_in": 0, "tokens_out": 0}
+    if isinstance(used := cache.get("used"), dict) and used.keys() == nothing.keys():
+        return used
+    copies = (value["used"] for value in cache.values() if type(value) is dict and "used" in value)
+    return max(copies, key=lambda copy: copy["requests"], default=nothing)
 
 
 @dataclass

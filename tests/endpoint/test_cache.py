@@ -1,0 +1,88 @@
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from random import Random
+
+import pytest
+from kit import items, write_jsonl
+
+import endonym
+from endonym import Eval, UserError
+from endonym.pipeline.cache import Cache
+
+VALUES = {f"key {n}": {"text": f"reply {n} " * (900 if n % 50 == 0 else 9)} for n in range(300)}
+PAGE = 4096
+
+
+@pytest.fixture
+def path(tmp_path):
+    with closing(Cache(tmp_path / "replies.sqlite")) as cache:
+        for key, value in VALUES.items():
+            cache.put(key, value)
+    return tmp_path / "replies.sqlite"
+
+
+def survivors(path):
+    with closing(Cache(path)) as cache:
+        found = {key: value for key in VALUES if (value := cache.get(key)) is not None}
+        cache.put("new", 1)
+        assert cache.get("new") == 1
+    assert found == {key: VALUES[key] for key in found}
+    return found.keys()
+
+
+DAMAGE = {
+    "cut at a page": lambda data: data[: 12 * PAGE],
+    "cut inside a page": lambda data: data[:-1000],
+    "no header": lambda data: bytes(200) + data[200:],
+    "no root pages": lambda data: data[:PAGE] + bytes(2 * PAGE) + data[3 * PAGE :],
+    "noise": lambda data: Random(0).randbytes(len(data)),
+    "a changed letter": lambda data: data.replace(b"reply 7 reply", b"reply 8 reply", 1),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_every_value_that_is_whole_survives_and_none_is_wrong(damage, path):
+    path.write_bytes(data := DAMAGE[damage](path.read_bytes()))
+    stored = {key: key + json.dumps(v, separators=(",", ":")) for key, v in VALUES.items()}
+    whole = {key for key, row in stored.items() if row.encode() in data}
+    assert survivors(path) >= whole
+    if damage.startswith("no "):
+        assert len(survivors(path)) == len(VALUES)  # those on overflow pages too
+
+
+def test_values_in_the_log_of_a_killed_run_survive_an_emptied_file(tmp_path):
+    with closing(Cache(tmp_path / "a")) as cache:
+        cache.put("key 1", VALUES["key 1"])
+        shutil.copy(tmp_path / "a-wal", tmp_path / "b-wal")
+    (tmp_path / "b").touch()
+    assert list(survivors(tmp_path / "b")) == ["key 1"]
+
+
+@pytest.fixture
+def ask(server, tmp_path):
+    task = write_jsonl(tmp_path / "q.jsonl", [{"prompt": f"w{n}", "answer": "x"} for n in range(6)])
+    return lambda **more: endonym.run(Eval(model=server.url, task=task, **more), tmp_path / "out")
+
+
+def test_replies_of_the_last_release_load_without_their_reasoning(server, ask, tmp_path):
+    ask()
+    (path,) = tmp_path.rglob("replies.sqlite")
+    old = {"text": "hm</think>old", "cut_off": False, "shortened": False, "chances": None}
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("ALTER TABLE answers DROP COLUMN checksum")
+        database.execute(
+            "UPDATE answers SET value = ? WHERE key != 'used'", [json.dumps(old).encode()]
+        )
+    assert [item["reply"] for item in items(ask(limit=6))] == ["old"] * 6
+    assert len(server.requests) == 6
+
+
+def test_what_was_spent_is_known_when_its_record_is_damaged(ask, tmp_path):
+    priced = {"price": (0, 2e5), "max_tokens": 5}  # so that a reply costs 1
+    ask(**priced)
+    (path,) = tmp_path.rglob("replies.sqlite")
+    path.write_bytes(path.read_bytes().replace(b'used{"requests"', b"used" + bytes(11)))
+    with pytest.raises(UserError, match="of which 6 is spent"):
+        ask(system="Be kind.", budget=6.5, **priced)
