@@ -35,6 +35,8 @@ class Cipher:
         server.respond = self.respond
 
     def respond(self, request):
+        if request["messages"][-1]["content"].endswith("Say OK."):  # a check of the server
+            return "OK"
         system, said = (message["content"] for message in request["messages"])
         role = next(opening for opening in self.roles if system.startswith(opening))
         self.asked[role] += 1

@@ -6,7 +6,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Scripted(ThreadingHTTPServer):
-    """`script` takes the last message. It gives a text, a status, an error, or the choice."""
+    """`script` takes the last message. It gives a text, a status, an error, the choice, or a
+    status and a whole body."""
 
     request_queue_size = 128
 
@@ -20,6 +21,10 @@ class Scripted(ThreadingHTTPServer):
     def respond(self, request):
         return self.script(request.get("prompt") or request["messages"][-1]["content"])
 
+    def list_models(self):
+        """The status and body of `/models`."""
+        return 200, {"data": self.models}
+
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
         return self
@@ -31,12 +36,14 @@ class Scripted(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.send(200, {"data": self.server.models})
+        self.send(*self.server.list_models())
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
         found = self.server.respond(request)
+        if isinstance(found, tuple):
+            return self.send(*found)
         if isinstance(found, int):
             return self.send(found, {"error": {"message": f"no: {self.headers['Authorization']}"}})
         if isinstance(found, Exception):
