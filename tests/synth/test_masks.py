@@ -27,6 +27,21 @@ from endonym.synth.rows import Rejected
         ),
         ('Send {"a": [1, {"b": "c d"}]} or {"broken', ['{"a": [1, {"b": "c d"}]}']),
         ("See\n```py\nx = 'a b'\n```\nand <b>this</b>", ["```py\nx = 'a b'\n```", "<b>", "</b>"]),
+        (
+            "Fix this:\ndef add(a, b):\n    total = a + b\n\n    return total\nIt fails. Why?",
+            ["def add(a, b):\n    total = a + b\n\n    return total"],
+        ),
+        (
+            "Try\nimport os\nfor name in names:\n  print(name)\nand see",
+            ["import os\nfor name in names:\n  print(name)"],
+        ),
+        ("In C:\nint main() {\n  return 0;\n}\nIt ends.", ["int main() {\n  return 0;\n}"]),
+        ("Run\nSELECT name\nFROM users;\nnow", ["SELECT name\nFROM users;"]),
+        (
+            "Set total_price with math.sqrt(x) in main().",
+            ["total_price", "math.sqrt(x)", "main()"],
+        ),
+        ("import duties are high\nif it rains:\n  take the apple(s)\nclass is over", []),
     ],
 )
 def test_what_is_hidden(text, hidden):

@@ -372,3 +372,40 @@ def test_a_time_out_is_tried_again(server, teacher, go, monkeypatch):
     ]
     assert len(rows_of(go(PROBLEMS[:1]))) == 1
     assert server.requests[0] == server.requests[1]
+
+
+@pytest.mark.parametrize(
+    ("judges", "passing", "accepted"),
+    [("abc", "a", False), ("abc", "bc", True), ("ab", "a", False), ("ab", "ab", True)],
+)
+def test_a_row_needs_more_than_half_of_the_judges(judges, passing, accepted, teacher, go):
+    teacher.roles["You check"] = lambda said, asked: (
+        "PASS" if asked["model"] in passing or " 2 " not in said else "FAIL"
+    )
+    made = go(PROBLEMS[:2], model="t", judges=tuple(judges))
+    assert reasons(made) == ({} if accepted else {"p2": "meaning"})
+
+
+def test_a_judge_that_falls_into_a_trap_loses_its_vote(teacher, go):
+    teacher.roles["You check"] = lambda said, asked: (
+        "PASS" if asked["model"] != "c" or "Mair has 1 " in said else "FAIL"
+    )
+    made = go(PROBLEMS[:2], model="t", judges=tuple("abc"))
+    assert reasons(made) == {"p2": "meaning"}
+    assert "The judge a passes nonsense" in made.manifest.warnings[0]
+
+
+def test_the_teacher_is_told_the_users_name_for_the_language(server, teacher, go):
+    teacher.spoil = lambda text, asked: (
+        text if asked["temperature"] else "Яблоко " + re.sub("[Ա-ֆ]", "я", text)
+    )
+    go(PROBLEMS[:1], language_name="Hamshen")
+    told = " ".join(request["messages"][0]["content"] for request in server.requests)
+    assert "not in Hamshen" in told and "Armenian" not in told
+
+
+def test_a_translation_that_stops_early_is_rejected_without_a_judge(teacher, go):
+    story = "The old miller walked down to the river every morning, " + prose(1, 30) + "."
+    teacher.spoil = lambda text, _: text.replace(encipher(story), encipher(story[:14]))
+    with pytest.raises(UserError, match="1 cut_off"):
+        go([{"question": story, "answer": "4"}], judged=False)

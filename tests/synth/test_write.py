@@ -393,3 +393,43 @@ def test_english_passing_as_scots_fails(do):
 def test_a_mix_of_no_rows_is_refused(do, tmp_path):
     with pytest.raises(UserError, match="no rows to mix"):
         do(MixRows, write_jsonl(tmp_path / "none.jsonl", []), language="hye")
+
+
+def _varied_loop(said, _):
+    return " ".join(
+        said[:40] + encipher(f" {word}?") for word in ["why", "how", "when", "who", "where"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "role", "reply", "reason"),
+    [
+        ("grounded", "The user gives a passage. Write one", _varied_loop, "loop"),
+        ("grounded", "The user gives a passage and then", lambda s, _: s.split("\n\n")[1], "echo"),
+        ("grounded", "The user gives a passage and then", lambda s, _: s.split("\n\n")[0], "echo"),
+        ("backtranslated", "The user gives a text.", _varied_loop, "loop"),
+        (
+            "backtranslated",
+            "The user gives a text.",
+            lambda s, _: f"{paragraph(99, 2)} {s}",
+            "echo",
+        ),
+    ],
+)
+def test_no_turn_loops_or_copies_though_the_judge_passes_it(
+    kind, role, reply, reason, server, teacher, do
+):
+    teacher.roles[role] = reply
+    with pytest.raises(UserError, match=f"None of 3 rows was accepted: 3 {reason}"):
+        do(WritePassages, TEXTS, language="hye", endpoint=server.url, kinds=(kind,), count=3)
+
+
+def test_a_mix_keeps_where_each_row_came_from(do):
+    texts = [*TEXTS[:2], {"text": paragraph(7), "source": "llyfr", "id": "seven"}]
+    written = do(WritePrecision, texts, language="hye", kinds=("cite",))
+    rows = rows_of(do(MixRows, written, language="hye", license="MIT"))
+    assert {(row["source"], row["license"]) for row in rows} == {
+        ("papur", "CC0-1.0"),
+        ("llyfr", "MIT"),
+    }
+    assert [row["document"] for row in rows if row["source"] == "llyfr"] == ["seven"]

@@ -84,6 +84,7 @@ def variable_name(name: str) -> str:
 
 
 Endpoint = Annotated[str, AfterValidator(checked_address)]
+LanguageName = Annotated[str, Field(pattern=r"^[^\n{}]*\w[^\n{}]*$")] | None
 ModelName = Annotated[str, AfterValidator(without_key)]
 KeyVariable = Annotated[Annotated[str, AfterValidator(variable_name)] | None, Role.RUNTIME]
 

@@ -56,7 +56,8 @@ def draw(step: Quality, corpus: Corpus) -> list[dict[str, str]]:
 def prompts(step: Quality, job: Job, documents: list[dict[str, str]]) -> list[Prompt]:
     own = [required_text(piece) for source in job.sources["rubric"] for piece in files_of(source)]
     rubric = own[0] if own else (files(__package__) / "rubric.jinja").read_text("utf-8")
-    system = Template("rubric", rubric).render(language=language_name(step.language))
+    name = step.language_name or language_name(step.language)
+    system = Template("rubric", rubric).render(language=name)
     turns = (
         [{"role": "system", "content": system}, {"role": "user", "content": document["text"]}]
         for document in documents

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 
 from endonym.data.conversations import Prompt
 from endonym.data.reading import Language
-from endonym.endpoint.settings import Address, Asking, Endpoint, ModelName
+from endonym.endpoint.settings import Address, Asking, Endpoint, LanguageName, ModelName
 from endonym.pipeline.step import Count, Inputs, Model, OptionalInput, OptionalModel, Step
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ class Quality(Asking, Step):
     """Have a teacher score a sample, teach an encoder those scores, and keep the best documents."""
 
     kind = "quality"
-    version = 1
+    version = 2
     estimates = True
 
     corpus: Inputs
@@ -32,6 +32,9 @@ class Quality(Asking, Step):
     """The teacher's server, as http://HOST:PORT/v1."""
     model: ModelName | None = None
     """The teacher's name there, if the server has several."""
+    language_name: LanguageName = None
+    """What to call the language in every prompt, such as "Western Armenian". The default is its
+    name in ISO 639-3."""
     classifier: OptionalModel = None
     """Or else an earlier result of this step, whose encoder is used as it is."""
     keep: Annotated[float, Field(gt=0, le=1)] = 0.5

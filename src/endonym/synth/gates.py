@@ -7,7 +7,7 @@ import pyarrow as pa
 import regex
 
 from endonym.checks.benchmarks import Benchmarks, contaminated
-from endonym.checks.loops import SHORTEST_LOOP, find_loop
+from endonym.checks.loops import MOSTLY, SHORTEST_LOOP, find_loop, has_varied_loop
 from endonym.data.items import strings_in
 from endonym.pipeline.cache import Cache
 from endonym.pipeline.digests import bytes_digest
@@ -21,7 +21,18 @@ from endonym.text.signature import words
 
 _SIGNS = frozenset("+-*/<>=^%!|()[]{}_")
 _NO_LETTERS = regex.compile(rf"\P{{L}}{{{SHORTEST_LOOP},}}")
-_ABOUT = {"id", "kind", "source", "license", "language", "teacher", "original", "tools", "role"}
+_ABOUT = {
+    "id",
+    "document",
+    "kind",
+    "source",
+    "license",
+    "language",
+    "teacher",
+    "original",
+    "tools",
+    "role",
+}
 
 
 class Gates:
@@ -73,11 +84,13 @@ def check_replies(row: Fields, tongue: Tongue) -> None:
             raise loop
 
 
-def loop_in(prose: str) -> Rejected | None:
-    """A rule of dashes is none."""
+def loop_in(prose: str, enough: float = MOSTLY) -> Rejected | None:
+    """An exact loop, or a varied one that fills the fraction `enough`. A rule of dashes is none."""
     text = _NO_LETTERS.sub(" ", " ".join(prose.split()))
     if loop := find_loop(text):
         return Rejected("loop", "It repeats itself.", text[loop.start :])
+    if has_varied_loop(text, enough):
+        return Rejected("loop", "It repeats itself.", text)
     return None
 
 

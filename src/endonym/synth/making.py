@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
+from itertools import compress
 
 from endonym.endpoint.asking import Account, Errand
 from endonym.endpoint.estimate import Estimate
+from endonym.endpoint.settings import public_name
 from endonym.pipeline.cache import Cache
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome
@@ -36,17 +38,14 @@ def teach(
 ) -> Outcome:
     """`then` is handed the accepted rows as they come."""
     estimate = Estimate() if job.dry else None
-    teacher = Teacher(step, Templates(job.sources["prompts"], step.language), tongue, estimate)
+    teacher = Teacher(step, Templates(job.sources["prompts"], tongue.name), tongue, estimate)
     with ExitStack() as stack:
         gates = stack.enter_context(closing(Gates(step, job)))
         errands = (_attempt(item, teacher) for item in items(teacher, gates))
         account = Account(step, stack.enter_context(closing(Cache(job.cache))))
         for named in () if estimate else step.models():
             teacher.server(named)  # a wrong name shows now, and not at the first repair
-        seats = range(max(1, len(step.judges)) if step.endpoint else 0)
-        doubts = [_FOOLED] * any(
-            list(account.results(map(teacher.is_fooled, seats), len(seats), unseen))
-        )
+        doubts = _test_judges(teacher, account) if step.endpoint else []
         for doubt in doubts:
             say(f"  Warning: {doubt}")
         ledger, advance = Ledger(job, gates), stack.enter_context(progress("Asking", count))
@@ -65,6 +64,23 @@ def teach(
             "Give your own in --prompts."
         )
     return outcome
+
+
+def _test_judges(teacher: Teacher, account: Account) -> list[str]:
+    """Take the vote from each judge that passes nonsense, if another is left. Returns warnings."""
+    judges = teacher.judges
+    tests = map(teacher.is_fooled, range(len(judges)))
+    fooled = list(account.results(tests, len(judges), unseen))
+    if all(fooled):
+        return [_FOOLED]
+    teacher.judges = [
+        judge for judge, is_fooled in zip(judges, fooled, strict=True) if not is_fooled
+    ]
+    return [
+        f"The judge {public_name(teacher.server(judge).model)} passes nonsense that was planted "
+        "to test it, so only the others vote."
+        for judge in compress(judges, fooled)
+    ]
 
 
 def _attempt(item: Item, teacher: Teacher) -> Errand[Made]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import regex
 
+from endonym.synth.code import BLOCK, IDENTIFIER
 from endonym.synth.rows import Rejected
 
 SEPARATOR = "⟦SEP⟧"
@@ -20,10 +21,12 @@ _BRACES = reduce(lambda inner, _: rf"(?:\{{(?:[^{{}}]++|{inner})*+\}})", range(6
 _NUMBER = r"\d+(?:[.,:/]\d+)*"
 _TERM = rf"\({{0,4}}[$£€]?\.?{_NUMBER}%?\){{0,4}}"
 _KINDS = {
-    "CODE": r"```.*?```|(?<![^\n])```.*|`[^`\n]+`"
+    "CODE": rf"```.*?```|(?<![^\n])(?:```.*|~~~\w*\n.*?\n~~~)|`[^`\n]+`|{BLOCK}"
+    r"|<(?P<tag>code|pre)>.*?</(?P=tag)>"
     r"|\[asy\].*?\[/asy\]|<tool_call>.*?</tool_call>|[⟦⟧]"
     r"|</?[a-zA-Z][\w-]*(?: [\w-]+=[^<>\n]*)?/?>|<<[^<>\n]*>>|####(?= ?[-\d$])|\{[a-z_]+\}",
     "URL": r"(?:https?://|www\.)[^\s<>\"⟦⟧]*[^\s<>\"⟦⟧.,;:!?)\]]|\b[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+",
+    "ID": IDENTIFIER,
     "JSON": r'(?:\[\s*)?\{\s*"|\[\s*"',
     "DOLLARS": r"(?<!\\)\$(?:[^$\\]|\\.)+\$",
     "EQ": r"\$\$.+?\$\$|\\\[.+?\\\]|\\\(.+?\\\)|\\begin\{(?P<name>[\w*]+)\}.*?\\end\{(?P=name)\}"

@@ -4,7 +4,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import islice
+from itertools import islice, pairwise
 
 from endonym.checks.answers import mentions
 from endonym.checks.tools import schema_fault
@@ -23,6 +23,8 @@ from endonym.synth.steps import MixRows
 from endonym.synth.tongue import Tongue
 from endonym.text.languages import language_code
 
+_LONGEST_GREETING = 40  # characters. A greeting may be answered with itself.
+_CARRIED = ("document", "teacher", "original")
 _FACETS = ("kind", "language", "source", "license")
 
 
@@ -64,9 +66,7 @@ def _rows(step: MixRows, job: Job) -> Iterator[Fields]:
                 "id": f"{name}/{fields.get('id', number)}",
                 "kind": str(fields.get("kind", name)),
             }
-            yield (
-                row | {key: fields[key] for key in ("teacher", "original") if key in fields} | chat
-            )
+            yield row | {key: fields[key] for key in _CARRIED if key in fields} | chat
 
 
 def _as_chat(problem: Problem) -> Fields:
@@ -80,6 +80,11 @@ def _checked(row: Fields, tongue: Tongue) -> Made:
         replies = [turn for turn in row["messages"] if turn["role"] == "assistant"]
         if not replies or not all(one["content"].strip() or "tool_calls" in one for one in replies):
             raise Rejected("empty", "A reply is missing or empty.")
+        for asked, reply in pairwise(row["messages"]):
+            said = reply["content"].strip()
+            is_copy = reply["role"] == "assistant" and said == asked["content"].strip()
+            if is_copy and asked["role"] == "user" and len(said) > _LONGEST_GREETING:
+                raise Rejected("echo", "It only repeats the request.", said)
         declared = {tool["function"]["name"]: tool["function"] for tool in row.get("tools", ())}
         for call in (call["function"] for turn in replies for call in turn.get("tool_calls", ())):
             if not (tool := declared.get(call["name"])):

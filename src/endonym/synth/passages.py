@@ -96,7 +96,8 @@ def transcript(text: str) -> Iterator[str]:
 def write(step: Writing, job: Job, writers: dict[str, Writer]) -> Outcome:
     corpus = open_corpus(job, job.sources["corpus"])
     texts = sampled_texts(corpus, _LEXICON_BYTES)
-    tongue = Tongue(step.language, job, texts[:: 1 + sum(map(len, texts)) // 500_000])
+    some_texts = texts[:: 1 + sum(map(len, texts)) // 500_000]
+    tongue = Tongue(step.language, job, some_texts, step.language_name)
 
     found = _passages(corpus, step, {writer.cut for writer in writers.values()})
     drawn = {}

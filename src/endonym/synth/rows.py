@@ -36,8 +36,9 @@ def at_hand(found: Fields | Rejected) -> Errand[Fields]:
 
 def about(fields: Fields, file: str, number: int, license: str | None) -> Fields:
     """A row's own id, source and licence, or else its file's."""
+    own = license_of(fields)
     return {
         "id": fields.get("id", f"{file}:{number}"),
         "source": str(fields.get("source") or file),
-        "license": license_of(fields) or license or UNKNOWN,
+        "license": own if own and own != UNKNOWN else license or UNKNOWN,
     }

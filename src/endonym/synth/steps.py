@@ -12,6 +12,7 @@ from endonym.endpoint.settings import (
     Address,
     Asking,
     Endpoint,
+    LanguageName,
     ModelName,
     checked_address,
     is_address,
@@ -79,9 +80,12 @@ class Taught(Asking, Gated):
     """The teacher's server, as http://HOST:PORT/v1."""
     model: ModelName | None = None
     """The teacher's name there, if the server has several."""
+    language_name: LanguageName = None
+    """What to call the language in every prompt, such as "Western Armenian". The default is its
+    name in ISO 639-3."""
     judges: tuple[Helper, ...] = ()
-    """Up to three judges: models of that server, or URL#MODEL. The first judges every row, and the
-    others only a translated problem's answer in words. The default is the teacher."""
+    """Up to three judges: models of that server, or URL#MODEL. A row needs the votes of more than
+    half of them. The default is the teacher."""
     stronger: Helper | None = None
     """Who makes the last attempt at a translation. The default is the teacher."""
     prompts: OptionalInput = None
@@ -131,7 +135,7 @@ class Translate(Taught):
     """Translate English problems, conversations or a benchmark, and verify each."""
 
     kind = "translate"
-    version = 1
+    version = 2
 
     items: Inputs
     """Problems (as GSM8K, MATH or ARC have them) or conversations (OpenAI, ShareGPT or Alpaca)."""
@@ -181,7 +185,7 @@ class WritePassages(Writing):
     """Have a teacher write conversations from real passages, and a judge pass or fail each."""
 
     kind = "write passages"
-    version = 1
+    version = 2
 
     kinds: Annotated[tuple[PassageKind, ...], Field(min_length=1)] = (
         "grounded",
@@ -209,7 +213,7 @@ class WritePrecision(Writing):
     """Make rows on citing, quoting, formats, entities and mending, each checked by script."""
 
     kind = "write precision"
-    version = 1
+    version = 2
 
     kinds: tuple[Literal[OfflineKind, TaughtKind, "continue"], ...] = ()
     """The default is cite, quote, format and mend; with a teacher, all but continue."""
@@ -229,7 +233,7 @@ class WriteTools(Writing):
     """Have a teacher write conversations with tools, in all four conditions, and refusals."""
 
     kind = "write tools"
-    version = 1
+    version = 2
 
     kinds: Annotated[tuple[ToolKind, ...], Field(min_length=1)] = get_args(ToolKind)[:4]
     """Refusals are apart, since they can make a model's use of tools less reliable."""
@@ -253,7 +257,7 @@ class MixRows(Gated):
     """Join sets of conversations and problems, pass every row through the gates, and audit them."""
 
     kind = "mix"
-    version = 1
+    version = 2
 
     rows: Inputs
     """What translate and write made, or files of conversations or problems."""

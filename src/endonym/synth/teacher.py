@@ -9,12 +9,16 @@ from typing import Any
 
 from rapidfuzz.fuzz import ratio
 
-from endonym.checks.answers import normal
+from endonym.checks.loops import PARTLY
+from endonym.checks.normalization import normal
+from endonym.checks.repetition import copied_fraction
 from endonym.data.conversations import Prompt, Reply, Sampling
 from endonym.endpoint.asking import Errand
 from endonym.endpoint.estimate import Estimate
 from endonym.endpoint.server import Server
 from endonym.endpoint.settings import public_name
+from endonym.synth.gates import loop_in
+from endonym.synth.masks import Masked
 from endonym.synth.rows import REFUSED, Rejected
 from endonym.synth.steps import Taught
 from endonym.synth.templates import Templates
@@ -39,6 +43,7 @@ class Teacher:
     ) -> None:
         """With an `estimate` no server is asked, and each request gets its `likely` reply."""
         self.step, self.templates, self.tongue, self.estimate = step, templates, tongue, estimate
+        self.judges = list(step.judges) or [""]
         self.counts: Counter[str] = Counter()
         self._servers: dict[str, Server] = {}
 
@@ -90,17 +95,29 @@ class Teacher:
         return reply.text
 
     def speak(self, template: str, material: Any, likely: str, **more: Any) -> Errand[str]:
-        """The same, in the language."""
+        """The same, in the language, and neither a loop nor a copy of the prompt."""
         text = yield from self.write(template, material, likely, **{"temperature": WARM, **more})
         if not self.estimate:
             self.tongue.check(text)
-            if template != "request" and is_echo(text, str(material)):
+            check_no_loop(text)
+            if template != "request" and _repeats(text, str(material), template):
                 raise Rejected("echo", "It only repeats what it was given.", text)
+            if is_echo(text, self.templates.prompt(template, **more)):
+                raise Rejected("echo", "It only repeats its instructions.", text)
         return text
 
-    def passes(self, question: str, case: dict[str, Any], seat: int = 0) -> Errand[bool]:
+    def passes(self, question: str, case: dict[str, Any], seats: int = 0) -> Errand[bool]:
+        """Whether more than half of the judges pass it. None is asked once that is decided."""
+        seats = seats or len(self.judges)
+        needed, votes = seats // 2 + 1, Counter[bool]()
+        while votes[True] < needed and votes[False] <= seats - needed:
+            vote = yield from self._verdict(question, case, votes.total())
+            votes[vote] += 1
+        return votes[True] >= needed
+
+    def _verdict(self, question: str, case: dict[str, Any], seat: int) -> Errand[bool]:
         """Only the verdict leaves here. One judge in several seats is sampled in the later ones."""
-        judges = self.step.judges or ("",)
+        judges = self.judges
         for attempt in range(_VERDICT_TRIES):
             reply = yield from self.ask(
                 "judge",
@@ -119,7 +136,7 @@ class Teacher:
     def is_fooled(self, seat: int) -> Errand[bool]:
         for question, case in TRAPS:
             with suppress(Rejected):
-                if (yield from self.passes(question, case, seat)) and not self.estimate:
+                if (yield from self._verdict(question, case, seat)) and not self.estimate:
                     return True
         return False
 
@@ -129,12 +146,25 @@ class Teacher:
             raise Rejected("judge", f"It failed the judge's test of the {question}.", said)
 
     def panel(self, question: str, /, **case: Any) -> Errand[bool]:
-        """Two of three. The third is asked only if the first two differ."""
-        votes: Counter[bool] = Counter()
-        while max(votes.values(), default=0) <= _PANEL // 2:
-            vote = yield from self.passes(question, case, votes.total())
-            votes[vote] += 1
-        return votes[True] > votes[False]
+        """Two votes of three, however few judges there are."""
+        return self.passes(question, case, _PANEL)
+
+
+def check_no_loop(text: str) -> None:
+    """Reject a teacher's own prose if it loops, whichever turn it is for."""
+    if loop := loop_in(Masked.of([text]).prose()[0], PARTLY):
+        raise loop
+
+
+def _repeats(text: str, material: str, template: str) -> bool:
+    """Whether a text is only the material, its passage or its question.
+
+    A request that holds most of its own answer is a copy too.
+    """
+    passage, _, request = material.rpartition("\n\n")
+    if any(is_echo(text, part) for part in (material, passage, request) if part):
+        return True
+    return template == "backtranslate" and copied_fraction(normal(material), normal(text)) > 0.8
 
 
 def is_echo(reply: str, material: str) -> bool:

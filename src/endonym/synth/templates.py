@@ -10,15 +10,14 @@ from endonym.data.streams import required_text
 from endonym.endpoint.prompts import Template
 from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.sources import Source
-from endonym.text.languages import language_name
 
 WORDINGS = "wordings.toml"
 SLOT = re.compile(r"\{([a-z_]+)\}")
 
 
 class Templates:
-    def __init__(self, own: list[Source], language: str) -> None:
-        self.language = language_name(language)
+    def __init__(self, own: list[Source], language_name: str) -> None:
+        self.language = language_name
         shipped = {f.name: f.read_text("utf-8") for f in (files(__package__) / "prompts").iterdir()}
         given = {p.plain_name.name: required_text(p) for source in own for p in files_of(source)}
         for name in given.keys() - shipped.keys():

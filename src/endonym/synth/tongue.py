@@ -20,7 +20,9 @@ _SAMPLE_BYTES = 500_000
 class Tongue:
     """Tells the language from others, by the user's reference text if there is one."""
 
-    def __init__(self, language: str, job: Job, fallback: Sequence[str] = ()) -> None:
+    def __init__(
+        self, language: str, job: Job, fallback: Sequence[str] = (), name: str | None = None
+    ) -> None:
         """`fallback` is raw text, which may hold English that must not be learned as ours."""
         identifier, texts = load_identifier(identifier_file(job)), list(fallback)
         if reference := job.sources["reference"]:
@@ -29,7 +31,7 @@ class Tongue:
         if not reference and plain.knows_the_language() and not plain.takes_english():
             pieces = (piece for text in texts for piece in passages(text, 600))
             texts = [piece for piece in pieces if identifier.identify(piece, "en") != "en"]
-        self.code, self.name = language, language_name(language)
+        self.code, self.name = language, name or language_name(language)
         self._checks = {ENGLISH: ReplyLanguage(ENGLISH, [], identifier)}
         self._checks.setdefault(language, ReplyLanguage(language, texts, identifier))
         self.wordiness = 1 if language == ENGLISH else 2
@@ -57,5 +59,6 @@ class Tongue:
         if (language := language or self.code) not in self._checks:
             raise Rejected("language", f"It is marked as {language}.", prose)
         if foreign := self._checks[language].foreign_part(prose):
-            problem = f"Some or all of it is not in {language_name(language)}."
+            name = self.name if language == self.code else language_name(language)
+            problem = f"Some or all of it is not in {name}."
             raise Rejected("language", problem, foreign)

@@ -27,7 +27,7 @@ from endonym.pipeline.sources import Source
 from endonym.synth.passages import Desk, Passage, Writer, one_sentence
 from endonym.synth.rows import Fields, Rejected
 from endonym.synth.steps import ToolKind
-from endonym.synth.teacher import is_echo
+from endonym.synth.teacher import check_no_loop, is_echo
 from endonym.synth.tongue import ENGLISH
 from endonym.synth.toolkit import BUILT_IN, Arguments, Scene, Tool, some_day
 from endonym.text.languages import weekday
@@ -106,6 +106,7 @@ def _conversation(
             raise Rejected("call", "It calls a tool, though none is at hand or needed.", reply)
         if is_echo(reply, request):
             raise Rejected("echo", "It only repeats the request.", reply)
+        check_no_loop(reply)
         case = {"today": stated, "request": request, "reply": reply}
         truth = {"the truth": tool.run(drawn)} if tool.run and condition != "not-needed" else {}
         yield from teacher.vet("toolless-reply", **case, **truth)

@@ -70,7 +70,8 @@ def translate(step: Translate, job: Job) -> Outcome:
             if step.parts():
                 _store_sides(some, job.out, number)
 
-    outcome = teach(step, job, Tongue(step.language, job), items, count, finish)
+    tongue = Tongue(step.language, job, name=step.language_name)
+    outcome = teach(step, job, tongue, items, count, finish)
     if outcome.documents:
         outcome.tables = [_funnel(outcome.documents.read, outcome.documents.dropped, kept)]
         outcome.results |= {**kept, "fields": reader.fields}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from endonym.checks.loops import PARTLY
 from endonym.endpoint.asking import Errand
 from endonym.synth.gates import loop_in
 from endonym.synth.masks import Masked
@@ -12,6 +13,8 @@ from endonym.text.folding import split_words
 ATTEMPTS = 3
 _FEW_WORDS = 4  # may be a name, and the same in both languages
 _COPIED = 0.9
+_SHORTEST = 0.35  # of the English, in bytes, which differ between scripts less than characters do
+_LONG = 80  # bytes
 
 Check = Callable[[list[str]], Errand[Fields]]
 """Given the translated parts, makes the row or raises `Rejected`."""
@@ -50,12 +53,18 @@ def check_meaning(teacher: Teacher, english: Sequence[str], found: Sequence[str]
         raise Rejected("meaning", problem, "\n".join(found))
 
 
+def _bytes(prose: str) -> int:
+    return len("".join(prose.split()).encode())
+
+
 def _check_prose(teacher: Teacher, english: list[str], found: list[str]) -> None:
     for ours, theirs in zip(english, found, strict=True):
         known, words = set(split_words(ours)), split_words(theirs)
         if len(known) >= _FEW_WORDS and sum(w in known for w in words) >= _COPIED * len(words):
             raise Rejected("language", "Some or all of it was not translated.", theirs)
         teacher.tongue.check_prose(theirs)
+        if (size := _bytes(ours)) >= _LONG and _bytes(theirs) < _SHORTEST * size:
+            raise Rejected("cut_off", "It leaves out much of the text.", theirs)
     teacher.tongue.check_prose("\n".join(found))
-    if (loop := loop_in(" ".join(found))) and not loop_in(" ".join(english)):
+    if (loop := loop_in(" ".join(found))) and not loop_in(" ".join(english), PARTLY):
         raise loop

@@ -6,12 +6,15 @@ from random import Random
 
 import orjson
 
+from endonym.checks.loops import PARTLY
 from endonym.checks.rules import as_written, json_values
 from endonym.data.conversations import exchange
 from endonym.endpoint.asking import Errand
+from endonym.synth.gates import loop_in
 from endonym.synth.masks import Masked
 from endonym.synth.passages import Desk, Passage, Writer, one_sentence, prose_of, transcript
 from endonym.synth.rows import Fields, Rejected
+from endonym.synth.teacher import check_no_loop
 from endonym.synth.tongue import ENGLISH
 from endonym.synth.translation import check_meaning
 from endonym.text.sentences import sentences
@@ -42,6 +45,8 @@ def segments(desk: Desk, passage: Passage, chance: Random) -> Errand[Fields]:
         masked = Masked.of([passage.text])
         reply = yield from teacher.write("into-english", masked.text(), masked.text())
         (english,) = masked.like(reply).restored()
+        if not teacher.estimate and not loop_in(passage.text, PARTLY):
+            check_no_loop(english)
     if not teacher.estimate:
         teacher.tongue.check(english, ENGLISH)
         if as_written(english) == as_written(passage.text):
