@@ -1,4 +1,4 @@
-"""A model's or a data set's card, drawn from manifests alone."""
+"""A model's or a data set's card: its data, licences, scores and recipe."""
 
 import json
 from collections.abc import Iterator
@@ -6,10 +6,12 @@ from typing import Any
 
 from endonym.data.corpus import GENERATED
 from endonym.endpoint.settings import public_name
+from endonym.pipeline.licenses import share_alike
 from endonym.pipeline.lineage import Entry, lineage
 from endonym.pipeline.manifest import Table
 from endonym.pipeline.markdown import plain, tabled
 from endonym.pipeline.sources import Source
+from endonym.release.contents import Contents, contents_of_data_set, contents_of_model
 from endonym.release.provenance import (
     TRAINING,
     UNSTATED,
@@ -30,7 +32,8 @@ def card(source: Source, scores: list[Source], title: str, license: str | None) 
     assert source.manifest
     entries, is_model = made_from(source), source.manifest.kind in MODELS
     scored = lineage(scores, ["runs"])  # a study's runs are other models
-    licenses, base = source.manifest.licenses, hub_base(entries)
+    base, splits = hub_base(entries), [files["split"] for files in data_files(source)]
+    contents = contents_of_model(source) if is_model else contents_of_data_set(source, splits)
     stated = source.manifest.results.get("license") or (
         base_license(entries, source) if is_model else UNSTATED
     )
@@ -43,10 +46,8 @@ def card(source: Source, scores: list[Source], title: str, license: str | None) 
         "Files": "\n\n".join(
             map(tabled, source.manifest.tables if source.manifest.kind == "export" else [])
         ),
-        "Data": tabled(_data(entries)),
-        "Licences": _licences(
-            licenses, source.manifest.share_alike, base.name if base else None, stated
-        ),
+        "Data": contents.markdown,
+        "Licences": _licences(contents, base.name if base else None, stated),
         "Scores": is_model and ("\n\n".join(_scores(scored)) or "It has not been scored."),
         "Regressions": is_model and _regressions(entries, scored),
         "Contamination": _contamination(entries),
@@ -69,31 +70,13 @@ def data_files(source: Source) -> list[dict[str, str]]:
     ]
 
 
-def _data(entries: list[Entry]) -> Table:
-    rows: list[list[Any]] = [
-        [e.name, e.manifest.kind, ", ".join(list(tally.sources)[:5]), tally.read, tally.kept]
-        for e in entries
-        if (tally := e.manifest.documents)
-    ]
-    rows += [
-        [
-            e.name,
-            e.manifest.kind,
-            ", ".join(i.name for i in e.manifest.inputs if i.field == "corpus"),
-            None,
-            None,
-        ]
-        for e in of_kind(entries, "train")
-    ]
-    return Table(title="", columns=["step", "kind", "sources", "rows read", "kept"], rows=rows)
-
-
-def _licences(licenses: list[str], share_alike: list[str], base: str | None, its: str) -> str:
+def _licences(contents: Contents, base: str | None, its: str) -> str:
     said = [f"It is made from {base}, whose licence is: {its}."] if base else []
-    said.append(f"Its data names these licences: {', '.join(licenses) or 'none'}.")
-    said += [
-        f"These ask for the same terms on what is made from them: {', '.join(share_alike)}."
-    ] * bool(share_alike)
+    said.append(f"Its data names these licences: {', '.join(contents.licenses) or 'none'}.")
+    if contents.licenses and contents.has_unlicensed:
+        said.append("Some of it names no licence.")
+    if asking := share_alike(contents.licenses):
+        said.append(f"These ask for the same terms on what is made from them: {', '.join(asking)}.")
     return plain(" ".join(said))
 
 
@@ -147,4 +130,6 @@ def _recipe_line(entry: Entry) -> str:
     if settings.get("size") or settings.get("method") == "full":
         settings = {n: v for n, v in settings.items() if n not in ("method", "rank", "alpha")}
     listed = ", ".join(f"{name} = {value}" for name, value in settings.items())
-    return f"1. **{plain(entry.name)}** (`{entry.manifest.kind}`): {plain(listed)}"
+    tally = entry.manifest.documents
+    kept = f", kept {tally.kept:,} of {tally.read:,}" if tally else ""
+    return f"1. **{plain(entry.name)}** (`{entry.manifest.kind}`{kept}): {plain(listed)}"

@@ -31,9 +31,8 @@ def evaluations_in(entries: list[Entry]) -> list[Evaluation]:
 
 def hub_base(entries: list[Entry]) -> Input | None:
     """The published model that it all began from."""
-    inputs = (
-        one for e in of_kind(entries, *TRAINING, "merge", "export") for one in e.manifest.inputs
-    )
+    makers = of_kind(entries, *TRAINING, "tokenizer extend", "merge", "export")
+    inputs = (one for entry in makers for one in entry.manifest.inputs)
     return next(
         (one for one in inputs if one.field in ("base", "model", "models") and not one.path), None
     )
