@@ -118,6 +118,10 @@ class Study(Step):
             raise ValueError(
                 f"a study needs two arms or more, each with its own name, not {names}."
             )
+        # A shared setting, such as rank, may apply to only some of the arms.
+        everywhere = set.intersection(*(set(run.ignored()) for _, run in arms))
+        for _, run in arms:
+            run.model_fields_set.difference_update(run.ignored().keys() - everywhere)
         lengths = [run.context for _, run in arms if run.size or "context" in run.model_fields_set]
         shortest = min(lengths, default=None)
         for arm, run in arms:

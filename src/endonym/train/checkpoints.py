@@ -15,7 +15,9 @@ from endonym.model.load import Vocabulary, ends_of
 from endonym.pipeline.ancestry import RUN_RECORD
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.folder import latest_checkpoint, written_whole
+from endonym.pipeline.progress import say
 from endonym.train import group
+from endonym.train.integrity import is_whole, seal
 from endonym.train.lora import save_adapter
 from endonym.train.optimizer import Optimizer
 from endonym.train.order import Order
@@ -36,7 +38,10 @@ class Checkpoints:
         } | optimizer.state
 
     def restore(self) -> History | None:
-        """Whatever number of processes wrote it."""
+        """Load the latest whole checkpoint, whatever number of processes wrote it."""
+        if group.leads():
+            self._discard_damaged()
+        group.meet()
         if not (folder := latest_checkpoint(self._order.checkpoint)):
             return None
         saved = distributed.FileSystemReader(folder / "state").read_metadata().state_dict_metadata
@@ -49,7 +54,23 @@ class Checkpoints:
             distributed.load(self._state, checkpoint_id=folder / "state", no_dist=group.size() == 1)
         return History(**json.loads((folder / "state/history.json").read_bytes()))
 
+    def _discard_damaged(self) -> None:
+        home = self._order.checkpoint
+        while (folder := latest_checkpoint(home)) and not is_whole(folder):
+            shutil.rmtree(folder)
+            then = "goes back to the one before" if latest_checkpoint(home) else "starts again"
+            say(f"The checkpoint {folder} was cut off or damaged, so training {then}.")
+
+    def keep_only_latest(self) -> None:
+        """Make room for another model, so that the disk never holds more than two."""
+        if group.leads():
+            home = self._order.checkpoint
+            for folder in set(home.glob("step-*")) - {latest_checkpoint(home)}:
+                shutil.rmtree(folder)
+
     def save(self, history: History) -> None:
+        """The checkpoint before this one stays, in case this one is damaged later."""
+        self.keep_only_latest()
         home = self._order.checkpoint
         partial = home.with_name("partial-checkpoint")
         if group.leads():
@@ -65,11 +86,9 @@ class Checkpoints:
             (partial / RUN_RECORD).write_text(record)
             with written_whole(partial / "state/history.json", durable=True) as file:
                 file.write(json.dumps(asdict(history)).encode())
-            older = list(home.glob("*"))
+            seal(partial)
             home.mkdir(exist_ok=True)
             partial.replace(home / f"step-{len(history.losses)}")
-            for folder in older:
-                shutil.rmtree(folder)
 
     @torch.no_grad()
     def export(self, folder: Path) -> None:

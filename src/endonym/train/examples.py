@@ -86,6 +86,14 @@ class ExampleStream:
     def counts(self, number: int, context: int) -> np.ndarray:
         return self._examples.counts[self._drawn(number)]
 
+    def times_read(self, rows: int) -> np.ndarray:
+        """Return how often each example is among the stream's first `rows` rows."""
+        packed = self._examples.rows
+        reads = np.bincount([self._drawn(n) for n in range(rows)], minlength=len(packed.sizes()))
+        found = np.zeros(len(self._examples.sizes), np.int64)
+        found[packed.values] = np.repeat(reads, packed.sizes())
+        return found
+
     def _drawn(self, number: int) -> int:
         epoch, place = divmod(number, len(self._examples.counts))
         if epoch != self._epoch:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from endonym.data.composition import Origin
 from endonym.data.corpus import GENERATED
 from endonym.data.lines import read_lines
 from endonym.model.session import opened
@@ -62,6 +63,7 @@ def _train(ready: Preparation, step: Ftpo, mined: Source, licenses: list[str]) -
     ready.step = ready.step.model_copy(update={"context": context, "batch_tokens": batch})
     count = max(1, round(step.epochs * packed))
     table = shares_table(["loops"], [packed * context], [count * context])
+    ready.composition.add(Origin.of_loops(mined, ready.origin.name), len(rows))
     outcome = ready.train([examples], np.array([[count]]), table, licenses, preferences=preferences)
     outcome.tables[0] = shares_table(["loops"], [packed * context], [outcome.results["tokens"]])
     return outcome

@@ -36,6 +36,11 @@ class Graphs:
         """Free the recordings' memory. They are made again when they are next needed."""
         self._recordings, self._gradients = {}, []
 
+    def start_again(self) -> None:
+        """For when `work` runs other kernels, which must be warmed up before recording."""
+        self.forget()
+        self._warm, self._reached = set(), []
+
     def __call__(self, batch: Batch) -> Tensor:
         """`batch` is in main memory."""
         shapes = tuple(tensor.shape for tensor in batch.values())

@@ -1,10 +1,12 @@
 """The processes that train together. One alone needs no group."""
 
+from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
+from endonym.pipeline.errors import UserError
 from endonym.train.start import layers_of
 
 
@@ -31,6 +33,15 @@ def means(*values: float) -> list[float]:
     if size() > 1:
         dist.all_reduce(tensor)
     return (tensor / size()).tolist()
+
+
+def abandon_pass(trainee: Any) -> None:
+    """Clear FSDP's state after an error in a pass. It is safe only if every process had one."""
+    if size() > 1:
+        dist.monitored_barrier(timeout=timedelta(minutes=10))
+        if not hasattr(trainee, "reset_iter_state"):  # older versions of torch
+            raise UserError("Compiling failed. Run the same command with --compile never.")
+        trainee.reset_iter_state()
 
 
 def share_out(trainee: Any) -> None:

@@ -19,6 +19,7 @@ from endonym.pipeline.folder import latest_checkpoint
 from endonym.pipeline.progress import progress, say, unseen
 from endonym.train import group
 from endonym.train.checkpoints import Checkpoints
+from endonym.train.compiling import NOT_COMPILED, cause_of, check_compiler
 from endonym.train.graphs import Batch
 from endonym.train.memory import Fit, choose_fit, compiles, flops_a_token, sizes_of, update_bytes
 from endonym.train.optimizer import Optimizer
@@ -43,6 +44,7 @@ def train(order: Order, sharing: int) -> History:
                 torch.cuda.memory._set_allocator_settings("expandable_segments:True")
             torch.cuda.reset_peak_memory_stats()
         stack.callback(release_memory)
+        stack.enter_context(torch.compiler.set_stance("default"))  # undoes `_stop_compiling`
         return Run(order, device).to_the_end()
 
 
@@ -60,11 +62,15 @@ class Run:
         self.flops = flops_a_token(sizes, step)
         can = self.trainee.traits.our_attention and not order.preferences
         self.compiled = compiles(sizes, step, regime, group.size(), can)
-        rows = math.ceil(regime.rows_a_step / group.size())
-        self.fit = choose_fit(self.sizes, step, rows, group.size(), self.compiled)
-        self.trainee.recompute(self.fit.recomputed)
+        self.warnings: list[str] = []
+        self._plan_memory()
         if self.compiled:
-            self.trainee.use_compiler()
+            try:
+                if group.size() > 1:
+                    check_compiler(device)
+                self.trainee.use_compiler()
+            except Exception as error:
+                self._stop_compiling(cause_of(error))
         if group.size() > 1:
             group.share_out(self.trainee)
 
@@ -79,6 +85,23 @@ class Run:
         self._batch, self._counts = lru_cache(1)(self._make_batch), lru_cache(1)(self.mix.counts)
         self.checkpoints = Checkpoints(order, self.trainee, self.optimizer, self.vocabulary)
 
+    def _plan_memory(self) -> None:
+        rows = math.ceil(self.order.regime.rows_a_step / group.size())
+        self.fit = choose_fit(self.sizes, self.order.step, rows, group.size(), self.compiled)
+        self.trainee.recompute(self.fit.recomputed)
+
+    def _stop_compiling(self, cause: str) -> None:
+        """Run every compiled function as plain PyTorch from now on, which needs more memory."""
+        torch.compiler.set_stance("force_eager")
+        self.compiled = False
+        self.warnings.append(NOT_COMPILED)
+        self.trainee.graphs.start_again()
+        self._plan_memory()
+        if group.leads():
+            say(
+                f"  Compiling failed ({cause}). Training goes on uncompiled: {self._fit_in_words()}"
+            )
+
     def to_the_end(self) -> History:
         order, regime = self.order, self.order.regime
         before = self._fingerprints()
@@ -91,7 +114,8 @@ class Run:
                 say("\n".join([self._plan_in_words(first), *caveats]))
                 log = stack.enter_context(closing(Log(order.logs, first)))
                 advance = stack.enter_context(progress("Training", regime.steps, first))
-            if not first:
+            if not history.bits_by_text:
+                history.validation = []  # an older checkpoint's scores were of other texts
                 self._validate(history, log)
             validations = self._evenly(self._validations())
             kept = self._evenly(order.step.keep_checkpoints + 1) - {regime.steps}
@@ -111,6 +135,7 @@ class Run:
         self._note_facts(history)
         self._check_finite(history)
         self._check_moved(before)
+        self.checkpoints.keep_only_latest()
         self.checkpoints.export(order.out)
         return history
 
@@ -155,17 +180,27 @@ class Run:
         return bool(preferences and np.mean(history.wins) >= preferences.stop_at)
 
     def _gradient(self, rows: range) -> Tensor:
-        """If the estimate of memory was too low, the step is taken again in a thriftier way."""
+        """Take the step, and take it again in another way if memory or the compiler fails."""
         while True:
+            cause = None
             try:
                 return self._accumulate(rows)
             except torch.OutOfMemoryError:
                 pass
+            except Exception as error:  # one that is not the compiler's comes again uncompiled
+                if not self.compiled or isinstance(error, torch.distributed.DistError):
+                    raise
+                cause = cause_of(error)
             self.optimizer.forget_gradient()
             self.trainee.graphs.forget()
+            self.trainee.wins = []
             gc.collect()
-            self._be_thriftier()
-            say(f"  Memory ran short, so: {self._fit_in_words()}")
+            if cause:
+                group.abandon_pass(self.trainee)
+                self._stop_compiling(cause)
+            else:
+                self._be_thriftier()
+                say(f"  Memory ran short, so: {self._fit_in_words()}")
 
     def _be_thriftier(self) -> None:
         (rows, recomputed), layers = self.fit, self.sizes.layers
@@ -192,12 +227,14 @@ class Run:
         return self.trainee.batch_of(self.mix.rows(numbers), numbers, shares), numbers[0]
 
     def _validate(self, history: History, log: Log | None) -> None:
-        scores = self.trainee.bits_per_byte(
-            self.order.panels, self.vocabulary, self.order.step.context
-        )
+        scores = self.trainee.scores(self.order.panels, self.vocabulary, self.order.step.context)
         if group.size() > 1:
             self.trainee.reshard()  # type: ignore[operator]
-        history.validation.append((len(history.losses), scores))
+        pooled = {name: found.bits_per_byte() for name, found in scores.items()}
+        history.validation.append((len(history.losses), pooled))
+        history.bits_by_text.append(
+            {name: (-found.logprobs / math.log(2)).tolist() for name, found in scores.items()}
+        )
         if log:
             log.validated(history, self.order.english)
 
@@ -262,7 +299,7 @@ class Run:
         }
         if self.device.type == "cuda":
             history.facts["peak_gib"] = torch.cuda.max_memory_reserved() / 2**30
-        history.warnings = self.trainee.traits.caveats(self.order.step.is_lora())
+        history.warnings = self.trainee.traits.caveats(self.order.step.is_lora()) + self.warnings
 
     def _plan_in_words(self, first: int) -> str:
         regime = self.order.regime

@@ -41,7 +41,10 @@ class Order:
     workers: int
 
     def mix(self, start: int) -> Mix:
-        """A stream's order depends on the seed and its place alone, so others can be swapped."""
-        seed = divmod(self.step.seed, 2**32)
-        streams = [one.stream(start, [*seed, place]) for place, one in enumerate(self.supplies)]
+        streams = [one.stream(start, seed_of(self.step, n)) for n, one in enumerate(self.supplies)]
         return Mix(streams, self.counts, self.step.context)
+
+
+def seed_of(step: Training, place: int) -> list[int]:
+    """A stream's order depends on the seed and its place alone, so others can be swapped."""
+    return [*divmod(step.seed, 2**32), place]

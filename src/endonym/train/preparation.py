@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from endonym.checks.identifiers import load_identifier
-from endonym.data.corpus import open_corpus
+from endonym.data.composition import Composition, rehearsers_behind
+from endonym.data.corpus import Corpus, open_corpus
 from endonym.data.sampling import sampled_texts
+from endonym.model.device import device_kind
 from endonym.model.load import context_of, load_vocabulary
 from endonym.pipeline.ancestry import TrainingRun
 from endonym.pipeline.errors import UserError
@@ -19,11 +21,13 @@ from endonym.pipeline.sources import Source, distinct_names, printable
 from endonym.text.english import built_in_english
 from endonym.train import ranks
 from endonym.train.memory import check_fits, dtype_for, sizes_of
-from endonym.train.order import Order, Supply
+from endonym.train.order import Order, Supply, seed_of
+from endonym.train.packing import Text, count_trained
+from endonym.train.panels import Panels, independent_panels
 from endonym.train.preferences import Preferences
 from endonym.train.regime import regime_for, within
 from endonym.train.start import empty_model
-from endonym.train.steps import Training
+from endonym.train.steps import Ftpo, Training
 from endonym.train.story import outcome_of
 
 VALIDATION_BYTES = 100_000
@@ -36,6 +40,9 @@ class Preparation:
     step: Training
     job: Job
     panels: dict[str, list[str]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    composition: Composition = field(default_factory=Composition)
+    """What is trained on, for the model's card."""
 
     def __post_init__(self) -> None:
         (self.origin,) = self.job.sources["base"] or self.job.sources["tokenizer"]
@@ -43,12 +50,48 @@ class Preparation:
         model = empty_model(self.step, self.origin, self.vocabulary)
         self.step = within(self.step, context_of(model), self.origin.name)
         self.sizes, self.processes = sizes_of(model), ranks.how_many(self.step.processes)
+        self._check_settings()
         check_fits(self.sizes, self.step, self.processes)
         sources = self.job.sources["validation"]
         for name, source in zip(distinct_names(sources), sources, strict=True):
             self.panels[name] = sampled_texts(
                 open_corpus(self.job, [source], whole=True), VALIDATION_BYTES
             )
+
+    def _check_settings(self) -> None:
+        """Refuse settings that would do nothing, with this model and on this machine."""
+        step, layers = self.step, self.sizes.layers
+        faults = step.lacks()
+        if step.gpu_memory and device_kind() != "cuda":
+            faults.append("--gpu-memory does nothing here, since there is no GPU. Leave it out.")
+        if step.recompute and step.recompute > layers:
+            faults.append(f"--recompute is {step.recompute}, but the model has {layers} layers.")
+        if step.processes not in (None, self.processes) and not isinstance(step, Ftpo):
+            faults.append(
+                f"--processes does nothing under torchrun, which has started {self.processes}. "
+                "Leave it out."
+            )
+        if faults:
+            raise UserError("\n".join(faults))
+
+    def add_texts(
+        self, streams: list[tuple[Corpus, Text, int]], first_place: int, held_out: Panels
+    ) -> None:
+        """Count the documents that will be trained on, and check the panels against them.
+
+        Each of `streams` has its number of rows. They stand in the mix from `first_place` on.
+        """
+        sources = self.job.sources
+        rehearsers = rehearsers_behind([*sources.get("corpus", ()), *sources.get("replay", ())])
+        for place, (corpus, text, rows) in enumerate(streams, first_place):
+            stream = text.stream(self.vocabulary.start, seed_of(self.step, place))
+            tokens = stream.trained_of_each(rows * self.step.context)
+            count_trained(self.composition, corpus, tokens, rehearsers)
+        training = [(corpus, text.held_out) for corpus, text, _ in streams]
+        self.panels, warnings = independent_panels(
+            self.panels, held_out, training, self.job.workers
+        )
+        self.warnings += warnings
 
     def train(
         self,
@@ -69,7 +112,7 @@ class Preparation:
         room = watched_bytes(int(counts.sum()) * step.context)
         self.panels = {name: _first(texts, room) for name, texts in self.panels.items()}
         if step.base:
-            self.panels[OWN_ENGLISH] = built_in_english()
+            self.panels[OWN_ENGLISH] = built_in_english(room)
         identify = load_identifier(None).identify
         order = Order(
             step=step,
@@ -94,6 +137,7 @@ class Preparation:
         inherited = self.origin.manifest.licenses if self.origin.manifest else []
         outcome.licenses = sorted({*inherited, *licenses})
         outcome.results |= record.results
+        outcome.warnings += self.warnings
         return outcome
 
     def _record(self) -> TrainingRun:
@@ -111,7 +155,7 @@ class Preparation:
             kind=self.step.kind,
             settings=self.step.settings(),
             inputs=[source.record(name, folder) for name, source in sources],
-            results={"globs": globs} if globs else {},
+            results={"data": self.composition.stored()} | ({"globs": globs} if globs else {}),
         )
 
 

@@ -11,7 +11,7 @@ from endonym.pipeline.sources import distinct_names
 from endonym.text.bulk import BulkEncoder
 from endonym.train.memory import Fit, bytes_needed, flops_a_token
 from endonym.train.mix import rows_for
-from endonym.train.packing import Packed, Text, pack
+from endonym.train.packing import Packed, Text, originals_of, pack
 from endonym.train.preparation import Preparation, shares_table
 from endonym.train.regime import repetition_of, with_embeddings
 from endonym.train.steps import Train
@@ -30,10 +30,10 @@ def pretrain(step: Train, job: Job) -> Outcome:
     corpora, vocabulary = [open_corpus(job, group) for group in groups], ready.vocabulary
     encoder, holds_out = BulkEncoder(vocabulary.plain), len(ready.panels) < len(corpora)
     packed = [pack(job, corpus, encoder, vocabulary.end) for corpus in corpora]
-    texts = [Text(one, one.held_out() if holds_out else np.empty(0, int)) for one in packed]
-    for name, text in zip(names, texts, strict=True):
-        if len(text.held_out):
-            ready.panels[f"{name} (held out)"] = _texts(*text, vocabulary)
+    texts = [
+        Text(one, one.held_out(originals_of(corpus)) if holds_out else np.empty(0, int))
+        for one, corpus in zip(packed, corpora, strict=True)
+    ]
 
     unique = [int(one.sizes.sum() - one.sizes[held].sum()) for one, held in texts]
     counts = rows_for(step, names, unique, flops_a_token(ready.sizes, step))
@@ -43,6 +43,12 @@ def pretrain(step: Train, job: Job) -> Outcome:
         least = bytes_needed(ready.sizes, step, Fit(1, 0), 1, compiled=False)
         summary = f"{sum(trained):,} tokens would be trained on. Nothing was trained."
         return Outcome(summary=summary, tables=[shares], results={"bytes": least})
+    held_out = {
+        f"{name} (held out)": _texts(*text, vocabulary)
+        for name, text in zip(names, texts, strict=True)
+        if len(text.held_out)
+    }
+    ready.add_texts(list(zip(corpora, texts, counts.sum(0).tolist(), strict=True)), 0, held_out)
     outcome = ready.train(
         list(texts),
         counts,

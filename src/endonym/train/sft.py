@@ -11,6 +11,7 @@ import numpy as np
 import orjson
 
 from endonym.data.chats import chat_of
+from endonym.data.composition import Origin
 from endonym.data.corpus import open_corpus
 from endonym.data.documents import license_of
 from endonym.data.items import read_rows
@@ -28,7 +29,7 @@ from endonym.text.batching import by_size
 from endonym.text.bulk import BulkEncoder
 from endonym.text.languages import language_code
 from endonym.train.examples import Example, Examples, store
-from endonym.train.order import Supply
+from endonym.train.order import Supply, seed_of
 from endonym.train.packing import Text, pack
 from endonym.train.preparation import Preparation, shares_table
 from endonym.train.regime import with_embeddings
@@ -62,7 +63,7 @@ def sft(step: Sft, job: Job) -> Outcome:
         return Outcome(summary="\n\n".join([*reader.shown, f"{told}. Nothing was trained."]))
     say(f"What is trained on is marked:\n{reader.shown[0]}")
 
-    outcome = _train(ready, step, chats, Source("", tokenizer, {}, ""), sorted(reader.licenses))
+    outcome = _train(ready, step, chats, Source("", tokenizer, {}, ""), reader)
     outcome.summary = f"{told}; {outcome.summary}"
     outcome.documents = tally
     outcome.results |= {"reply_tokens": size, "name": step.name, "kinds": reader.kinds}
@@ -88,11 +89,16 @@ def _chat_format(ready: Preparation, step: Sft) -> tuple[Format, bool]:
 
 
 def _train(
-    ready: Preparation, step: Sft, chats: Examples, tokenizer: Source, licenses: list[str]
+    ready: Preparation, step: Sft, chats: Examples, tokenizer: Source, reader: "_Reader"
 ) -> Outcome:
     job, context, size = ready.job, ready.step.context, int(chats.counts.sum())
     rows = max(1, round(step.epochs * len(chats.counts)))
+    reads = chats.stream(ready.vocabulary.start, seed_of(step, 0)).times_read(rows).tolist()
+    for (origin, is_first, tokens), times in zip(reader.origins, reads, strict=True):
+        if times:
+            ready.composition.add(origin, is_first, times * tokens)
     supplies: list[Supply] = [chats]
+    licenses = sorted(reader.licenses)
     names, unique, counts = ["replies"], [size], np.array([[rows]])
     trained, corpora = [round(size * rows / len(chats.counts))], []
     if job.sources["replay"]:
@@ -101,7 +107,8 @@ def _train(
         raw = max(1, round(rows * step.replay_share / (1 - step.replay_share)))
         last = min(rows, round((rows + raw) * (1 - REPLAY_UNTIL)))
         counts = np.array([[rows - last, raw], [last, 0]])
-        supplies.append(Text(packed, np.empty(0, int)))
+        supplies.append(text := Text(packed, np.empty(0, int)))
+        ready.add_texts([(corpora[0], text, raw)], 1, {})
         names, unique = [*names, "replay"], [size, int(packed.sizes.sum())]
         trained.append(raw * context)
         licenses += corpora[0].licenses
@@ -128,14 +135,16 @@ class _Reader:
         self.licenses = {name for s in sources if s.manifest for name in s.manifest.licenses}
         self.languages: set[str] = set()
         self.kinds: Counter[str] = Counter()
+        self.origins: list[tuple[Origin, bool, int]] = []
+        """For each example: its origin, whether it begins a conversation, and its reply tokens."""
         self.shown: list[str] = []
         self.shortened, self.refusal = 0, ""
 
     def examples(self) -> Iterator[Example]:
         for name, source in zip(self.fates, self._sources, strict=True):
-            for batch in by_size(self._transcripts(source), lambda _: 1, 512):
-                found = labelled(self._form, [one for _, some, _ in batch for one in some])
-                for id, some, refusal in batch:
+            for batch in by_size(self._transcripts(source, name), lambda _: 1, 512):
+                found = labelled(self._form, [one for _, some, *_ in batch for one in some])
+                for id, some, refusal, origin in batch:
                     whole = [next(found) for _ in some]
                     fitting = [part for one in whole if (part := self._fitting(one))]
                     reason = KEPT if fitting else "too_long" if whole else "no_reply"
@@ -146,11 +155,15 @@ class _Reader:
                         self._rejected.write(orjson.dumps(line) + b"\n")
                     elif len(self.shown) < _SHOWN:
                         self.shown.append(preview(self._form, fitting[-1]))
-                    for ids, trained in fitting:
+                    for number, (ids, trained) in enumerate(fitting):
                         targets = np.where(trained[1:], ids[1:], UNTRAINED)
-                        yield Example(ids[:-1], targets, (int(trained[1:].sum()),))
+                        self.origins.append((origin, not number, tokens := int(trained[1:].sum())))
+                        yield Example(ids[:-1], targets, (tokens,))
 
-    def _transcripts(self, source: Source) -> Iterator[tuple[object, list[Transcript], str]]:
+    def _transcripts(
+        self, source: Source, name: str
+    ) -> Iterator[tuple[object, list[Transcript], str, Origin]]:
+        origins: dict[Origin, Origin] = {}  # so that rows share one copy of each
         for number, (place, fields) in enumerate(islice(read_rows(source), self._limit), 1):
             refusal, some = "", []
             try:
@@ -163,7 +176,8 @@ class _Reader:
             with suppress(ValueError):
                 self.languages.add(language_code(str(fields.get("language", ""))))
             self.kinds[str(fields.get("kind", "conversation"))] += 1
-            yield fields.get("id", number), some, refusal
+            origin = Origin.of_row(fields, name, "conversations")
+            yield fields.get("id", number), some, refusal, origins.setdefault(origin, origin)
 
     def _fitting(self, one: Labelled) -> Labelled | None:
         """Up to the last reply that fits whole. One without its end would teach it not to stop."""

@@ -50,6 +50,10 @@ def _in_order(phases: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(sorted(phases, key=read_phase))
 
 
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
 class Training(Step):
     """The fields of every step that goes through the training loop."""
 
@@ -120,11 +124,36 @@ class Training(Step):
 
     @model_validator(mode="after")
     def _suits_the_method(self) -> Self:
-        if not self.is_lora() and (self.embedding_rate or self.four_bit):
-            raise ValueError("an embedding rate and four bits are for LoRA on a base.")
+        for name in ("embedding_rate", "four_bit"):
+            if getattr(self, name) and not self.is_lora():
+                raise ValueError(f"{_flag(name)} is only for LoRA on a base. Leave it out.")
         if self.is_lora() and self.dtype == "float8":
-            raise ValueError("float8 is for training all the weights.")
+            raise ValueError("--dtype float8 is for training all the weights, and not for LoRA.")
         return self
+
+    def ignored(self) -> dict[str, str]:
+        """Return the settings that do nothing beside the others, each with the reason."""
+        found = {}
+        if not self.is_lora():
+            how = "with --method full" if self.base else "from scratch"
+            found |= dict.fromkeys(("rank", "alpha"), f"{how}, where there is no adapter")
+        if not self.base and self.method != "full":
+            found["method"] = "from scratch, where all the weights are trained"
+        if self.final_rate == 1:
+            found["schedule"] = "with --final-rate 1, where the rate does not fall"
+        return found
+
+    def lacks(self) -> list[str]:
+        """Name each setting that was changed in vain.
+
+        This is no validator, because a run that was finished with such a setting must still open.
+        """
+        fields = type(self).model_fields
+        return [
+            f"In {self.kind}, {_flag(name)} does nothing {why}. Leave it out."
+            for name, why in self.ignored().items()
+            if name in self.model_fields_set and getattr(self, name) != fields[name].default
+        ]
 
     def is_lora(self) -> bool:
         return bool(self.base) and self.method != "full"
@@ -210,6 +239,14 @@ class Sft(Training):
     """Its share of all the rows."""
     context: Annotated[Count, Field(ge=2)] = 2048
     """Tokens in a row, which holds whole conversations."""
+
+    def ignored(self) -> dict[str, str]:
+        found = super().ignored()
+        if not self.replay:
+            found["replay_share"] = "without --replay"
+        if self.system is not None and (self.name or "") not in self.system:
+            found["name"] = "beside a --system prompt that does not hold the name"
+        return found
 
     def run(self, job: Job) -> Outcome:
         from endonym.train.sft import sft
@@ -298,10 +335,20 @@ class Ftpo(Training):
     @model_validator(mode="after")
     def _has_a_reference(self) -> Self:
         if not self.is_lora() or self.embedding_rate:
+            setting = "--embedding-rate" if self.embedding_rate else "--method full"
             raise ValueError(
-                "FTPO trains an adapter alone, since it compares with that turned off."
+                f"{setting} cannot be used. FTPO trains an adapter alone, since it compares with "
+                "that turned off."
             )
         return self
+
+    def ignored(self) -> dict[str, str]:
+        found = super().ignored() | {"embeddings_first": "since the embeddings are not trained"}
+        if self.processes != 1:
+            found["processes"] = "since it runs in one process"
+        if self.stop_at < 1:
+            found["average"] = "if the run stops early, as it may unless --stop-at is 1"
+        return found
 
     def run(self, job: Job) -> Outcome:
         from endonym.train.ftpo import ftpo

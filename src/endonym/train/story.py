@@ -31,7 +31,7 @@ def outcome_of(order: Order, history: History, shares: Table) -> Outcome:
     outcome = Outcome(
         summary=f"trained {facts['trained_parameters']:,} parameters on {tokens:,} tokens in "
         f"{steps:,} steps, at {speed:,.0f} tokens/s; "
-        f"loss {curve[0][1]:.2f} to {curve[-1][1]:.2f}",
+        + _losses_in_words(losses, len(order.counts) > 1),
         warnings=[*history.warnings, *(alarm.words for alarm in raised)],
         tables=[shares],
         results={
@@ -46,6 +46,13 @@ def outcome_of(order: Order, history: History, shares: Table) -> Outcome:
             "alarms": sorted({alarm.kind for alarm in raised}),
         },
     )
+    for name, points in list(validation.items())[:1]:
+        outcome.summary += f"; bits per byte {points[0][1]:.3f} to {points[-1][1]:.3f} on {name}"
+    if order.step.warmup and order.step.warmup > regime.steps:
+        outcome.warnings.append(
+            f"--warmup is {regime.warmup:,} steps and the run had {regime.steps:,}, so the rate "
+            "never reached its peak."
+        )
     if history.wins:
         outcome.results["wins"] = wins = float(np.mean(history.wins))
         outcome.summary += f"; {wins:.0%} of the chosen tokens win"
@@ -57,3 +64,15 @@ def outcome_of(order: Order, history: History, shares: Table) -> Outcome:
         columns = ["text", "before", "after"]
         outcome.tables.append(Table(title="Held-out bits per byte", columns=columns, rows=rows))
     return outcome
+
+
+def _losses_in_words(losses: np.ndarray, has_phases: bool) -> str:
+    """Give means over a tenth of the run, and ten steps if it has them. One batch is noise."""
+    if len(losses) < 4:
+        return f"mean training loss {losses.mean():.2f}"
+    span = max(len(losses) // 10, min(10, len(losses) // 2))
+    return (
+        f"mean training loss {losses[:span].mean():.2f} in the first {span:,} steps and "
+        f"{losses[-span:].mean():.2f} in the last {span:,}"
+        + (", which had another mix" if has_phases else "")
+    )

@@ -51,6 +51,14 @@ class Stream:
         """Its tokens that are trained."""
         return np.array([context])
 
+    def trained_of_each(self, tokens: int) -> np.ndarray:
+        """Return how many tokens of each document are among the stream's first `tokens`."""
+        epochs, rest = divmod(tokens, self.tokens)
+        self._shuffle(epochs)
+        sizes, found = np.diff(self._starts), np.zeros(len(self.documents.offsets) - 1, np.int64)
+        found[self._order] = epochs * sizes + np.clip(rest - self._starts[:-1], 0, sizes)
+        return found
+
     def _spans(self, at: int, until: int) -> Iterator[tuple[np.ndarray, int, int]]:
         while at < until:
             epoch, place = divmod(at, self.tokens)

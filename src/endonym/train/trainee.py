@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from endonym.model.attention import using_layouts
 from endonym.model.load import Vocabulary
 from endonym.model.network import Network
-from endonym.model.score import Scorer
+from endonym.model.score import Scorer, Scores
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.progress import unseen
 from endonym.train import group
@@ -160,14 +160,12 @@ class Trainee(nn.Module):
             torch.manual_seed(self._seed + first_row)
         return self.graphs(batch)
 
-    def bits_per_byte(
+    def scores(
         self, panels: dict[str, list[str]], vocabulary: Vocabulary, context: int
-    ) -> dict[str, float]:
-        def score() -> dict[str, float]:
+    ) -> dict[str, Scores]:
+        def score() -> dict[str, Scores]:
             scorer = Scorer(Network(self.model.eval()), vocabulary, context)
-            return {
-                name: scorer.texts(texts, unseen).bits_per_byte() for name, texts in panels.items()
-            }
+            return {name: scorer.texts(texts, unseen) for name, texts in panels.items()}
 
         self.graphs.forget()
         with torch.no_grad(), self._arithmetic(), torch.compiler.set_stance("force_eager"):

@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import torch
 
 from endonym.pipeline.progress import say
@@ -22,6 +24,8 @@ class History:
     losses: list[float] = field(default_factory=list)
     validation: list[tuple[int, dict[str, float]]] = field(default_factory=list)
     """Bits per byte by panel, after so many steps."""
+    bits_by_text: list[dict[str, list[float]]] = field(default_factory=list)
+    """For each entry of `validation`, the bits of every text, which tell a change from noise."""
     first_step: tuple[int, float] = (0, 0.0)
     """Tokens and seconds, which include compiling."""
     other_steps: tuple[int, float] = (0, 0.0)
@@ -42,22 +46,44 @@ class Alarm(NamedTuple):
 
 
 def alarms(history: History, english: list[str]) -> Iterator[Alarm]:
-    """For each panel that is now worse than at the start, or than at its best."""
-    for name, start in history.validation[0][1].items():
-        steps, best = min(((n, s[name]) for n, s in history.validation), key=lambda pair: pair[1])
-        now = history.validation[-1][1][name]
+    """For each panel that is now clearly worse than at the start, or than at its best."""
+    for name in history.validation[0][1]:
+        pooled = [scores[name] for _, scores in history.validation]
+        by_text = [bits[name] for bits in history.bits_by_text]
+        start, now, best = pooled[0], pooled[-1], pooled.index(min(pooled))
         moved = f"{name} went from {start:.3f} to {now:.3f} bits per byte"
-        if now > _WORSE * start and name in english:
+        is_worse = is_clearly_worse(by_text[0], by_text[-1])
+        if is_worse and name in english:
             told = f"English is being forgotten: {moved}. Replay more English, or lower the rate."
             yield Alarm(name, "forgetting", told)
-        elif now > _WORSE * start:
+        elif is_worse:
             yield Alarm(name, "worse", f"{moved}, which is worse.")
-        elif now > _WORSE * best and name not in english:
+        elif name not in english and is_clearly_worse(by_text[best], by_text[-1]):
             told = (
-                f"{name} was best at step {steps:,}, with {best:.3f} bits per byte, and is now "
-                f"{now:.3f}. The model is memorising: train for fewer epochs."
+                f"{name} was best at step {history.validation[best][0]:,}, with {pooled[best]:.3f} "
+                f"bits per byte, and is now {now:.3f}. The model is memorising: train for fewer "
+                "epochs."
             )
             yield Alarm(name, "memorising", told)
+
+
+def is_clearly_worse(before: list[float], after: list[float]) -> bool:
+    """Return whether the same texts now cost over 3% more bits, and more than chance explains.
+
+    The test is a one-sided paired t-test, at 5%, on the ratio of the totals. A lone text has no
+    spread to test against.
+    """
+    from scipy.special import stdtrit
+
+    total, count = sum(before), len(before)
+    if not sum(after) > _WORSE * total > 0:
+        return False
+    if count == 1:
+        return True
+    ratio = sum(after) / total
+    residuals = np.array(after) - ratio * np.array(before)
+    error = np.sqrt(count) * residuals.std(ddof=1) / total
+    return bool(ratio - 1 > stdtrit(count - 1, 0.95) * error)
 
 
 def peak_flops(device: torch.device) -> float | None:
@@ -73,16 +99,15 @@ class Log:
 
         folder.mkdir(exist_ok=True)
         path = folder / "metrics.jsonl"
-        lines = path.read_text().splitlines(keepends=True) if steps_done and path.exists() else []
-        kept = [
-            line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= steps_done
-        ]
+        lines = path.read_bytes().splitlines() if steps_done and path.exists() else []
         for events in folder.glob("events.out.tfevents.*"):
             events.unlink()
         self._file, self._board = path.open("w", buffering=1), SummaryWriter(str(folder))
         self._alarmed: set[str] = set()
-        for line in kept:
-            self.write(**json.loads(line))
+        for line in lines:
+            with suppress(ValueError, KeyError, TypeError):  # a line that was cut off or damaged
+                if (measures := json.loads(line))["step"] <= steps_done:
+                    self.write(**measures)
 
     def write(self, step: int, **measures: Any) -> None:
         self._file.write(json.dumps({"step": step, **measures}) + "\n")
