@@ -10,7 +10,19 @@ def device_kind() -> str:
 def pick_device(workers: int) -> torch.device:
     """The GPU if there is one, and otherwise `workers` cores."""
     torch.set_num_threads(workers)
+    _keep_triton_out_of_eager_mode()
     return torch.device(device_kind())
+
+
+def _keep_triton_out_of_eager_mode() -> None:
+    """Make uncompiled models use only torch's prebuilt kernels.
+
+    Recent torch builds a Triton kernel for the outer product in rotary embeddings, even in eager
+    mode, and fails without a C compiler and Python.h. That product takes a negligible time.
+    """
+    native = getattr(torch.backends, "python_native", None)
+    if native and "triton" in native.all_dsls and native.triton.enabled:
+        native.triton.enabled = False
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
