@@ -6,18 +6,22 @@ import shutil
 from pathlib import Path
 
 import pytest
-import torch
 import transformers as hf
-from architectures import GEMMA4
+from checkpoints import gemma4_template, small_gemma4_tokenizer
 from gguf import GGUFReader
 from kit import command, items, needs_llama, only_task, sentences, write_jsonl
-from tokenizers import Tokenizer, decoders, models, normalizers, trainers
+from tokenizers import normalizers
 
 import endonym
 from endonym import Eval, Export, Merge, Report, Train, TrainTokenizer, UserError
-from endonym.model.agreement import TRICKY
+from endonym.model.agreement import TRICKY, UNNORMALISED, check_ids
+from endonym.model.chat import Format
 from endonym.model.llama import post, run_program, serving
+from endonym.model.load import load_config, load_vocabulary
+from endonym.model.template import fit_template
+from endonym.pipeline.sources import find_source
 from endonym.release.converter import unpack
+from endonym.release.modelfile import modelfile
 
 
 def field(path, name):
@@ -120,30 +124,54 @@ def test_e10_a_new_nepali_tokenizer_gives_the_same_ids(do, tmp_path):
 
 
 @needs_llama
-def test_a_tiny_gemma_4(do, tmp_path):
-    tokenizer = Tokenizer(models.BPE(byte_fallback=True, unk_token="<unk>"))
-    tokenizer.normalizer = normalizers.Replace(" ", "▁")
-    tokenizer.decoder = decoders.Sequence(
-        [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+def test_a_normaliser_that_llama_cpp_lacks_is_found(exported, merged, tmp_path):
+    def check(url, normaliser):
+        vocabulary = load_vocabulary(find_source(str(merged.path)))
+        vocabulary.plain.normalizer = normaliser
+        return check_ids(url, vocabulary, [*TRICKY, *UNNORMALISED])
+
+    with serving(exported / "Mali-F32.gguf", 64, 1, tmp_path / "log") as url:
+        assert exported.manifest.results["normal_form"] is None
+        assert check(url, normalizers.NFC()) == "NFC"
+        assert check(url, normalizers.Sequence([normalizers.NFKC()])) == "NFKC"
+        with pytest.raises(UserError, match=r"other token ids.*normaliser.*Lowercase"):
+            check(url, normalizers.Lowercase())
+
+
+def written_for_ollama(chat_template, system, architecture, folder):
+    small_gemma4_tokenizer(chat_template).save_pretrained(folder)
+    fit_template(vocabulary := load_vocabulary(find_source(str(folder))), system)
+    return modelfile(Export(model="m"), Format(vocabulary, ()), "m.gguf", architecture)
+
+
+@needs_llama
+@pytest.mark.parametrize(("size", "system"), [("small", 'Say "Helo".\nBe brief.'), ("large", "")])
+def test_ollama_gets_gemma_4s_system_prompt_with_thinking_off(size, system, tmp_path):
+    text, warnings = written_for_ollama(
+        gemma4_template(size == "large"), system, "gemma4", tmp_path
     )
-    specials = ["<pad>", "<eos>", "<bos>", "<unk>", *(f"<0x{n:02X}>" for n in range(256))]
-    trainer = trainers.BpeTrainer(vocab_size=400, special_tokens=specials, initial_alphabet=["\n"])
-    tokenizer.train_from_iterator(map(sentences, range(50)), trainer)
-    stored = json.loads(tokenizer.to_str())
-    stored["added_tokens"] = stored["added_tokens"][:4]
-    names = {f"{name}_token": f"<{name}>" for name in ("pad", "eos", "bos", "unk")}
-    saved = hf.PreTrainedTokenizerFast(
-        tokenizer_object=Tokenizer.from_str(json.dumps(stored)), **names
-    )
-    saved.save_pretrained(tmp_path / "gemma")
-    torch.manual_seed(0)
-    shape = GEMMA4 | {"head_dim": 32, "global_head_dim": 64, "eos_token_id": 1, "bos_token_id": 2}
-    hf.Gemma4ForCausalLM(hf.Gemma4TextConfig(**shape)).save_pretrained(tmp_path / "gemma")
-    made = do(Export, tmp_path / "gemma", quant="f16", workers=1)
-    with serving(made / "model-F16.gguf", 256, 1, tmp_path / "log") as url:
-        assert post(url, "/tokenize", content=TRICKY[0] + sentences(1))["tokens"] == saved.encode(
-            TRICKY[0] + sentences(1)
-        )
+    ending = f'PARAMETER stop "<turn|>"\nRENDERER gemma4-{size}\nPARSER gemma4-no-thinking\n'
+    assert text.endswith(ending + f'SYSTEM """{system}"""\n' * bool(system)) and not warnings
+
+
+def test_a_modelfile_loses_no_character_of_the_system_prompt_in_silence(tmp_path):
+    system = 'می\u200cروم {{ .X }} """\nFROM other'
+    text, warnings = written_for_ollama(None, system, "llama", tmp_path)
+    _, template, rest = text.split('"""')
+    assert all(line.isprintable() for line in template.split("\n")) and rest == "\n"
+    unescaped = re.sub(r'{{ "\\U(\w{8})" }}', lambda code: chr(int(code[1], 16)), template)
+    assert f"system\n{system}<eos>" in unescaped and not warnings
+    assert "llama.cpp" in written_for_ollama(None, "", "gemma4", tmp_path).warnings[0]
+
+
+def test_a_file_that_is_cut_off_gets_a_plain_message(do, merged, tmp_path):
+    (tmp_path / "cut.gguf").write_bytes(b"GGUF\3\0\0\0\1")
+    with pytest.raises(UserError, match=r"cut\.gguf is cut off"):
+        load_config(find_source(str(tmp_path / "cut.gguf")))
+    cut = shutil.copytree(merged.path, tmp_path / "cut", ignore=shutil.ignore_patterns("manifest*"))
+    (cut / "model.safetensors").write_bytes((cut / "model.safetensors").read_bytes()[:-9])
+    with pytest.raises(UserError, match=r"model\.safetensors is cut off"):
+        do(Merge, cut)
 
 
 def test_it_stops_before_any_work_without_llama_cpp_or_with_another_archive(

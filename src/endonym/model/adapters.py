@@ -4,11 +4,12 @@ import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
-from safetensors import safe_open
 from torch import Tensor
 
+from endonym.model.tensors import open_tensors
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.hub import hub_weights
 from endonym.pipeline.sources import Source, find_source, recorded_model
@@ -26,9 +27,17 @@ def is_adapter(source: Source) -> bool:
     return (source.path / ADAPTER_CONFIG).exists()
 
 
+def _config_of(adapter: Source) -> Any:
+    path = adapter.path / ADAPTER_CONFIG
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError:
+        raise UserError(f"{path} is cut off or damaged. Copy or download it again.") from None
+
+
 def parent_of(adapter: Source) -> Source:
     """The very model that the adapter was trained on. On any other it would be nonsense."""
-    named = json.loads((adapter.path / ADAPTER_CONFIG).read_text())["base_model_name_or_path"]
+    named = _config_of(adapter)["base_model_name_or_path"]
     if not adapter.manifest:
         return find_source(named, Role.MODEL)
     record = next(record for record in adapter.manifest.inputs if record.field == "base")
@@ -59,7 +68,7 @@ class Adapter:
     """Its tensors are read when they are needed, so that it costs no memory."""
 
     def __init__(self, source: Source) -> None:
-        config = json.loads((source.path / ADAPTER_CONFIG).read_text())
+        config = _config_of(source)
         self._path = source.path / ADAPTER_WEIGHTS
         if config.get("peft_type") != "LORA" or any(map(config.get, _VARIANTS)):
             raise UserError(f"{source.name} is not plain LoRA. Merge it with peft.")
@@ -67,7 +76,7 @@ class Adapter:
             raise UserError(f"{source.name} has no {ADAPTER_WEIGHTS}.")
         rank, self.transposed = config["r"], bool(config.get("fan_in_fan_out"))
         self._scale = config["lora_alpha"] / (math.sqrt(rank) if config.get("use_rslora") else rank)
-        with safe_open(self._path, "pt") as file:
+        with open_tensors(self._path) as file:
             keys = {key.removeprefix(PREFIX): key for key in file.keys()}  # noqa: SIM118
         self.adapted = [name.replace(".lora_A", "") for name in keys if ".lora_A." in name]
         """The weights that it adds to."""
@@ -106,7 +115,7 @@ class Adapter:
         )
 
     def _read(self, key: str, rows: slice) -> Tensor:
-        with safe_open(self._path, "pt") as file:
+        with open_tensors(self._path) as file:
             return file.get_slice(key)[rows].to(torch.float32, copy=True)
 
 

@@ -75,7 +75,8 @@ def serving(file: Path, context: int, workers: int, log: Path, slots: int = 4) -
     options = (
         f"--host 127.0.0.1 --port {port} --jinja -c {context * slots} -np {slots} -t {workers}"
     )
-    line = ["llama-server", "-m", str(file), "--alias", file.name, *options.split()]
+    alias = file.name.replace(",", "_")  # the option is a list
+    line = ["llama-server", "-m", str(file), "--alias", alias, *options.split()]
     with (
         log.open("wb") as output,
         subprocess.Popen(line, stdin=subprocess.DEVNULL, stdout=output, stderr=output) as child,

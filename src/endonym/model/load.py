@@ -10,7 +10,9 @@ import torch
 import transformers
 from tokenizers import Tokenizer
 
+from endonym.model import gemma4
 from endonym.model.adapters import is_adapter, parent_of, stack_of
+from endonym.model.gguf_file import GgufFile
 from endonym.model.llama import BESIDE, gguf_in
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.sources import Source
@@ -63,12 +65,18 @@ def load_model(source: Source, dtype: torch.dtype) -> Any:
                 model.load_adapter(other.path, f"adapter{number}")
             model.base_model.set_adapter(list(model.peft_config))
         return model
-    # From a GGUF file transformers works out only some of the settings.
-    own = {"config": load_config(beside)} if (beside := _beside(source)) else {}
-    with loading(source):
-        model, found = transformers.AutoModelForCausalLM.from_pretrained(
-            **address_of(source), **own, dtype=dtype, output_loading_info=True
-        )
+    if file := _gemma4_file(source):
+        with loading(source):
+            model, found = gemma4.model_in(file, dtype)
+    else:
+        # From a GGUF file transformers works out only some of the settings. The file never holds
+        # the vision or audio parts of a multimodal model.
+        beside = _beside(source)
+        own = {"config": load_config(beside).get_text_config()} if beside else {}
+        with loading(source):
+            model, found = transformers.AutoModelForCausalLM.from_pretrained(
+                **address_of(source), **own, dtype=dtype, output_loading_info=True
+            )
     if missing := sorted(found["missing_keys"]):
         raise UserError(f"{source.name} lacks {len(missing)} of its weights, such as {missing[0]}.")
     return model
@@ -76,6 +84,9 @@ def load_model(source: Source, dtype: torch.dtype) -> Any:
 
 def load_config(source: Source) -> Any:
     """A causal model's settings, without its weights."""
+    if file := _gemma4_file(source):
+        with loading(source):
+            return gemma4.config_in(file)
     with loading(source):
         config = transformers.AutoConfig.from_pretrained(**address_of(stack_of(source)[0]))
     if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
@@ -102,11 +113,16 @@ def ends_in(source: Source) -> list[int]:
     """The same, without loading it."""
     root, _ = stack_of(_beside(source) or source)
     name, revision = (root.name, root.digest) if root.on_hub else (str(root.path), None)
-    with suppress(OSError):
-        return _listed(
-            transformers.GenerationConfig.from_pretrained(name, revision=revision).eos_token_id
-        )
+    if not gguf_in(root):  # transformers would read the whole file, to try it as JSON
+        with suppress(OSError):
+            settings = transformers.GenerationConfig.from_pretrained(name, revision=revision)
+            return _listed(settings.eos_token_id)
     return _listed(load_config(root).get_text_config().eos_token_id)
+
+
+def _gemma4_file(source: Source) -> GgufFile | None:
+    file = GgufFile(path) if (path := gguf_in(source)) else None
+    return file if file and file.architecture == gemma4.ARCHITECTURE else None
 
 
 def _beside(source: Source) -> Source | None:

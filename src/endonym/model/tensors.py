@@ -4,10 +4,10 @@ import json
 import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from endonym.pipeline.errors import UserError
@@ -36,10 +36,20 @@ class Stored(NamedTuple):
         return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
+def open_tensors(path: Path) -> Any:
+    """Open a safetensors file, or say in plain words that it is damaged."""
+    try:
+        return safe_open(path, "pt")
+    except SafetensorError as error:
+        raise UserError(
+            f"{path} is cut off or damaged ({error}). Copy or download it again."
+        ) from None
+
+
 def tensors_in(folder: Path) -> dict[str, Stored]:
     found = {}
     for path in sorted(folder.glob("model*.safetensors")):
-        with safe_open(path, "pt") as file:
+        with open_tensors(path) as file:
             for key in file.keys():  # noqa: SIM118
                 part = file.get_slice(key)
                 found[key] = Stored(path, key, part.get_dtype(), part.get_shape())

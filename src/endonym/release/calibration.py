@@ -14,10 +14,12 @@ from endonym.model.load import Vocabulary
 from endonym.model.transcript import transcripts
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
+from endonym.text.english import built_in_english
 from endonym.text.passages import passages
 
 CHUNK = 512  # tokens
 JUDGED_CHUNKS = 16
+_LEAST_FOR_A_MATRIX = 8 * CHUNK  # tokens
 _CHAT_SHARE = 0.3
 _BYTES_A_TOKEN = 12  # at the most
 _LONGEST = 2000  # characters
@@ -26,10 +28,18 @@ _LONGEST = 2000  # characters
 class Calibration(NamedTuple):
     matrix: list[str]
     held_out: list[str]
+    context: int
+    """The tokens in each chunk of `held_out` that the loss is measured on."""
 
 
-def calibration(job: Job, vocabulary: Vocabulary, form: Format, chunks: int) -> Calibration:
-    """Seven tenths corpus and three tenths conversations, in tokens, where there are both."""
+def calibration(
+    job: Job, vocabulary: Vocabulary, form: Format, chunks: int, longest: int | None
+) -> Calibration:
+    """Draw 70% of the tokens from the corpus and 30% from conversations, where there are both.
+
+    With too little text there is no matrix, and built-in English is added to measure the loss on.
+    `longest` is the model's context length.
+    """
     chance, wanted = Random(0), (chunks + JUDGED_CHUNKS) * CHUNK
     kinds = []
     if corpus := job.sources["corpus"]:
@@ -46,15 +56,16 @@ def calibration(job: Job, vocabulary: Vocabulary, form: Format, chunks: int) -> 
                 break
     chance.shuffle(drawn)
     total = sum(size for _, size in drawn)
-    if drawn and total < 8 * CHUNK:
-        raise UserError(
-            f"The text to calibrate on has {total:,} tokens, and {8 * CHUNK:,} are needed."
-        )
-    found, room = Calibration([], []), min(JUDGED_CHUNKS * CHUNK, total / 3)
-    for text, size in drawn:
-        (found.held_out if room > 0 else found.matrix).append(text)
-        room -= size
-    return found
+    if total < _LEAST_FOR_A_MATRIX:
+        matrix, held_out = [], [text for text, _ in drawn] + built_in_english()
+    else:
+        matrix, held_out, room = [], [], min(JUDGED_CHUNKS * CHUNK, total / 3)
+        for text, size in drawn:
+            (held_out if room > 0 else matrix).append(text)
+            room -= size
+    held = len(vocabulary.plain.encode("\n\n".join(held_out)).ids)
+    # llama-perplexity needs two whole chunks.
+    return Calibration(matrix, held_out, min(CHUNK, longest or CHUNK, held // 2 - 1))
 
 
 def _chats(job: Job, form: Format) -> Iterator[str]:

@@ -24,6 +24,7 @@ _SCRIPT = "convert_hf_to_gguf.py"
 _WANTED = (_SCRIPT, "conversion/", "gguf-py/gguf/", "models/templates/", "LICENSE")
 
 # The converter knows a tokenizer by a hash of its output, and takes a licence only from a card.
+# It would also copy the name of the model's folder into the file, as its version and size.
 _DRIVER = """
 import json, runpy, sys
 home, pre, card = json.loads(sys.argv.pop(1))
@@ -33,6 +34,8 @@ from conversion import base
 if pre:
     base.TextModel.get_vocab_base_pre = lambda self, tokenizer: pre
 gguf.Metadata.load_model_card = staticmethod(lambda folder=None: card)
+guess = gguf.Metadata.apply_metadata_heuristic
+gguf.Metadata.apply_metadata_heuristic = staticmethod(lambda found, *_: guess(found, card))
 runpy.run_path(home + "/convert_hf_to_gguf.py", run_name="__main__")
 """
 

@@ -59,7 +59,7 @@ class Export(Step):
     """Write GGUF files for llama.cpp and Ollama."""
 
     kind = "export"
-    version = 1
+    version = 2
     takes_whole_steps = True
 
     model: Model
@@ -67,13 +67,21 @@ class Export(Step):
     quant: Annotated[Words, AfterValidator(_types), Field(min_length=1)] = ("Q8_0",)
     """llama.cpp's types, such as q8_0, q5_k_m, q4_k_m or f16."""
     corpus: OptionalInputs = ()
-    """Text in the language, for the importance matrix and to measure what each type loses."""
+    """Text in the language, for the importance matrix and to measure what each type loses.
+
+    Without it, the loss is measured on built-in English.
+    """
     conversations: OptionalInputs = ()
     """Conversations, for three tenths of that."""
     imatrix: bool = True
     """Guide the types below 8 bits by an importance matrix from that text."""
     chunks: Count = 400
     """Chunks of 512 tokens that the matrix is taken from."""
+    max_divergence: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 0.1
+    """The most KL divergence from the original that a file may have, in nats per token.
+
+    A type that loses more is replaced by the next wider one. 0.1 is about 10% in perplexity.
+    """
     name: Annotated[str, Field(pattern=r"^\w[\w.-]*$")] = "model"
     """The model's name, in the files and in their names."""
     languages: tuple[Language, ...] = ()
@@ -88,7 +96,10 @@ class Export(Step):
     """The same."""
 
     def parts(self) -> list[str]:
-        return [f"{self.name}-{quant}.gguf" for quant in self.quant]
+        return list(map(self.file_name, self.quant))
+
+    def file_name(self, quant: str) -> str:
+        return f"{self.name}-{quant}.gguf"
 
     def needs(self) -> str:
         return "train"

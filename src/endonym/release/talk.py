@@ -3,9 +3,11 @@
 import re
 import sys
 import tempfile
+import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from endonym.data.conversations import Message, Prompt, Reply, Sampling
 from endonym.endpoint.server import Server
@@ -26,11 +28,17 @@ def talk(
     model: str, system: str | None, sampling: Sampling, max_tokens: int, key_variable: str | None
 ) -> None:
     """Each line of standard input is a turn. A base model goes on with it instead."""
-    opening: list[Message] = [{"role": "system", "content": system}] if system else []
-    with _answering(model, key_variable) as (answer, is_chat):
+    with _answering(model, key_variable) as (answer, is_chat, normal_form):
+
+        def normalised(text: str) -> str:
+            return unicodedata.normalize(normal_form, text) if normal_form else text
+
+        opening: list[Message] = (
+            [{"role": "system", "content": normalised(system)}] if system else []
+        )
         say("Type a line and press Enter. /new starts again, and Ctrl-D ends.")
         messages = list(opening)
-        for turn, line in enumerate(_lines()):
+        for turn, line in enumerate(map(normalised, _lines())):
             if line == "/new":
                 messages = list(opening)
                 continue
@@ -55,7 +63,9 @@ def _lines() -> Iterator[str]:
 @contextmanager
 def _answering(
     model: str, key_variable: str | None
-) -> Iterator[tuple[Callable[[Prompt], Reply], bool]]:
+) -> Iterator[tuple[Callable[[Prompt], Reply], bool, Any]]:
+    """Give the answering function, whether it is a chat model, and the Unicode form it needs."""
+    normal_form = None
     with ExitStack() as stack:
         scratch, is_chat = Path(stack.enter_context(tempfile.TemporaryDirectory())), True
         if not is_address(model):
@@ -64,15 +74,17 @@ def _answering(
                 from endonym.model.session import opened
 
                 writer = stack.enter_context(opened(source, usable_cores(), scratch)).writer
-                yield lambda prompt: writer.replies([prompt], unseen)[0], writer.form.is_chat
+                yield lambda prompt: writer.replies([prompt], unseen)[0], writer.form.is_chat, None
                 return
             model = stack.enter_context(serving(file, _CONTEXT, usable_cores(), scratch / "log", 1))
-            is_chat = _is_chat(file, with_history(source).manifest)
+            export = with_history(source).manifest
+            is_chat = _is_chat(file, export)
+            normal_form = export.results.get("normal_form") if export else None
         try:
             server = Server(Address.of(model), key_variable)
         except ValueError as error:
             raise UserError(str(error)) from None
-        yield lambda prompt: server.answer(prompt).reply, is_chat
+        yield lambda prompt: server.answer(prompt).reply, is_chat, normal_form
 
 
 def _is_chat(file: Path, export: Manifest | None) -> bool:

@@ -1,0 +1,116 @@
+"""Tiny checkpoints in the layout of real ones, with real vocabularies where a test needs them."""
+
+import json
+import tarfile
+import tempfile
+from pathlib import Path
+
+import torch
+import transformers as hf
+from architectures import GEMMA4
+from filelock import FileLock
+from huggingface_hub import cached_assets_path
+from kit import sentences
+from tokenizers import AddedToken, Tokenizer, models, normalizers, trainers
+
+from endonym.model.gguf_file import GgufFile
+from endonym.release import converter
+
+_VOCABULARIES = ("ggml-vocab-gemma-4.gguf", "ggml-vocab-qwen2.gguf")
+_TOWER = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+_MARKERS = ["<|turn>", "<turn|>", "<|channel>", "<channel|>", "<|think|>"]
+
+
+def template(name):
+    """A published chat template, as llama.cpp's source has it."""
+    return (converter.converter() / "models" / "templates" / f"{name}.jinja").read_text("utf-8")
+
+
+def gemma4_template(large=False):
+    """The E2B and E4B models have the 31B's template, without its empty thought before a reply."""
+    text, thought = template("google-gemma-4-31B-it"), "{{- '<|channel>thought\\n<channel|>' -}}"
+    assert text.count(thought) == 1
+    return text if large else text.replace(thought, "")
+
+
+class _WithStrings(GgufFile):
+    def _value(self, kind):
+        start, found = self._at, super()._value(kind)
+        if kind == 9 and isinstance(found, int):
+            self._at = start + 12
+            return [self._string() for _ in range(found)]
+        return found
+
+
+def _real_vocabulary(name):
+    """Return the vocabulary, the merges and the added tokens. The files are fetched once."""
+    home = cached_assets_path("endonym", "tests", converter.RELEASE)
+    with FileLock(home / "lock"), tempfile.TemporaryDirectory(dir=home) as scratch:
+        if not (home / name).exists():
+            with tarfile.open(converter._download(Path(scratch))) as archive:
+                for member in (m for m in archive if m.name.endswith(_VOCABULARIES)):
+                    (part := Path(scratch, "part")).write_bytes(archive.extractfile(member).read())
+                    part.replace(home / Path(member.name).name)
+    found = _WithStrings(home / name).metadata
+    tokens, merges, kinds = (
+        found[f"tokenizer.ggml.{k}"] for k in ("tokens", "merges", "token_type")
+    )
+    added = [token for token, kind in zip(tokens, kinds, strict=True) if kind in (3, 4)]
+    return {t: n for n, t in enumerate(tokens)}, [tuple(m.split(" ")) for m in merges], added
+
+
+def _with_specials(tokenizer, specials, chat_template):
+    tokenizer.add_tokens([AddedToken(t, special=True, normalized=False) for t in specials])
+    tokenizer.chat_template = chat_template
+    return tokenizer
+
+
+def real_gemma4_tokenizer():
+    vocab, merges, added = _real_vocabulary(_VOCABULARIES[0])
+    return _with_specials(hf.GemmaTokenizer(vocab=vocab, merges=merges), added, gemma4_template())
+
+
+def real_qwen3_tokenizer():
+    vocab, merges, added = _real_vocabulary(_VOCABULARIES[1])
+    vocab = {token: n for token, n in vocab.items() if not token.startswith("[PAD")}
+    tokenizer = hf.Qwen2Tokenizer(vocab=vocab, merges=merges, eos_token="<|im_end|>")
+    return _with_specials(tokenizer, [t for t in added if t in vocab], template("Qwen-Qwen3-0.6B"))
+
+
+def small_gemma4_tokenizer(chat_template=None):
+    """400 tokens, made in the way of Gemma's."""
+    learner = Tokenizer(models.BPE())
+    learner.normalizer = normalizers.Replace(" ", "▁")
+    first = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", *_MARKERS]
+    first += [f"<0x{n:02X}>" for n in range(256)]
+    trainer = trainers.BpeTrainer(
+        vocab_size=400, special_tokens=first, initial_alphabet=["\n"], show_progress=False
+    )
+    learner.train_from_iterator(map(sentences, range(50)), trainer)
+    learned = json.loads(learner.to_str())["model"]
+    tokenizer = hf.GemmaTokenizer(vocab=learned["vocab"], merges=[*map(tuple, learned["merges"])])
+    return _with_specials(tokenizer, _MARKERS, chat_template)
+
+
+def multimodal_gemma4(**changes):
+    """A model with text, vision and audio parts, like the E2B and E4B checkpoints."""
+    text = GEMMA4 | {"head_dim": 32, "global_head_dim": 64, "eos_token_id": 1, "bos_token_id": 2}
+    config = hf.Gemma4Config(
+        text_config=text | changes,
+        vision_config=_TOWER
+        | {"intermediate_size": 16, "num_key_value_heads": 2, "head_dim": 8}
+        | {"position_embedding_size": 16},
+        audio_config=_TOWER | {"subsampling_conv_channels": [8, 4], "output_proj_dims": 16},
+    )
+    torch.manual_seed(0)
+    return hf.Gemma4ForConditionalGeneration(config).eval()
+
+
+@torch.no_grad()
+def with_no_default_values(model):
+    """Vary the norms and scalars, which start at 1 and so hide a loader that leaves them out."""
+    torch.manual_seed(1)
+    for name, tensor in model.state_dict().items():
+        if tensor.ndim == 1 and "_tower" not in name:
+            tensor.uniform_(0.5, 1.3)
+    return model
