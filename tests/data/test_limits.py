@@ -12,6 +12,7 @@ from kit import kept, kept_ids, kept_texts, prose, rejected, write_jsonl
 from endonym import Ingest, Redact, UserError
 from endonym.data.documents import read_documents, with_metadata_opened
 from endonym.data.formats import read_records
+from endonym.data.grouping import Room, database, parquet_stream
 from endonym.data.openings import openings
 from endonym.data.reading import Reading
 from endonym.data.records import Piece, Rejection
@@ -54,6 +55,27 @@ def test_a_lone_surrogate_costs_its_line(tmp_path, odd):
     (path := tmp_path / "a.jsonl").write_text(f'{{"text": "Un"}}\n{{"text": {odd}}}\n')
     rows, (fault,) = read(path)
     assert ([row["text"] for row in rows], fault["line"]) == (["Un"], 2)
+
+
+def test_a_lone_surrogate_in_a_list_costs_its_record(tmp_path):
+    (path := tmp_path / "a.json").write_text(json.dumps([{"text": "\ud83d"}, {"text": "Dau"}]))
+    rows, (fault,) = read(path)
+    assert ([row["id"] for row in rows], fault["line"]) == (["a.json:2"], 1)
+
+
+def test_long_integers_keep_every_digit(tmp_path):
+    ids = [1, 2**64 - 1, 2**127 + 1, -(2**63) - 1]
+    rows, _ = read(write_jsonl(tmp_path / "a.jsonl", [{"text": "Un", "id": n} for n in ids]))
+    assert [row["id"] for row in rows] == list(map(str, ids))
+
+
+def test_duckdb_reads_files_under_any_folder_name(tmp_path):
+    for key, name in enumerate(["a[1]", "a1"]):
+        (tmp_path / name / "key=7").mkdir(parents=True)
+        pq.write_table(pa.table({"key": [key]}), tmp_path / name / "key=7" / "0.parquet")
+    with database(Room(2**27, tmp_path)) as connection:
+        connection.register("rows", parquet_stream([tmp_path / "a[1]" / "key=7" / "0.parquet"]))
+        assert connection.sql("FROM rows").fetchall() == [(0,)]
 
 
 def test_a_field_may_change_its_type_from_line_to_line(tmp_path, small_shards):

@@ -1,15 +1,17 @@
 """Finds equal keys across a whole corpus. What does not fit in memory, DuckDB spills to disk."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from xxhash import xxh3_64_intdigest
 
+from endonym.data.shards import arrow_file
 from endonym.pipeline.sources import printable
 
 _BYTES_A_KEY = 48  # to sort in memory
@@ -51,6 +53,21 @@ def database(room: Room, threads: int = 1) -> Iterator[Any]:
             raise OSError(f"grouping needs more --memory, or more disk: {error}") from None
         except duckdb.IOException as error:
             raise OSError(error) from None
+
+
+def parquet_stream(paths: Sequence[Path]) -> pa.RecordBatchReader:
+    """The rows of these files, for `connection.register`. A query can scan them once.
+
+    Never give DuckDB a path: it takes `[a]` and `*` for patterns, and `key=1` for a column.
+    """
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for path in paths:
+            with arrow_file(path) as file:
+                yield from pq.ParquetFile(file).iter_batches(use_threads=False)
+
+    with arrow_file(paths[0]) as first:
+        return pa.RecordBatchReader.from_batches(pq.read_schema(first), batches())
 
 
 def repeats(blocks: Iterable[np.ndarray], count: int, room: Room) -> tuple[np.ndarray, np.ndarray]:

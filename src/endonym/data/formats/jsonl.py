@@ -1,6 +1,7 @@
 """JSON Lines, and JSON files that hold a list of records."""
 
 import io
+import json
 import re
 from collections.abc import Iterator
 from functools import cache
@@ -29,8 +30,8 @@ def read_json(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
     """
     types: dict[str, pa.DataType] = {}
     for lines, block in line_blocks(piece, reading.encoding):
-        if lines.start == 1 and _ONE_VALUE.match(block) and (values := _whole(piece, reading)):
-            yield from _objects(values, list(range(1, len(values) + 1)))
+        if lines.start == 1 and _ONE_VALUE.match(block) and (every := _whole(piece, reading)):
+            yield from every
             return
         if not types:
             for found in _parse_lines(block[: block.find(b"\n", 0, BLOCK) + 1], 1):
@@ -44,15 +45,19 @@ def read_json(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
             yield found
 
 
-def _whole(piece: Piece, reading: Reading) -> list[Any] | None:
+def _whole(piece: Piece, reading: Reading) -> Iterator[Records | Fault] | None:
     """The records of a file that is one value. None if it is lines, and only the first is odd."""
+    text = read_text(piece, reading.encoding)
     try:
-        value = loads(read_text(piece, reading.encoding))
+        value = loads(text)
     except orjson.JSONDecodeError as error:
         if error.msg.startswith("unexpected content after document"):
             return None
+        if "surrogate" in error.msg and text.lstrip().startswith("["):  # it costs only its record
+            return _parse_lines("\n".join(map(json.dumps, json.loads(text))).encode(), 1)
         raise (EOFError(error) if "end of data" in error.msg else error) from None
-    return value if isinstance(value, list) else [value]
+    values = value if isinstance(value, list) else [value]
+    return _objects(values, list(range(1, len(values) + 1)))
 
 
 def _types_with(found: Records | Fault, known: dict[str, pa.DataType]) -> dict[str, pa.DataType]:
