@@ -37,6 +37,8 @@ DAMAGE = {
     "cut inside a page": lambda data: data[:-1000],
     "no header": lambda data: bytes(200) + data[200:],
     "no root pages": lambda data: data[:PAGE] + bytes(2 * PAGE) + data[3 * PAGE :],
+    "no known format": lambda data: data[:18] + b"\x09" + data[19:],
+    "no readable schema": lambda data: data.replace(b"value BLOB", b"v\xfflue BLOB"),
     "noise": lambda data: Random(0).randbytes(len(data)),
     "a changed letter": lambda data: data.replace(b"reply 7 reply", b"reply 8 reply", 1),
 }

@@ -180,6 +180,15 @@ def test_a_prompt_that_was_too_long_is_asked_again_of_a_longer_context(evaluate)
         assert len(server.requests) == 1
 
 
+def test_llama_cpp_may_have_a_longer_context_in_the_next_run(server, evaluate):
+    server.models = [{"id": "teacher", "owned_by": "llamacpp"}]
+    too_long = error("request exceeds the available context size")
+    server.script = lambda said: too_long if said == BLOCKED else said
+    assert items(evaluate(server))[2]["reply"] == ""
+    server.script = lambda said: said
+    assert [item["reply"] for item in items(evaluate(server, limit=4))] == WORDS
+
+
 def test_a_key_that_a_server_quotes_is_in_no_file(server, evaluate, tmp_path):
     quotes = {"afon": f"You sent {KEY[3:20]}", "mynydd": error(f"{KEY[3:20]} was flagged", 403)}
     server.script = lambda said: quotes.get(said, said)

@@ -4,6 +4,7 @@ import re
 import threading
 from dataclasses import replace
 from typing import Any, NamedTuple
+from uuid import uuid4
 
 import openai
 
@@ -74,7 +75,9 @@ class Server:
         self.model, owner = listed["id"], str(listed.get("owned_by"))
         is_ollama = any(model.get("owned_by") == "library" for model in models.values())
         self.parameters = Parameters(self.model, OLLAMA if is_ollama else owner)
-        self.context: int | None = listed.get("max_model_len")
+        # A cached refusal holds while this is the same. llama.cpp refuses only for length, and
+        # may have been restarted with a longer context, so its refusals hold for one run.
+        self.context = uuid4().hex if owner == LLAMA_CPP else listed.get("max_model_len")
         # One's own server may give new weights under an old name. Ollama dates them, and
         # llama.cpp is known by an answer.
         version = listed.get("created") if owner == "library" else listed.get("root")

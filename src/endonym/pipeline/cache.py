@@ -66,7 +66,7 @@ class Cache:
                 try:
                     return self._connection().execute(statement, values).fetchall()
                 except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
-                    if not _is_damage(error):
+                    if not self._is_damage(error):
                         raise
                 self._repair()
                 return self._connection().execute(statement, values).fetchall()
@@ -85,6 +85,16 @@ class Cache:
         if len(database.execute("PRAGMA table_info(answers)").fetchall()) == 2:
             database.execute("ALTER TABLE answers ADD COLUMN checksum BLOB")  # an older release's
         return database
+
+    def _is_damage(self, error: Exception) -> bool:
+        """Whether the file's content is at fault, and not the disk, a lock or a permission."""
+        if isinstance(error, UnicodeDecodeError) or "decode to UTF-8" in str(error):
+            return True
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_READONLY:
+            with self._path.open("rb") as file:
+                return file.read(19)[18:] > b"\x02"  # The header names an unknown file format.
+        return code in _DAMAGE
 
     def _read_log(self) -> bytes:
         return self._log.read_bytes() if self._log.exists() else b""
@@ -105,12 +115,6 @@ class Cache:
             f"  The cache {self._path} was damaged. {count:,} saved results were recovered, and "
             f"any others will be made again. You can delete {damaged.name}."
         )
-
-
-def _is_damage(error: Exception) -> bool:
-    if isinstance(error, UnicodeDecodeError):  # SQLite's message quoted the damaged bytes.
-        return True
-    return (getattr(error, "sqlite_errorcode", 0) & 0xFF) in _DAMAGE
 
 
 def _value_of(key: bytes | None, value: bytes | None, checksum: bytes | None = None) -> Any:

@@ -14,22 +14,20 @@ _STATEMENTS = (
     # A loop or a condition, with an indented body.
     r"(?:for \w++(?:, \w++)* in [^\n]+|(?:if|elif|while|with) [^\n]*[=<>(\[][^\n]*|try)"
     r":(?=\n[ \t])",
-    rf"[a-z][^\n]*(?:\)|=>|=|class \w++) ?\{{|{_TYPES}+[^\n]*[=(][^\n]*;",
+    rf"[a-z][^\n]*(?:\)|=>|=|class \w++) ?\{{|{_TYPES}++[^\n]*[=(][^\n]*;",
     # A call, or an assignment of a call, a list, a table or a string.
-    rf"(?:{_TYPES}*{_NAME} [-+*/]?= |return )?[a-z_][\w.]++{_ARGUMENTS}(?:\.\w++{_ARGUMENTS})*;?",
-    rf"{_TYPES}*{_NAME} = (?:\[[^\n]*\]|\{{[^\n]*\}}|\"[^\n\"]*\"|'[^\n']*');?",
+    rf"(?:{_TYPES}*+{_NAME} [-+*/]?= |return )?[a-z_][\w.]++{_ARGUMENTS}(?:\.\w++{_ARGUMENTS})*;?",
+    rf"{_TYPES}*+{_NAME} = (?:\[[^\n]*\]|\{{[^\n]*\}}|\"[^\n\"]*\"|'[^\n']*');?",
     r"(?:SELECT|INSERT INTO|CREATE TABLE|DELETE FROM|UPDATE(?= \w+ SET)) [^\n]*",
     r"(?:\$ )?(?:sudo )?(?:pip3?|npm|apt|apt-get|conda|git|docker) (?:install|clone|run) [^\n]*",
 )
 _STATEMENT = rf"(?:{'|'.join(_STATEMENTS)})(?: ++(?:#|//)[^\n]*)?[ \t\r]*(?![^\n])"
 _CONTINUATION = (
-    r"(?:[ ]{2,}|\t)\S[^\n]*|[})\]][^\n]*|(?:else|finally|(?:elif|except)\b[^\n]*):"
+    r"(?:[ ]{2}|[ ]?\t)[^\n]*|[})\]][^\n]*|(?:else|finally|(?:elif|except)\b[^\n]*):"
     r"|(?:FROM|WHERE|GROUP BY|ORDER BY|HAVING|LIMIT|VALUES|(?:\p{Lu}+ )?JOIN) [^\n]*"
 )
 
-BLOCK = (
-    rf"(?<![^\n])[ \t]*+{_STATEMENT}(?:\n(?:[ \t\r]*\n)*+[ \t]*?(?:{_CONTINUATION}|{_STATEMENT}))*+"
-)
+BLOCK = rf"(?<![^\n])[ \t]*+{_STATEMENT}(?:\n(?:[ \t\r]*+\n)*+(?:{_CONTINUATION}|{_STATEMENT}))*+"
 """A line that can only be code, with the lines of code and the indented lines that follow it."""
 
 IDENTIFIER = (

@@ -21,6 +21,7 @@ from endonym.text.signature import words
 
 _SIGNS = frozenset("+-*/<>=^%!|()[]{}_")
 _NO_LETTERS = regex.compile(rf"\P{{L}}{{{SHORTEST_LOOP},}}")
+_LETTER = regex.compile(r"[\p{L}\p{M}]")
 _ABOUT = {
     "id",
     "document",
@@ -89,7 +90,7 @@ def loop_in(prose: str, enough: float = MOSTLY) -> Rejected | None:
     text = _NO_LETTERS.sub(" ", " ".join(prose.split()))
     if loop := find_loop(text):
         return Rejected("loop", "It repeats itself.", text[loop.start :])
-    if has_varied_loop(text, enough):
+    if len(_LETTER.findall(text)) >= SHORTEST_LOOP and has_varied_loop(text, enough):
         return Rejected("loop", "It repeats itself.", text)
     return None
 

@@ -91,7 +91,8 @@ class Taught(Asking, Gated):
     prompts: OptionalInput = None
     """A folder of prompts that replace the shipped ones of the same names."""
     max_tokens: Count = 4096
-    """The longest reply, with any thinking. One that is cut off is never accepted."""
+    """The longest reply, in tokens. One that is cut off is never accepted. A model that spends
+    them on reasoning is given more."""
     other_keys: Annotated[
         tuple[Annotated[str, AfterValidator(_host_and_variable)], ...], Role.RUNTIME
     ] = ()
