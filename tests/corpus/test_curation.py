@@ -59,7 +59,7 @@ def test_redact_masks_every_column_and_ids_stay_unique(do, small_shards):
         "created": 9841234567,
     }
     names = ["a@example.org", "b@example.org", "9841234567", "1234567"]
-    rows = kept(do(Redact, [row | {"id": name} for name in names * 5]))
+    rows = kept(do(Redact, [row | {"id": name} for name in names * 5], workers=1))
     assert len({one["id"] for one in rows}) == 20
     starts = [one["id"].partition("#")[0] for one in rows]
     assert starts == ["[email]", "[email]", "[phone]", "1234567"] * 5

@@ -70,6 +70,7 @@ def test_an_excerpt_shows_no_part_of_a_contact_wherever_it_is_cut(contact):
         ("gsm8k:cym:../sian/a.jsonl", "gsm8k:cym:a.jsonl"),
         ("/srv/models/Llama-3.1-8B", "Llama-3.1-8B"),
         ("/home/sian", "[path]"),
+        ("chat_9841234567.txt, run-1735689600", "chat_[phone].txt, run-1735689600"),
         ("At http://10.0.0.5:8000/v1#big or http://gpu.lan/v1.", "At [server]#big or [server]."),
         ("https://me:pw@example.org/a?key=abc", "https://example.org/a?key=[key]"),
         (f"key sk-proj-{'aB3' * 10} is wrong", "key [key] is wrong"),

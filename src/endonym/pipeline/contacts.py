@@ -44,6 +44,9 @@ _ANY_COUNTRY = re.compile(
     r"|(\(\d{1,5}\) ?|(?=.{8})\d{1,5}[ -])\d{2}[\d -]{2,}"
 )
 _TIME_STAMP = re.compile(r"(19|20)\d\d[01]\d[0-3]\d([ -]?[0-2]\d[0-5]\d(\d\d)?)?")
+_IN_A_NAME = re.compile(  # As in "chat_9841234567.txt", but for a UUID's end and Unix time.
+    r"(?:(?<=[^\W\d][_-])(?<!-[0-9a-f]{4}-)(?!1[5-9]\d{8}\b)|%2[Bb])(\d{9,15})(?![^\W_]|\.\d)"
+)
 _LAST_WORD = regex.compile(rf"(?rV1)(?:{_LETTER}|[._%+'@\-]){{0,128}}")
 _LAST_DIGITS = regex.compile(rf"(?r)[\d+{_BETWEEN}]{{0,64}}")
 
@@ -64,7 +67,8 @@ def mask_in_any_country(text: str, figures: Container[str] = ()) -> str:
         is_other = number in figures or _TIME_STAMP.fullmatch(number)
         return not is_other and bool(_ANY_COUNTRY.fullmatch(number))
 
-    return mask_contacts(text, has_the_shape)[0]
+    text = mask_contacts(text, has_the_shape)[0]
+    return _IN_A_NAME.sub(lambda found: PHONE if has_the_shape(found[1], "") else found[0], text)
 
 
 def without_last_word(text: str) -> str:

@@ -3,7 +3,7 @@
 import json
 import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +71,13 @@ class Tally(_Record):
         for fates in self.sources.values():
             reasons.update(fates)
         return {reason: count for reason, count in reasons.most_common() if reason != KEPT}
+
+    def renamed(self, change: Callable[[str], str]) -> "Tally":
+        """Return a copy with each source renamed. Those that get the same name are added up."""
+        sources: dict[str, Counter[str]] = {}
+        for name, fates in self.sources.items():
+            sources.setdefault(change(name), Counter()).update(fates)
+        return Tally(sources={name: dict(f) for name, f in sources.items()}, examples=self.examples)
 
     @classmethod
     def sum(cls, tallies: Iterable["Tally"]) -> "Tally":
@@ -152,7 +159,9 @@ class Outcome(_Record):
 
     def masked(self) -> "Outcome":
         """Return a copy with no key or contact, as a manifest stores it."""
-        return map_strings(self, mask_private)
+        tallies = {"documents": self.documents, "passages": self.passages}
+        merged = {name: tally and tally.renamed(mask_private) for name, tally in tallies.items()}
+        return map_strings(self.model_copy(update=merged), mask_private)
 
 
 class Input(_Record):

@@ -22,6 +22,7 @@ _SERVER_SETTINGS = ("endpoint", "judge", "judges", "solver", "stronger")
 _TEXT_INPUTS = ("corpus", "english", "parallel", "rows", "items", "conversations", "task")
 _HARMLESS_EVIDENCE = ("found", "license")
 _SHORTEST_SOUGHT = 4  # A shorter name is masked only where it stands alone: it may be a word.
+_NAME = r"\w+(?:[.-]\w+)*"
 _RELATIVE_PATH = re.compile(
     r"(?<![\w/\\.@%-])(?:[\w.-]+[/\\])+([\w.-]+\.(?i:jsonl?|ndjson|parquet|[ct]sv|txt|md|html?|xml"
     r"|toml|pdf|docx|epub|tmx|po|xlsx|warc|gguf|bin|safetensors))\b"
@@ -41,15 +42,17 @@ class Boundary:
             for pattern, mask in dict(pair for m in manifests for pair in _private_in(m)).items()
         ]
         self._sources = {name for manifest in manifests for name in _removed_sources(manifest)}
-        sought = (re.escape(name) for name in self._sources if len(name) >= _SHORTEST_SOUGHT)
-        self._source_pattern = re.compile(rf"(?<!\w)(?:{'|'.join(sought) or '(?!)'})(?!\w)")
+        # A blocklist can empty thousands of sources, so names of one word are found in the set.
+        phrases = [re.escape(name) for name in self._sources if not re.fullmatch(_NAME, name)]
+        self._names = re.compile(rf"(?<!\w)(?:{'|'.join([*phrases, _NAME])})(?!\w)")
         self._folders: dict[str, dict[str, int]] = {}
 
     def text(self, text: str) -> str:
         """Mask a title, a message or any other text."""
         if text in self._sources:
             return REMOVED
-        return self._source_pattern.sub(REMOVED, self._masked(text))
+        text = self._masked(text)
+        return self._names.sub(self._unless_removed, text) if self._sources else text
 
     def shown(self, value: Value) -> Value:
         """Mask every string in a table, an outcome or any other nested value."""
@@ -75,15 +78,16 @@ class Boundary:
             ]
             for reason, some in tally.examples.items()
         }
-        counts = map_strings(dict.fromkeys(tally.sources), self.text)
-        sources = dict(zip(counts, tally.sources.values(), strict=True))
-        return Tally(sources=sources, examples=examples)
+        return Tally(sources=tally.renamed(self.text).sources, examples=examples)
 
     def _masked(self, text: str) -> str:
         for pattern, mask in self._patterns:
             text = pattern.sub(mask, text)
         text = for_sharing(text, self._figures)
         return _RELATIVE_PATH.sub(self._file_name, text) if "/" in text or "\\" in text else text
+
+    def _unless_removed(self, name: re.Match[str]) -> str:
+        return REMOVED if len(name[0]) >= _SHORTEST_SOUGHT and name[0] in self._sources else name[0]
 
     def _file_name(self, path: re.Match[str]) -> str:
         """Files of one name in several folders are numbered, so that they stay distinct."""

@@ -159,7 +159,7 @@ def _masked_metadata(metadata: str) -> str:
 
 def _masked_row(row: dict[str, Any], regions: Regions | None, position: int) -> dict[str, Any]:
     masked = map_strings(row, scrub)
-    for name in (name for name in (*_PROVENANCE, "teacher") if name in row):
+    for name in (name for name in (*_PROVENANCE, "document", "teacher") if name in row):
         masked = masked | {name: map_strings(masked[name], _masked_value)}
         if regions is not None:
             own = regions or regions_of(str(row.get("language") or "und"))
