@@ -54,3 +54,8 @@ def test_markdown_paragraphs_keep_the_licence_and_lose_the_markup(do, tmp_path):
     corpus = do(Ingest, path, unit="paragraph", license="CC0")
     assert kept_texts(corpus) == ["Un dau", "Tri"]
     assert {row["license"] for row in kept(corpus)} == {"CC-BY-NC-4.0"}
+
+
+def test_spaces_around_a_language_or_licence_do_not_count(do):
+    (row,) = kept(do(Ingest, [{"text": "Un", "lang": "cy ", "license": " "}], license="MIT"))
+    assert (row["language"], row["license"]) == ("cym", "MIT")

@@ -86,6 +86,9 @@ def _columns(piece: Piece, reading: Reading, records: Records, usage: Usage) -> 
     # What was named is taken first, so that a field called `source` can be the text.
     order = sorted(names, key=lambda name: name != "text" and name not in named)
     columns = {name: _take(rest, names[name], name == "text", count) for name in order}
+    for name in ("language", "license"):  # a spreadsheet's cell may hold stray spaces
+        trimmed = pc.utf8_trim_whitespace(columns[name])
+        columns[name] = pc.if_else(pc.equal(trimmed, ""), None, trimmed)
     return columns | {"metadata": _metadata(rest, count)}
 
 
