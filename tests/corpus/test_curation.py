@@ -58,11 +58,11 @@ def test_redact_masks_every_column_and_ids_stay_unique(do, small_shards):
         "page_id": "0012345678",
         "created": 9841234567,
     }
-    names = ["a@example.org", "b@example.org", "9841234567", "1234567"]
+    names = ["a@example.org", "b@example.org", "9841234567", "page:01000000"]
     rows = kept(do(Redact, [row | {"id": name} for name in names * 5], workers=1))
     assert len({one["id"] for one in rows}) == 20
     starts = [one["id"].partition("#")[0] for one in rows]
-    assert starts == ["[email]", "[email]", "[phone]", "1234567"] * 5
+    assert starts == ["[email]", "[email]", "[phone]", "page:01000000"] * 5
     assert [rows[0][name] for name in ("url", "source", "license", "date")] == [
         "https://x.example/2024/1234567890?to=[email]&tel=[phone]",
         "chat_[phone]",

@@ -98,12 +98,15 @@ def _mask_string(name: str, value: str, regions: Regions) -> tuple[str, Counter[
         return (PHONE, Counter([PHONE])) if is_phone else (value, Counter())
 
     bare = without_logins(value)
-    masked, counts = mask(bare, regions)
+    is_name = name in ("id", "source") and "://" not in bare
+    # Names hold zero-padded numbers, as in "page:01000000", which only look like phone numbers.
+    has_only_bare_digits = is_name and not re.search(r"[@%+]|\d[ ().-]{1,3}\d", bare)
+    masked, counts = (bare, Counter[str]()) if has_only_bare_digits else mask(bare, regions)
     if "%" in bare and (decoded := mask(unquote(unquote(bare)), regions))[1].total():
         masked, counts = decoded
     if bare != value:
         counts[EMAIL] += 1
-    if name in ("id", "source") and "://" not in masked:  # As in "chat_9841234567.txt".
+    if is_name:  # As in "chat_9841234567.txt".
         for number in set(_BARE_NUMBER.findall(masked)):
             if _is_bare_phone(number, regions):
                 masked = masked.replace(number, PHONE)
