@@ -120,6 +120,10 @@ def test_a_model_that_loops_is_mended_on_prompts_that_it_never_saw(do, tiny, hel
     assert results["repetitive"]["before"] >= results["loops"]["before"]
     assert "lm_head" in (mended / "adapter_config.json").read_text()
     loaded = only_task(do(Eval, mended, task=held_out, dtype="float32"))["bits_per_byte"]
+    decode = Tokenizer.from_file(str(looper / "tokenizer.json")).decode
+    rows = map(json.loads, (mined / "data.jsonl").read_text().splitlines())
+    read = [decode(row["context"]) for row in rows][:5]
+    assert only_task(do(Eval, mended, task=read))["trained_on"] == 5
     assert loaded == pytest.approx(results["validation"]["held.jsonl"][-1][1], rel=1e-4)
     with pytest.raises(UserError, match="mined from another model"):
         do(Ftpo, mined, base=model)

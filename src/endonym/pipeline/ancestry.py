@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, ConfigDict
 
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.folder import Folder
+from endonym.pipeline.folder import WORK, Folder
 from endonym.pipeline.manifest import Input
 from endonym.pipeline.sources import Source, find_source, part_of_artifact
 
@@ -77,7 +77,7 @@ def ancestry(*models: Source) -> Ancestry:
             return
         visited.add(place)
         if not step:
-            if (path / "state/history.json").exists():  # a checkpoint from before `RUN_RECORD`
+            if WORK in path.parts or (path / "state/history.json").exists():  # a bare checkpoint
                 found.lost.append(path.name)
             if base := _adapter_base(path):
                 visit(base)
