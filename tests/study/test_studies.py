@@ -196,7 +196,12 @@ LADDER = 'tokenizer = "TOKENIZER", corpus = "TEXT"'
             None,
             r"toml:8: steps.study.arms.a.corpus",
         ),
-        ("arms", 'vary.rank = [1, 2]\nenglish = "tool-contract:cym"', None, "is not. It is a task"),
+        (
+            "arms",
+            'vary.warmup = [1, 2]\nenglish = "tool-contract:cym"',
+            None,
+            "is not. It is a task",
+        ),
         ("repetition", "", None, "sets tokens itself"),
     ],
 )
