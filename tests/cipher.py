@@ -56,6 +56,8 @@ class Cipher:
         case = json.loads(said)
         if "attempt" in case:
             holds = case["right answer"] in case["attempt"]
+        elif "request" in case:
+            holds = case["request"] != case.get("reply")
         else:
             sides = [list(map(squeezed, case.get(side, ()))) for side in ("english", "translation")]
             holds = sides[0] == sides[1] and "WRONG" not in decipher(said)

@@ -8,6 +8,7 @@ from cyclopts import Parameter
 from cyclopts.validators import Number
 
 from endonym.pipeline.errors import UserError
+from endonym.pipeline.privacy import mask_private
 from endonym.pipeline.progress import say
 from endonym.pipeline.schedule import run_steps
 from endonym.pipeline.step import RUNS
@@ -85,13 +86,16 @@ def plan(
     found = plan_recipe(recipe, out, overrides=overrides, until=until)
     for table in found.tables:
         print(f"{lay_out(table)}\n")
-    for fault in found.results["missing"]:
-        print(f"  Missing: {fault}")
-    print(found.summary, "Nothing is missing." if found.results["ready"] else "It cannot run yet.")
+    for warning in found.warnings:
+        print(mask_private(f"  Warning: {warning}"))
+    for fault in (missing := found.results["missing"]):
+        print(mask_private(f"  Missing: {fault}"))
+    ready = "It can run, but read the warnings first." if found.warnings else "Nothing is missing."
+    print(found.summary, "It cannot run yet." if missing else ready)
     if trial:
         tell(tried := try_recipe(recipe, out, overrides=overrides, until=until))
-        if failed := tried.results["failed"]:
-            raise UserError("\n".join(failed.values()))
+        if faults := [*tried.results["failed"].values(), *missing]:
+            raise UserError("\n".join(faults))
 
 
 def run(

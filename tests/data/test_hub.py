@@ -131,7 +131,7 @@ def test_a_task_is_found_by_language_with_its_english_control(with_hub, server, 
     asked = [request["messages"][0]["content"].split("\n")[0] for request in server.requests]
     assert asked == ["npi_Deva 3", "npi_Deva 1", "eng_Latn 1", "eng_Latn 3"]
     assert "no English item has its ids" in evaluate("npi_Latn").stdout
-    assert "own/web has no Welsh. It has: npi_Latn, npi_Deva, eng_Latn" in evaluate("cy").stderr
+    assert "has no Welsh (cy). It has: npi_Latn, npi_Deva, eng_Latn" in evaluate("cy").stderr
 
 
 def test_a_data_set_is_streamed_pinned_and_keeps_its_licence(ingest, tmp_path):

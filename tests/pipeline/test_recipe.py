@@ -151,6 +151,7 @@ def test_the_shipped_recipes_run(text, model, tmp_path):
     overrides = [
         f"text.corpus={other}",
         f"english_text.corpus={text}",
+        "english_text.side=",
         "adapted.context=32",
         "adapted.tokens=8k",
     ]

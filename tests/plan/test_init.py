@@ -44,7 +44,8 @@ def test_several_languages_are_sorted_out_and_a_teacher_adds_its_steps(chatty, t
     found = plan_recipe(recipe, tmp_path)
     (*_, welsh), (*_, gaelic), english = found.tables[1].rows[:3]
     assert welsh < gaelic <= 4.3 and english[4] == pytest.approx(0.15, abs=0.01)
-    assert all("llama" in fault for fault in found.results["missing"])
+    (fault,) = (fault for fault in found.results["missing"] if "llama.cpp" not in fault)
+    assert "127.0.0.1:9" in fault  # the teacher does not answer
     with pytest.raises(UserError, match="your edits"):
         init("cym", folders, tmp_path, base=chatty)
     with pytest.raises(UserError, match="not seem to be in Armenian, but in Welsh"):
@@ -86,4 +87,5 @@ def test_a_rehearsal_keeps_only_whole_replies_as_conversations(do, chatty, roomy
     assert len(chats) == 5 == len({asked["content"] for asked, _ in chats})
     assert {reply["content"] for _, reply in chats} <= set(kept_texts(made / "text"))
     for cut in (do(Rehearse, model, count=3, max_tokens=2, workers=1) for model in (chatty, roomy)):
-        assert not (cut / "data.jsonl").read_bytes() and len(kept_texts(cut / "text")) == 3
+        assert not (cut / "data.jsonl").read_bytes()
+        assert len(kept_texts(cut / "text")) + len(list(read_lines(cut / "rejected.jsonl"))) == 3

@@ -91,7 +91,7 @@ def test_all_that_is_missing_is_named_at_once(recipe, tmp_path, monkeypatch, cap
     assert not (tmp_path / "out").exists()
 
 
-def test_a_teachers_cost_is_that_of_the_whole_dry_run_and_nothing_is_asked(tmp_path, server):
+def test_a_teachers_cost_is_that_of_the_whole_dry_run_and_it_is_asked_once(tmp_path, server):
     Cipher(server)
     rows = [
         {"question": f"{prose(n, 20)} {n}?", "answer": f"{prose(-n, 9)}\n#### 1"}
@@ -102,7 +102,7 @@ def test_a_teachers_cost_is_that_of_the_whole_dry_run_and_nothing_is_asked(tmp_p
     (path := tmp_path / "recipe.toml").write_text(f"[steps.maths]\n{table}\nprice = [1, 4]")
     whole = estimate(Translate(items=items, language="hye", endpoint=server.url, price=(1, 4)))
     cost = plan_recipe(path, tmp_path / "out").results["cost"]
-    assert cost == pytest.approx(whole.results["cost"], rel=0.05) and not server.requests
+    assert cost == pytest.approx(whole.results["cost"], rel=0.05) and len(server.requests) == 1
 
 
 def test_a_trial_runs_every_step_apart_and_finds_what_only_running_shows(recipe, tmp_path):

@@ -202,13 +202,14 @@ def test_a_mix_finds_a_translated_test_item_by_its_english(teacher, go, do):
         do(endonym.MixRows, go(PROBLEMS[:1]), language="hye", against=PROBLEMS[:1])
 
 
-def test_a_judge_that_passes_anything_falls_into_a_trap(teacher, go):
+def test_a_judge_that_passes_anything_stops_the_step(teacher, go):
     teacher.roles["You check"] = lambda said, asked: (
         "FAIL" if "Zzkt" in said else teacher.judge(said, asked)
     )
     assert "nonsense" not in str(go().manifest.warnings)
     teacher.roles["You check"] = lambda *_: "Verdict: PASSED, and well."
-    assert "passes nonsense" in go(max_tokens=999).manifest.warnings[0]
+    with pytest.raises(UserError, match="passes nonsense"):
+        go(max_tokens=999)
 
 
 def test_a_judge_that_gives_no_verdict_passes_nothing(teacher, go):

@@ -20,7 +20,7 @@ CORPUS, BENCHMARKS = SHARED / "corpus", SHARED / "benchmarks"
 
 
 def parrot(server, code):
-    """A teacher that says real sentences of the language, keeps placeholders and passes all."""
+    """A teacher that says real sentences of the language, keeps placeholders and passes them."""
     with gzip.open(SHARED / "parallel/flores200-sib-subset/six-way.jsonl.gz", "rt") as lines:
         rows = list(map(json.loads, lines))
 
@@ -35,7 +35,7 @@ def parrot(server, code):
         if request.get("top_logprobs"):
             return str(min(5, len(said) // 60))
         if system.startswith("You check"):
-            return "Verdict: PASS"
+            return f"Verdict: {'FAIL' if re.search('Zzkt|two apples', said) else 'PASS'}"
         if system.startswith("Translate") and "into English" not in system:
             lines = ([sentence(one, code), *re.findall(r"⟦\w+⟧", one)] for one in said.split("\n"))
             return "\n".join(one[-1] if "⟦SEP⟧" in one else " ".join(one) for one in lines)

@@ -73,9 +73,10 @@ class ReplyLanguage:
         return "en" in self._profile.mistaken_for and "en" not in self._profile.unlike
 
     def _label(self, text: str) -> str | None:
-        if not self._profile.uses_identifier:  # but English is what a model falls back on
-            return "en" if self._identifier.identify(text, "en") == "en" else OURS
         label = self._check.labels([text], _SHORTEST)[0]
+        if not label and not self._profile.uses_identifier:  # a model falls back on English
+            is_english = not self.takes_english() and self._identifier.identify(text, "en") == "en"
+            return "en" if is_english else OURS
         known = self._identifier.knows(self._check.tag) and not self._check.contrasts
         if label is None and known:
             said = split_words(text)

@@ -18,7 +18,7 @@ from endonym.corpus.origins import origins_of, uniform, with_originals
 from endonym.corpus.steps import Boilerplate
 from endonym.corpus.verse import is_running_head, verse_lines
 from endonym.data.corpus import open_corpus, with_unique_ids
-from endonym.data.grouping import Room, database, string_keys
+from endonym.data.grouping import Room, database, parquet_stream, string_keys
 from endonym.data.shards import Shard
 from endonym.data.writing import Drop, Verdicts, sift
 from endonym.pipeline.job import Job
@@ -48,14 +48,15 @@ def boilerplate(step: Boilerplate, job: Job) -> Outcome:
     corpus = with_unique_ids(job, open_corpus(job, job.sources["corpus"]))
     place = job.place("lines")
     tasks = [(shard, step, place / f"{n}.parquet") for n, shard in enumerate(corpus.shards)]
-    files = [str(path) for path in job.map("Counting lines", _list_units, tasks)]
+    files = job.map("Counting lines", _list_units, tasks)
     with database(Room(job.memory, place), job.workers) as connection:
+        connection.register("units", parquet_stream(files))
         # A document's own row has the key 0. Copies of a document count once.
         common = connection.execute(
             """WITH counts AS MATERIALIZED (
                 SELECT key, scope, count(*) AS documents, min(rank) AS keeper
                 FROM (
-                    SELECT key, scope, min(rank) AS rank FROM read_parquet($files)
+                    SELECT key, scope, min(rank) AS rank FROM units
                     GROUP BY key, scope, document
                 )
                 GROUP BY key, scope HAVING documents >= $least
@@ -64,7 +65,7 @@ def boilerplate(step: Boilerplate, job: Job) -> Outcome:
             WHERE key != 0 AND (scope = 0 OR documents >= $share * (
                 SELECT documents FROM counts WHERE key = 0 AND scope = line.scope
             )) ORDER BY key""",
-            {"files": files, "least": step.min_documents, "share": step.min_share},
+            {"least": step.min_documents, "share": step.min_share},
         ).fetchnumpy()
     np.save(place / "common.npy", [common["key"], common["keeper"]])
     return sift(job, corpus, "Cutting", _Cutter(step, place / "common.npy"), in_python=True)[0]

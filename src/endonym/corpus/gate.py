@@ -27,7 +27,7 @@ def gate(step: Gate, job: Job) -> Outcome:
         [
             name or "(none)",
             terms_of(name).value,
-            "dropped" if _reason(step, name) else "kept",
+            "dropped" if drop_reason(step, name) else "kept",
             count,
         ]
         for name, count in counts.most_common()
@@ -37,7 +37,7 @@ def gate(step: Gate, job: Job) -> Outcome:
     ]
     if binding := share_alike(outcome.licenses):
         outcome.warnings.append(f"Share-alike terms carry forward from {', '.join(binding)}.")
-    kept = (name for name in counts if not _reason(step, name) and name not in step.allow)
+    kept = (name for name in counts if not drop_reason(step, name) and name not in step.allow)
     if unknown := sum(counts[name] for name in kept if terms_of(name) is Terms.UNKNOWN):
         outcome.warnings.append(
             f"{unknown:,} documents stay with no known licence. --unknown drop removes them."
@@ -45,7 +45,8 @@ def gate(step: Gate, job: Job) -> Outcome:
     return outcome
 
 
-def _reason(step: Gate, name: str | None) -> str | None:
+def drop_reason(step: Gate, name: str | None) -> str | None:
+    """Return why text under this licence is dropped, or None if it is kept."""
     terms = terms_of(name)
     if name in step.allow:
         return None
@@ -59,7 +60,7 @@ def _reason(step: Gate, name: str | None) -> str | None:
 def _judge(step: Gate, table: pa.Table) -> Verdicts:
     names = table["license"].to_pylist()
     counts = Counter(names)
-    reasons = {name: _reason(step, name) for name in counts}
+    reasons = {name: drop_reason(step, name) for name in counts}
     drops = [
         Drop(row, reason, {"license": name, "text": ""})  # text that may not be used is not quoted
         for row, name in enumerate(names)

@@ -93,7 +93,7 @@ class Redact(ShardedStep):
     """Mask or count e-mail addresses and phone numbers."""
 
     kind = "redact"
-    version = 1
+    version = 2
 
     corpus: Inputs
     """Files, folders, globs or earlier corpora."""
@@ -112,7 +112,7 @@ class Remove(ShardedStep):
     """Remove documents by URL or domain."""
 
     kind = "remove"
-    version = 1
+    version = 2
 
     corpus: Inputs
     """Files, folders, globs or earlier corpora."""
@@ -137,7 +137,7 @@ class Gate(ShardedStep):
     """Drop text whose licence is non-commercial or closed, and carry share-alike terms forward."""
 
     kind = "gate"
-    version = 2
+    version = 3
 
     corpus: Inputs
     """Files, folders, globs or earlier corpora."""
@@ -274,7 +274,7 @@ class Audit(ShardedStep):
     """Write a datasheet: composition, overlaps, personal data and what was left out."""
 
     kind = "audit"
-    version = 1
+    version = 2
 
     corpus: Inputs
     """One corpus, or several to be compared with each other."""

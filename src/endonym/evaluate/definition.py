@@ -17,6 +17,7 @@ from pydantic.functional_validators import AfterValidator
 from endonym.evaluate.naming import SHIPPED, shipped
 from endonym.evaluate.steps import Penalty, Temperature, TopP, Way
 from endonym.pipeline.errors import UserError, suggest
+from endonym.pipeline.paths import user_path
 from endonym.pipeline.step import Settings, Words
 
 PATHS = ("data", "examples", "english")
@@ -167,6 +168,6 @@ def _located(table: dict[str, Any], path: Path) -> dict[str, Any]:
         if isinstance(given, list):
             return [place(one) for one in given]
         local = isinstance(given, str) and "://" not in given
-        return str(path.parent / Path(given).expanduser()) if local else given
+        return str(path.parent / user_path(given)) if local else given
 
     return table | {key: place(table[key]) for key in PATHS if key in table}

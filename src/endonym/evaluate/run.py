@@ -48,7 +48,7 @@ def evaluate(step: Eval, job: Job) -> Outcome:
     write_evaluation(job.out, evaluation, {name: some.rows for name, some in marks.items()})
 
     usage = account.usage() if account else None
-    warnings += overlap.warnings
+    warnings += overlap.warnings + (account.warnings() if account else [])
     warnings += findings.doubts([paper.task for paper in papers], scores, marks)
     return Outcome(
         summary=findings.summary(evaluation, usage),

@@ -31,6 +31,7 @@ from endonym.pipeline.step import (
 )
 
 if TYPE_CHECKING:
+    from endonym.data.conversations import Prompt
     from endonym.pipeline.job import Job
     from endonym.pipeline.manifest import Outcome
     from endonym.pipeline.sources import Source
@@ -110,7 +111,16 @@ class Eval(Asking, Step):
         return own + ([(Address.of(self.judge), self.judge_key_variable)] if self.judge else [])
 
     def lacks(self) -> list[str]:
-        return super().lacks() + lacking(*["llama-server"] * self.model.endswith(".gguf"))
+        is_gguf_file = self.model.endswith(".gguf") and not self.is_served()
+        return super().lacks() + lacking(*["llama-server"] * is_gguf_file)
+
+    def typical_prompt(self, address: Address) -> Prompt:
+        from endonym.data.conversations import Prompt
+
+        if not self.is_served() or address != Address.of(self.model):
+            return super().typical_prompt(address)
+        prompt = Prompt(text="Hello") if self.format == "base" else super().typical_prompt(address)
+        return prompt._replace(max_tokens=self.max_tokens or 256)
 
     def path_in(self, field: str, given: str, base: Path) -> str:
         if field == "task":

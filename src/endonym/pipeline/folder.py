@@ -4,6 +4,7 @@ A step works in `.work/`. When it is done its manifest is staged there, and from
 commit can be finished by anyone: old outputs go, new ones move up, the manifest moves last.
 """
 
+import itertools
 import os
 import shutil
 import uuid
@@ -24,6 +25,7 @@ CACHE = ".endonym.cache"
 LOGS = "logs"
 LOCK = ".endonym.lock"
 STAMP = "endonym.key"
+EDITED = "edited"
 EDITABLE = ("README.md", "generation_config.json", "sheet.csv")
 """Outputs that are the user's to edit. They are no part of what a later step is given."""
 
@@ -72,7 +74,19 @@ class Folder:
 
     def manifest(self) -> Manifest | None:
         """The manifest, if the artifact is finished."""
-        return read_manifest(self.path / MANIFEST)
+        path = self.path / MANIFEST
+        manifest = read_manifest(path)
+        if not manifest and path.is_file() and self._wrote(path) and not self.begun():
+            raise UserError(
+                f"{path} is cut off or damaged, so the files beside it cannot be checked. Restore "
+                "it from a copy, or rename its folder and run that step again."
+            )
+        return manifest
+
+    def _wrote(self, manifest: Path) -> bool:
+        """Whether endonym wrote this manifest. A copied folder may have lost its lock file."""
+        with manifest.open("rb") as file:
+            return (self.path / LOCK).exists() or file.read(13) == b'{\n "summary":'
 
     def begun(self) -> bool:
         """Whether a step has started here and not yet ended."""
@@ -123,12 +137,21 @@ class Folder:
         """Whether the unfinished work here is that of `stamp`."""
         return self.begun() and (self.work / STAMP).read_text() == stamp
 
-    def begin(self, stamp: str) -> None:
-        """Make the working folders, emptied unless they hold the same work."""
+    def begin(self, stamp: str, input_stats: str = "") -> None:
+        """Make the working folders, emptied unless they hold the same work.
+
+        `input_stats` is a hash of the input files' sizes and times. If it differs, an input may
+        have changed under the interrupted run and been put back, so only a checkpoint is kept.
+        """
         if not self.resumes(stamp):
             self.clear_work()
             self.work.mkdir()
             (self.work / STAMP).write_text(stamp)
+        recorded = self.work / "inputs.key"
+        if recorded.exists() and recorded.read_text() != input_stats:
+            for partial in filter(Path.exists, (self.scratch, self.out)):
+                shutil.rmtree(partial)
+        recorded.write_text(input_stats)
         self.out.mkdir(exist_ok=True)
         self.scratch.mkdir(exist_ok=True)
 
@@ -167,14 +190,28 @@ class Folder:
         self.clear_work()
 
     def _remove(self, old: Manifest) -> None:
-        """Delete an earlier run's outputs. What the user added or edited stays."""
+        """Delete an earlier run's outputs. What the user added or edited is kept."""
         for name, output in old.outputs.items():
             path = self.path / name
-            if path.exists() and (name not in EDITABLE or file_digest(path) == output.digest):
+            if path.is_file() and file_digest(path) == output.digest:
                 path.unlink()
+            elif path.is_file() and name not in EDITABLE:
+                self._keep_edit(name)
             for parent in Path(name).parents[:-1]:
                 with suppress(OSError):
                     (self.path / parent).rmdir()
+
+    def _keep_edit(self, name: str) -> None:
+        """Move a changed output to `edited/N/`, under its own name, and say how to use it."""
+        places = (self.path / EDITED / str(number) / name for number in itertools.count(1))
+        kept = next(place for place in places if not place.exists())
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        (self.path / name).replace(kept)
+        say(
+            f"Warning: {self.path / name} was changed after endonym wrote it, and is now written "
+            f"again. Your version is kept as {kept}. Later steps do not read it: to use it, give "
+            "that file as their input, in place of this step."
+        )
 
     def clear_work(self) -> None:
         """Delete unfinished work. The stamp goes first, so that half of it is never resumed."""

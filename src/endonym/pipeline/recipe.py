@@ -10,6 +10,7 @@ from typing import Any
 from endonym.pipeline.draft import Draft
 from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.hub import SCHEME, is_hub_name
+from endonym.pipeline.paths import user_path
 from endonym.pipeline.sources import check_exists
 from endonym.pipeline.step import Role, ShardedStep, Step
 
@@ -56,13 +57,13 @@ def load_recipe(
     scheduler: str | None = None,
 ) -> Recipe:
     """A mistake is refused. An input that is not there is only noted."""
-    kinds, draft = {kind.kind: kind for kind in known}, Draft.read(path.expanduser())
+    kinds, draft = {kind.kind: kind for kind in known}, Draft.read(user_path(path))
     for assignment in overrides:
         draft.override(assignment, kinds)
     expansions = {name: draft.declare(name, kinds).expand(name) for name in draft.tables}
     tables = {name: {**one.first, **one.runs, name: one.last} for name, one in expansions.items()}
     written = {name: step for steps in tables.values() for name, step in steps.items()}
-    finder = _Finder(draft, written, out.expanduser().absolute())
+    finder = _Finder(draft, written, user_path(out).absolute())
     found = {
         table: {name: finder.located(table, step) for name, step in steps.items()}
         for table, steps in tables.items()
@@ -126,7 +127,7 @@ class _Finder:
 
 
 def _on_disk(given: str, role: Role | None, base: Path) -> str:
-    path = Path(given).expanduser()
+    path = user_path(given)
     if (base / path).exists():
         return str(base / path)
     if given.startswith(SCHEME) or (role is Role.MODEL and is_hub_name(given)):

@@ -16,9 +16,10 @@ from endonym.pipeline.errors import Unfinished, UserError
 from endonym.pipeline.folder import Folder, write_manifest
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import FORMAT_VERSION, Input, Manifest, Outcome
+from endonym.pipeline.paths import absolute_path, user_path
 from endonym.pipeline.progress import say
-from endonym.pipeline.sources import Source, find_source
-from endonym.pipeline.step import MEMORY, ShardedStep, Step
+from endonym.pipeline.sources import Source, find_source, printable
+from endonym.pipeline.step import MEMORY, Role, ShardedStep, Step
 from endonym.pipeline.version import __version__
 from endonym.pipeline.workers import cluster, keep_freed_memory, usable_cores
 
@@ -51,32 +52,33 @@ def run(
     `overwrite` allows a training run with other settings or inputs to be replaced. It is also
     needed to change a step that `underlies` the training runs of those names.
     """
-    folder = Folder(Path(os.path.abspath(Path(out).expanduser())))  # noqa: PTH100
+    folder = Folder(absolute_path(out))
     _check_installed(step)
+    if (shown := printable(str(folder.path))) != str(folder.path):
+        raise UserError(f"The name of {shown} is not valid UTF-8. Choose another folder.")
     folder.check_ours()
     sources = _sources(step)
-    for source in (source for group in sources.values() for source in group):
+    for source in _all(sources):
         if source.path.resolve().is_relative_to(folder.path.resolve()):
             raise UserError(
                 f"{source.path} is both an input and the output. Choose another folder."
             )
     key = (key_at := _keys(step, sources))(step.version)
-    stamp = f"{key} {__version__}"
+    stamp = _stamp(key)
 
     with folder.locked():
         if before := _unchanged(step, key_at, folder, underlies, overwrite):
-            return Artifact(
-                Path(out).expanduser(), _with_moves(before, sources, folder), skipped=True
-            )
+            return Artifact(user_path(out), _with_moves(before, sources, folder), skipped=True)
         if lacking := step.lacks():
             raise UserError("\n".join(lacking))
         if folder.resumes(stamp):
             say(f"Resuming {out}")
         elif not overwrite:
             _protect(step, key, folder, underlies)
-        folder.begin(stamp)
+        folder.begin(stamp, digest([list(source.stats.values()) for source in _all(sources)]))
         try:
             manifest = _work(step, key, sources, folder)
+            _check_inputs_unmodified(step, sources)
         except Unfinished:
             raise
         except UserError:
@@ -86,7 +88,7 @@ def run(
         folder.commit(manifest)
     if manifest.hardware.get("gpu"):
         environment.release_memory()
-    return Artifact(Path(out).expanduser(), manifest)
+    return Artifact(user_path(out), manifest)
 
 
 def estimate(step: Step) -> Outcome:
@@ -105,6 +107,21 @@ def finished(step: Step, out: Path, underlies: Sequence[str]) -> Manifest | None
     return folder.manifest() and _unchanged(step, _keys(step, _sources(step)), folder, underlies)
 
 
+def check_replaceable(step: Step, out: Path, underlies: Sequence[str]) -> None:
+    """Raise the error that `run` would, without `overwrite`, for what `out` already holds."""
+    folder = Folder(out)
+    if not folder.manifest() and not folder.checkpoint.exists():
+        return
+    key = (key_at := _keys(step, _sources(step)))(step.version)
+    if not _unchanged(step, key_at, folder, underlies) and not folder.resumes(_stamp(key)):
+        _protect(step, key, folder, underlies)
+
+
+def _stamp(key: str) -> str:
+    """Identify unfinished work, which resumes only under the release that began it."""
+    return f"{key} {__version__}"
+
+
 def _unchanged(
     step: Step,
     key_at: Callable[[int], str],
@@ -115,8 +132,18 @@ def _unchanged(
     """Better defaults are no reason to repeat what took long to make, or what that rests on."""
     if not (before := folder.manifest()):
         return None
-    version = before.version if (step.costly or underlies) and not overwrite else step.version
+    is_protected = (step.costly or underlies) and not overwrite
+    if not is_protected and not step.costly and _has_renamed_file(step, before):
+        return None
+    version = before.version if is_protected else step.version
     return before if before.key == key_at(version) and not folder.damage(before) else None
+
+
+def _has_renamed_file(step: Step, before: Manifest) -> bool:
+    """Whether an input file has a new name. Its documents' ids and source come from the name."""
+    recorded = {record.name for record in before.inputs}
+    paths = (user_path(given) for field, given in step.inputs() if step.role(field) is Role.DATA)
+    return any(path.is_file() and printable(path.name) not in recorded for path in paths)
 
 
 def _check_installed(step: Step) -> None:
@@ -129,6 +156,30 @@ def _sources(step: Step) -> dict[str, list[Source]]:
     for field, given in step.inputs():
         sources[field].append(find_source(given, step.role(field)))
     return sources
+
+
+def _all(sources: dict[str, list[Source]]) -> list[Source]:
+    return [source for group in sources.values() for source in group]
+
+
+def _check_inputs_unmodified(step: Step, sources: dict[str, list[Source]]) -> None:
+    """Refuse a result if an input changed after it was hashed: its key would be wrong.
+
+    A training run is too costly to lose over a file that was only touched, so there the content
+    is compared again.
+    """
+    modified = next(filter(None, (source.modified_file() for source in _all(sources))), None)
+    if not modified:
+        return
+    if step.costly and [s.digest for s in _all(_sources(step))] == [
+        s.digest for s in _all(sources)
+    ]:
+        return
+    remedy = "Put the earlier file back" if step.costly else "Wait until it is complete"
+    raise UserError(
+        f"{modified} changed while '{step.kind}' was running, so the result was not saved. "
+        f"{remedy}, then run the same command again."
+    )
 
 
 def _job(
@@ -146,7 +197,7 @@ def _job(
 def _keys(step: Step, sources: dict[str, list[Source]]) -> Callable[[int], str]:
     """The key under each version of the step."""
     inputs = {field: [s.digest for s in group] for field, group in sources.items() if group}
-    more = step.depends_on([source for group in sources.values() for source in group])
+    more = step.depends_on(_all(sources))
 
     def key_at(version: int) -> str:
         settings, every = step.settings(defaults=False), step.settings()

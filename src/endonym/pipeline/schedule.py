@@ -13,7 +13,7 @@ from endonym.pipeline.folder import Folder
 from endonym.pipeline.hub import SCHEME, is_hub_name
 from endonym.pipeline.progress import progress, say
 from endonym.pipeline.recipe import Recipe
-from endonym.pipeline.runner import Artifact, finished, run
+from endonym.pipeline.runner import Artifact, check_replaceable, finished, run
 from endonym.pipeline.step import Seat, Step
 from endonym.pipeline.workers import processes
 
@@ -21,13 +21,18 @@ Done = Iterator[tuple[str, Artifact]]
 
 
 def missing_from(recipe: Recipe) -> list[str]:
-    """Files, extras, programs and keys. A step that has a result may not need its own again."""
+    """Describe each file, extra, program, key and server that the recipe needs and lacks.
+
+    Each server gets one real request, so that a wrong key or model shows before hours of
+    training. A step that already has a result may not need these again, and is not checked.
+    """
     remote = [path for path in recipe.absent if path.startswith(SCHEME) or is_hub_name(path)]
     found = [fault for path, fault in recipe.absent.items() if path not in remote[1:]]
     found += [f"The Hub did not give these either: {', '.join(remote[1:])}."] if remote[1:] else []
     found += next(filter(None, map(not_installed, recipe.steps.values())), [])
     for name, step in recipe.steps.items():
-        found += [] if Folder(recipe.out / name).manifest() else step.lacks()
+        if not Folder(recipe.out / name).manifest():
+            found += step.lacks() or step.check_servers()
     return list(dict.fromkeys(found))
 
 
@@ -54,6 +59,23 @@ def run_one(recipe: Recipe, name: str, overwrite: bool) -> Artifact:
     with _as_step(name):
         underlies = _trained_on(recipe, name)
         return run(step, recipe.out / name, overwrite=overwrite, underlies=underlies)
+
+
+def refusal(recipe: Recipe, name: str, inputs_finished: bool) -> str | None:
+    """Say why `run` would refuse to write this step's folder, or return None if it would not."""
+    step, folder = recipe.steps[name], Folder(recipe.out / name)
+    try:
+        folder.check_ours()
+        if inputs_finished:
+            check_replaceable(step, folder.path, _trained_on(recipe, name))
+        elif step.costly and (folder.manifest() or folder.checkpoint.exists()):
+            return (
+                f"{folder.path} holds a training run, and its inputs will be made again. If they "
+                "differ, pass --overwrite to train again, or choose another folder."
+            )
+    except UserError as error:
+        return str(error)
+    return None
 
 
 def is_finished(recipe: Recipe, name: str) -> bool:

@@ -2,8 +2,8 @@
 
 import glob
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from endonym.pipeline.digests import digest, file_digest
@@ -11,10 +11,13 @@ from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.folder import EDITABLE, Folder, latest_checkpoint
 from endonym.pipeline.hub import SCHEME, HubFile, hub_config, hub_file, hub_files, is_hub_name
 from endonym.pipeline.manifest import Input, Manifest
+from endonym.pipeline.paths import absolute_path, user_path
 from endonym.pipeline.step import Role
 
 RECIPE = "recipe.toml"
 """What `init` writes, perhaps among the text."""
+
+FileStat = tuple[int, int, int] | None
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,12 @@ class Source:
     manifest: Manifest | None = None
     on_hub: bool = False
     """A model's `digest` is then its revision. Other files have theirs in `name`."""
+    stats: Mapping[Path, FileStat] = field(default_factory=dict, compare=False)
+    """Each local file's size and times, taken before it was hashed."""
+
+    def modified_file(self) -> Path | None:
+        """Return a file that was written, replaced or deleted after it was hashed, if any."""
+        return next((path for path, stat in self.stats.items() if _stat(path) != stat), None)
 
     def record(self, field: str, artifact: Path) -> Input:
         """How the manifest of `artifact` remembers this input."""
@@ -50,7 +59,7 @@ def check_exists(given: str, role: Role | None) -> None:
         hub_config(given)
     elif given.startswith(SCHEME):
         hub_files(given)
-    elif not (path := Path(given).expanduser()).exists() and not _matches(str(path)):
+    elif not (path := user_path(given)).exists() and not _matches(str(path)):
         beside = [entry.name for entry in path.parent.glob("[!.]*")]
         hint = suggest(path.name, beside) if beside else ""
         raise UserError(f"{given} does not exist. {hint if hint.endswith('?') else ''}".strip())
@@ -70,10 +79,10 @@ def find_source(given: str, role: Role | None = Role.DATA, hashed: bool = True) 
             pinned, Path(pinned), {file.name: file for file in found}, content, on_hub=True
         )
     check_exists(given, role)
-    path = Path(os.path.abspath(Path(given).expanduser()))  # noqa: PTH100 (links keep their names)
+    path = absolute_path(given)
     if path.is_file():
-        name = printable(path.name)
-        return Source(name, path, {name: path}, _of_a_file(path, content_of(path)))
+        name, stats = printable(path.name), _stats([path])
+        return Source(name, path, {name: path}, _of_a_file(path, content_of(path)), stats=stats)
     if path.is_dir():
         if source := part_of_artifact(path.resolve()):
             return source
@@ -83,8 +92,9 @@ def find_source(given: str, role: Role | None = Role.DATA, hashed: bool = True) 
         files = [file for match in matches for file in _walk(match, set())]
         path = Path(os.path.commonpath([match.parent for match in matches]))
     named = dict(sorted((printable(file.relative_to(path).as_posix()), file) for file in files))
+    stats = _stats(named.values())
     digests = {name: content_of(file) for name, file in named.items()}
-    return Source(printable(path.name), path, named, digest(digests))
+    return Source(printable(path.name), path, named, digest(digests), stats=stats)
 
 
 def recorded_model(record: Input, artifact: Path) -> Source | None:
@@ -113,6 +123,18 @@ def distinct_names(sources: Sequence[Source]) -> list[str]:
 def printable(name: str) -> str:
     """A file's name as valid Unicode. Old archives hold names in other encodings."""
     return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def _stats(paths: Iterable[Path]) -> dict[Path, FileStat]:
+    return {path: _stat(path) for path in paths}
+
+
+def _stat(path: Path) -> FileStat:
+    try:
+        stat = path.stat()
+    except FileNotFoundError:
+        return None
+    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
 def _model_files(folder: Path) -> Iterator[Path]:
@@ -156,7 +178,8 @@ def part_of_artifact(path: Path) -> Source | None:
     if damaged := folder.damage(manifest):
         raise UserError(
             f"{damaged} is missing, cut off or changed since '{manifest.kind}' wrote it. "
-            "Run that step again."
+            "If you edited the file and want to use your version, give the file itself as the "
+            "input, in place of its folder. Otherwise run that step again."
         )
     outputs = {
         (root / name).relative_to(path).as_posix(): output.digest
@@ -168,7 +191,8 @@ def part_of_artifact(path: Path) -> Source | None:
     files = {name: path / name for name in outputs}
     name = path.relative_to(root.parent).as_posix()
     whole = _of_a_file(path, outputs["."]) if path.is_file() else digest(outputs)
-    return Source(name, path, files, whole, root, manifest)
+    stats = _stats(file for name, file in files.items() if name not in EDITABLE)
+    return Source(name, path, files, whole, root, manifest, stats=stats)
 
 
 def _of_a_file(path: Path, content: str) -> str:

@@ -124,6 +124,10 @@ class Step(Settings):
         """The programs and keys that it would not find, each with the remedy."""
         return []
 
+    def check_servers(self) -> list[str]:
+        """Send each of the step's servers one request, and describe each failure."""
+        return []
+
     def expand(self, name: str) -> Expansion:
         return Expansion({}, {}, self)
 

@@ -1,6 +1,7 @@
 """Chooses a base for this machine, and shares the hours out between the steps."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,6 +36,15 @@ _HOURS, _CONTEXT = {"cuda": 24, "cpu": 0.3}, {"cuda": 2048, "cpu": 256}
 _USUAL_TOKENS = {"cuda": 10**8, "cpu": 10**6}
 _ADAPTING = 0.5  # of the time
 _MOST_REHEARSED, _REHEARSED_ROW = 2_000_000, 120  # tokens
+
+
+class Base(NamedTuple):
+    """The model to adapt, and how it trains on this machine."""
+
+    name: str
+    model: Model
+    context: int
+    seconds_per_token: float
 
 
 @dataclass(frozen=True)
@@ -80,11 +90,12 @@ class Budget:
 
 
 def budget_for(
-    found: list[Holding], base: str | None, hours: float | None, english: Text | None
+    found: list[Holding], base: Base, hours: float | None, english: Text | None, scale: float = 1
 ) -> Budget:
+    """Size the steps for `hours`. A `scale` below 1 shrinks them, for a recipe that overruns."""
     hours = hours or _HOURS[device_kind()]
-    name, model, context, each = _first_that_fits([base] if base else BASES[device_kind()])
-    effort = hours * 3600 / each
+    name, model, context, each = base
+    effort = scale * hours * 3600 / each
     unique = np.array([model.tokens_in(one.text) * (1 - one.held_share) for one in found])
     own = min(EPOCHS * unique.sum(), _ADAPTING * effort * (1 - REPLAY))
     shares = balanced(unique, own)
@@ -120,8 +131,9 @@ def balanced(unique: np.ndarray, tokens: float) -> np.ndarray:
     return shares / shares.sum()
 
 
-def _first_that_fits(names: list[str] | tuple[str, ...]) -> tuple[str, Model, int, float]:
-    """With its context, and the seconds that a token takes."""
+def choose_base(given: str | None) -> Base:
+    """Return the given base, or else the best one that fits this machine."""
+    names = (given,) if given else BASES[device_kind()]
     for name in names:
         try:
             model = Model.of(find_source(name, Role.MODEL, hashed=False))
@@ -132,7 +144,7 @@ def _first_that_fits(names: list[str] | tuple[str, ...]) -> tuple[str, Model, in
             step = Train(corpus="text", base=name, tokens=tokens, context=context)
             if 2.2 * model.sizes.parameters > room_for(step, 1):  # eval loads it whole
                 raise UserError(f"{name} is too large to be scored here.")
-            return name, model, context, pace_of(step, model.sizes, tokens).seconds
+            return Base(name, model, context, pace_of(step, model.sizes, tokens).seconds)
         except UserError as error:
             if name == names[-1]:
                 raise

@@ -6,13 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from endonym.corpus.language_steps import Cleaning, Filter
-from endonym.corpus.steps import Ingest, Sample, Split
+from endonym.corpus.steps import Gate, Ingest, Sample, Split
+from endonym.data.corpus import files_of
 from endonym.data.lines import write_lines
+from endonym.data.options import check_formats, check_usage
 from endonym.evaluate.steps import Suite
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.runner import estimate
+from endonym.pipeline.sources import find_source
 from endonym.pipeline.step import Step
 from endonym.pipeline.workers import usable_cores
+from endonym.plan.licenses import after_gate, gate_warnings
 from endonym.plan.outlook import Forecast, Outlook, Unknown
 from endonym.plan.survey import Text
 from endonym.plan.units import count_of
@@ -23,18 +27,22 @@ _SPEED, _CLEANING_SPEED = 50e6, 15e6  # bytes a second on each core
 _SHARD, _PROCESS, _WORKER = 16e6, 350e6, 150e6
 _STORED = 0.35  # of its text, is a corpus on disk
 _ROW = 700  # bytes in a conversation
+_REPLY = 300  # tokens in a scored reply, since a weak model often runs to the limit
 _TEACHER = 40  # tokens a second in each reply
 _TRIED = 50  # items in a dry run
 
 
 def of_corpus(step: Step, outlook: Outlook) -> Forecast:
-    text = outlook.text(step, "corpus", step if isinstance(step, Ingest) else None)
-    text = text.up_to(step.max_bytes) if isinstance(step, Ingest) else text
+    text = _ingested(step, outlook) if isinstance(step, Ingest) else outlook.text(step, "corpus")
     cores = min(step.workers or usable_cores(), 1 + text.bytes // _SHARD)
     seconds = 0.5 + text.bytes / cores / (_CLEANING_SPEED if isinstance(step, Cleaning) else _SPEED)
     found = Forecast(seconds, _PROCESS + _WORKER * cores, _STORED * text.bytes, makes=text)
     if isinstance(step, Filter) and not step.reference and not step.identifier:
         found.makes = own if (own := text.in_language(step.language)).sample else text
+    if isinstance(step, Gate):
+        found.makes, found.warnings = after_gate(text, step), gate_warnings(text, step)
+        if not found.makes.bytes:
+            found.makes, found.fault = text, "all the text would be dropped because of its licence."
     if isinstance(step, Split):
         found.parts = {name: getattr(step, name) for name in step.parts()[1:]}
         found.parts["train"] = 1 - sum(found.parts.values())
@@ -46,13 +54,24 @@ def of_corpus(step: Step, outlook: Outlook) -> Forecast:
     return found
 
 
+def _ingested(step: Ingest, outlook: Outlook) -> Text:
+    """Survey the inputs, and raise the error that `ingest` would for an option that is unused."""
+    texts = outlook.texts(step, "corpus", step)
+    if not step.english and not any(map(outlook.recipe.maker_of, step.corpus)):
+        sources = (find_source(path, hashed=False) for path in step.corpus)
+        check_formats([piece for source in sources for piece in files_of(source)], step)
+        if len(usages := [text.usage for text in texts if text.usage]) == len(texts):
+            check_usage(usages, step)
+    return sum(texts, Text()).up_to(step.max_bytes)
+
+
 def of_suite(step: Suite, outlook: Outlook) -> Forecast:
     """A word is chosen among four, and a sentence between two."""
     text = outlook.text(step, "corpus")
     sentence = 100 * sum(len(t.encode()) for t in text.sample) / max(sum(map(len, text.sample)), 1)
     replies = step.replies * (1 + 2 * bool(step.parallel) + 12 * step.skills)
     size = text.up_to(step.max_bytes).bytes + sentence * (4.5 * step.items + replies)
-    return Forecast(2, _PROCESS, size, makes=Text(size, 0, text.sample, written=40 * replies))
+    return Forecast(2, _PROCESS, size, makes=Text(size, 0, text.sample, written=_REPLY * replies))
 
 
 def of_mix(step: MixRows, outlook: Outlook) -> Forecast:

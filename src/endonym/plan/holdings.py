@@ -2,18 +2,17 @@
 
 import re
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
 from endonym.checks.identifiers import load_identifier
 from endonym.data.reading import Reading
-from endonym.evaluate.lookup import items_of
+from endonym.evaluate.lookup import NotInBenchmark, items_of
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.sources import find_source
+from endonym.plan.licenses import after_gate
 from endonym.plan.survey import Text, survey
-from endonym.text.languages import language_code, language_name, macrolanguage
+from endonym.text.languages import is_same_language, language_code, language_name
 from endonym.text.sentences import is_running, sentences
 
 LEAST_BYTES = 50_000
@@ -30,6 +29,11 @@ class Holding:
     tests: list[str] = field(default_factory=list)
     text: Text = field(default_factory=Text)
     test_text: Text = field(default_factory=Text)
+    benchmarks: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """Those that the Hub has in this language, with the addresses of their items."""
+    earlier_held_share: float | None = None
+    """The test fraction of a recipe that is being replaced. A larger one would hold out text
+    that its model was trained on."""
 
     @property
     def name(self) -> str:
@@ -37,7 +41,8 @@ class Holding:
 
     @property
     def held_share(self) -> float:
-        return 0 if self.tests else float(f"{min(_HELD_BYTES / self.text.bytes, _MOST_HELD):.1g}")
+        usual = float(f"{min(_HELD_BYTES / self.text.bytes, _MOST_HELD):.1g}")
+        return 0 if self.tests else self.earlier_held_share or usual
 
     @property
     def has_prose(self) -> bool:
@@ -49,14 +54,23 @@ class Holding:
         held = self.test_text if self.tests else self.text.part(self.held_share)
         return _sentences_in(held) >= _FEWEST_SENTENCES
 
-    @cached_property
-    def benchmarks(self) -> dict[str, tuple[str, ...]]:
-        """Those that the Hub has in this language, with the addresses of their items."""
-        found = {}
+    def find_benchmarks(self) -> list[str]:
+        """Look for this language's benchmarks on the Hub. Return a warning if the Hub fails."""
+        errors = {}
         for name in (f"{task}:{self.code}" for task in _BENCHMARKS):
-            with suppress(UserError):
-                found[name] = items_of(name)
-        return found
+            try:
+                self.benchmarks[name] = items_of(name)
+            except NotInBenchmark:
+                continue
+            except UserError as error:
+                errors[name] = error
+        if not errors:
+            return []
+        return [
+            f"The recipe does not score {', '.join(errors)}, and does not remove their text from "
+            f"the training data. {next(iter(errors.values()))} When the Hub answers, run init "
+            "again with --overwrite."
+        ]
 
 
 def holdings(codes: list[str], inputs: list[str], tests: list[str]) -> list[Holding]:
@@ -73,6 +87,8 @@ def holdings(codes: list[str], inputs: list[str], tests: list[str]) -> list[Hold
             holding.tests.append(path)
             holding.test_text += text
     for holding in found.values():
+        if (usable := after_gate(holding.text)).bytes >= LEAST_BYTES:
+            holding.text = usable  # with less, the user will have to allow the closed licences
         if holding.text.bytes < LEAST_BYTES:
             raise UserError(
                 f"The text has about {holding.text.bytes:,.0f} bytes of {holding.name}, and "
@@ -85,10 +101,7 @@ def _sorted_out(given: str, found: dict[str, Holding]) -> list[tuple[Holding, st
     """An input serves each language that it holds, unless it is named as CODE=PATH."""
     wanted = list(found.values())
     if named := not Path(given).exists() and re.fullmatch(r"([a-z]{2,3})=(.+)", given):
-        wanted, given = (
-            [h for h in wanted if macrolanguage(h.code) == macrolanguage(named[1])],
-            named[2],
-        )
+        wanted, given = [h for h in wanted if _is_named(h, named[1])], named[2]
         if not wanted:
             raise UserError(f"{named[1]} is not one of the languages {', '.join(found)}.")
     text = survey(find_source(given, hashed=False), Reading(language=wanted[0].code))
@@ -105,6 +118,13 @@ def _sorted_out(given: str, found: dict[str, Holding]) -> list[tuple[Holding, st
             + ". If it is, name it as CODE=PATH."
         )
     return served
+
+
+def _is_named(holding: Holding, code: str) -> bool:
+    try:
+        return is_same_language(holding.code, language_code(code))
+    except ValueError:
+        return False
 
 
 def _sentences_in(text: Text) -> float:

@@ -6,17 +6,22 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from endonym.endpoint.settings import checked_address, variable_name
+from endonym.pipeline.draft import Draft
 from endonym.pipeline.environment import how_to_install, is_installed
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.folder import written_whole
 from endonym.pipeline.hub import SCHEME, is_hub_name
+from endonym.pipeline.paths import user_path
+from endonym.pipeline.progress import say
 from endonym.pipeline.sources import RECIPE, find_source
 from endonym.plan import units
-from endonym.plan.holdings import holdings
+from endonym.plan.holdings import Holding, holdings
+from endonym.plan.hours import fit_to_hours
 from endonym.plan.survey import Text, survey
+from endonym.text.english import built_in_english
 
 Place = str | os.PathLike[str]
 
@@ -36,28 +41,67 @@ def init(
     overwrite: bool = False,
 ) -> Path:
     """Write `out/recipe.toml`, and give its path. `endonym init --help` explains each setting."""
-    path = Path(out).expanduser() / RECIPE
+    path = user_path(out) / RECIPE
     if path.exists() and not overwrite:
         raise UserError(f"{path} exists, and may hold your edits. Pass --overwrite to replace it.")
     if not is_installed("train"):
         raise UserError(how_to_install("init", "train"))
-    from endonym.plan.budget import budget_for
+    from endonym.plan.budget import budget_for, choose_base
 
     teacher = _teacher(endpoint, model, key_variable)
-    replay = [survey(find_source(given, hashed=False)) for given in _listed(english)]
+    replays = [survey(find_source(given, hashed=False)) for given in _listed(english)]
+    replay = sum(replays, Text()) if replays else None
     found = holdings(_listed(languages), _listed(text), _listed(test))
-    budget = budget_for(
-        found, os.fspath(base) if base else None, hours, sum(replay, Text()) if replay else None
+    _keep_test_fractions(found, path)
+    warnings = [warning for holding in found for warning in holding.find_benchmarks()]
+    chosen = choose_base(os.fspath(base) if base else None)
+    template = _template(path.parent, chosen.name)
+    passages = built_in_english(None)
+
+    def render(scale: float, notes: Sequence[str] = ()) -> str:
+        return template.render(
+            languages=found,
+            budget=budget_for(found, chosen, hours, replay, scale),
+            english=_listed(english),
+            english_passages=len(passages),
+            english_bytes=len("".join(passages).encode()),
+            teacher=teacher,
+            warnings=[" ".join(note.split()) for note in notes],
+        )
+
+    scale, overrun = fit_to_hours(
+        render, path.parent, budget_for(found, chosen, hours, replay).hours
     )
+    with written_whole(path) as file:
+        file.write(render(scale, [*warnings, *overrun]).encode())
+    for warning in [*warnings, *overrun]:
+        say(f"Warning: {warning}")
+    return path
+
+
+def _keep_test_fractions(found: list[Holding], recipe: Path) -> None:
+    """Take each language's test fraction from the recipe that is being replaced, if it has one."""
+    try:
+        tables = Draft.read(recipe).tables
+    except UserError:
+        return
+    for holding in found:
+        split = tables.get(f"{holding.code}_split") or tables.get("split", {})
+        if isinstance(fraction := split.get("test"), float):
+            holding.earlier_held_share = fraction
+
+
+def _template(folder: Path, base: str) -> Template:
+    """Load the template of a recipe that will be written in `folder`."""
 
     def placed(given: str) -> str:
-        """From the recipe's folder, so that both can move together."""
-        if given.startswith(SCHEME) or (given == budget.base and is_hub_name(given)):
+        """Return the path from the recipe's folder, so that both can move together."""
+        if given.startswith(SCHEME) or (given == base and is_hub_name(given)):
             return given
-        whole = Path(given).expanduser().absolute()
-        if Path.cwd() not in whole.parents and Path(given).expanduser().is_absolute():
+        whole = user_path(given).absolute()
+        if Path.cwd() not in whole.parents and user_path(given).is_absolute():
             return whole.as_posix()
-        relative = Path(os.path.relpath(whole, path.parent.resolve())).as_posix()
+        relative = Path(os.path.relpath(whole, folder.resolve())).as_posix()
         return f"./{relative}" if not relative.startswith(".") else relative
 
     templates = Environment(
@@ -73,12 +117,7 @@ def init(
         "size": units.size,
         "duration": units.duration,
     }
-    recipe = templates.get_template("recipe.jinja").render(
-        languages=found, budget=budget, english=_listed(english), teacher=teacher
-    )
-    with written_whole(path) as file:
-        file.write(recipe.encode())
-    return path
+    return templates.get_template("recipe.jinja")
 
 
 def _teacher(endpoint: str | None, model: str | None, key_variable: str | None) -> dict[str, str]:

@@ -13,6 +13,9 @@ from endonym.pipeline.sources import Source, find_source
 from endonym.pipeline.step import Role, Step
 from endonym.plan.survey import Text, survey, survey_rows
 
+Surveys = dict[tuple[str, str], Any]
+"""What was found in each input, by its path and how it was read. Plans may share it."""
+
 
 class Unknown(Exception):
     """A figure rests on an input that is not there."""
@@ -42,16 +45,24 @@ class Forecast:
     """What it would ask of a teacher."""
     fault: str = ""
     """Why it would be refused."""
+    warnings: list[str] = field(default_factory=list)
+    """What the user should know before it runs."""
 
 
 class Outlook:
     """A recipe's inputs: the real ones where they are there, and otherwise the forecasts'."""
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, surveys: Surveys | None = None) -> None:
         self.recipe = recipe
         self.forecasts: dict[str, Forecast] = {}
         self.finished: set[str] = set()
-        self._found: dict[tuple[str, str], Any] = {}
+        self.warnings: list[str] = []
+        """About the inputs of the step that is being forecast."""
+        self._found = {} if surveys is None else surveys
+
+    def unfinished(self) -> dict[str, Forecast]:
+        """Return the forecast of each step that is still to run."""
+        return {name: one for name, one in self.forecasts.items() if name not in self.finished}
 
     def text(self, step: Step, name: str, reading: Any = None) -> Text:
         """All the inputs in one field, together."""
@@ -63,6 +74,8 @@ class Outlook:
     def corpus(self, path: str, reading: Any = None) -> Text:
         kind = f"text {reading and reading.settings(defaults=False)}"
         found: Text = self.look(path, kind, lambda source: survey(source, reading))
+        if not self.recipe.maker_of(path):
+            self.warnings += found.warnings
         return found
 
     def rows(self, step: Step, name: str) -> Text:

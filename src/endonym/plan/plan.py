@@ -10,10 +10,11 @@ from endonym.evaluate.steps import Eval, Suite
 from endonym.pipeline.environment import is_installed, not_installed
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.manifest import Outcome
+from endonym.pipeline.recipe import Recipe
 from endonym.pipeline.schedule import is_finished
 from endonym.pipeline.step import ShardedStep, Step
 from endonym.plan import data_forecasts
-from endonym.plan.outlook import Forecast, Outlook, Unknown
+from endonym.plan.outlook import Forecast, Outlook, Surveys, Unknown
 from endonym.plan.telling import told
 from endonym.quality.steps import Quality
 from endonym.release.steps import Export, Merge
@@ -32,15 +33,25 @@ def plan_recipe(
     overrides: Iterable[str] = (),
     until: str | None = None,
 ) -> Outcome:
-    """Its `results` hold `ready`, `missing`, the totals, and the figures of each of the `steps`."""
-    found = open_recipe(recipe, out, overrides, until)
-    outlook = Outlook(found)
-    for name, step in found.steps.items():
+    """Forecast a recipe without running it. Each teacher is sent one small request.
+
+    The `warnings` name unreadable files and doubtful licences. The `results` hold `ready`,
+    `missing`, the totals, and the figures of each of the `steps`.
+    """
+    return told(forecast_recipe(open_recipe(recipe, out, overrides, until)))
+
+
+def forecast_recipe(recipe: Recipe, surveys: Surveys | None = None) -> Outlook:
+    """Find which steps are finished, and forecast each step from the forecasts before it."""
+    outlook = Outlook(recipe, surveys)
+    for name, step in recipe.steps.items():
         with suppress(UserError):
-            if found.uses(name) <= outlook.finished and is_finished(found, name):
+            if recipe.uses(name) <= outlook.finished and is_finished(recipe, name):
                 outlook.finished.add(name)
-        outlook.forecasts[name] = _forecast(step, outlook)
-    return told(outlook)
+        outlook.warnings = []
+        outlook.forecasts[name] = forecast = _forecast(step, outlook)
+        forecast.warnings[:0] = outlook.warnings
+    return outlook
 
 
 def _forecast(step: Step, outlook: Outlook) -> Forecast:

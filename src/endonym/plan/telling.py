@@ -8,7 +8,7 @@ from typing import Any
 from endonym.pipeline.folder import Folder
 from endonym.pipeline.manifest import Outcome, Table
 from endonym.pipeline.recipe import Recipe, table_of
-from endonym.pipeline.schedule import missing_from
+from endonym.pipeline.schedule import missing_from, refusal
 from endonym.plan.fetches import fetches
 from endonym.plan.outlook import Forecast, Outlook
 from endonym.plan.units import duration, size
@@ -21,15 +21,22 @@ _FIGURES: dict[str, tuple[Callable[..., float], Callable[[float], str]]] = {
 }
 
 
+def total_seconds(outlook: Outlook) -> float:
+    """Return the time that the unfinished steps will take, as far as it is known."""
+    left = outlook.unfinished()
+    starting = _STARTING * any(outlook.recipe.steps[name].needs() for name in left)
+    return starting + sum(forecast.seconds or 0 for forecast in left.values())
+
+
 def told(outlook: Outlook) -> Outcome:
     recipe = outlook.recipe
-    left = {name: one for name, one in outlook.forecasts.items() if name not in outlook.finished}
+    left = outlook.unfinished()
     steps = {n: {key: getattr(one, key) for key in (*_FIGURES, "cost")} for n, one in left.items()}
     totals = {
         key: joined([0, *(one[key] or 0 for one in steps.values())])
         for key, (joined, _) in _FIGURES.items()
     }
-    totals["seconds"] += _STARTING * any(recipe.steps[name].needs() for name in left)
+    totals["seconds"] = total_seconds(outlook)
     totals["cost"] = sum(one.cost or 0 for one in left.values())
 
     summary = f"{len(outlook.finished)} of {len(recipe.steps)} steps are finished."
@@ -45,6 +52,7 @@ def told(outlook: Outlook) -> Outcome:
     tables = [_steps(outlook, left), _mix(left), fetches(recipe, left)]
     return Outcome(
         summary=summary,
+        warnings=list(dict.fromkeys(warning for one in left.values() for warning in one.warnings)),
         tables=[table for table in tables if table.rows],
         results={"ready": not missing, "missing": missing, **totals, "steps": steps},
     )
@@ -55,6 +63,11 @@ def _faults(recipe: Recipe, left: dict[str, Forecast], disk: float) -> Iterator[
     for name, one in left.items():
         if one.fault:
             first.setdefault(one.fault, name)
+    for name in left:  # the run stops at the first of these
+        inputs_finished = not recipe.uses(name).intersection(left)
+        if reason := refusal(recipe, name, inputs_finished):
+            first.setdefault(reason, name)
+            break
     yield from (f"{name}: {fault}" for fault, name in first.items())
     place = next(path for path in (recipe.out, *recipe.out.parents) if path.exists())
     if disk > (free := shutil.disk_usage(place).free):

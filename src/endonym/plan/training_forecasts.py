@@ -9,9 +9,11 @@ from typing import NamedTuple
 from endonym.model.device import device_kind
 from endonym.pipeline.errors import UserError
 from endonym.plan import machine
+from endonym.plan.licenses import training_warnings
 from endonym.plan.models import Model, model_at
 from endonym.plan.outlook import Forecast, Outlook, Stream, Unknown
 from endonym.plan.survey import Text
+from endonym.text.english import built_in_english
 from endonym.train import memory
 from endonym.train.mix import rows_for
 from endonym.train.preparation import VALIDATION_BYTES, watched_bytes
@@ -21,7 +23,8 @@ from endonym.train.start import empty_from, new_config
 from endonym.train.steps import Ftpo, Sft, Train, Training
 
 _TEMPLATE, _PACKING = 20, 0.95  # tokens around a conversation, and the share of a row that is used
-BUILT_IN = Text(4500, 8)  # the English that ships
+BUILT_IN = Text(5000, 5)  # the default amount of built-in English
+_ENGLISH_BYTES = len("".join(built_in_english(None)).encode())
 _PLENTY = 10**15
 _LOADING = {"cpu": 50e6, "cuda": 600e6}  # parameters a second; a CPU widens and packs them
 _COMPILING, _RECORDING = 18, 0.05  # seconds; the second is for each layer, after each validation
@@ -36,6 +39,7 @@ def of_train(step: Train, outlook: Outlook) -> Forecast:
         unique.append(None)
         with suppress(Unknown):
             text = outlook.corpus(path)
+            outlook.warnings += training_warnings(_name(path, outlook), text)
             unique[-1] = round((model or Model(None, 0)).tokens_in(text) + text.rows)
     names = [_name(path, outlook) for path in step.corpus]
     if not step.weights:
@@ -105,7 +109,9 @@ def _of_training(step: Training, model: Model, tokens: float, streams: int) -> F
     except UserError as error:
         return replace(found, fault=str(error))
     panel = min(VALIDATION_BYTES, watched_bytes(round(tokens)))
-    watched = max(streams, len(step.validation)) * panel + BUILT_IN.bytes * bool(step.base)
+    watched = max(streams, len(step.validation)) * panel + min(panel, _ENGLISH_BYTES) * bool(
+        step.base
+    )
     looks = 1 + min(max(1, tokens // max(watched, 1)), 8)
     look = watched / 3 * machine.to_read(sizes, step.workers)
     watching = looks * (look + _RECORDING * sizes.layers * (device_kind() == "cuda"))

@@ -8,6 +8,7 @@ from endonym.endpoint.asking import Account, Errand
 from endonym.endpoint.estimate import Estimate
 from endonym.endpoint.settings import public_name
 from endonym.pipeline.cache import Cache
+from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome
 from endonym.pipeline.progress import progress, say, unseen
@@ -20,8 +21,8 @@ from endonym.synth.templates import Templates
 from endonym.synth.tongue import Tongue
 
 _FOOLED = (
-    "A judge passes nonsense that was planted to test it, so its verdicts mean nothing. "
-    "Use stronger --judges, and do not train on these rows."
+    "The judge passes nonsense that was planted to test it, so it cannot check the rows. "
+    "Name a stronger model as --judges. By default, the teacher is the judge."
 )
 
 
@@ -67,12 +68,15 @@ def teach(
 
 
 def _test_judges(teacher: Teacher, account: Account) -> list[str]:
-    """Take the vote from each judge that passes nonsense, if another is left. Returns warnings."""
+    """Take the vote from each judge that passes nonsense, and return a warning for it.
+
+    If no judge is left, the step stops: its rows would be accepted unchecked.
+    """
     judges = teacher.judges
     tests = map(teacher.is_fooled, range(len(judges)))
     fooled = list(account.results(tests, len(judges), unseen))
     if all(fooled):
-        return [_FOOLED]
+        raise UserError(_FOOLED)
     teacher.judges = [
         judge for judge, is_fooled in zip(judges, fooled, strict=True) if not is_fooled
     ]

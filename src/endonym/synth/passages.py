@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator
 from functools import cache, cached_property, lru_cache
 from itertools import cycle, islice
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 from xxhash import xxh3_64_intdigest
 
 from endonym.data.corpus import Corpus, open_corpus
+from endonym.data.cutting import PIECE, is_piece_mark
 from endonym.data.sampling import sample, sampled_texts
 from endonym.data.writing import unread_warnings
 from endonym.endpoint.asking import Errand
@@ -135,11 +136,17 @@ def _passages(corpus: Corpus, step: Writing, cuts: set[Cut]) -> dict[Cut, dict[s
             about = row["id"], row["source"], row["license"] or step.license or UNKNOWN
             for cut, text in ((way, part) for way in cuts for part in way(row["text"])):
                 whole = text == row["text"].strip() and row["metadata"]
-                english = orjson.loads(row["metadata"]).get("english") if whole else None
+                metadata = orjson.loads(row["metadata"]) if whole else {}
+                english = None if _is_cut(metadata) else metadata.get("english")
                 found[cut][text] = Passage(
                     text, *about, english if isinstance(english, str) else ""
                 )
     return found
+
+
+def _is_cut(metadata: dict[str, Any]) -> bool:
+    """Whether a text is a piece of a document. Its `english` then translates the whole."""
+    return is_piece_mark(metadata.get(PIECE))
 
 
 def _draw(found: list[Passage], seed: str, count: int, tongue: Tongue) -> list[Passage]:
