@@ -10,6 +10,7 @@ import torch
 import transformers as hf
 from architectures import SMALL, next_logits
 from checkpoints import (
+    gemma4_template,
     multimodal_gemma4,
     real_qwen3_tokenizer,
     small_gemma4_tokenizer,
@@ -33,7 +34,7 @@ EXPERTS = {"num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 32}
 
 
 def gemma4(**changes):
-    return multimodal_gemma4(**changes), small_gemma4_tokenizer()
+    return multimodal_gemma4(**changes), small_gemma4_tokenizer(gemma4_template())
 
 
 def qwen3():

@@ -130,9 +130,10 @@ def check_prompts(url: str, form: Format, is_ours: bool, normal_form: NormalForm
         text = post(url, "/apply-template", messages=messages, **declared, **thinking)["prompt"]
         text = unicodedata.normalize(normal_form, text) if normal_form else text
         theirs = post(url, "/tokenize", content=text, add_special=True)["tokens"]
-        (ours,) = form.encode([Prompt(messages, tools=tools)])
-        if theirs != ours.tolist():
+        (encoded,) = form.encode([Prompt(messages, tools=tools)])
+        if theirs != (ours := encoded.tolist()):
+            served, trained = ("|".join(form.decode([n]) for n in ids) for ids in (theirs, ours))
             raise UserError(
-                f"llama.cpp would prompt the model with {form.decode(theirs)!r}, and it was "
-                f"trained with {form.decode(ours.tolist())!r}."
+                f"llama.cpp would prompt the model with the tokens {served!r}, and it was "
+                f"trained with {trained!r}. Update llama.cpp, or use the model with transformers."
             )

@@ -25,6 +25,7 @@ _WANTED = (_SCRIPT, "conversion/", "gguf-py/gguf/", "models/templates/", "LICENS
 
 # The converter knows a tokenizer by a hash of its output, and takes a licence only from a card.
 # It would also copy the name of the model's folder into the file, as its version and size.
+# In a vocabulary like Gemma's, it takes for special only the tokens that have a role's name.
 _DRIVER = """
 import json, runpy, sys
 home, pre, card = json.loads(sys.argv.pop(1))
@@ -36,6 +37,11 @@ if pre:
 gguf.Metadata.load_model_card = staticmethod(lambda folder=None: card)
 guess = gguf.Metadata.apply_metadata_heuristic
 gguf.Metadata.apply_metadata_heuristic = staticmethod(lambda found, *_: guess(found, card))
+read = gguf.LlamaHfVocab.__init__
+def read_all_specials(self, *given):
+    read(self, *given)
+    self.special_ids |= {n for n, one in self.tokenizer.added_tokens_decoder.items() if one.special}
+gguf.LlamaHfVocab.__init__ = read_all_specials
 runpy.run_path(home + "/convert_hf_to_gguf.py", run_name="__main__")
 """
 

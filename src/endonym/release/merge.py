@@ -47,11 +47,11 @@ def merge(step: Merge, job: Job) -> Outcome:
     torch.set_num_threads(job.workers)
     models = job.sources["models"]
     parts = [_Part(*pair) for pair in blend(models, step.weights, step.average)]
-    latest = max(models, key=_seniority)
+    latest = max(models, key=_seniority) if len(models) > 1 else models[0]
     config = load_config(latest)
     _untie_if_need_be(parts, config)
     shapes = [{key: tensor.shape for key, tensor in part.stored.items()} for part in parts]
-    words = [load_vocabulary(part.source).plain.get_vocab() for part in parts]
+    words = [load_vocabulary(part.source).plain.get_vocab() for part in parts if len(parts) > 1]
     if any(one != shapes[0] for one in shapes) or any(one != words[0] for one in words):
         raise UserError("These models differ in their shapes or their tokenizers.")
     sizes = {tensor.key: math.prod(tensor.shape) for tensor in parts[0].stored.values()}
