@@ -1,0 +1,123 @@
+"""The recipe that `init` writes for a GPU runs unedited on a multimodal Gemma 4.
+
+The model is tiny, but has the real vocabulary and chat template, and vision and audio parts. The
+text is made of long Tamil words from that vocabulary, so that it takes few tokens.
+"""
+
+import math
+import re
+import tomllib
+from random import Random
+
+import pytest
+import torch
+import transformers as hf
+from checkpoints import multimodal_gemma4, real_gemma4_tokenizer, with_no_default_values
+from kit import needs_llama, tasks, write_jsonl
+
+import endonym
+from endonym.data.sampling import sample
+from endonym.plan import budget
+
+pytestmark = needs_llama
+VOCABULARY = 262_144
+SHAPE = {
+    # Rows of 256 weights take K types. A hidden size of 256 would make the test four times longer.
+    "hidden_size": 64,
+    "intermediate_size": 256,
+    "head_dim": 64,
+    "global_head_dim": 128,
+    "use_double_wide_mlp": True,
+    "sliding_window": 32,
+    "final_logit_softcapping": 30.0,
+    "initializer_range": 0.02,
+    "max_position_embeddings": 256,
+}
+ENGLISH = "the rain fell on our small town and people walked home before it was very late".split()  # noqa: SIM905
+SECONDS_A_TOKEN = 1e-3  # as on a GPU
+
+
+def sentence(chance, words):
+    return " ".join(chance.choices(words, k=chance.randint(6, 8))) + "."
+
+
+def chat_model(tokenizer, words):
+    """Teach a model to give short replies. It learns on a few tokens, then gets all the rest."""
+    chance = Random(0)
+
+    def conversation():
+        asked = [{"role": "user", "content": sentence(chance, words + ENGLISH * 4)}]
+        asked.append({"role": "assistant", "content": sentence(chance, ENGLISH).capitalize()})
+        return tokenizer.apply_chat_template(asked, return_dict=False)
+
+    rows = torch.nn.utils.rnn.pad_sequence([torch.tensor(conversation()) for _ in range(960)], True)
+    used, rows = rows.unique(return_inverse=True)
+    small, whole = (
+        with_no_default_values(
+            multimodal_gemma4(**SHAPE, vocab_size=n, vocab_size_per_layer_input=n)
+        )
+        for n in (len(used), VOCABULARY)
+    )
+    optimizer = torch.optim.AdamW(small.parameters(), 5e-3)
+    for batch in rows.split(8):
+        logits = small(input_ids=batch[:, :-1]).logits.flatten(0, 1)
+        logits = torch.nn.functional.pad(logits, (0, 1), value=math.log(VOCABULARY))  # the rest
+        torch.nn.functional.cross_entropy(logits, batch[:, 1:].flatten(), ignore_index=0).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    learned = small.state_dict()
+    for name, tensor in whole.state_dict().items():
+        tensor[used if tensor.shape[:1] == (VOCABULARY,) else ...] = learned[name]
+    whole.generation_config = hf.GenerationConfig(bos_token_id=2, eos_token_id=[1, 106, 50])
+    return whole.to(torch.bfloat16)
+
+
+@pytest.fixture
+def on_a_gpu(monkeypatch):
+    """Make `init` believe in a GPU, and size the run for a CPU.
+
+    `init` asks for one epoch and a thirtieth of the items, and finds no benchmarks to download.
+    Each text is scored on a sample of 6 kB.
+    """
+    pace_of, scaled = budget.pace_of, budget.Budget.scaled
+    monkeypatch.setattr(budget, "EPOCHS", 1)
+    monkeypatch.setattr(budget.Budget, "scaled", lambda b, each, *a: scaled(b, 30 * each, *a))
+    monkeypatch.setattr(budget, "device_kind", lambda: "cuda")
+    monkeypatch.setattr(budget, "pace_of", lambda *a: pace_of(*a)._replace(seconds=SECONDS_A_TOKEN))
+    monkeypatch.setattr("endonym.plan.holdings._BENCHMARKS", ())
+    monkeypatch.setattr("endonym.evaluate.bits.sample", lambda text, _: sample(text, 6000))
+
+
+def test_the_recipe_for_a_gpu_runs_from_init_to_the_report(on_a_gpu, tmp_path):
+    tokenizer, chance = real_gemma4_tokenizer(), Random(1)
+    assert len(tokenizer) == VOCABULARY
+    words = sorted(t[1:] for t in tokenizer.get_vocab() if re.fullmatch("▁[அ-்]{6,}", t))
+    words = chance.sample([word for word in words if word[-1] in "்ுை"], 80)
+    chat_model(tokenizer, words).save_pretrained(tmp_path / "gemma")
+    tokenizer.save_pretrained(tmp_path / "gemma")
+    texts = (" ".join(sentence(chance, words) for _ in range(8)) for _ in range(85))
+    rows = [{"id": str(n), "text": text, "license": "CC0-1.0"} for n, text in enumerate(texts)]
+    text = write_jsonl(tmp_path / "tamil.jsonl", rows)
+
+    recipe = endonym.init("tam", text, tmp_path / "run", base=tmp_path / "gemma", hours=0.6)
+    steps = tomllib.loads(recipe.read_text("utf-8"))["steps"]
+    assert {"tuned", "gguf_scores", "report"} <= steps.keys()
+    done = endonym.run_recipe(recipe, tmp_path / "run")
+
+    assert hf.AutoConfig.from_pretrained(done["merged"].path).audio_config
+    small = done["gguf"].manifest.results["files"][-1]
+    assert small["file"] == "model-Q4_K_M.gguf" and small["imatrix"] and "Q4_K" in small["types"]
+    base, tuned, shipped = (
+        {
+            n: t["bits_per_byte"]
+            for n, t in tasks(done[f"{one}_scores"]).items()
+            if t["kind"] == "bits"
+        }
+        for one in ("base", "tuned", "gguf")
+    )
+    (tamil,) = base.keys() - {"english-prose"}
+    assert tuned[tamil] < base[tamil]
+    assert shipped == pytest.approx(tuned, rel=0.02) and shipped != tuned
+    assert tasks(done["gguf_scores"]).keys() == tasks(done["base_scores"]).keys()
+    assert "model-Q4_K_M.gguf" in (done["report"] / "report.html").read_text("utf-8")
+    assert "RENDERER gemma4-small\nPARSER" in (done["gguf"] / "Modelfile").read_text("utf-8")
