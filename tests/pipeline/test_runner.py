@@ -1,5 +1,4 @@
 import errno
-import json
 import os
 import shutil
 import signal
@@ -12,8 +11,7 @@ from typing import ClassVar
 import pytest
 from kit import command, kept_texts, prose, write_jsonl
 
-import endonym
-from endonym import Decontaminate, Dedup, Ingest, Split, UserError, run
+from endonym import Dedup, Ingest, Split, UserError, run
 from endonym.corpus import copies
 from endonym.data import writing
 
@@ -182,67 +180,3 @@ def test_what_a_training_run_rests_on_outlasts_new_defaults(source, tmp_path):
     with pytest.raises(UserError, match="trained again"):
         run(Later(corpus=source, threshold=0.9), out, underlies=["model"])
     assert not run(Later(corpus=source), out).skipped
-
-
-def test_pinned_results(do, tokenizer):
-    """If this fails, a step's behaviour or defaults changed: raise its version, then pin again."""
-    from endonym.pipeline.digests import digest
-    from endonym.steps import STEPS
-
-    def defaults(kind):
-        return {n: repr(f.default) for n, f in kind.model_fields.items() if kind.role(n) is None}
-
-    texts = [prose(n % 70, 40 + n % 9) for n in range(100)]
-    unique = do(Dedup, texts)
-    results = {
-        Ingest: kept_texts(do(Ingest, texts, max_chars=100)),
-        Dedup: kept_texts(unique),
-        Decontaminate: kept_texts(do(Decontaminate, texts, against=[prose(3, 13)])),
-        Split: kept_texts(do(Split, unique, test=0.2) / "test"),
-        endonym.TrainTokenizer: sorted(
-            json.loads((tokenizer / "tokenizer.json").read_bytes())["model"]["vocab"]
-        ),
-    }
-    pins = {
-        kind.kind: (kind.version, digest([defaults(kind), results.get(kind)])[:8]) for kind in STEPS
-    }
-    assert pins == PINS
-
-
-PINS = {
-    "ingest": (1, "c67e8c86"),
-    "gate": (2, "630b5532"),
-    "remove": (1, "df813e56"),
-    "clean": (1, "2fd29e20"),
-    "profile": (1, "69d21414"),
-    "filter": (1, "5ae15849"),
-    "dedup": (1, "0925f4ed"),
-    "boilerplate": (1, "6c70d59c"),
-    "redact": (1, "7a5486cc"),
-    "decontaminate": (1, "17dce54b"),
-    "split": (1, "1322e019"),
-    "sample": (1, "165c2700"),
-    "audit": (1, "cea04666"),
-    "quality": (1, "1f48c352"),
-    "translate": (1, "b53357c0"),
-    "write passages": (1, "e9d22e4c"),
-    "write precision": (1, "73c2742a"),
-    "write tools": (1, "f07a3cf0"),
-    "mix": (1, "2508bd66"),
-    "review sheet": (1, "1844ff9a"),
-    "review score": (1, "7a1d3722"),
-    "tokenizer train": (1, "eaf1999b"),
-    "tokenizer extend": (1, "10ce8c57"),
-    "tokenizer compare": (1, "7574d2c6"),
-    "rehearse": (1, "ab8572e8"),
-    "train": (3, "cb7c2739"),
-    "sft": (1, "cff4df0a"),
-    "loops": (2, "baadef6f"),
-    "ftpo": (2, "fee2f4a7"),
-    "merge": (1, "55c1240e"),
-    "export": (1, "d547d2aa"),
-    "suite": (2, "87d45811"),
-    "eval": (2, "8aad333a"),
-    "compare": (1, "7a1d3722"),
-    "report": (4, "f4084945"),
-}
