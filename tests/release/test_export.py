@@ -138,6 +138,25 @@ def test_a_normaliser_that_llama_cpp_lacks_is_found(exported, merged, tmp_path):
             check(url, normalizers.Lowercase())
 
 
+@needs_llama
+def test_a_recipe_scores_the_file_that_replaced_the_one_it_names(merged, held_out, tmp_path):
+    (tmp_path / "recipe.toml").write_text(f"""
+        [steps.gguf]
+        use = "export"
+        model = "{merged.path.as_posix()}"
+        quant = "q4_k_m"
+        max_divergence = 1e-12
+        [steps.scores]
+        use = "eval"
+        model = "@gguf/model-Q4_K_M.gguf"
+        task = "{held_out.as_posix()}"
+    """)
+    done = endonym.run_recipe(tmp_path / "recipe.toml", tmp_path / "run")
+    (file,) = done["gguf"].path.glob("*.gguf")
+    assert file.name != "model-Q4_K_M.gguf"
+    assert done["scores"].manifest.results["model"] == file.name
+
+
 def written_for_ollama(chat_template, system, architecture, folder):
     small_gemma4_tokenizer(chat_template).save_pretrained(folder)
     fit_template(vocabulary := load_vocabulary(find_source(str(folder))), system)

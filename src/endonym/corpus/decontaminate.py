@@ -52,7 +52,7 @@ def _cut(table: pa.Table, found: list[Drop], place: Path, n: int, may_cut: np.nd
     rests, passages = zip(*without_shared_sentences(matched, index, n), strict=True)
     must_go |= search(index, pa.chunked_array([rests], pa.string()), n).groups.any(axis=1)
     drops, cuts = [], []
-    for drop, goes, rest, passage in zip(found, must_go, rests, passages, strict=True):
+    for drop, goes, rest, passage in zip(found, np.asarray(must_go), rests, passages, strict=True):
         if goes or not any(map(str.isalnum, rest)):
             drops.append(drop)
         else:

@@ -99,7 +99,7 @@ def _choose(
         if missing > 0 and len(free := np.flatnonzero(usable & (parts == TRAIN))):
             distances = _distances(positions, part)
             free = free[np.argsort(distances[free])]
-            enough = np.searchsorted(np.cumsum(origins.chars[free]), missing)
+            enough = int(np.searchsorted(np.cumsum(origins.chars[free]), missing))
             raised[SETS[part]] = limit = float(distances[free[min(enough, len(free) - 1)]])
             parts[(parts == TRAIN) & (distances <= limit)] = part
     return Choice(parts, raised)

@@ -166,4 +166,4 @@ def map_strings(value: Value, change: Callable[[str], str]) -> Value:
                 copies[name] = copies.get(name, 1) + 1
                 unique = f"{name} ({copies[name]})"
             changed[unique] = map_strings(element, change)
-    return value if changed == value else changed  # type: ignore[no-any-return]
+    return value if changed == value else changed

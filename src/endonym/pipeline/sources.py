@@ -55,6 +55,7 @@ class Source:
 
 def check_exists(given: str, role: Role | None) -> None:
     """Refuse an input that is not there, without reading any of it."""
+    given = _after_replacement(given, role)
     if role is Role.MODEL and is_hub_name(given):
         hub_config(given)
     elif given.startswith(SCHEME):
@@ -67,6 +68,7 @@ def check_exists(given: str, role: Role | None) -> None:
 
 def find_source(given: str, role: Role | None = Role.DATA, hashed: bool = True) -> Source:
     """Find what `given` names, and hash it unless it is only to be looked at."""
+    given = _after_replacement(given, role)
     content_of = file_digest if hashed else str
     if role is Role.MODEL and is_hub_name(given):
         snapshot = hub_config(given).parent
@@ -135,6 +137,16 @@ def _stat(path: Path) -> FileStat:
     except FileNotFoundError:
         return None
     return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+def _after_replacement(given: str, role: Role | None) -> str:
+    """Return the file that `export` wrote in place of this one, if its type lost too much."""
+    if role is not Role.MODEL or not given.endswith(".gguf"):
+        return given
+    path = user_path(given)
+    manifest = None if path.exists() else Folder(path.parent).manifest()
+    name = manifest.results.get("replaced", {}).get(path.name) if manifest else None
+    return str(path.with_name(name)) if name else given
 
 
 def _model_files(folder: Path) -> Iterator[Path]:

@@ -101,7 +101,8 @@ def of_export(step: Export, outlook: Outlook) -> Forecast:
         int(found[0]) + 0.7 if (found := re.search(r"\d+", quant)) else 5 for quant in step.quant
     ]
     chunks = JUDGED_CHUNKS * (1 + len(bits)) + step.chunks * (step.imatrix and min(bits) < 8)
-    read = CHUNK * chunks * bool(step.corpus or step.conversations)
+    has_text = step.corpus or step.conversations
+    read = CHUNK * chunks if has_text else model.tokens_in(BUILT_IN) * (1 + len(bits))
     reading = read * machine.to_read(sizes, step.workers)
     seconds = 10 + sizes.parameters * (1 + len(bits)) / _STREAMING[1] + reading
     disk = sizes.parameters * (2 + sum(bits) / 8)

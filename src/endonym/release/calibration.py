@@ -57,7 +57,7 @@ def calibration(
     chance.shuffle(drawn)
     total = sum(size for _, size in drawn)
     if total < _LEAST_FOR_A_MATRIX:
-        matrix, held_out = [], [text for text, _ in drawn] + built_in_english()
+        matrix, held_out = list[str](), [text for text, _ in drawn] + built_in_english()
     else:
         matrix, held_out, room = [], [], min(JUDGED_CHUNKS * CHUNK, total / 3)
         for text, size in drawn:

@@ -30,7 +30,7 @@ class Contents(NamedTuple):
 def contents_of_model(model: Source) -> Contents:
     """Describe the data of every training run behind a model."""
     runs, lost = ancestry(model)
-    parts, origins, has_gaps = [], [], bool(lost)
+    parts, origins, has_gaps = [], list[Origin](), bool(lost)
     for run in runs:
         composition, gaps = _composition_of(run)
         origins += composition.amounts
@@ -54,7 +54,7 @@ def contents_of_model(model: Source) -> Contents:
 
 def contents_of_data_set(source: Source, splits: list[str]) -> Contents:
     """Describe each split of a corpus, or the rows that a teacher step wrote."""
-    parts, origins = [], []
+    parts, origins = [], list[Origin]()
     for split in splits:
         composition = Composition()
         if GENERATED in source.files:
@@ -82,7 +82,7 @@ def _composition_of(run: TrainingRun) -> tuple[Composition, list[str]]:
 
     Older manifests do not record it, so their inputs are counted again where they still exist.
     """
-    composition, gaps = Composition(), []
+    composition, gaps = Composition(), list[str]()
     if "data" in run.results:
         composition.add_stored(run.results["data"])
         return composition, gaps

@@ -91,9 +91,9 @@ class Export(Step):
     temperature: Annotated[float, Field(gt=0, le=2)] = 0.3
     """The default for sampling that the files carry."""
     top_p: Annotated[float, Field(gt=0, le=1)] = 0.9
-    """The same."""
+    """The default top-p (nucleus) cutoff for sampling that the files carry."""
     repeat_penalty: Annotated[float, Field(ge=1, le=2)] = 1.05
-    """The same."""
+    """The default repetition penalty that the files carry. 1 turns it off."""
 
     def parts(self) -> list[str]:
         return list(map(self.file_name, self.quant))
@@ -117,7 +117,7 @@ class Report(Step):
     """Draw one offline HTML page from the manifests of a run."""
 
     kind = "report"
-    version = 4
+    version = 5
     takes_whole_steps = True
 
     artifacts: Inputs

@@ -133,7 +133,7 @@ class Training(Step):
 
     def ignored(self) -> dict[str, str]:
         """Return the settings that do nothing beside the others, each with the reason."""
-        found = {}
+        found: dict[str, str] = {}
         if not self.is_lora():
             how = "with --method full" if self.base else "from scratch"
             found |= dict.fromkeys(("rank", "alpha"), f"{how}, where there is no adapter")

@@ -56,9 +56,9 @@ def outcome_of(order: Order, history: History, shares: Table) -> Outcome:
     if history.wins:
         outcome.results["wins"] = wins = float(np.mean(history.wins))
         outcome.summary += f"; {wins:.0%} of the chosen tokens win"
-    for name, *_, epochs in shares.rows:
+    for stream, *_, epochs in shares.rows:
         if isinstance(epochs, float) and epochs > MANY_EPOCHS:
-            outcome.warnings.append(f"{name} was read {epochs:,.0f} times, and may be memorised.")
+            outcome.warnings.append(f"{stream} was read {epochs:,.0f} times, and may be memorised.")
     if validation:
         rows = [[name, points[0][1], points[-1][1]] for name, points in validation.items()]
         columns = ["text", "before", "after"]
