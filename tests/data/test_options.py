@@ -59,3 +59,9 @@ def test_markdown_paragraphs_keep_the_licence_and_lose_the_markup(do, tmp_path):
 def test_spaces_around_a_language_or_licence_do_not_count(do):
     (row,) = kept(do(Ingest, [{"text": "Un", "lang": "cy ", "license": " "}], license="MIT"))
     assert (row["language"], row["license"]) == ("cym", "MIT")
+
+
+def test_a_file_without_records_is_counted(do, tables):
+    (tables / "blank.jsonl").write_text("\n")
+    (tables / "header.csv").write_text("text\n")
+    assert do(Ingest, tables).manifest.documents.dropped == {"empty": 2}

@@ -2,6 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 from kit import command, kept_ids, prose, write_jsonl
 
@@ -166,3 +167,22 @@ def test_the_corpus_recipe_runs(text, tmp_path):
     done = run_recipe(RECIPES / "corpus.toml", tmp_path, overrides=overrides)
     assert done["audit"].manifest.results["documents"] == done["final"].manifest.documents.kept > 0
     assert "### good (filter)" in (done["audit"] / "datasheet.md").read_text()
+
+
+def test_a_list_setting_takes_a_single_value():
+    from endonym import Export
+
+    assert Export(model="a", languages="cy").languages == ("cym",)
+
+
+def test_a_longer_copy_of_a_training_document_never_reaches_the_test_set(tmp_path):
+    def texts_in(part, texts):
+        overrides = [f"text.corpus={write_jsonl(tmp_path / f'{part}.jsonl', texts)}"]
+        overrides += ["split.test=0.3", "split.validation=0.1"]
+        run_recipe(RECIPES / "scratch.toml", tmp_path / part, overrides=overrides, until="split")
+        return set(pq.read_table(tmp_path / part / "split" / part / "data")["text"].to_pylist())
+
+    texts = [prose(n) for n in range(40)]
+    trained = texts_in("train", texts)
+    tested = texts_in("test", [*texts, *(f"{text} Diolch." for text in texts)])
+    assert tested and not trained & {text.removesuffix(" Diolch.") for text in tested}

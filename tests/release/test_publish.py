@@ -11,9 +11,21 @@ import pytest
 from huggingface_hub import RepoCard
 from kit import command, prose, sentences
 
-from endonym import Compare, Decontaminate, Dedup, Eval, Ingest, Merge, Report, Sample, UserError
+from endonym import (
+    Compare,
+    Decontaminate,
+    Dedup,
+    Eval,
+    Ingest,
+    Merge,
+    Redact,
+    Report,
+    Sample,
+    UserError,
+)
 from endonym.pipeline.folder import write_manifest
-from endonym.pipeline.lineage import Entry
+from endonym.pipeline.lineage import Entry, lineage
+from endonym.pipeline.sources import find_source
 from endonym.release.hub_licenses import hub_id, license_fields
 from endonym.release.provenance import languages_in
 from endonym.release.publish import draft
@@ -154,6 +166,31 @@ def test_what_an_earlier_redact_left_is_masked_in_the_upload(do, tmp_path):
     sent = pq.read_table(path).to_pydict()
     assert len(set(sent["id"])) == 2 and "example.org" not in str(sent)
     assert (sent["url"][0], sent["metadata"][0]) == ("https://x.example/a/b", '{"path":"a.txt"}')
+
+
+def uploaded(corpus, folder):
+    folder.mkdir()
+    history = lineage([find_source(str(corpus.path))])
+    (path,) = masked_files(draft(corpus, "sian/some")[1], history, folder).values()
+    return pq.read_table(path).to_pydict()
+
+
+def test_a_corpus_is_sent_without_contacts_unless_they_were_only_counted(do, tmp_path):
+    corpus = do(Ingest, [text := "Ysgrifennwch at sian@example.org neu +44 29 2018 0123 heddiw."])
+    assert uploaded(corpus, tmp_path / "a")["text"] == [
+        "Ysgrifennwch at [email] neu [phone] heddiw."
+    ]
+    assert uploaded(do(Redact, corpus, mode="count"), tmp_path / "b")["text"] == [text]
+
+
+def test_an_upload_does_not_depend_on_the_number_that_was_masked(do, tmp_path):
+    sent = []
+    for end in ("0123", "0456"):
+        rows = [{"id": "a", "source": "s", "text": f"{prose(1)} Ffoniwch +44 29 2018 {end} heno."}]
+        masked = do(Redact, do(Ingest, rows, max_chars=200))
+        sent.append(uploaded(masked, tmp_path / f"sent-{end}"))
+    hashes = [json.loads(metadata)["piece"]["of"] for metadata in sent[0]["metadata"]]
+    assert sent[0] == sent[1] and len(hashes) > 1 and len(set(hashes)) == 1
 
 
 def test_a_gguf_file_with_a_private_system_prompt_is_refused(do):

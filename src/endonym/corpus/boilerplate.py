@@ -14,11 +14,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numba import njit
 
-from endonym.corpus.origins import origins_of, uniform, with_originals
 from endonym.corpus.steps import Boilerplate
 from endonym.corpus.verse import is_running_head, verse_lines
 from endonym.data.corpus import open_corpus, with_unique_ids
 from endonym.data.grouping import Room, database, parquet_stream, string_keys
+from endonym.data.origins import origins_of, uniform, with_originals
 from endonym.data.shards import Shard
 from endonym.data.writing import Drop, Verdicts, sift
 from endonym.pipeline.job import Job

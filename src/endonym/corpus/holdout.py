@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from endonym.corpus.origins import Origins, uniform
 from endonym.corpus.steps import SETS, Split
 from endonym.data.dates import day_number
+from endonym.data.origins import Origins, uniform
 from endonym.pipeline.errors import UserError
 
 TRAIN, VALIDATION, TEST, LATEST = range(len(SETS))

@@ -11,11 +11,11 @@ import numpy as np
 from endonym.corpus.copies import Sketches, sketch
 from endonym.corpus.holdout import TRAIN, Choice, choose_sets
 from endonym.corpus.leaks import all_copies, rare_leaks
-from endonym.corpus.origins import Origins, origins_of, unmarked_piece_size, with_unmarked_pieces
 from endonym.corpus.steps import SETS, Split
 from endonym.data.corpus import open_corpus, with_unique_ids
 from endonym.data.dates import day_number, iso_day
 from endonym.data.grouping import string_keys
+from endonym.data.origins import Origins, origins_of, unmarked_piece_size, with_unmarked_pieces
 from endonym.data.shards import Shard
 from endonym.data.writing import Drop, Verdicts, Written, finish_corpus, write_shard
 from endonym.pipeline.errors import UserError

@@ -38,12 +38,15 @@ def read_documents(
     piece: Piece, reading: Reading, usage: Usage | None = None
 ) -> Iterator[pa.Table | Rejection]:
     """Every record of a file, as a document or as a rejection. `usage` notes what was met."""
+    found = None
     for found in read_records(piece, reading):
         if isinstance(found, Fault):
             yield _rejection(piece, reading, found)
         else:
             for records in with_metadata_opened(found):
                 yield from _documents(piece, reading, records, usage or Usage())
+    if found is None and (piece.start, piece.end) == (0, None) and piece.suffix != ".parquet":
+        yield _rejection(piece, reading, Fault("empty", "the file holds no documents"))
 
 
 def _source(piece: Piece, reading: Reading, whole_file: bool) -> str:

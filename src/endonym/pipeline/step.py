@@ -8,9 +8,18 @@ from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
 from enum import Enum, auto
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 from endonym.pipeline.errors import suggest
 
@@ -71,6 +80,15 @@ class Settings(BaseModel):
         allow_inf_nan=False,
         defer_build=True,
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _one_value_as_a_list(cls, value: Any, info: ValidationInfo) -> Any:
+        """Let every list setting take a single value, as in `languages = "cym"`."""
+        if not isinstance(value, str | int | float) or not info.field_name:
+            return value
+        is_list = get_origin(cls.model_fields[info.field_name].annotation) is tuple
+        return (value,) if is_list else value
 
 
 RUNS = ".runs"

@@ -25,6 +25,7 @@ def draft(
 
     Whatever can be refused without asking the Hub is refused here.
     """
+    from endonym.data.corpus import GENERATED
     from endonym.release.card import MODELS, card, data_files
     from endonym.release.uploads import check_gguf, files_to_send, redacted_regions
 
@@ -42,7 +43,7 @@ def draft(
         raise UserError(f"{artifact} is an adapter for a model on this machine. Merge it first.")
     evaluations = [find_source(os.fspath(place)) for place in scores]
     check_gguf(files, history := lineage([source]))
-    if not is_model and redacted_regions(history) is None:
+    if GENERATED in files and redacted_regions(history) is None:
         say("No redact step has masked this text, so any contacts in it are sent as they are.")
     text = card(source, evaluations, repository.rpartition("/")[2], license)
     return _for_the_hub(text, Boundary(lineage([source, *evaluations]))), files, is_model

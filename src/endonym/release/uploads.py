@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from endonym.data.corpus import GENERATED
 from endonym.data.lines import read_lines, write_lines
+from endonym.data.origins import with_new_hashes
 from endonym.data.redaction import Regions, mask_columns, mask_field, unique_id
 from endonym.data.shards import Shard, store
 from endonym.pipeline.errors import UserError
@@ -62,11 +63,18 @@ def masked_files(files: dict[str, Path], history: Sequence[Entry], folder: Path)
     if has_prompt:
         say("The system prompt holds a contact, a key or a local path. It is masked in the upload.")
     masked, first = dict(files), 0
+    renamed: dict[str, str] = {}
+    contacts: Counter[str] = Counter()
+    keeps_contacts = regions is None and any(e.manifest.kind == "redact" for e in history)
     for number, (name, path) in enumerate(files.items()):
         copy, kind = folder / str(number), PurePosixPath(name).name
         if kind.endswith(".parquet"):
-            table = Shard.stored(path).read()
-            if (shown := _masked_shard(table, regions, first)) is not table:
+            shown = table = Shard.stored(path).read()
+            if not keeps_contacts:
+                shown = _without_contacts(table, regions or (), first, contacts)
+                metadata = pa.array(with_new_hashes(shown, renamed), pa.string())
+                shown = shown.set_column(shown.column_names.index("metadata"), "metadata", metadata)
+            if not (shown := _masked_shard(shown, first)).equals(table):
                 store(shown, copy)
             first += len(table)
         elif kind == GENERATED:
@@ -80,6 +88,11 @@ def masked_files(files: dict[str, Path], history: Sequence[Entry], folder: Path)
             copy.write_text(_masked_template(path.read_text("utf-8")), "utf-8")
         if copy.exists():
             masked[name] = copy
+    if contacts:
+        say(
+            f"{contacts.total():,} e-mail addresses and phone numbers are masked in the upload. To "
+            "send them, publish the result of `redact --mode count` on text that was never masked."
+        )
     return masked
 
 
@@ -129,11 +142,20 @@ def _masked_value(value: str) -> str:
     return mask_keys(mask_paths(value) if re.match(_LOCAL, value) else value)
 
 
-def _masked_shard(table: pa.Table, regions: Regions | None, first: int) -> pa.Table:
-    """Mask keys and local paths, and the contacts that an earlier release's `redact` left."""
-    if regions is not None:
-        for name, column in mask_columns(table, _PROVENANCE, regions, first)[0].items():
-            table = table.set_column(table.column_names.index(name), name, column)
+def _without_contacts(
+    table: pa.Table, regions: Regions, first: int, counts: Counter[str]
+) -> pa.Table:
+    """Mask the contacts that no `redact` has masked, and add them to `counts`."""
+    columns, found = mask_columns(table, ("text", *_PROVENANCE), regions, first)
+    for kinds in found.values():
+        counts.update(kinds)
+    for name, column in columns.items():
+        table = table.set_column(table.column_names.index(name), name, column)
+    return table
+
+
+def _masked_shard(table: pa.Table, first: int) -> pa.Table:
+    """Mask keys and local paths."""
     for at, name in enumerate(table.column_names):
         values = table[name].to_pylist()
         joined = "\n".join(filter(None, values))

@@ -12,7 +12,7 @@ import numpy as np
 import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from endonym.data.cutting import PIECE, is_piece_mark
 from endonym.data.grouping import string_keys
@@ -72,6 +72,24 @@ def with_originals(table: pa.Table) -> list[bytes]:
         fields.setdefault(ORIGINAL, {"chars": chars, **whole})
         marked.append(orjson.dumps(fields))
     return marked
+
+
+def with_new_hashes(table: pa.Table, renamed: dict[str, str]) -> list[str | bytes | None]:
+    """Return each row's metadata with hashes of its present text in place of the recorded ones.
+
+    A hash of the text before `redact` would let a masked phone number be found by trial. The
+    pieces of a document still share one hash: `renamed` holds those chosen so far.
+    """
+    changed: list[str | bytes | None] = []
+    for metadata, text in zip(table["metadata"].to_pylist(), table["text"], strict=True):
+        fields = orjson.loads(metadata or "{}")
+        marks = ((_piece(fields), "of"), (_original(fields), "hash"))
+        hashed = [(mark, name) for mark, name in marks if mark and name in mark]
+        for mark, name in hashed:
+            own = xxh3_64_hexdigest(text.as_py().encode())
+            mark[name] = renamed.setdefault(str(mark[name]), own)
+        changed.append(orjson.dumps(fields) if hashed else metadata)
+    return changed
 
 
 def uniform(documents: np.ndarray, seed: int = 0) -> np.ndarray:
