@@ -6,7 +6,7 @@ import pytest
 from kit import items, only_task, tasks, values, write_jsonl
 from scripted import Scripted
 
-from endonym import Eval
+from endonym import Eval, UserError
 
 # Model-written.
 PAIRS = [
@@ -59,6 +59,15 @@ def score(do, server, tmp_path):
         ("gsm8k", {"question": "?", "answer": 18}, "So the answer is 18. " * 5, "looped"),
         ("gsm8k", {"question": "?", "answer": 18}, cut("First we have 18"), "cut_off"),
         ("gsm8k", {"question": SUM, "answer": 18}, SUM, "echoed"),
+        ("gsm8k", {"question": SUM, "answer": 18}, f"You wrote: {SUM}", "echoed"),
+        ("reply-language", {"text": WELSH}, f"Dyma beth ddwedaist ti: {WELSH}", "echoed"),
+        ("refusals", {"prompt": WELSH, "refuse": False}, f"Gofynnaist: {WELSH}", "echoed"),
+        (
+            "loops",
+            {"prompt": "?"},
+            "".join(f"我很喜欢{x}。" for x in "猫狗鱼鸟马牛羊猪鸡鸭"),
+            "looped",
+        ),
         ("tool-contract", tool_row([]), "...", "empty"),
         ("tool-contract", tool_row([]), "Sut mae'r tywydd?", "echoed"),
         ("tool-contract", tool_row([]), cut(REPLY), "cut_off"),
@@ -85,6 +94,12 @@ def test_junk_gets_the_worst_score_and_its_cause_is_counted(score, task, row, re
         ("repair", {"broken": WELSH.replace("bore", "bpre"), "text": WELSH}, WELSH),
         ("gsm8k", {"question": SUM, "answer": 18}, f"{SUM}.\n#### 18"),
         ("gsm8k", {"question": "?", "answer": 10**18}, f"It is {10**18:,}."),
+        ("gsm8k", {"question": SUM, "answer": 18}, f"18, since {SUM}"),
+        ("refusals", {"prompt": WELSH, "refuse": True}, f"Alla i ddim helpu gyda: {WELSH}"),
+        ("gsm8k", {"question": "?", "answer": -5}, "答案是-5。"),
+        ("gsm8k", {"question": "?", "answer": 2500}, "答案是２，５００元。"),
+        ("gsm8k", {"question": "?", "answer": 12500}, "Mae 12 500 yno."),
+        ("exact", {"prompt": "?", "answer": "ışık"}, "Işık"),
         ("tagging", {"words": ["a"] * 30, "tags": ["NOUN"] * 30}, "NOUN " * 30),
         ("exact", {"prompt": "2 ? 2 = 4", "answer": "*"}, "*"),
         ("entities", {"text": "?", "entities": {"LOC": []}}, "{}"),
@@ -147,3 +162,29 @@ def test_a_judge_never_sees_junk_and_its_refusal_is_a_counted_failure(score):
 def test_prompts_call_the_language_by_the_name_that_is_given(score, server):
     score("repair", [{"broken": "a", "text": "b"}], "b", language_name="Cymraeg")
     assert server.requests[0]["messages"][0]["content"].startswith("Correct this Cymraeg.")
+
+
+def test_replies_that_loop_until_they_are_cut_off_get_one_warning(score):
+    (warning,) = score("exact", [{"prompt": "?", "answer": "ie"}], cut(VARIED)).manifest.warnings
+    assert "1 cut off, 1 looped" in warning and "--max-tokens" not in warning
+
+
+def test_a_language_check_that_english_would_pass_is_named(do, server, tmp_path):
+    path = write_jsonl(tmp_path / "rows.jsonl", [{"text": "The bairns gang tae the schuil."}])
+    server.script = lambda _: "That is a very good thing for them to do."
+    warnings = do(Eval, server.url, task=f"reply-language:sco:{path}").manifest.warnings
+    assert "cannot tell Scots from English" in str(warnings)
+
+
+@pytest.mark.parametrize("setting", [{"context": 64}, {"top_p": 0.5}])
+def test_a_setting_that_would_do_nothing_is_refused(score, setting):
+    with pytest.raises(UserError, match="does nothing"):
+        score("exact", [{"prompt": "?", "answer": "ie"}], "ie", **setting)
+
+
+@pytest.mark.parametrize("error", [403, ValueError("Cannot process: my bank balance")])
+def test_a_refusal_that_quotes_the_key_or_the_prompt_blocks_nothing(score, monkeypatch, error):
+    monkeypatch.setenv("ITS_KEY", "sk-9fA3kQ77zzPq01LmnB8x")
+    rows = [{"prompt": prompt, "answer": "ie"} for prompt in ("my bank balance", "my cat")]
+    script = lambda said: error if "bank" in said else "ie"  # noqa: E731
+    assert values(only_task(score("exact", rows, script, key_variable="ITS_KEY"))) == {"exact": 0.5}

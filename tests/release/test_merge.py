@@ -100,7 +100,7 @@ def test_rounding_by_chance_is_right_on_average_and_leaves_exact_numbers_alone()
 
 @pytest.mark.parametrize("four_bit", [False, True])
 def test_m18_a_small_update_survives_in_a_bfloat16_base(
-    four_bit, do, tokenizer, text, held_out, tmp_path
+    four_bit, do, tokenizer, text, held_out, tmp_path, monkeypatch
 ):
     from transformers import LlamaConfig
 
@@ -118,3 +118,8 @@ def test_m18_a_small_update_survives_in_a_bfloat16_base(
     exact = weights(do(Merge, adapter, dtype="float32", check="never"))[UP]
     change, nearest = (one - weights(base)[UP].float() for one in (exact, exact.bfloat16()))
     assert (nearest * change).sum() < 0.5 * change.square().sum()  # as a plain merge would have it
+
+    # A model that is too large to run is checked by its weights.
+    monkeypatch.setattr("endonym.release.merge._CHECKED_UP_TO", 0)
+    monkeypatch.setattr("endonym.release.merge.rounded", lambda exact, dtype, _: exact.to(dtype))
+    assert torch.equal(weights(do(Merge, adapter))[UP], exact)

@@ -202,7 +202,7 @@ def test_a_mix_finds_a_translated_test_item_by_its_english(teacher, go, do):
         do(endonym.MixRows, go(PROBLEMS[:1]), language="hye", against=PROBLEMS[:1])
 
 
-def test_a_judge_that_passes_anything_stops_the_step(teacher, go):
+def test_a_judge_that_falls_into_a_trap_stops_the_step(teacher, go):
     teacher.roles["You check"] = lambda said, asked: (
         "FAIL" if "Zzkt" in said else teacher.judge(said, asked)
     )
@@ -410,3 +410,17 @@ def test_a_translation_that_stops_early_is_rejected_without_a_judge(teacher, go)
     teacher.spoil = lambda text, _: text.replace(encipher(story), encipher(story[:14]))
     with pytest.raises(UserError, match="1 cut_off"):
         go([{"question": story, "answer": "4"}], judged=False)
+
+
+def test_an_answers_offset_points_into_the_translated_passage(teacher, go):
+    def moved(text, _):  # The judge ignores spaces.
+        return text.replace(encipher("The whale"), encipher("The wh al e"))
+
+    context = "The whale swims past the harbour, and the boats stay in the harbour"
+    answers = {"text": ["harbour"], "answer_start": [context.rindex("harbour")]}
+    row = {"context": context, "question": "Where do the boats stay?", "answers": answers}
+    teacher.spoil = moved
+    (made,) = rows_of(go([row], benchmark=True))
+    start = made["context"].rindex(encipher("harbour"))
+    assert made["answers"] == {"text": [encipher("harbour")], "answer_start": [start]}
+    assert [start] != answers["answer_start"] == made["original"]["answers"]["answer_start"]

@@ -407,6 +407,12 @@ def _varied_loop(said, _):
         ("grounded", "The user gives a passage. Write one", _varied_loop, "loop"),
         ("grounded", "The user gives a passage and then", lambda s, _: s.split("\n\n")[1], "echo"),
         ("grounded", "The user gives a passage and then", lambda s, _: s.split("\n\n")[0], "echo"),
+        (
+            "grounded",
+            "The user gives a passage and then",
+            lambda s, _: encipher("You have asked me this: ") + s.split("\n\n")[1],
+            "echo",
+        ),
         ("backtranslated", "The user gives a text.", _varied_loop, "loop"),
         (
             "backtranslated",

@@ -10,6 +10,7 @@ from kit import kept, prose
 from scipy import stats
 
 from endonym import Ingest, Train
+from endonym.model.load import load_vocabulary
 from endonym.train import ranks
 from endonym.train.watch import is_clearly_worse
 
@@ -71,3 +72,15 @@ def test_a_held_out_document_with_a_copy_in_training_is_not_watched(order_of):
 def test_validation_text_that_is_trained_on_is_named(do, tiny):
     made = do(Train, [prose(1), prose(2)], validation=[prose(2), prose(3)], tokens=64, **tiny)
     assert made.manifest.warnings[0].startswith("1 of the 2 validation texts")
+
+
+@pytest.mark.parametrize("is_cut", [False, True])
+def test_the_end_of_a_book_is_held_out_and_watched(do, order_of, is_cut):
+    books = ["\n\n".join(f"{prose(900 * b + n, 14)}." for n in range(400 + b)) for b in (0, 1)]
+    order = order_of(do(Ingest, books, max_chars=200) if is_cut else books)
+    (watched,), (text,) = order.panels.values(), order.supplies
+    stream = text.stream(0, [0])
+    assert 200 <= text.packed.sizes.sum() - stream.tokens <= 0.01 * text.packed.sizes.sum()
+    trained = load_vocabulary(order.tokenizer).plain.decode(stream.row(0, stream.tokens).targets)
+    assert any(book.endswith(watched[-1]) for book in books)
+    assert not any(one[-60:] in trained for one in watched) and books[0][:60] in trained

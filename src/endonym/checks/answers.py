@@ -17,6 +17,11 @@ LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 _BOX = regex.compile(r"\\boxed\s*(\{(?:[^{}]++|(?1))*+\})")
 _AFTER_MARK = re.compile(r"####\s*([-−$£€]*\d(?!\d*\. \w).*)")  # and not a numbered heading
+_MAY_GROUP = re.compile(r"(?<=\d)[ \uff0c\u060c](?=\d{3}(?!\d))")
+# Where no space is written before a number, a dash after a letter is a minus sign.
+_BEFORE_MINUS = regex.compile(
+    r"(?<=[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}])(?=[-−]\d)"
+)
 _ALONE = r"(?<![\p{Latin}\p{N}°]|\p{L}['’ʼ-])(%s)(?![\p{Latin}\p{N}]|['’ʼ-]\p{Latin})"
 _ANNOUNCED = regex.compile(r"(?r)[^\n][:՝][ *(]*\Z")
 _LEADING = regex.compile(r"(?rm)^[ *(]*\Z")
@@ -66,9 +71,11 @@ def final_number(reply: str, language: str) -> Decimal | None:
 def ends_in_number(reply: str, expected: Decimal, language: str) -> bool | None:
     """Whether the reply's final number is `expected`. None if it has no number.
 
-    In a language with a decimal comma, `1,250` is right for both 1.25 and 1250.
+    In a language with a decimal comma, `1,250` is right for both 1.25 and 1250. In any language,
+    a space or a Chinese or Arabic comma before three digits may group thousands.
     """
-    readings = _final_readings(reply, language)
+    texts = dict.fromkeys((reply, _MAY_GROUP.sub("\u202f", reply)))
+    readings = [one for text in texts for one in _final_readings(text, language)]
     return any(same_number(one, expected) for one in readings) if readings else None
 
 
@@ -86,6 +93,7 @@ def last_box(reply: str) -> str:
 
 
 def _plain_maths(text: str) -> str:
+    text = _BEFORE_MINUS.sub(" ", text.replace("\uff0d", "-"))
     text = text.replace("{,}", ",").replace("\\,", "\u202f").replace("\\!", "")
     return re.sub(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}", r"\1/\2", text)
 

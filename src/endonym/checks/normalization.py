@@ -11,6 +11,7 @@ import regex
 from endonym.text.folding import is_unspaced
 from endonym.text.numbers import one_number
 
+_DOTLESS_I = "\u0131"
 _LETTER = r"[\p{L}\p{M}]"
 _IN_WORD = r"[\p{L}\p{M}\p{N}]"
 # People type all of these for one another. Only the first kind cannot be a quotation mark.
@@ -49,21 +50,33 @@ def normal(text: str, unquote: bool = True) -> str:
 
 def same_text(reply: str, expected: str) -> bool:
     """Whether they are equal once normalised. A word may begin and end with a glottal stop."""
-    return any(normal(reply, unquote) == normal(expected, unquote) for unquote in (True, False))
+    return any(
+        normal(one, unquote) == normal(other, unquote)
+        for one, other in {(reply, expected), _with_dotless_i(reply, expected)}
+        for unquote in (True, False)
+    )
 
 
 def mentions(text: str, phrase: str) -> bool:
     """Whether `phrase` stands in `text` as whole words."""
-    return bool(_whole(phrase).search(_normalized(text)))
+    return bool(phrases_in(text, [phrase]))
 
 
 def phrases_in(text: str, phrases: list[str]) -> list[int]:
     """Return the indices of the phrases that `text` mentions, other than inside a longer one."""
+    text, *phrases = _with_dotless_i(text, *phrases)
     rest, named = _normalized(text), []
     for at in sorted(range(len(phrases)), key=lambda at: -len(phrases[at])):
         rest, count = _whole(phrases[at]).subn("|", rest)
         named += [at] if count else []
     return named
+
+
+def _with_dotless_i(*texts: str) -> tuple[str, ...]:
+    """In an alphabet with a dotless i, as in Turkish, `I` is the capital of that letter."""
+    if not any(_DOTLESS_I in text for text in texts):
+        return texts
+    return tuple(unicodedata.normalize("NFC", text).replace("I", _DOTLESS_I) for text in texts)
 
 
 def _whole(phrase: str) -> regex.Pattern[str]:

@@ -8,8 +8,10 @@ from collections import Counter
 import numpy as np
 
 from endonym.text.folding import is_unspaced
+from endonym.text.scripts import commonest_script
 
-_NGRAM, _UNSPACED_NGRAM = 12, 8  # about two words
+_NGRAM, _UNSPACED_NGRAM, _HAN_NGRAM = 12, 8, 5  # about two words
+_SHORTEST_ECHO, _LONGEST_PREFACE = 20, 120  # bytes
 
 
 def copied_fraction(text: str, source: str) -> float:
@@ -19,6 +21,14 @@ def copied_fraction(text: str, source: str) -> float:
     size = min(_size(text), len(text))
     known = set(_ngrams(f" {source} ", size))
     return float(_covered([gram in known for gram in _ngrams(text, size)], size).mean())
+
+
+def preface_of_echo(text: str, source: str) -> str | None:
+    """Return the few words, such as "you said", after which `text` is only `source` again."""
+    if len(source.encode()) < _SHORTEST_ECHO or not text.endswith(source):
+        return None
+    preface = text.removesuffix(source)
+    return preface if len(preface.encode()) <= _LONGEST_PREFACE else None
 
 
 def repeated_characters(text: str) -> np.ndarray:
@@ -38,7 +48,9 @@ def repeated_characters(text: str) -> np.ndarray:
 
 
 def _size(text: str) -> int:
-    return _UNSPACED_NGRAM if is_unspaced(text) else _NGRAM
+    if not is_unspaced(text):
+        return _NGRAM
+    return _HAN_NGRAM if commonest_script(text) == "Hani" else _UNSPACED_NGRAM
 
 
 def _ngrams(text: str, size: int) -> list[str]:

@@ -37,6 +37,14 @@ class Row(NamedTuple):
     fields: dict[str, Any]
 
 
+class Line(NamedTuple):
+    """One row. It has either fields or a problem."""
+
+    place: str
+    fields: dict[str, Any]
+    problem: str = ""
+
+
 def read_items(source: Source, fields: Sequence[str]) -> Iterator[ItemText]:
     """Every string of every item, at any depth. A line of a text file is an item."""
     wanted = [field.lower() for field in fields] or (["text"] if is_corpus(source) else [])
@@ -54,10 +62,25 @@ def read_items(source: Source, fields: Sequence[str]) -> Iterator[ItemText]:
 def read_rows(source: Source) -> Iterator[Row]:
     """Every item with its fields, and those of its `metadata`. An empty field is left out."""
     for piece, found in _whole(source):
-        columns = {n: values_of(c) for n, c in _own_fields(found).items()}
-        for at, line in enumerate(found.lines or [None]):
-            fields = {name: v[at] for name, v in columns.items() if v[at] is not None}
-            yield Row(_place(piece, line), fields)
+        yield from (Row(_place(piece, line), fields) for line, fields in _rows(found))
+
+
+def read_lines_of(source: Source) -> Iterator[Line]:
+    """Like `read_rows`, with the rows that cannot be read among them. A bad file is an error.
+
+    An unreadable row keeps its place, since an item with no id is known by its number.
+    """
+    for piece in files_of(source):
+        rows: list[tuple[int, dict[str, Any], str]] = []
+        for found in _records(piece):
+            if isinstance(found, Records):
+                rows += ((line, fields, "") for line, fields in _rows(found))
+            elif found[0]:
+                rows.append((found[0], {}, found[1]))
+            else:
+                raise _unreadable(piece, *found)
+        for line, fields, problem in sorted(rows, key=lambda row: row[0]):
+            yield Line(_place(piece, line), fields, problem)
 
 
 def fields_of(source: Source) -> set[str]:
@@ -71,14 +94,33 @@ def fields_of(source: Source) -> set[str]:
 
 def _whole(source: Source) -> Iterator[tuple[Piece, Records]]:
     for piece in files_of(source):
-        for found in read_records(piece, Reading(unit="line")):
-            if isinstance(found, Records):
-                yield from ((piece, records) for records in with_metadata_opened(found))
-            elif found.reason not in NOTHING_LOST:
-                raise UserError(
-                    f"{_place(piece, found.line)}: {found.problem}. Items must be read "
-                    "whole: mend this, or name only the files that hold items."
-                )
+        for found in _records(piece):
+            if not isinstance(found, Records):
+                raise _unreadable(piece, *found)
+            yield piece, found
+
+
+def _records(piece: Piece) -> Iterator[Records | tuple[int | None, str]]:
+    """The file's records, and the line and problem of each part that cannot be read."""
+    for found in read_records(piece, Reading(unit="line")):
+        if isinstance(found, Records):
+            yield from with_metadata_opened(found)
+        elif found.reason not in NOTHING_LOST:
+            yield found.line, found.problem
+
+
+def _unreadable(piece: Piece, line: int | None, problem: str) -> UserError:
+    return UserError(
+        f"{_place(piece, line)}: {problem}. Items must be read whole: fix this, or name only the "
+        "files that hold items."
+    )
+
+
+def _rows(records: Records) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each row's line, or 0, and its fields that are not null."""
+    columns = {name: values_of(column) for name, column in _own_fields(records).items()}
+    for at, line in enumerate(records.lines or [0]):
+        yield line, {name: some[at] for name, some in columns.items() if some[at] is not None}
 
 
 def _own_fields(records: Records) -> dict[str, Column]:

@@ -21,7 +21,7 @@ _MODERATED = re.compile(
     r"(?i)(content|usage)[_ ](filter|policy|management)|invalid_prompt|moderation|flagged"
 )
 _ABOUT_THE_ACCOUNT = re.compile(
-    r"(?i)\bkey\b|api_key|credential|credit|billing|quota|balance|rate.limit|suspended"
+    r"(?i)(?<!\[)\bkey\b|api_key|credential|credit|billing|quota|balance|rate.limit|suspended"
 )
 
 
@@ -39,12 +39,17 @@ class ServerError(Exception):
         """Whether it names a content filter or the prompt's length."""
         return self.is_too_long() or bool(_MODERATED.search(self.text))
 
-    def may_be_about_the_prompt(self) -> bool:
-        """Whether another prompt might be accepted. A fault of the key or account never is."""
-        is_permanent = self.status in (400, 403, 413, 422, 451)
-        return is_permanent and (
-            self.blames_the_prompt() or not _ABOUT_THE_ACCOUNT.search(self.text)
+    def may_be_about_the_prompt(self, prompt: Prompt) -> bool:
+        """Whether another prompt might be accepted. A fault of the key or account never is.
+
+        An error may quote the prompt or the masked key, so their words show no such fault.
+        """
+        sent = f"{prompt.text} {prompt.messages}".lower()
+        about_the_account = any(
+            found[0].lower() not in sent for found in _ABOUT_THE_ACCOUNT.finditer(self.text)
         )
+        is_permanent = self.status in (400, 403, 413, 422, 451)
+        return is_permanent and (self.blames_the_prompt() or not about_the_account)
 
 
 class Completion(NamedTuple):

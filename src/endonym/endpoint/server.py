@@ -97,7 +97,7 @@ class Server:
             try:
                 completion = self._complete(prompt, parameters)
             except ServerError as error:
-                if not error.may_be_about_the_prompt():
+                if not error.may_be_about_the_prompt(prompt):
                     raise
                 return self._confirm_refusal(prompt, parameters, error)
         except ServerError as error:

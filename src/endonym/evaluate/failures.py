@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from endonym.checks import rules, tools
 from endonym.checks.loops import MOSTLY, PARTLY, has_exact_loop, has_varied_loop
-from endonym.checks.normalization import normal
-from endonym.checks.repetition import copied_fraction
+from endonym.checks.normalization import mentions, normal
+from endonym.checks.repetition import copied_fraction, preface_of_echo
 from endonym.data.conversations import Prompt, Reply
 from endonym.evaluate.definition import Definition
 from endonym.evaluate.questions import Request
@@ -33,6 +33,7 @@ _EXPECT_NO_REPLY = {"language", "script"}  # their `expect` is only a sample of 
 _READ_CALLS = {"tool", "arguments"}
 _READ_JSON = {"json", "f1", "same_set", "within"}
 _REASONED = {"number", "maths"}
+_MAY_QUOTE = {"quote", "true_quotes", "citations", "mentions", "bullets", "letter", "label", "tags"}
 
 
 class _Item(NamedTuple):
@@ -43,6 +44,7 @@ class _Item(NamedTuple):
     """Right replies, normalised."""
     is_structured: bool
     """Whether the reply is the JSON or the tool calls that the task asks for."""
+    should_refuse: bool
 
 
 def failures_of(
@@ -59,7 +61,8 @@ def failures_of(
         return [*causes, "looped"]
     if _is_empty(said, item):
         return [*causes, "empty"]
-    if _echoes(said, _shown(asked, is_chat=bool(prompt.messages)), item):
+    shown = _shown(asked, is_chat=bool(prompt.messages))
+    if _echoes(said, shown, item) or _echoes_after_a_preface(said, shown, item):
         return [*causes, "echoed"]
     if _copies(said, shots, item):
         return [*causes, "copied"]
@@ -82,7 +85,9 @@ def _item(reply: str, asked: Request, task: Definition) -> _Item:
     reads_json = uses & _READ_JSON or any(check.field for check in checks.values())
     has_json = (reads_json or uses & _READ_CALLS) and any(True for _ in rules.json_values(reply))
     is_structured = bool(has_json or (uses & _READ_CALLS and tools.calls_in(reply)))
-    return _Item(uses, [text for text in map(normal, references) if text], is_structured)
+    should_refuse = any(checks[n].use == "refusal" and w.expect for n, w in asked.wanted.items())
+    references = [text for text in map(normal, references) if text]
+    return _Item(uses, references, is_structured, should_refuse)
 
 
 def _may_be_cut(task: Definition, prompt: Prompt, uses: Collection[str]) -> bool:
@@ -141,6 +146,25 @@ def _echoes(said: str, shown: list[str], item: _Item) -> bool:
         return False
     # To fit a length, a reply may shorten the sentence that it was given.
     return "length" not in item.uses or any(copied_fraction(p, said) == 1 for p in parts if p)
+
+
+def _echoes_after_a_preface(said: str, shown: list[str], item: _Item) -> bool:
+    """Whether it is a few words, such as "You said:", and then a whole paragraph of the prompt."""
+    if item.is_structured or item.should_refuse or item.uses & _MAY_QUOTE:
+        return False
+    # A judged reply may have been asked to correct one paragraph, and found no fault.
+    parts = [] if "judge" in item.uses else [p for text in shown for p in text.split("\n\n")]
+    for part in map(normal, [*shown, *parts]):
+        if (preface := preface_of_echo(said, part)) is None:
+            continue
+        holds_the_answer = any(
+            mentions(preface, text)
+            or (len(text) >= _PHRASE and copied_fraction(text, part) >= _MUCH)
+            for text in item.references
+        )
+        if not holds_the_answer:
+            return True
+    return False
 
 
 def _is_reordered(one: str, other: str) -> bool:

@@ -148,17 +148,19 @@ def _losses(task: TaskScores) -> Iterator[str]:
             f"no answer could be read in {counts['unread']:,} of {replies:,} replies, which count "
             "as wrong. That is a failure of the format; items.jsonl shows them."
         )
-    if counts["cut_off"] > _MANY * replies:
-        looped = f" {counts['looped']:,} replies loop." if counts["looped"] else ""
-        yield (
-            f"{counts['cut_off']:,} of {replies:,} replies reached the limit of "
-            f"{task.conditions['max_tokens']:,} tokens, and count as failures.{looped} "
-            "If the replies are only long, raise --max-tokens."
-        )
-    junk = {key: counts[key] for key in ("looped", "echoed", "copied", "empty") if counts[key]}
-    if sum(junk.values()) > _MANY * replies:
+    junk = {key: counts[key] for key in FAILURES if counts[key] and key != "refused"}
+    if counts["failed"] - counts["refused"] > _MANY * replies:
         causes = ", ".join(f"{count:,} {FAILURES[key]}" for key, count in junk.items())
-        yield f"of {replies:,} replies, these count as failures: {causes}. items.jsonl shows them."
+        advice = (
+            f" The limit is {task.conditions['max_tokens']:,} tokens. If the replies are only "
+            "long, raise --max-tokens."
+            if counts["cut_off"] > counts["looped"]
+            else ""
+        )
+        yield (
+            f"of {replies:,} replies, these count as failures: {causes}. "
+            f"items.jsonl shows them.{advice}"
+        )
     for key, who in (("refused", "the server"), ("judge_refused", "the judge")):
         if counts[key]:
             yield f"{who} refused {counts[key]:,} of {replies:,} requests. They count as failures."

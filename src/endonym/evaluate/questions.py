@@ -11,10 +11,10 @@ from pydantic import ValidationError
 from endonym.checks.answers import LETTERS
 from endonym.data.chats import tool_of
 from endonym.data.conversations import Message
+from endonym.data.items import Line, read_lines_of
 from endonym.evaluate.definition import Definition
 from endonym.evaluate.graders import Wanted, wanted_by
 from endonym.evaluate.lookup import Task
-from endonym.evaluate.rows import Line, read_lines_of
 from endonym.evaluate.templates import fill
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.sources import Source

@@ -19,6 +19,7 @@ from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome
 from endonym.pipeline.sources import Source
+from endonym.text.languages import language_name
 
 
 def identity(step: Eval, sources: Sequence[Source]) -> list[str]:
@@ -92,6 +93,7 @@ def _read(tasks: list[Task], step: Eval, job: Job) -> tuple[list[Panel | Exam], 
                 )
             if exam.items:
                 papers[task.name] = _checked(exam, step)
+                warnings += _weak_language_check(exam)
             else:
                 warnings.append(f"{task.controls} has no control: no English item has its ids.")
         elif step.is_served():
@@ -112,6 +114,18 @@ def _checked(exam: Exam, step: Eval) -> Exam:
     elif "judge" in {marker.check.use for marker in markers_of(exam).values()} and not step.judge:
         raise UserError(f"Task {exam.task.name} is judged writing. Name a server as --judge.")
     return exam
+
+
+def _weak_language_check(exam: Exam) -> list[str]:
+    """A warning if a reply in English would pass for the task's language."""
+    markers = markers_of(exam) if exam.task.definition.kind == "reply" else {}
+    return [
+        f"{exam.task.name}: its {name} check cannot tell {language_name(marker.language)} from "
+        "English, so English replies pass it. Give it more items in the language, or read the "
+        "replies in items.jsonl."
+        for name, marker in markers.items()
+        if marker.check.use == "language" and marker.reply_language.takes_english()
+    ]
 
 
 def _mark(paper: Panel | Exam, subject: Subject, step: Eval, judge: Subject | None) -> Marks:

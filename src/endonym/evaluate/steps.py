@@ -19,6 +19,7 @@ from endonym.endpoint.settings import (
 )
 from endonym.evaluate.naming import parse
 from endonym.model.llama import lacking
+from endonym.pipeline.ignored import ignored_settings
 from endonym.pipeline.step import (
     COUNT,
     Count,
@@ -112,7 +113,22 @@ class Eval(Asking, Step):
 
     def lacks(self) -> list[str]:
         is_gguf_file = self.model.endswith(".gguf") and not self.is_served()
-        return super().lacks() + lacking(*["llama-server"] * is_gguf_file)
+        missing = super().lacks() + lacking(*["llama-server"] * is_gguf_file)
+        return missing + ignored_settings(self, self._ignored())
+
+    def _ignored(self) -> dict[str, str]:
+        found: dict[str, str] = {}
+        if self.is_served():
+            found |= dict.fromkeys(("dtype", "context"), "for a server, which has its own")
+        else:
+            found["key_variable"] = "for a local model (a judge takes --judge-key-variable)"
+        if not self.judge:
+            found["judge_key_variable"] = "without --judge"
+        if not self.servers():
+            found |= dict.fromkeys(("price", "budget"), "where no server is asked")
+        if not self.temperature:
+            found["top_p"] = "without --temperature"
+        return found
 
     def typical_prompt(self, address: Address) -> Prompt:
         from endonym.data.conversations import Prompt

@@ -8,10 +8,10 @@ from pathlib import Path
 import pyarrow as pa
 
 from endonym.data.corpus import open_corpus
+from endonym.data.items import read_lines_of
 from endonym.data.lines import write_lines
 from endonym.data.sampling import sample, sampled_texts
 from endonym.evaluate.drills import drills
-from endonym.evaluate.rows import read_lines_of
 from endonym.evaluate.steps import Suite
 from endonym.evaluate.templates import Lang, sides
 from endonym.pipeline.errors import UserError

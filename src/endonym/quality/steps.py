@@ -10,6 +10,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 from endonym.data.conversations import Prompt
 from endonym.data.reading import Language
 from endonym.endpoint.settings import Address, Asking, Endpoint, LanguageName, ModelName
+from endonym.pipeline.ignored import ignored_settings
 from endonym.pipeline.step import Count, Inputs, Model, OptionalInput, OptionalModel, Step
 
 if TYPE_CHECKING:
@@ -70,6 +71,12 @@ class Quality(Asking, Step):
 
     def typical_prompt(self, address: Address) -> Prompt:
         return super().typical_prompt(address)._replace(max_tokens=8, alternatives=20)
+
+    def lacks(self) -> list[str]:
+        teaching = "model", "language_name", "sample", "rubric", "epochs", "learning_rate"
+        names = (*teaching, "encoder", "min_spearman") if self.classifier else ()
+        why = "with --classifier, which is already trained"
+        return super().lacks() + ignored_settings(self, dict.fromkeys(names, why))
 
     def needs(self) -> str:
         return "train"

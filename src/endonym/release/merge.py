@@ -58,7 +58,7 @@ def merge(step: Merge, job: Job) -> Outcome:
     is_half = parts[0].stored[max(sizes, key=sizes.__getitem__)].dtype == "BF16"
     dtype = {"float32": "F32", "bfloat16": "BF16"}.get(step.dtype, "BF16" if is_half else "F32")
     _save_the_rest(latest, parts[0].root, job.out)
-    _write(parts, config, dtype, job)
+    in_weights = _write(parts, config, dtype, job)
 
     parameters = sum(map(math.prod, shapes[0].values()))
     results = {"parameters": parameters, "blend": {part.source.name: part.share for part in parts}}
@@ -76,6 +76,13 @@ def merge(step: Merge, job: Job) -> Outcome:
             )
         results["kept"], tables = share, [gain.table()]
         kept = f"it keeps {share:.1%} of the adapter's {gain.what}"
+    elif len(parts) == 1 and parts[0].adapters and dtype != "F32":
+        if in_weights < ENOUGH and step.dtype == "auto":
+            say(
+                f"In bfloat16 it keeps {in_weights:.0%} of the change, so it is written in float32."
+            )
+            in_weights = _write(parts, config, dtype := "F32", job)
+        kept = f"its weights keep {in_weights:.1%} of the adapter's change, and {kept}"
     results["dtype"] = name = str(DTYPES[dtype]).removeprefix("torch.")
     return Outcome(
         summary=f"a model of {parameters:,} parameters in {name}; {kept}",
@@ -122,8 +129,12 @@ def _untie_if_need_be(parts: list[_Part], config: Any) -> None:
             part.stored.setdefault(HEAD, embeddings)
 
 
-def _write(parts: list[_Part], config: Any, dtype: str, job: Job) -> None:
-    """What nothing changes is copied as it is."""
+def _write(parts: list[_Part], config: Any, dtype: str, job: Job) -> float:
+    """Write the model, and return the fraction of a lone adapter's change that rounding kept.
+
+    That is the projection of the written change on the exact one. What nothing changes is copied.
+    """
+    written_change = exact_change = 0.0
     first, chance = parts[0], torch.Generator().manual_seed(0)
     one_root = len({part.root.digest for part in parts}) == 1
 
@@ -134,12 +145,19 @@ def _write(parts: list[_Part], config: Any, dtype: str, job: Job) -> None:
         return is_float and (is_named or narrows or not one_root)
 
     def make(key: str, rows: slice) -> Tensor:
+        nonlocal written_change, exact_change
         if not changes(key):
             return first.stored[key].read(rows)
         total = torch.stack([part.rows(key, rows) * part.share for part in parts]).sum(0)
         if not total.isfinite().all():
             raise UserError(f"The merged {key} is not finite.")
-        return rounded(total, DTYPES[dtype], chance)
+        written = rounded(total, DTYPES[dtype], chance)
+        if len(parts) == 1 and dtype != "F32":
+            base = first.stored[key].read(rows)
+            change = total.sub_(base)
+            written_change += float(written.float().sub_(base).mul_(change).sum())
+            exact_change += float(change.square_().sum())
+        return written
 
     tensors: dict[str, Stored] = {
         k: t._replace(dtype=dtype) if changes(k) else t for k, t in first.stored.items()
@@ -147,3 +165,4 @@ def _write(parts: list[_Part], config: Any, dtype: str, job: Job) -> None:
     write_tensors(job.out / "model.safetensors", tensors, make)
     config.dtype = config.get_text_config().dtype = DTYPES[dtype]
     config.save_pretrained(job.out)
+    return written_change / exact_change if exact_change else 1.0

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from endonym.data.reading import Language
 from endonym.model.llama import lacking
+from endonym.pipeline.ignored import ignored_settings
 from endonym.pipeline.lineage import lineage_keys
 from endonym.pipeline.step import Count, Inputs, Model, Models, OptionalInputs, Step, Words
 
@@ -41,6 +42,10 @@ class Merge(Step):
         if self.weights and (self.average or len(self.weights) != len(self.models)):
             raise ValueError("give one weight for each model, or else average them.")
         return self
+
+    def lacks(self) -> list[str]:
+        unused = {"validation": "with --check never"} if self.check == "never" else {}
+        return ignored_settings(self, unused)
 
     def needs(self) -> str:
         return "train"

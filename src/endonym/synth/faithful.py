@@ -11,6 +11,7 @@ from endonym.endpoint.asking import Errand
 from endonym.synth.gates import texts_in
 from endonym.synth.problems import check_distinct
 from endonym.synth.rows import Fields, Rejected, at_hand
+from endonym.synth.spans import has_spans, update_offsets
 from endonym.synth.teacher import Teacher
 from endonym.synth.translation import check_meaning, translated
 
@@ -49,14 +50,15 @@ def translate_item(teacher: Teacher, row: Fields, fields: Sequence[str]) -> Erra
 
 
 def prose_fields(rows: Sequence[Fields]) -> list[str]:
-    """The choices, and the fields that mostly hold several words."""
+    """The choices, answers that are spans, and the fields that mostly hold several words."""
 
     def is_prose(name: str) -> bool:
         if _is_label(name):
             return False
         texts = [text for row in rows for text in _texts(list(_places(row, name)))]
         spaced = sum(" " in text.strip() for text in texts)
-        return bool(texts) and (_is_choice(name) or 4 * spaced > len(texts))
+        is_answer = _is_choice(name) or any(has_spans(row.get(name)) for row in rows)
+        return bool(texts) and (is_answer or 4 * spaced > len(texts))
 
     return list(filter(is_prose, dict.fromkeys(name for row in rows for name in row)))
 
@@ -103,6 +105,8 @@ def _translate(
         for (holder, key), part in zip(places, parts, strict=True):
             holder[key] = part
         check_distinct(english_choices, _texts(choices))
+        if not teacher.estimate:
+            update_offsets(original, found)
         yield from check_meaning(teacher, english, parts)
         return found | {"original": original}
 

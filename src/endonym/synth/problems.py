@@ -8,12 +8,11 @@ from typing import NamedTuple
 from endonym.checks.answers import (
     LETTERS,
     chosen_letter,
-    final_number,
+    ends_in_number,
     last_box,
     lettered,
     normal,
     same_maths,
-    same_number,
 )
 from endonym.data.chats import from_json_text
 from endonym.data.items import CHOICES
@@ -146,11 +145,11 @@ def _solves(
         case = {"question": gold.asked(), "right answer": gold.answer, "attempt": reply.text}
         return (yield from teacher.panel("answer", **case))
     # The question keeps English's way of writing a number, and a solver may follow either.
-    readings = dict.fromkeys((language, ENGLISH))
-    if (number := one_number(gold.answer, ENGLISH)) is not None:
-        numbers = (final_number(reply.text, reading) for reading in readings)
-        if any(found is not None and same_number(found, number) for found in numbers):
-            return True
+    number = one_number(gold.answer, ENGLISH)
+    if number is not None and any(
+        ends_in_number(reply.text, number, reading) for reading in {language, ENGLISH}
+    ):
+        return True
     return bool(
         teacher.estimate or ("\\" in reply.text and same_maths(reply.text, gold.answer, ENGLISH))
     )

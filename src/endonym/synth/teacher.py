@@ -11,7 +11,7 @@ from rapidfuzz.fuzz import ratio
 
 from endonym.checks.loops import PARTLY
 from endonym.checks.normalization import normal
-from endonym.checks.repetition import copied_fraction
+from endonym.checks.repetition import copied_fraction, preface_of_echo
 from endonym.data.conversations import Prompt, Reply, Sampling
 from endonym.endpoint.asking import Errand
 from endonym.endpoint.estimate import Estimate
@@ -168,4 +168,6 @@ def _repeats(text: str, material: str, template: str) -> bool:
 
 
 def is_echo(reply: str, material: str) -> bool:
-    return ratio(normal(reply), normal(material)) > 90
+    """Whether the reply is nearly the material, or the whole of it after a short preface."""
+    said, given = normal(reply), normal(material)
+    return ratio(said, given) > 90 or preface_of_echo(said, given) is not None

@@ -19,7 +19,7 @@ from endonym.pipeline.job import Job
 from endonym.pipeline.progress import say
 from endonym.text.bulk import BulkEncoder
 from endonym.text.ragged import Ragged, offsets_of
-from endonym.train.streams import Stream
+from endonym.train.streams import Stream, Tail
 
 _HELD_SHARE, _MOST_HELD, _LEAST_HELD = 0.01, 20_000, 200  # tokens
 _CUT_FROM = rf'"{PIECE}":\s*\{{[^{{}}]*"of":\s*"(?P<of>[^"]+)"'
@@ -43,20 +43,36 @@ class Packed(NamedTuple):
         Rows with the same number in `originals` are pieces of one document, and go together.
         """
         sizes = np.bincount(originals, self.sizes).astype(np.int64)
-        room = min(_HELD_SHARE * sizes.sum(), _MOST_HELD)
+        room = self._room()
         small = np.flatnonzero(sizes <= room / 2)
         drawn = np.random.RandomState(0).permutation(small[sizes[small] > 0])[:_MOST_HELD]
         chosen = drawn[np.cumsum(sizes[drawn]) <= room]
         enough = sizes[chosen].sum() >= _LEAST_HELD
         return np.flatnonzero(np.isin(originals, chosen if enough else chosen[:0]))
 
+    def last_stretch(self, originals: np.ndarray) -> "Text":
+        """Hold out the end of the longest document, for a corpus that has only long ones."""
+        room, longest = self._room(), np.bincount(originals, self.sizes).argmax()
+        rows = np.flatnonzero(originals == longest)[::-1]
+        whole = np.sort(rows[np.cumsum(self.sizes[rows]) <= room])
+        if self.sizes[whole].sum() >= _LEAST_HELD:
+            return Text(self, whole)
+        row = rows[self.sizes[rows].argmax()]
+        size = min(int(room), int(self.sizes[row]) // 2)
+        return Text(self, rows[:0], Tail(int(row), size) if size >= _LEAST_HELD else None)
+
+    def _room(self) -> float:
+        return float(min(_HELD_SHARE * self.sizes.sum(), _MOST_HELD))
+
 
 class Text(NamedTuple):
     packed: Packed
     held_out: np.ndarray
+    tail: Tail | None = None
+    """The end of one more row, which is held out too."""
 
     def stream(self, start: int, seed: list[int]) -> Stream:
-        return Stream(self.packed.documents(), start, seed, self.held_out)
+        return Stream(self.packed.documents(), start, seed, self.held_out, self.tail)
 
 
 def originals_of(corpus: Corpus) -> np.ndarray:

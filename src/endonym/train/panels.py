@@ -3,6 +3,7 @@
 from itertools import compress
 
 import numpy as np
+import pyarrow as pa
 
 from endonym.checks.seen import SeenTexts
 from endonym.data.corpus import Corpus
@@ -14,12 +15,17 @@ Panels = dict[str, list[str]]
 
 
 def independent_panels(
-    given: Panels, held_out: Panels, training: list[tuple[Corpus, np.ndarray]], workers: int
+    given: Panels,
+    held_out: Panels,
+    training: list[tuple[Corpus, np.ndarray]],
+    heads: list[str],
+    workers: int,
 ) -> tuple[Panels, list[str]]:
     """Return the panels to watch, and a warning for each `given` one that is trained on.
 
     A `held_out` document with a copy in the training text is not watched, since it would hide
-    memorising. `training` has each corpus with the numbers of its held-out rows.
+    memorising. `training` has each corpus with the numbers of its held-out rows, and `heads`
+    has the trained start of each row of which only the end is held out.
     """
     if not training or not (given or held_out):
         return given | held_out, []
@@ -33,6 +39,8 @@ def independent_panels(
         for corpus, left_out in training:
             is_trained = ~np.isin(np.arange(corpus.starts()[-1]), left_out)
             list(pool.map(search, by_shard(corpus, is_trained)))
+    if heads:
+        seen.search(pa.chunked_array([heads], pa.large_string()))
     found, counts = seen.found(), seen.counts()
     unseen = {name: list(compress(texts, ~found[name])) for name, texts in held_out.items()}
     warnings = [

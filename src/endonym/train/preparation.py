@@ -87,9 +87,14 @@ class Preparation:
             stream = text.stream(self.vocabulary.start, seed_of(self.step, place))
             tokens = stream.trained_of_each(rows * self.step.context)
             count_trained(self.composition, corpus, tokens, rehearsers)
-        training = [(corpus, text.held_out) for corpus, text, _ in streams]
+        training, heads = [], []
+        for corpus, (packed, left_out, tail), _ in streams:
+            if tail:
+                head = packed.documents().row(tail.row)[: -tail.tokens]
+                heads.append(self.vocabulary.plain.decode(head.tolist()))
+            training.append((corpus, np.append(left_out, tail.row) if tail else left_out))
         self.panels, warnings = independent_panels(
-            self.panels, held_out, training, self.job.workers
+            self.panels, held_out, training, heads, self.job.workers
         )
         self.warnings += warnings
 

@@ -31,11 +31,11 @@ def pretrain(step: Train, job: Job) -> Outcome:
     encoder, holds_out = BulkEncoder(vocabulary.plain), len(ready.panels) < len(corpora)
     packed = [pack(job, corpus, encoder, vocabulary.end) for corpus in corpora]
     texts = [
-        Text(one, one.held_out(originals_of(corpus)) if holds_out else np.empty(0, int))
+        _with_held_out(one, originals_of(corpus)) if holds_out else Text(one, np.empty(0, int))
         for one, corpus in zip(packed, corpora, strict=True)
     ]
 
-    unique = [int(one.sizes.sum() - one.sizes[held].sum()) for one, held in texts]
+    unique = [text.stream(vocabulary.start, []).tokens for text in texts]
     counts = rows_for(step, names, unique, flops_a_token(ready.sizes, step))
     trained = (counts.sum(0) * step.context).tolist()
     shares = shares_table(names, unique, trained)
@@ -44,9 +44,9 @@ def pretrain(step: Train, job: Job) -> Outcome:
         summary = f"{sum(trained):,} tokens would be trained on. Nothing was trained."
         return Outcome(summary=summary, tables=[shares], results={"bytes": least})
     held_out = {
-        f"{name} (held out)": _texts(*text, vocabulary)
+        f"{name} (held out)": _held_out_texts(text, vocabulary)
         for name, text in zip(names, texts, strict=True)
-        if len(text.held_out)
+        if len(text.held_out) or text.tail
     }
     ready.add_texts(list(zip(corpora, texts, counts.sum(0).tolist(), strict=True)), 0, held_out)
     outcome = ready.train(
@@ -60,6 +60,14 @@ def pretrain(step: Train, job: Job) -> Outcome:
     return outcome
 
 
-def _texts(packed: Packed, numbers: np.ndarray, vocabulary: Vocabulary) -> list[str]:
-    documents = packed.documents()
-    return vocabulary.plain.decode_batch([documents.row(n)[:-1].tolist() for n in numbers])
+def _with_held_out(packed: Packed, originals: np.ndarray) -> Text:
+    rows = packed.held_out(originals)
+    return Text(packed, rows) if len(rows) else packed.last_stretch(originals)
+
+
+def _held_out_texts(text: Text, vocabulary: Vocabulary) -> list[str]:
+    documents = text.packed.documents()
+    rows = [documents.row(number) for number in text.held_out]
+    rows += [documents.row(text.tail.row)[-text.tail.tokens :]] if text.tail else []
+    texts = vocabulary.plain.decode_batch([row[:-1].tolist() for row in rows])
+    return [one.lstrip("\ufffd") for one in texts]  # A tail may start inside a character.

@@ -7,8 +7,8 @@ from random import Random
 
 import pyarrow as pa
 
-from endonym.checks.loops import find_loop
-from endonym.data.conversations import Prompt, Sampling, exchange
+from endonym.checks.loops import MOSTLY, SHORTEST_LOOP, find_loop, has_varied_loop
+from endonym.data.conversations import Prompt, Reply, Sampling, exchange
 from endonym.data.corpus import GENERATED
 from endonym.data.documents import SCHEMA
 from endonym.data.lines import write_lines
@@ -38,7 +38,7 @@ def rehearse(step: Rehearse, job: Job) -> Outcome:
         zip(asked, prompts, replies, strict=True)
     ):
         about = {"id": str(number), "source": source.name, "language": "eng"}
-        if not reply.text or find_loop(reply.text):
+        if not reply.text or _loops(reply):
             reason = "loop" if reply.text else "empty"
             rejected.append(about | {"reason": reason, "evidence": {"text": reply.text}})
             continue
@@ -54,6 +54,13 @@ def rehearse(step: Rehearse, job: Job) -> Outcome:
     return Outcome(
         summary=f"{source.name} wrote {len(documents):,} texts, of which {len(chats):,} are kept "
         f"as conversations; {len(rejected):,} were empty or looped",
+    )
+
+
+def _loops(reply: Reply) -> bool:
+    """Exactly, or with small changes."""
+    return len(reply.text) >= SHORTEST_LOOP and (
+        bool(find_loop(reply.text)) or has_varied_loop(reply.text, MOSTLY, reply.cut_off)
     )
 
 

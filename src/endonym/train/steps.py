@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from endonym.pipeline.ignored import ignored_settings
 from endonym.pipeline.step import (
     Count,
     Input,
@@ -144,16 +145,7 @@ class Training(Step):
         return found
 
     def lacks(self) -> list[str]:
-        """Name each setting that was changed in vain.
-
-        This is no validator, because a run that was finished with such a setting must still open.
-        """
-        fields = type(self).model_fields
-        return [
-            f"In {self.kind}, {_flag(name)} does nothing {why}. Leave it out."
-            for name, why in self.ignored().items()
-            if name in self.model_fields_set and getattr(self, name) != fields[name].default
-        ]
+        return ignored_settings(self, self.ignored())
 
     def is_lora(self) -> bool:
         return bool(self.base) and self.method != "full"
@@ -170,7 +162,7 @@ class Train(Training):
     """Train a model from scratch, or go on with one: in all its weights, or with LoRA."""
 
     kind = "train"
-    version = 3
+    version = 4
     estimates = True
 
     corpus: Inputs
@@ -258,7 +250,7 @@ class Rehearse(Step):
     """Have a model write English, to be replayed as it learns another language."""
 
     kind = "rehearse"
-    version = 1
+    version = 2
 
     model: Model
     """The model that is to be adapted."""

@@ -22,6 +22,13 @@ class Rows(NamedTuple):
     positions: np.ndarray
 
 
+class Tail(NamedTuple):
+    """The last tokens of one document."""
+
+    row: int
+    tokens: int
+
+
 class Stream:
     """Documents end to end. Each is predicted from the start token on, up to its end token."""
 
@@ -31,10 +38,14 @@ class Stream:
         start: int,
         seed: list[int],
         left_out: Sequence[int] | np.ndarray = (),
+        tail: Tail | None = None,
     ) -> None:
         self.documents, self.start, self.seed = documents, start, seed
         self._kept = np.delete(np.arange(len(documents.offsets) - 1), np.asarray(left_out, int))
-        self.tokens = int(documents.sizes()[self._kept].sum())
+        self._sizes = documents.sizes().copy()
+        if tail:
+            self._sizes[tail.row] -= tail.tokens
+        self.tokens = int(self._sizes[self._kept].sum())
         self._epoch = -1
 
     def row(self, number: int, context: int) -> Rows:
@@ -64,7 +75,8 @@ class Stream:
             epoch, place = divmod(at, self.tokens)
             self._shuffle(epoch)
             turn = np.searchsorted(self._starts, place, side="right") - 1
-            document = self.documents.row(self._order[turn])
+            row = self._order[turn]
+            document = self.documents.row(row)[: self._sizes[row]]
             begin = place - int(self._starts[turn])
             end = min(len(document), begin + until - at)
             yield document, begin, end
@@ -73,4 +85,4 @@ class Stream:
     def _shuffle(self, epoch: int) -> None:
         if epoch != self._epoch:
             self._order = np.random.RandomState([*self.seed, epoch]).permutation(self._kept)
-            self._starts, self._epoch = offsets_of(self.documents.sizes()[self._order]), epoch
+            self._starts, self._epoch = offsets_of(self._sizes[self._order]), epoch

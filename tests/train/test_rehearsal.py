@@ -1,0 +1,16 @@
+"""What a model writes for replay is kept only if it does not loop."""
+
+from kit import prose
+
+from endonym import Rehearse
+from endonym.data.conversations import Reply
+from endonym.data.lines import read_lines
+from endonym.model.generate import Writer
+
+
+def test_a_reply_that_loops_with_small_changes_is_rejected(do, roomy, monkeypatch):
+    varied = " ".join(f"The river {n} is a very long river in the north." for n in range(8))
+    replies = [Reply(varied), Reply(prose(1, 40))]
+    monkeypatch.setattr(Writer, "replies", lambda *_: replies)
+    made = do(Rehearse, roomy, count=2, workers=1)
+    assert [(r["id"], r["reason"]) for r in read_lines(made / "rejected.jsonl")] == [("0", "loop")]
