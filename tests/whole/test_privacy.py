@@ -156,7 +156,8 @@ def readable(name, content):
 def test_no_marker_leaves_the_machine(tmp_path, server, hub):  # noqa: F811
     def respond(request):
         if request["messages"][0]["content"].startswith("You check"):
-            return "Verdict: PASS"
+            is_nonsense = any(word in str(request) for word in ("Zzkt", "two apples"))
+            return f"Verdict: {'FAIL' if is_nonsense else 'PASS'}"
         if "Who is" in (asked := request["messages"][-1]["content"]):
             return f"It is zzcontact-reply@example.org. {KEY[:-4] * ('key' in asked)}"
         return f"Yes, it is a place that is open to all of us. {english(len(server.requests))}"

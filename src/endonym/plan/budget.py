@@ -67,6 +67,11 @@ class Budget:
     has_english: bool
 
     @property
+    def exports_4_bit(self) -> bool:
+        """Whether there is time for a 4-bit file's importance matrix and scores."""
+        return device_kind() == "cuda" or self.effort > 2e6
+
+    @property
     def replayed(self) -> float:
         return self.tokens * self.weights[-1]
 
