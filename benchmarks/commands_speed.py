@@ -27,7 +27,7 @@ from measure import cost
 from texts import sentences_by_language
 
 import endonym
-from endonym.data.lines import write_lines
+from endonym.data.jsonl_io import write_lines
 from endonym.steps import STEPS
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

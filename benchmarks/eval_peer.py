@@ -10,10 +10,11 @@ from typing import Any
 import torch
 
 import endonym
-from endonym.data.items import read_rows
-from endonym.evaluate import choices, replies
-from endonym.evaluate.exam import set_exam
-from endonym.evaluate.lookup import find_tasks
+from endonym.data.benchmark_items import read_rows
+from endonym.evaluate.scoring import generative as replies
+from endonym.evaluate.scoring import multiple_choice as choices
+from endonym.evaluate.task.fewshot import set_exam
+from endonym.evaluate.task.registry import find_tasks
 from endonym.pipeline.sources import find_source
 
 

@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from statistics import mean
 
-from endonym.checks.identifiers import load_identifier
+from endonym.checks.langid import load_identifier
 from endonym.checks.language import LanguageCheck
 from endonym.checks.profile import from_code
 from endonym.text.languages import language_code, macrolanguage

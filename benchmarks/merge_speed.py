@@ -17,7 +17,7 @@ from safetensors.torch import save_file
 from shapes import SMOL
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
-from endonym.model.tensors import AT_ONCE, Stored, write_tensors
+from endonym.model.safetensors_io import AT_ONCE, Stored, write_tensors
 
 
 def build(layers: int, base: Path, adapter: Path) -> None:

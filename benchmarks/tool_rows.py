@@ -10,7 +10,7 @@ import sys
 from random import Random
 from typing import Any
 
-from endonym.data.chats import tool_call
+from endonym.data.chat_formats import tool_call
 
 VALUES: dict[str, list[Any]] = {
     "place": ["Luimneach", "Port Láirge", "Paris", "Leeds", "Trá Lí", "Oslo", "Inis", "Madrid"],

@@ -22,7 +22,7 @@ from measure import target
 from shapes import random_model
 
 import endonym
-from endonym.data.items import read_rows
+from endonym.data.benchmark_items import read_rows
 from endonym.pipeline.sources import find_source
 
 NEWS = "corpus/hye/ilur-news.jsonl.gz"
@@ -104,9 +104,9 @@ def packing(data: Path, tokenizer: Path, scratch: Path) -> list[bool]:
     """From a corpus's shards to the packed file, against encoding alone on texts in memory."""
     from endonym.data.corpus import open_corpus
     from endonym.pipeline.job import Job
-    from endonym.text.bulk import BulkEncoder
+    from endonym.text.fast_tokenize import BulkEncoder
     from endonym.text.tokens import for_plain_text
-    from endonym.train.packing import pack
+    from endonym.train.data.tokenized_corpus import pack
 
     stored = endonym.run(endonym.Ingest(corpus=data / "corpus"), scratch / "corpus")
     job = Job({}, *[scratch] * 5, workers=2, memory=2**28, cluster=None)

@@ -13,8 +13,8 @@ from huggingface_hub import cached_assets_path
 from kit import sentences
 from tokenizers import AddedToken, Tokenizer, models, normalizers, trainers
 
-from endonym.model.gguf_file import GgufFile
-from endonym.release import converter
+from endonym.model.gguf.reader import GgufFile
+from endonym.release.gguf import converter
 
 _VOCABULARIES = ("ggml-vocab-gemma-4.gguf", "ggml-vocab-qwen2.gguf")
 _TOWER = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}

@@ -36,7 +36,7 @@ def do(tmp_path):
 @pytest.fixture
 def server(monkeypatch):
     """A chat server on this machine, whose `script` a test sets."""
-    monkeypatch.setattr("endonym.endpoint.server.RETRIES", 2)
+    monkeypatch.setattr("endonym.client.openai_client.RETRIES", 2)
     with Scripted() as scripted:
         yield scripted
 
@@ -44,8 +44,8 @@ def server(monkeypatch):
 @pytest.fixture
 def small_shards(monkeypatch):
     """Make a few kilobytes of text span many shards and blocks."""
-    monkeypatch.setattr("endonym.data.tasks.SHARD_BYTES", 4000)
-    monkeypatch.setattr("endonym.data.streams.BLOCK", 1000)
+    monkeypatch.setattr("endonym.data.file_splits.SHARD_BYTES", 4000)
+    monkeypatch.setattr("endonym.data.file_io.BLOCK", 1000)
     monkeypatch.setattr("endonym.text.characters._SLICE", 1000)
 
 

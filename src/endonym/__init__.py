@@ -21,7 +21,7 @@ from endonym.pipeline.errors import UserError
 from endonym.pipeline.runner import Artifact, estimate, run
 from endonym.pipeline.version import __version__
 from endonym.quality.steps import Quality
-from endonym.release.publish import publish
+from endonym.release.publish.run import publish
 from endonym.release.steps import Export, Merge, Report
 from endonym.steps import run_recipe
 from endonym.synth.steps import (
@@ -37,7 +37,7 @@ from endonym.tokenizer.steps import CompareTokenizers, ExtendTokenizer, TrainTok
 from endonym.train.steps import Ftpo, MineLoops, Rehearse, Sft, Train
 
 if TYPE_CHECKING:
-    from endonym.plan.init import init
+    from endonym.plan.init.run import init
     from endonym.plan.plan import plan_recipe
     from endonym.plan.trial import try_recipe
 
@@ -89,7 +89,7 @@ __all__ = [
     "try_recipe",
 ]
 
-_LATE = {"init": "init", "plan_recipe": "plan", "try_recipe": "trial"}
+_LATE = {"init": "init.run", "plan_recipe": "plan", "try_recipe": "trial"}
 
 
 def __getattr__(name: str) -> Any:

@@ -124,7 +124,7 @@ def _in_rank(command: Callable[[], None]) -> None:
     """Under torchrun the first process runs the command, and the others only help it train."""
     if "RANK" not in os.environ or int(os.environ.get("WORLD_SIZE", 1)) == 1:
         return command()
-    from endonym.train import ranks
+    from endonym.train.distributed import launch as ranks
 
     if int(os.environ["RANK"]):
         return ranks.follow()

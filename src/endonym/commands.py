@@ -13,8 +13,8 @@ from endonym.pipeline.progress import say
 from endonym.pipeline.schedule import run_steps
 from endonym.pipeline.step import RUNS
 from endonym.pipeline.summary import lay_out, show, tell
-from endonym.release.publish import draft
-from endonym.release.publish import publish as upload
+from endonym.release.publish.run import draft
+from endonym.release.publish.run import publish as upload
 from endonym.steps import open_recipe
 
 Out = Annotated[Path, Parameter(help="The folder to write.")]
@@ -59,7 +59,7 @@ def init(
     overwrite: Annotated[bool, Parameter(help="Replace a recipe that is there.")] = False,
 ) -> None:
     """Look at some text and at this machine, and write a recipe from corpus to GGUF."""
-    from endonym.plan.init import init as write
+    from endonym.plan.init.run import init as write
 
     teacher: dict[str, Any] = {"endpoint": endpoint, "model": model, "key_variable": key_variable}
     given: dict[str, Any] = {"test": test, "english": english, "base": base, "hours": hours}
@@ -128,7 +128,7 @@ def chat(
 ) -> None:
     """Talk to a model."""
     from endonym.data.conversations import Sampling
-    from endonym.release.talk import talk
+    from endonym.release.chat import talk
 
     sampling = Sampling(temperature, 0.9, 1.05) if temperature > 0 else Sampling()
     talk(model, system, sampling, max_tokens, key_variable)

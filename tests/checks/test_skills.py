@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kit import SHARED, needs_shared, sentences
 
-from endonym.checks import rules, translation
+from endonym.checks import format_rules as rules
+from endonym.checks import mt_metrics as translation
 from endonym.checks.loops import find_loop
 from endonym.checks.refusals import refusal_phrases, refuses
 from endonym.checks.reply_language import ReplyLanguage

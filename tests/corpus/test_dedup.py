@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from kit import SHARED, kept_ids, kept_texts, needs_shared, prose, rejected
 
 from endonym import Dedup
-from endonym.corpus import minhash
+from endonym.corpus.dedup import minhash
 from endonym.data.grouping import Room, repeats
 
 
@@ -73,7 +73,7 @@ def test_t6_no_duplicates_and_copies_in_different_shards(do, small_shards):
 
 
 def test_t6_a_hundred_thousand_copies_are_never_compared(do, monkeypatch):
-    monkeypatch.setattr("endonym.corpus.copies.judge", None)
+    monkeypatch.setattr("endonym.corpus.dedup.find_duplicates.judge", None)
     corpus = do(Dedup, [prose(1)] * 100_000)
     assert kept_ids(corpus) == ["0"]
     assert corpus.manifest.documents.dropped == {"exact_duplicate": 99_999}
@@ -93,8 +93,8 @@ def test_t6_pages_of_one_template_stay_and_their_copies_go(do):
 
 @pytest.mark.parametrize("threshold", [0.4, 0.72, 0.9, 1])
 def test_equals_brute_force(do, small_shards, monkeypatch, threshold):
-    monkeypatch.setattr("endonym.corpus.copies._BATCH", 2000)
-    monkeypatch.setattr("endonym.corpus.copies._IN_MEMORY", 1000)
+    monkeypatch.setattr("endonym.corpus.dedup.find_duplicates._BATCH", 2000)
+    monkeypatch.setattr("endonym.corpus.dedup.find_duplicates._IN_MEMORY", 1000)
     texts = [edited(prose(n % 25, 80), n, n % 6) for n in range(200)]
     survivors = []
     for n in sorted(range(len(texts)), key=lambda n: -len(texts[n])):

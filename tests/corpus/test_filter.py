@@ -13,7 +13,7 @@ from kit import SHARED, kept, kept_ids, kept_texts, needs_shared, prose, rejecte
 from samples import ARMENIAN, ENGLISH, IRISH, SCOTS, WELSH
 
 from endonym import Clean, Filter, LearnProfile, UserError
-from endonym.checks.identifiers import load_identifier
+from endonym.checks.langid import load_identifier
 from endonym.checks.language import LanguageCheck
 from endonym.checks.profile import from_code
 

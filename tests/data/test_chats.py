@@ -1,6 +1,6 @@
 import pytest
 
-from endonym.data.chats import chat_of
+from endonym.data.chat_formats import chat_of
 
 SCHEMA = {"type": "object", "properties": {"town": {"type": "string"}}}
 CALL = {"name": "weather", "arguments": {"town": "Երևան"}}

@@ -14,7 +14,7 @@ from samples import ENGLISH, THAI, WELSH
 
 from endonym import Filter, Ingest, UserError
 from endonym.data.formats import read_records
-from endonym.data.reading import Reading
+from endonym.data.read_options import Reading
 from endonym.data.records import Piece
 
 

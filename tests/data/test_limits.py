@@ -13,8 +13,8 @@ from endonym import Ingest, Redact, UserError
 from endonym.data.documents import read_documents, with_metadata_opened
 from endonym.data.formats import read_records
 from endonym.data.grouping import Room, database, parquet_stream
-from endonym.data.openings import openings
-from endonym.data.reading import Reading
+from endonym.data.head_sample import openings
+from endonym.data.read_options import Reading
 from endonym.data.records import Piece, Rejection
 
 
@@ -137,7 +137,7 @@ def test_lock_files_are_passed_over_without_a_warning(do, tmp_path):
 
 
 def test_a_look_at_an_unreadable_file_ends(tmp_path, monkeypatch):
-    monkeypatch.setattr("endonym.data.openings._REJECTIONS", 10)
+    monkeypatch.setattr("endonym.data.head_sample._REJECTIONS", 10)
     rows = [{"testun": n} for n in range(500)]
     piece = Piece(write_jsonl(tmp_path / "a.jsonl", rows), "a.jsonl")
     assert [found.reason for _, found in openings([piece], Reading(), 100)] == ["no_text"] * 10

@@ -15,7 +15,7 @@ from kit import kept, kept_ids, kept_texts, prose, rejected, write_jsonl
 
 from endonym import Dedup, Ingest, UserError
 from endonym.data.documents import read_documents
-from endonym.data.reading import Reading
+from endonym.data.read_options import Reading
 from endonym.data.records import Piece
 
 ROWS = [

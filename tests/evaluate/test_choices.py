@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import endonym
 from endonym import Eval, UserError
-from endonym.model import score
+from endonym.model.inference import score
 
 
 def quiz(count=60):

@@ -6,7 +6,7 @@ from kit import only_task, sentences, write_jsonl
 
 from endonym import Compare, Eval, Report, UserError
 from endonym.data.scores import read_evaluation
-from endonym.release.comparison import _side_by_side
+from endonym.release.report.comparison import _side_by_side
 
 RELEASED = Path(__file__).parents[1] / "released"
 

@@ -1,8 +1,8 @@
 import pytest
 
 from endonym import UserError
-from endonym.evaluate import lookup
-from endonym.evaluate.configurations import configuration_for
+from endonym.evaluate.task import registry as lookup
+from endonym.evaluate.task.configurations import configuration_for
 
 # Some real configuration names, as lm-eval's task files have them.
 BELEBELE = """arb_Latn arb_Arab arz_Arab ckb_Arab hin_Latn hin_Deva hrv_Latn hye_Armn ind_Latn

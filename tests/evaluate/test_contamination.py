@@ -10,7 +10,7 @@ from endonym.evaluate.contamination import overlap_with_training
 from endonym.pipeline.job import Job
 from endonym.pipeline.sources import find_source
 from endonym.pipeline.step import Role
-from endonym.train import loop
+from endonym.train.engine import trainer as loop
 
 STOCK = "Read more about this on our website."
 DOCUMENTS = [

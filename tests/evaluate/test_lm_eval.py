@@ -8,10 +8,10 @@ import pytest
 from kit import SHARED, items, needs_shared, only_task, sentences, write_jsonl
 
 from endonym import Eval
-from endonym.data.items import read_rows
-from endonym.evaluate.choices import _ask
-from endonym.evaluate.exam import set_exam
-from endonym.evaluate.lookup import find_tasks
+from endonym.data.benchmark_items import read_rows
+from endonym.evaluate.scoring.multiple_choice import _ask
+from endonym.evaluate.task.fewshot import set_exam
+from endonym.evaluate.task.registry import find_tasks
 from endonym.pipeline.sources import find_source
 
 lm_eval = pytest.importorskip("lm_eval")

@@ -5,9 +5,9 @@ from kit import SHARED, items, needs_shared, only_task, tasks, values, write_jso
 from scripted import Scripted
 
 from endonym import Eval, UserError
-from endonym.data.items import read_rows
-from endonym.evaluate.definition import read_definitions
-from endonym.evaluate.naming import SHIPPED, shipped
+from endonym.data.benchmark_items import read_rows
+from endonym.evaluate.task.schema import read_definitions
+from endonym.evaluate.task.spec import SHIPPED, shipped
 from endonym.pipeline.sources import find_source
 
 WELSH = "Mae'r plant yn mynd i'r ysgol bob bore gyda'u ffrindiau."

@@ -3,7 +3,7 @@ import pytest
 from kit import sentences
 from scipy import stats
 
-from endonym.checks.translation import counts, from_counts
+from endonym.checks.mt_metrics import counts, from_counts
 from endonym.evaluate.statistics import difference, interval
 
 

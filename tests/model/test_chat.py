@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from endonym.data.conversations import Prompt, Reply
-from endonym.model.chat import Format
+from endonym.model.chat.renderer import Format
 from endonym.model.load import load_vocabulary
 from endonym.pipeline.sources import find_source
 

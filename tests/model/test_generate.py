@@ -8,10 +8,10 @@ from kit import sentences
 from transformers import RepetitionPenaltyLogitsProcessor, TopPLogitsWarper
 
 from endonym.data.conversations import Prompt, Sampling
-from endonym.model.chat import Format
-from endonym.model.generate import Writer
+from endonym.model.chat.renderer import Format
+from endonym.model.inference.generate import Writer
+from endonym.model.inference.optimize import for_inference
 from endonym.model.load import load_vocabulary
-from endonym.model.prepare import for_inference
 from endonym.pipeline.cache import Cache
 from endonym.pipeline.progress import unseen
 from endonym.pipeline.sources import find_source
@@ -50,7 +50,7 @@ def by_hand(model, form, prompt, adjust=lambda ids, logits: logits):
 def test_e17_e16_replies_in_a_changing_batch_equal_those_written_alone(
     name, form, write, monkeypatch
 ):
-    monkeypatch.setattr("endonym.model.slots._MOST_ROWS", {DEVICE.type: 8})
+    monkeypatch.setattr("endonym.model.inference.kv_cache._MOST_ROWS", {DEVICE.type: 8})
     prompts = [
         Prompt(text=sentences(n % 3, n % 4) + sentences(n, 1 + n % 5), max_tokens=6 + n % 9)
         for n in range(24)

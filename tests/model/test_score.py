@@ -6,10 +6,10 @@ import torch
 from architectures import CANNOT_SHARE, CONFIGS, DEVICE, next_logits, random_model
 from kit import sentences
 
+from endonym.model.inference.optimize import for_inference
+from endonym.model.inference.prefix_tree import batches
+from endonym.model.inference.score import Scorer
 from endonym.model.load import load_vocabulary
-from endonym.model.prepare import for_inference
-from endonym.model.score import Scorer
-from endonym.model.trees import batches
 from endonym.pipeline.progress import unseen
 from endonym.pipeline.sources import find_source
 
@@ -32,7 +32,7 @@ def questions():
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_e17_shared_rows_score_as_each_sequence_does_alone(name, vocabulary, monkeypatch):
-    monkeypatch.setattr("endonym.model.score._LOGITS", {DEVICE.type: 400 * 7})
+    monkeypatch.setattr("endonym.model.inference.score._LOGITS", {DEVICE.type: 400 * 7})
     network, stock = for_inference(random_model(name), DEVICE), random_model(name)
     assert bool(network.layers) == (name not in CANNOT_SHARE)
     found = Scorer(network, vocabulary, 512).choices(questions(), unseen)

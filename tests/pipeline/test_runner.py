@@ -12,8 +12,8 @@ import pytest
 from kit import command, kept_texts, prose, write_jsonl
 
 from endonym import Dedup, Ingest, Split, UserError, run
-from endonym.corpus import copies
-from endonym.data import writing
+from endonym.corpus.dedup import find_duplicates as copies
+from endonym.data import corpus_writer as writing
 
 TEXTS = [prose(n % 70) for n in range(100)]
 

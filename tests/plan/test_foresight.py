@@ -6,7 +6,7 @@ import pytest
 from kit import prose, write_jsonl
 
 from endonym import UserError, init, plan_recipe, run_recipe
-from endonym.evaluate.lookup import NotInBenchmark
+from endonym.evaluate.task.registry import NotInBenchmark
 
 INGEST = '[steps.text]\nuse = "ingest"\ncorpus = "in"\n'
 GATE = '[steps.open]\nuse = "gate"\ncorpus = "@text"\n'
@@ -33,7 +33,7 @@ def training(corpus, tokenizer):
 
 @pytest.mark.parametrize("sample_bytes", [10**6, 100])
 def test_unreadable_files_are_counted_with_their_cause(plan, tmp_path, monkeypatch, sample_bytes):
-    monkeypatch.setattr("endonym.plan.survey._READ", sample_bytes)
+    monkeypatch.setattr("endonym.plan.text_stats._READ", sample_bytes)
     for n in range(20):
         write_jsonl(tmp_path / f"in/good{n}.jsonl", [prose(n)])
         (tmp_path / f"in/old{n}.txt").write_bytes("Tá an lá go breá".encode("cp1252"))
@@ -88,8 +88,8 @@ def words(tmp_path):
 
 
 def test_init_keeps_to_the_hours_or_says_why_not(words, model, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("endonym.plan.machine.to_train", lambda *_: 1e-3)
-    monkeypatch.setattr("endonym.plan.machine.to_read", lambda *_: 1.2e-3)
+    monkeypatch.setattr("endonym.plan.throughput.to_train", lambda *_: 1e-3)
+    monkeypatch.setattr("endonym.plan.throughput.to_read", lambda *_: 1.2e-3)
     recipe = init("qaa", words, out := tmp_path / "a", base=model, hours=0.1)
     assert 250 < plan_recipe(recipe, out).results["seconds"] <= 360
     assert "takes about" not in capsys.readouterr().err
@@ -102,7 +102,7 @@ def test_init_says_when_a_hub_error_costs_a_benchmark(words, model, tmp_path, mo
     def items_of(name):
         raise error("It failed.")
 
-    monkeypatch.setattr("endonym.plan.holdings.items_of", items_of)
+    monkeypatch.setattr("endonym.plan.init.inventory.items_of", items_of)
     recipe = init("qaa", words, tmp_path / "out", base=model).read_text()
     assert ("does not score belebele:qaa" in recipe) == (error is UserError)
 

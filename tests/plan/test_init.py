@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from kit import SHARED, kept_texts, needs_shared, prose, write_jsonl
 
 from endonym import Rehearse, UserError, init, plan_recipe, run_recipe
-from endonym.data.lines import read_lines
-from endonym.plan.budget import balanced
+from endonym.data.jsonl_io import read_lines
+from endonym.plan.init.budget import balanced
 
 
 @pytest.fixture(autouse=True)

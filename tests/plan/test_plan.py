@@ -8,7 +8,7 @@ from kit import kept_texts, prose, sentences, write_jsonl
 from endonym import Ingest, Translate, estimate, plan_recipe, run_recipe, try_recipe
 from endonym.cli import main
 from endonym.pipeline.sources import find_source
-from endonym.plan.survey import survey
+from endonym.plan.text_stats import survey
 
 RECIPE = """[steps.unique]
 use = "dedup"
@@ -126,7 +126,7 @@ def test_a_little_is_read_from_each_file(do, tmp_path):
 
 @pytest.mark.parametrize("files", [1, 60])
 def test_a_survey_of_a_part_comes_near_the_whole(files, tmp_path, monkeypatch):
-    monkeypatch.setattr("endonym.plan.survey._READ", 100_000)
+    monkeypatch.setattr("endonym.plan.text_stats._READ", 100_000)
     texts = list(map(prose, range(1200)))
     for n in range(files):
         plain = write_jsonl(tmp_path / "plain.jsonl", texts[n::files])

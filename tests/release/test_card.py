@@ -8,7 +8,7 @@ from transformers import AutoTokenizer
 from endonym import Decontaminate, Ingest, Merge, Rehearse, Sft, Train
 from endonym.pipeline.folder import write_manifest
 from endonym.pipeline.sources import find_source
-from endonym.release.card import card
+from endonym.release.publish.card import card
 
 
 def card_of(artifact):

@@ -14,14 +14,14 @@ from tokenizers import normalizers
 
 import endonym
 from endonym import Eval, Export, Merge, Report, Train, TrainTokenizer, UserError
-from endonym.model.agreement import TRICKY, UNNORMALISED, check_ids
-from endonym.model.chat import Format
-from endonym.model.llama import post, run_program, serving
+from endonym.model.chat.renderer import Format
+from endonym.model.chat.template import fit_template
+from endonym.model.gguf.llama_cpp import post, run_program, serving
+from endonym.model.gguf.parity import TRICKY, UNNORMALISED, check_ids
 from endonym.model.load import load_config, load_vocabulary
-from endonym.model.template import fit_template
 from endonym.pipeline.sources import find_source
-from endonym.release.converter import unpack
-from endonym.release.modelfile import modelfile
+from endonym.release.gguf.converter import unpack
+from endonym.release.gguf.modelfile import modelfile
 
 
 def field(path, name):

@@ -26,7 +26,7 @@ def weights(model):
 
 @pytest.fixture(autouse=True)
 def in_small_pieces(monkeypatch):
-    monkeypatch.setattr("endonym.model.tensors.AT_ONCE", 1000)
+    monkeypatch.setattr("endonym.model.safetensors_io.AT_ONCE", 1000)
 
 
 def test_m7_a_chain_with_trained_embeddings_is_still_tied_and_gives_the_live_logits(
@@ -120,6 +120,8 @@ def test_m18_a_small_update_survives_in_a_bfloat16_base(
     assert (nearest * change).sum() < 0.5 * change.square().sum()  # as a plain merge would have it
 
     # A model that is too large to run is checked by its weights.
-    monkeypatch.setattr("endonym.release.merge._CHECKED_UP_TO", 0)
-    monkeypatch.setattr("endonym.release.merge.rounded", lambda exact, dtype, _: exact.to(dtype))
+    monkeypatch.setattr("endonym.release.merge.run._CHECKED_UP_TO", 0)
+    monkeypatch.setattr(
+        "endonym.release.merge.run.rounded", lambda exact, dtype, _: exact.to(dtype)
+    )
     assert torch.equal(weights(do(Merge, adapter))[UP], exact)

@@ -26,10 +26,10 @@ from endonym import (
 from endonym.pipeline.folder import write_manifest
 from endonym.pipeline.lineage import Entry, lineage
 from endonym.pipeline.sources import find_source
-from endonym.release.hub_licenses import hub_id, license_fields
 from endonym.release.provenance import languages_in
-from endonym.release.publish import draft
-from endonym.release.uploads import check_gguf, masked_files
+from endonym.release.publish.hub_licenses import hub_id, license_fields
+from endonym.release.publish.run import draft
+from endonym.release.publish.uploads import check_gguf, masked_files
 
 
 class Hub(BaseHTTPRequestHandler):

@@ -4,9 +4,9 @@ from kit import kept_texts, only_task, prose, sentences, write_jsonl
 from scipy import optimize, stats
 
 from endonym import Sample, UserError, plan_recipe, run_recipe
-from endonym.study.ladder import fit
 from endonym.study.results import Gap
-from endonym.study.verdicts import against_chance
+from endonym.study.scaling_law import fit
+from endonym.study.summary import against_chance
 from endonym.text.english import built_in_english
 
 

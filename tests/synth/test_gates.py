@@ -1,5 +1,5 @@
 from endonym.data.documents import license_of
-from endonym.synth.gates import loop_in
+from endonym.synth.filters.rows import loop_in
 
 
 def test_a_rule_of_dashes_is_no_loop_and_hides_none():

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kit import SHARED, needs_shared
 
-from endonym.synth.masks import Masked
 from endonym.synth.rows import Rejected
+from endonym.synth.translate.placeholders import Masked
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from openpyxl import Workbook
 
 import endonym
 from endonym import ReviewScore, ReviewSheet, UserError
-from endonym.synth.ratings import agreement
+from endonym.synth.feedback.review_score import agreement
 
 ROWS = [
     {"id": f"=id{n}", "question": f'=SUM(A{n}); "Ինչո՞ւ",\nthen', "answer": "4"} for n in range(30)

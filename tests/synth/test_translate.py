@@ -13,9 +13,9 @@ from scripted import Scripted
 
 import endonym
 from endonym import Decontaminate, Eval, Train, Translate, UserError
-from endonym.data.items import read_rows
+from endonym.data.benchmark_items import read_rows
 from endonym.pipeline.sources import find_source
-from endonym.synth.problems import Problem
+from endonym.synth.translate.math import Problem
 
 
 def problem(n):
@@ -367,7 +367,7 @@ def test_a_wrong_key_stops_at_once_and_a_key_goes_to_one_server(server, teacher,
 
 
 def test_a_time_out_is_tried_again(server, teacher, go, monkeypatch):
-    monkeypatch.setattr("endonym.endpoint.server.PATIENCE", 0.2)
+    monkeypatch.setattr("endonym.client.openai_client.PATIENCE", 0.2)
     server.respond = lambda asked: (time.sleep(len(server.requests) == 1), teacher.respond(asked))[
         1
     ]

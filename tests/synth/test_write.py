@@ -10,7 +10,7 @@ from jsonschema import validate
 from kit import SHARED, needs_shared, sentences, write_jsonl
 
 from endonym import MixRows, UserError, WritePassages, WritePrecision, WriteTools
-from endonym.synth.toolkit import BUILT_IN, Scene, some_day
+from endonym.synth.generate.toolkit import BUILT_IN, Scene, some_day
 
 
 def paragraph(seed, count=4):
@@ -241,7 +241,7 @@ def caller(teacher, monkeypatch):
             arguments = arguments | {"date": resolved(decipher(said), today).isoformat()}
         return {"tool_calls": [{"function": {"name": name, "arguments": json.dumps(arguments)}}]}
 
-    monkeypatch.setattr("endonym.synth.tool_use.BUILT_IN", list(map(noting, BUILT_IN)))
+    monkeypatch.setattr("endonym.synth.generate.tool_use.BUILT_IN", list(map(noting, BUILT_IN)))
     teacher.roles |= {
         "The user describes": lambda said, _: encipher(re.sub(r"\{.*\}", "book", said)),
         "The user gives a text, only": lambda said, _: said[:30],

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from endonym.text.bulk import BulkEncoder
+from endonym.text.fast_tokenize import BulkEncoder
 from endonym.text.tokens import encode, for_plain_text
 
 

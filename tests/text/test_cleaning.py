@@ -8,7 +8,7 @@ from samples import ARMENIAN, CHINESE, NEPALI, WELSH
 
 from endonym.text.bylines import bylines
 from endonym.text.cleaning import clean
-from endonym.text.wrapping import unwrap
+from endonym.text.line_unwrapping import unwrap
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import phonenumbers
 import pytest
 
 from endonym.pipeline import privacy
-from endonym.text.contacts import mask
+from endonym.text.pii import mask
 
 
 @pytest.mark.parametrize(

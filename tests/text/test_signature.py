@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from endonym.text.characters import characters
+from endonym.text.dedup_normalize import words
 from endonym.text.languages import language_code
 from endonym.text.passages import passages
-from endonym.text.signature import words
 
 
 def view(text, **options):

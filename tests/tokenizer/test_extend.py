@@ -46,7 +46,7 @@ def gemma(tmp_path):
 def test_m16_new_tokens_are_used_round_trip_and_leave_english_alone(
     kind, do, model, gemma, monkeypatch
 ):
-    monkeypatch.setattr("endonym.model.tensors.AT_ONCE", 1000)
+    monkeypatch.setattr("endonym.model.safetensors_io.AT_ONCE", 1000)
     base = gemma if kind == "gemma" else model.path
     made = do(ExtendTokenizer, [*TEXTS, *LATIN[:40]], base=base, add=120, start="mean")
     (old, before), (new, after) = loaded(base), loaded(made.path)

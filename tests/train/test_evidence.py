@@ -11,8 +11,8 @@ from scipy import stats
 
 from endonym import Ingest, Train
 from endonym.model.load import load_vocabulary
-from endonym.train import ranks
-from endonym.train.watch import is_clearly_worse
+from endonym.train.distributed import launch as ranks
+from endonym.train.engine.metrics import is_clearly_worse
 
 
 def test_the_summary_gives_mean_and_held_out_losses(model):

@@ -11,12 +11,12 @@ from tokenizers.models import BPE
 
 from endonym import Eval, Ftpo, MineLoops, Report, Train, UserError
 from endonym.checks.loops import Loop, find_loop, is_repetitive
-from endonym.model.chat import Format
+from endonym.model.chat.renderer import Format
 from endonym.model.load import load_vocabulary
 from endonym.pipeline.sources import find_source
-from endonym.train import mining
-from endonym.train.preferences import ftpo_loss
-from endonym.train.turnings import Turning, alternatives, second_copy, thinned
+from endonym.train.ftpo import mine_loops as mining
+from endonym.train.ftpo.preference_pairs import Turning, alternatives, second_copy, thinned
+from endonym.train.objectives.ftpo import ftpo_loss
 
 
 def loss_of(logits, before, chosen):

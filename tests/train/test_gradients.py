@@ -16,10 +16,10 @@ from torch.profiler import profile
 from transformers import AutoModelForCausalLM, Gemma4Config
 
 from endonym import Eval, Train, UserError
-from endonym.train.documents import Documents, Starts, by_products
-from endonym.train.loss import LOGITS
-from endonym.train.streams import Rows
-from endonym.train.trainee import Trainee
+from endonym.train.data.text_dataset import Rows
+from endonym.train.engine.model import Trainee
+from endonym.train.kernels.packed_attention import Documents, Starts, by_products
+from endonym.train.objectives.cross_entropy import LOGITS
 
 SIZES = (5, 11, 9, 7, 16)
 DOCUMENTS = [torch.randint(3, 400, (n + 1,), generator=torch.manual_seed(n)) for n in SIZES]

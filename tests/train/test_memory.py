@@ -4,7 +4,8 @@ from shapes import SHAPES
 from transformers import AutoModelForCausalLM
 
 from endonym import Train, UserError
-from endonym.train import loop, memory
+from endonym.train.engine import memory
+from endonym.train.engine import trainer as loop
 
 GIB = 2**30
 

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from endonym import UserError
 from endonym.text.ragged import Ragged, offsets_of
-from endonym.train.mix import Mix, apportion, plan_rows
-from endonym.train.shape import Shape, shape_for
-from endonym.train.streams import Stream
+from endonym.train.data.mix import Mix, apportion, plan_rows
+from endonym.train.data.text_dataset import Stream
+from endonym.train.engine.scratch_config import Shape, shape_for
 
 START = 0
 

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from endonym.train.optimizer import Optimizer, orthogonalised
-from endonym.train.regime import Regime
+from endonym.train.engine.hyperparams import Regime
+from endonym.train.optim.optimizer import Optimizer, orthogonalised
 
 REGIME = Regime(6, 1, False, 0.01, 0.01, 0, True, 0, 2, 0.3, 0, 0, 0)
 
@@ -34,7 +34,7 @@ def adamw(weights):
 
 @pytest.mark.parametrize(("half", "within"), [(False, 1e-6), (True, 3e-4)])
 def test_adamw_is_torchs_also_in_pieces_and_with_short_moments(half, within, monkeypatch):
-    monkeypatch.setattr("endonym.train.optimizer.AT_ONCE", 100)
+    monkeypatch.setattr("endonym.train.optim.optimizer.AT_ONCE", 100)
     ours, path = race(REGIME, adamw, half)
     torch.testing.assert_close(ours, path[-1], atol=within, rtol=0)
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from endonym import Train, run
-from endonym.train import loop
+from endonym.train.engine import trainer as loop
 
 
 @pytest.fixture(scope="module")

@@ -4,8 +4,8 @@ from kit import prose
 
 from endonym import Rehearse
 from endonym.data.conversations import Reply
-from endonym.data.lines import read_lines
-from endonym.model.generate import Writer
+from endonym.data.jsonl_io import read_lines
+from endonym.model.inference.generate import Writer
 
 
 def test_a_reply_that_loops_with_small_changes_is_rejected(do, roomy, monkeypatch):

@@ -9,15 +9,15 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 import endonym
 from endonym import Eval, Sft, Train, UserError
-from endonym.data.chats import chat_of
+from endonym.data.chat_formats import chat_of
 from endonym.data.conversations import Prompt, manifest_of
-from endonym.model.chat import Format
+from endonym.model.chat.loss_mask import labelled, transcripts
+from endonym.model.chat.renderer import Format
+from endonym.model.chat.template import fit_template
 from endonym.model.load import load_vocabulary
-from endonym.model.template import fit_template
-from endonym.model.transcript import labelled, transcripts
 from endonym.pipeline.sources import find_source
-from endonym.release.converter import converter
-from endonym.train.examples import best_fit
+from endonym.release.gguf.converter import converter
+from endonym.train.data.bin_packing import best_fit
 
 TURNS = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -232,7 +232,7 @@ def test_m12_an_adapter_on_an_adapter_holds_both_for_any_loader(do, roomy, text,
 
 
 def test_raw_text_is_replayed_in_the_first_four_fifths_only(do, roomy, text, monkeypatch):
-    from endonym.train.trainee import Trainee
+    from endonym.train.engine.model import Trainee
 
     is_raw, batch_of = [], Trainee.batch_of
 

@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 
 from endonym import Eval, Train, UserError, run
 from endonym.text.english import built_in_english
-from endonym.train import loop
+from endonym.train.engine import trainer as loop
 
 
 def load(folder):

@@ -17,7 +17,7 @@ from kit import needs_llama, tasks, write_jsonl
 
 import endonym
 from endonym.data.sampling import sample
-from endonym.plan import budget
+from endonym.plan.init import budget
 
 pytestmark = needs_llama
 VOCABULARY = 262_144
@@ -84,8 +84,10 @@ def on_a_gpu(monkeypatch):
     monkeypatch.setattr(budget.Budget, "scaled", lambda b, each, *a: scaled(b, 30 * each, *a))
     monkeypatch.setattr(budget, "device_kind", lambda: "cuda")
     monkeypatch.setattr(budget, "pace_of", lambda *a: pace_of(*a)._replace(seconds=SECONDS_A_TOKEN))
-    monkeypatch.setattr("endonym.plan.holdings._BENCHMARKS", ())
-    monkeypatch.setattr("endonym.evaluate.bits.sample", lambda text, _: sample(text, 6000))
+    monkeypatch.setattr("endonym.plan.init.inventory._BENCHMARKS", ())
+    monkeypatch.setattr(
+        "endonym.evaluate.scoring.bits_per_byte.sample", lambda text, _: sample(text, 6000)
+    )
 
 
 def test_the_recipe_for_a_gpu_runs_from_init_to_the_report(on_a_gpu, tmp_path):

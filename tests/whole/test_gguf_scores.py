@@ -20,9 +20,9 @@ from kit import command, needs_llama, only_task, sentences
 
 import endonym
 from endonym import Eval, Export, UserError
-from endonym.model.agreement import TRICKY, next_token_logprobs
-from endonym.model.gguf_file import GgufFile
-from endonym.model.llama import post, serving
+from endonym.model.gguf.llama_cpp import post, serving
+from endonym.model.gguf.parity import TRICKY, next_token_logprobs
+from endonym.model.gguf.reader import GgufFile
 from endonym.model.load import load_model
 from endonym.pipeline.sources import find_source
 

@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file
 
 from endonym import Train, run
-from endonym.train import loop
+from endonym.train.engine import trainer as loop
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="for two processes on a CPU")
 
@@ -150,7 +150,7 @@ def test_a_process_that_dies_stops_the_run_with_a_message(do, tiny, text, monkey
 
     def sabotaged(self, number, *more):
         for child in psutil.Process().children() if number == 2 else ():
-            if "endonym.train.ranks" in child.cmdline():
+            if "endonym.train.distributed.launch" in child.cmdline():
                 child.kill()
         return real(self, number, *more)
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from endonym.checks.overlap import SHORTEST, Index, Ngrams, build_index, ngrams, quote, search
-from endonym.data.items import read_items
-from endonym.data.writing import Drop
+from endonym.checks.ngram_index import SHORTEST, Index, Ngrams, build_index, ngrams, quote, search
+from endonym.data.benchmark_items import read_items
+from endonym.data.corpus_writer import Drop
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.manifest import Table
 from endonym.pipeline.sources import Source, distinct_names

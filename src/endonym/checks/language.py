@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from endonym.checks.identifiers import Identifier
+from endonym.checks.langid import Identifier
 from endonym.checks.major_languages import MajorLanguages
 from endonym.checks.profile import Profile
+from endonym.text.char_stats import Trait, count_traits
 from endonym.text.characters import joined
+from endonym.text.dedup_normalize import words
 from endonym.text.languages import macrolanguage
 from endonym.text.lexicon import contrast
 from endonym.text.scripts import commonest_script, usual_script
-from endonym.text.signature import words
-from endonym.text.traits import Trait, count_traits
 
 OURS = ""
 """A label. The others are None for unknown, and the name of a language or a script."""

@@ -8,8 +8,8 @@ import numpy as np
 from endonym.checks.normalization import normal
 from endonym.checks.repetition import repeated_characters
 from endonym.text.characters import joined
+from endonym.text.dedup_normalize import words
 from endonym.text.ngrams import repeated_shares
-from endonym.text.signature import words
 
 COPIES, LONGEST_UNIT, SHORTEST_LOOP = 4, 1024, 60
 PARTLY, MOSTLY = 0.3, 0.55

@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from endonym.checks.identifiers import Identifier
+from endonym.checks.langid import Identifier
 from endonym.text.characters import joined
+from endonym.text.dedup_normalize import words
 from endonym.text.english import ENGLISH
 from endonym.text.languages import is_unspecified, macrolanguage
 from endonym.text.lexicon import Weights
 from endonym.text.scripts import usual_script
-from endonym.text.signature import words
 
 _AMPLE = 1.5  # times the usual limits on stop words, if the identifier is not sure
 

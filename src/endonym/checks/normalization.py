@@ -8,7 +8,7 @@ from functools import cache
 
 import regex
 
-from endonym.text.folding import is_unspaced
+from endonym.text.char_folding import is_unspaced
 from endonym.text.numbers import one_number
 
 _DOTLESS_I = "\u0131"

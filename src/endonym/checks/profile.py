@@ -8,19 +8,19 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from endonym.checks.identifiers import Identifier
+from endonym.checks.langid import Identifier
 from endonym.checks.major_languages import MajorLanguages, major_languages
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.manifest import refuse_newer
+from endonym.text.char_lm import count_surprises, learn_spelling
+from endonym.text.char_stats import Trait, count_traits
 from endonym.text.characters import joined
+from endonym.text.dedup_normalize import words
 from endonym.text.english import ENGLISH
 from endonym.text.languages import macrolanguage
 from endonym.text.lexicon import Weights, common_words
 from endonym.text.passages import passages
 from endonym.text.scripts import letters_by_script, scripts_of, unicode_scripts
-from endonym.text.signature import words
-from endonym.text.spelling import count_surprises, learn_spelling
-from endonym.text.traits import Trait, count_traits
 
 FILE = "profile.json"
 STOP_WORDS = 100

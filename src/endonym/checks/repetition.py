@@ -7,7 +7,7 @@ from collections import Counter
 
 import numpy as np
 
-from endonym.text.folding import is_unspaced
+from endonym.text.char_folding import is_unspaced
 from endonym.text.scripts import commonest_script
 
 _NGRAM, _UNSPACED_NGRAM, _HAN_NGRAM = 12, 8, 5  # about two words

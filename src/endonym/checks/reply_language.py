@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from endonym.checks.identifiers import Identifier, load_identifier
+from endonym.checks.langid import Identifier, load_identifier
 from endonym.checks.language import OURS, LanguageCheck
 from endonym.checks.profile import from_code, from_sample, main_scripts
 from endonym.pipeline.errors import UserError
+from endonym.text.char_folding import split_words
 from endonym.text.characters import joined
+from endonym.text.dedup_normalize import words
 from endonym.text.english import ENGLISH
-from endonym.text.folding import split_words
 from endonym.text.scripts import letters_by_script
 from endonym.text.sentences import sentences
-from endonym.text.signature import words
 
 _SHORTEST = 15  # bytes of letters for the identifier to be asked
 _SENTENCE = 50  # characters; less may be a name or a title

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from endonym.checks.answers import normal
-from endonym.checks.rules import json_values
+from endonym.checks.format_rules import json_values
 
 _MARKER = re.compile(
     r'<\|?tool_call\|?>|\[TOOL_CALLS\]|<function=|"name": ?"[^"]*",\s*"(arguments|parameters)"'

@@ -7,12 +7,12 @@ import pyarrow.compute as pc
 
 from endonym.corpus.steps import Ingest
 from endonym.data.corpus import Corpus, files_of, open_corpus, with_unique_ids
-from endonym.data.streams import required_text
-from endonym.data.writing import Verdicts, sift
+from endonym.data.corpus_writer import Verdicts, sift
+from endonym.data.file_io import required_text
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome, Table
-from endonym.text.accuracy import character_errors
+from endonym.text.cer import character_errors
 
 
 def ingest(step: Ingest, job: Job) -> Outcome:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import AfterValidator, NonNegativeInt, model_validator
 
-from endonym.data.reading import Language
+from endonym.data.read_options import Language
 from endonym.pipeline.step import Inputs, OptionalInput, OptionalInputs, ShardedStep, Words
 from endonym.text.scripts import script_code
 
@@ -38,7 +38,7 @@ class LearnProfile(LanguageStep):
     """ISO 639 code."""
 
     def run(self, job: Job) -> Outcome:
-        from endonym.corpus.profiling import learn_profile
+        from endonym.corpus.filter.profile import learn_profile
 
         return learn_profile(self, job)
 
@@ -64,7 +64,7 @@ class Cleaning(LanguageStep):
         return self
 
     def run(self, job: Job) -> Outcome:
-        from endonym.corpus.filtering import clean_and_filter
+        from endonym.corpus.filter.run import clean_and_filter
 
         return clean_and_filter(self, job)
 

@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from endonym.corpus.steps import Redact
 from endonym.data.corpus import open_corpus, with_unique_ids
+from endonym.data.corpus_writer import Verdicts, Written, finish_corpus, sum_counts, write_shard
 from endonym.data.redaction import mask_columns
 from endonym.data.shards import Shard
-from endonym.data.writing import Verdicts, Written, finish_corpus, sum_counts, write_shard
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome, Table
-from endonym.text.contacts import EMAIL, PHONE
+from endonym.text.pii import EMAIL, PHONE
 
 _COLUMNS = ("text", "id", "language", "source", "license", "url", "date", "metadata")
 DOCUMENTS = "documents"

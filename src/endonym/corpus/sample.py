@@ -6,9 +6,7 @@ import numpy as np
 
 from endonym.corpus.steps import Sample
 from endonym.data.corpus import open_corpus, with_unique_ids
-from endonym.data.sampling import bytes_in, drawn
-from endonym.data.shards import Shard
-from endonym.data.writing import (
+from endonym.data.corpus_writer import (
     Drop,
     Verdicts,
     Written,
@@ -16,6 +14,8 @@ from endonym.data.writing import (
     unread_warnings,
     write_shard,
 )
+from endonym.data.sampling import bytes_in, drawn
+from endonym.data.shards import Shard
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from endonym.data.dates import day_number
-from endonym.data.reading import Reading
+from endonym.data.read_options import Reading
 from endonym.pipeline.lineage import lineage_keys
 from endonym.pipeline.step import Inputs, OptionalCount, OptionalInputs, ShardedStep, Words
 
@@ -84,7 +84,7 @@ class Boilerplate(ShardedStep):
     """A running head that one document holds this often stays only once. Refrains all stay."""
 
     def run(self, job: Job) -> Outcome:
-        from endonym.corpus.boilerplate import boilerplate
+        from endonym.corpus.boilerplate.run import boilerplate
 
         return boilerplate(self, job)
 
@@ -128,7 +128,7 @@ class Remove(ShardedStep):
         return self
 
     def run(self, job: Job) -> Outcome:
-        from endonym.corpus.removal import remove
+        from endonym.corpus.blocklist import remove
 
         return remove(self, job)
 
@@ -149,7 +149,7 @@ class Gate(ShardedStep):
     """Licences to keep whatever their terms, as the documents name them."""
 
     def run(self, job: Job) -> Outcome:
-        from endonym.corpus.gate import gate
+        from endonym.corpus.license_filter import gate
 
         return gate(self, job)
 
@@ -170,7 +170,7 @@ class Dedup(ShardedStep):
     """Treat all digits as equal, so that texts which differ only in their numbers are copies."""
 
     def run(self, job: Job) -> Outcome:
-        from endonym.corpus.dedup import dedup
+        from endonym.corpus.dedup.run import dedup
 
         return dedup(self, job)
 
@@ -194,7 +194,7 @@ class Decontaminate(ShardedStep):
     rest. Overlap with a benchmark still drops the whole document."""
 
     def run(self, job: Job) -> Outcome:
-        from endonym.corpus.decontaminate import decontaminate
+        from endonym.corpus.decontaminate.run import decontaminate
 
         return decontaminate(self, job)
 
@@ -238,7 +238,7 @@ class Split(ShardedStep):
         return [name for name, is_wanted in zip(SETS, wanted, strict=True) if is_wanted]
 
     def run(self, job: Job) -> Outcome:
-        from endonym.corpus.split import split
+        from endonym.corpus.split.run import split
 
         return split(self, job)
 
@@ -293,6 +293,6 @@ class Audit(ShardedStep):
         return lineage_keys([source for source in sources if source.artifact])
 
     def run(self, job: Job) -> Outcome:
-        from endonym.corpus.audit import audit
+        from endonym.corpus.audit.run import audit
 
         return audit(self, job)

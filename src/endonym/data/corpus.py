@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from endonym.data.file_splits import effort, reading_tasks
 from endonym.data.formats import format_of
 from endonym.data.grouping import Room, repeats, string_keys
-from endonym.data.openings import openings
-from endonym.data.options import Usage, check_formats, check_usage
-from endonym.data.reading import Reading
+from endonym.data.head_sample import openings
+from endonym.data.option_checks import Usage, check_formats, check_usage
+from endonym.data.read_options import Reading
 from endonym.data.records import NOTHING_LOST, Piece, Rejection
 from endonym.data.rejections import RejectionLog, describe
 from endonym.data.shards import Shard, stage
-from endonym.data.tasks import effort, reading_tasks
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Tally

@@ -8,12 +8,12 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from endonym.data.cutting import in_pieces
+from endonym.data.chunking import in_pieces
 from endonym.data.dates import year_first
 from endonym.data.formats import read_records
 from endonym.data.json_values import loads
-from endonym.data.options import Usage
-from endonym.data.reading import Reading
+from endonym.data.option_checks import Usage
+from endonym.data.read_options import Reading
 from endonym.data.records import (
     FIELDS,
     Column,

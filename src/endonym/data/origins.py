@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
-from endonym.data.cutting import PIECE, is_piece_mark
+from endonym.data.chunking import PIECE, is_piece_mark
 from endonym.data.grouping import string_keys
 from endonym.pipeline.lineage import lineage
 from endonym.pipeline.sources import Source

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from endonym.pipeline.digests import digest
 from endonym.pipeline.privacy import map_strings, without_logins
-from endonym.text.contacts import EMAIL, MAYBE, PHONE, is_dialled, mask
+from endonym.text.pii import EMAIL, MAYBE, PHONE, is_dialled, mask
 from endonym.text.scripts import regions_of
 
 Regions = tuple[str, ...]

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from endonym.data.corpus import Corpus
 from endonym.data.grouping import string_keys
-from endonym.data.openings import text_bytes
+from endonym.data.head_sample import text_bytes
 
 
 def sample(corpus: Corpus, max_bytes: int | None) -> Iterator[pa.Table]:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, model_validator
 
-from endonym.data.lines import read_lines, write_lines
+from endonym.data.jsonl_io import read_lines, write_lines
 from endonym.pipeline.manifest import refuse_newer
 from endonym.text.languages import language_name
 

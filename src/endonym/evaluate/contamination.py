@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from endonym.checks.seen import SeenTexts
-from endonym.data.chats import chat_of
+from endonym.checks.training_overlap import SeenTexts
+from endonym.data.benchmark_items import read_rows, strings_in
+from endonym.data.chat_formats import chat_of
 from endonym.data.corpus import GENERATED, open_corpus
-from endonym.data.items import read_rows, strings_in
-from endonym.data.lines import read_lines
+from endonym.data.jsonl_io import read_lines
 from endonym.data.shards import Shard
 from endonym.pipeline.ancestry import TrainingRun, Unavailable, ancestry
 from endonym.pipeline.errors import UserError

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from endonym.data.scores import FORMAT_VERSION, Evaluation, write_evaluation
-from endonym.evaluate import findings
-from endonym.evaluate.bits import Panel, mark_bits, read_panel
-from endonym.evaluate.choices import mark_choices, ways_of
+from endonym.evaluate import diagnostics as findings
+from endonym.evaluate.backends import Subject, servers_of, subjects
 from endonym.evaluate.contamination import overlap_with_training
-from endonym.evaluate.exam import Exam, set_exam
-from endonym.evaluate.lookup import ENGLISH, Task, find_tasks
-from endonym.evaluate.marks import Marks
-from endonym.evaluate.replies import mark_replies, markers_of, sampling_of
+from endonym.evaluate.scoring.aggregate import sum_up
+from endonym.evaluate.scoring.bits_per_byte import Panel, mark_bits, read_panel
+from endonym.evaluate.scoring.generative import mark_replies, markers_of, sampling_of
+from endonym.evaluate.scoring.multiple_choice import mark_choices, ways_of
+from endonym.evaluate.scoring.results import Marks
 from endonym.evaluate.steps import Eval
-from endonym.evaluate.subject import Subject, servers_of, subjects
-from endonym.evaluate.totals import sum_up
+from endonym.evaluate.task.fewshot import Exam, set_exam
+from endonym.evaluate.task.registry import ENGLISH, Task, find_tasks
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from endonym.checks.translation import from_counts
+from endonym.checks.mt_metrics import from_counts
 from endonym.data.scores import BITS, Interval, Scale
 
 Counts = dict[str, np.ndarray]

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from endonym.data.reading import Language
-from endonym.endpoint.settings import (
+from endonym.client.settings import (
     Address,
     Asking,
     Endpoint,
@@ -17,8 +16,9 @@ from endonym.endpoint.settings import (
     checked_address,
     is_address,
 )
-from endonym.evaluate.naming import parse
-from endonym.model.llama import lacking
+from endonym.data.read_options import Language
+from endonym.evaluate.task.spec import parse
+from endonym.model.gguf.llama_cpp import lacking
 from endonym.pipeline.ignored import ignored_settings
 from endonym.pipeline.step import (
     COUNT,
@@ -181,7 +181,7 @@ class Suite(Step):
     """Chooses the items."""
 
     def run(self, job: Job) -> Outcome:
-        from endonym.evaluate.suite import build_suite
+        from endonym.evaluate.suite.run import build_suite
 
         return build_suite(self, job)
 
@@ -199,6 +199,6 @@ class Compare(Step):
         return [source.name for source in sources]
 
     def run(self, job: Job) -> Outcome:
-        from endonym.evaluate.compare import compare
+        from endonym.evaluate.compare.run import compare
 
         return compare(job)

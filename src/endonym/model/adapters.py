@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from endonym.model.tensors import open_tensors
+from endonym.model.safetensors_io import open_tensors
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.hub import hub_weights
 from endonym.pipeline.sources import Source, find_source, recorded_model

@@ -10,10 +10,10 @@ import torch
 import transformers
 from tokenizers import Tokenizer
 
-from endonym.model import gemma4
 from endonym.model.adapters import is_adapter, parent_of, stack_of
-from endonym.model.gguf_file import GgufFile
-from endonym.model.llama import BESIDE, gguf_in
+from endonym.model.arch import gemma4_gguf as gemma4
+from endonym.model.gguf.llama_cpp import BESIDE, gguf_in
+from endonym.model.gguf.reader import GgufFile
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.sources import Source
 from endonym.text.tokens import for_plain_text

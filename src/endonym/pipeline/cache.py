@@ -11,7 +11,7 @@ import orjson
 from xxhash import xxh32_digest
 
 from endonym.pipeline.progress import say
-from endonym.pipeline.salvage import whole_rows
+from endonym.pipeline.sqlite_recovery import whole_rows
 
 _PAGE_SIZE = 4096
 _TABLE = "CREATE TABLE IF NOT EXISTS answers (key TEXT PRIMARY KEY, value BLOB, checksum BLOB)"

@@ -101,7 +101,7 @@ def mask_private(text: str, figures: Container[str] = ()) -> str:
     text = mask_keys(text)
     if not re.search(r"@|%(25)?40|\d([^\w,]{0,3}\d){5}", text):
         return text
-    from endonym.pipeline.contacts import mask_in_any_country
+    from endonym.pipeline.pii_patterns import mask_in_any_country
 
     return mask_in_any_country(text, figures)
 
@@ -134,7 +134,7 @@ def excerpt(text: str) -> str:
 
     A text that may have been cut already loses its last word, which could be half of a contact.
     """
-    from endonym.pipeline.contacts import PHONE, without_last_word
+    from endonym.pipeline.pii_patterns import PHONE, without_last_word
 
     # An earlier masking can have shortened a text that was cut, by up to one address a mask.
     length = len(text) + 64 * len(re.findall(r"\[(?:email|phone)\]", text))

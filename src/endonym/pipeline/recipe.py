@@ -7,10 +7,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from endonym.pipeline.draft import Draft
 from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.hub import SCHEME, is_hub_name
 from endonym.pipeline.paths import user_path
+from endonym.pipeline.recipe_parser import Draft
 from endonym.pipeline.sources import check_exists
 from endonym.pipeline.step import Role, ShardedStep, Step
 

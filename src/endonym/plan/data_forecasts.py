@@ -8,17 +8,17 @@ from typing import Any
 from endonym.corpus.language_steps import Cleaning, Filter
 from endonym.corpus.steps import Gate, Ingest, Sample, Split
 from endonym.data.corpus import files_of
-from endonym.data.lines import write_lines
-from endonym.data.options import check_formats, check_usage
+from endonym.data.jsonl_io import write_lines
+from endonym.data.option_checks import check_formats, check_usage
 from endonym.evaluate.steps import Suite
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.runner import estimate
 from endonym.pipeline.sources import find_source
 from endonym.pipeline.step import Step
 from endonym.pipeline.workers import usable_cores
+from endonym.plan.context import Forecast, Outlook, Unknown
 from endonym.plan.licenses import after_gate, gate_warnings
-from endonym.plan.outlook import Forecast, Outlook, Unknown
-from endonym.plan.survey import Text
+from endonym.plan.text_stats import Text
 from endonym.plan.units import count_of
 from endonym.quality.steps import Quality
 from endonym.synth.steps import MixRows, Taught, Translate, Writing

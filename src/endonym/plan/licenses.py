@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from endonym.corpus.gate import drop_reason
+from endonym.corpus.license_filter import drop_reason
 from endonym.corpus.steps import Gate
 from endonym.pipeline.licenses import Terms, terms_of
-from endonym.plan.survey import Text
+from endonym.plan.text_stats import Text
 
 _DEFAULT_GATE = Gate(corpus="text")
 _NAMED = 5  # the most licences that one warning names

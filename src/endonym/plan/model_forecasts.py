@@ -6,23 +6,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from endonym.data.corpus import is_corpus
-from endonym.evaluate.definition import read_definitions
-from endonym.evaluate.naming import SHIPPED, parse
 from endonym.evaluate.steps import Eval
+from endonym.evaluate.task.schema import read_definitions
+from endonym.evaluate.task.spec import SHIPPED, parse
 from endonym.model.device import device_kind
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.sources import Source
 from endonym.pipeline.workers import usable_cores
-from endonym.plan import machine
-from endonym.plan.models import Model, model_at
-from endonym.plan.outlook import Forecast, Outlook, Unknown
-from endonym.plan.survey import Text, survey, survey_rows
+from endonym.plan import throughput as machine
+from endonym.plan.context import Forecast, Outlook, Unknown
+from endonym.plan.model_info import Model, model_at
+from endonym.plan.text_stats import Text, survey, survey_rows
 from endonym.plan.training_forecasts import BUILT_IN, loading
-from endonym.release.calibration import CHUNK, JUDGED_CHUNKS
-from endonym.release.gain import CHECKED_BYTES
+from endonym.release.gguf.calibration import CHUNK, JUDGED_CHUNKS
+from endonym.release.merge.verify import CHECKED_BYTES
 from endonym.release.steps import Export, Merge
 from endonym.tokenizer.steps import ExtendTokenizer, TrainTokenizer
-from endonym.train.memory import PROCESS_BYTES, Sizes
+from endonym.train.engine.memory import PROCESS_BYTES, Sizes
 from endonym.train.steps import MineLoops, Rehearse
 
 _BENCHMARK = Text(600_000, 1000)  # one on the Hub, which is not looked at

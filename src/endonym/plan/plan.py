@@ -14,8 +14,8 @@ from endonym.pipeline.recipe import Recipe
 from endonym.pipeline.schedule import is_finished
 from endonym.pipeline.step import ShardedStep, Step
 from endonym.plan import data_forecasts
-from endonym.plan.outlook import Forecast, Outlook, Surveys, Unknown
-from endonym.plan.telling import told
+from endonym.plan.context import Forecast, Outlook, Surveys, Unknown
+from endonym.plan.render import told
 from endonym.quality.steps import Quality
 from endonym.release.steps import Export, Merge
 from endonym.steps import open_recipe

@@ -8,18 +8,18 @@ from typing import NamedTuple
 
 from endonym.model.device import device_kind
 from endonym.pipeline.errors import UserError
-from endonym.plan import machine
+from endonym.plan import throughput as machine
+from endonym.plan.context import Forecast, Outlook, Stream, Unknown
 from endonym.plan.licenses import training_warnings
-from endonym.plan.models import Model, model_at
-from endonym.plan.outlook import Forecast, Outlook, Stream, Unknown
-from endonym.plan.survey import Text
+from endonym.plan.model_info import Model, model_at
+from endonym.plan.text_stats import Text
 from endonym.text.english import built_in_english
-from endonym.train import memory
-from endonym.train.mix import rows_for
-from endonym.train.preparation import VALIDATION_BYTES, watched_bytes
-from endonym.train.ranks import how_many
-from endonym.train.regime import Tuning, regime_for, with_embeddings, within
-from endonym.train.start import empty_from, new_config
+from endonym.train.data.mix import rows_for
+from endonym.train.distributed.launch import how_many
+from endonym.train.engine import memory
+from endonym.train.engine.hyperparams import Tuning, regime_for, with_embeddings, within
+from endonym.train.engine.init_model import empty_from, new_config
+from endonym.train.engine.setup import VALIDATION_BYTES, watched_bytes
 from endonym.train.steps import Ftpo, Sft, Train, Training
 
 _TEMPLATE, _PACKING = 20, 0.95  # tokens around a conversation, and the share of a row that is used

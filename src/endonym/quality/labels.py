@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
+from endonym.client.openai_client import Server
+from endonym.client.prompt_templates import Template
+from endonym.client.scheduler import Account, Errand
 from endonym.data.conversations import Prompt, Reply
 from endonym.data.corpus import Corpus, files_of
+from endonym.data.file_io import required_text
 from endonym.data.grouping import string_keys
-from endonym.data.streams import required_text
-from endonym.endpoint.asking import Account, Errand
-from endonym.endpoint.prompts import Template
-from endonym.endpoint.server import Server
 from endonym.pipeline.cache import Cache
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from endonym.client.settings import Address, Asking, Endpoint, LanguageName, ModelName
 from endonym.data.conversations import Prompt
-from endonym.data.reading import Language
-from endonym.endpoint.settings import Address, Asking, Endpoint, LanguageName, ModelName
+from endonym.data.read_options import Language
 from endonym.pipeline.ignored import ignored_settings
 from endonym.pipeline.step import Count, Inputs, Model, OptionalInput, OptionalModel, Step
 
@@ -82,6 +82,6 @@ class Quality(Asking, Step):
         return "train"
 
     def run(self, job: Job) -> Outcome:
-        from endonym.quality.tiers import keep_the_best
+        from endonym.quality.run import keep_the_best
 
         return keep_the_best(self, job)

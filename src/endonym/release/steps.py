@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from endonym.data.reading import Language
-from endonym.model.llama import lacking
+from endonym.data.read_options import Language
+from endonym.model.gguf.llama_cpp import lacking
 from endonym.pipeline.ignored import ignored_settings
 from endonym.pipeline.lineage import lineage_keys
 from endonym.pipeline.step import Count, Inputs, Model, Models, OptionalInputs, Step, Words
@@ -51,7 +51,7 @@ class Merge(Step):
         return "train"
 
     def run(self, job: Job) -> Outcome:
-        from endonym.release.merge import merge
+        from endonym.release.merge.run import merge
 
         return merge(self, job)
 
@@ -113,7 +113,7 @@ class Export(Step):
         return lacking("llama-quantize", "llama-server", "llama-imatrix", "llama-perplexity")
 
     def run(self, job: Job) -> Outcome:
-        from endonym.release.export import export
+        from endonym.release.gguf.export import export
 
         return export(self, job)
 
@@ -134,6 +134,6 @@ class Report(Step):
         return lineage_keys(sources)
 
     def run(self, job: Job) -> Outcome:
-        from endonym.release.report import report
+        from endonym.release.report.run import report
 
         return report(self, job)

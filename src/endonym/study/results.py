@@ -14,7 +14,7 @@ from endonym.evaluate.statistics import Counts, counts_of, difference
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.sources import Source
-from endonym.study.design import Study
+from endonym.study.base import Study
 
 BASE = "the base"
 

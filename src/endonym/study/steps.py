@@ -15,9 +15,9 @@ from endonym.pipeline.step import (
     OptionalInputs,
     Words,
 )
-from endonym.study.design import Arm, Bench, Fields, Study, declared
+from endonym.study.base import Arm, Bench, Fields, Study, declared
 from endonym.tokenizer.steps import ExtendTokenizer, Start
-from endonym.train.regime import with_embeddings
+from endonym.train.engine.hyperparams import with_embeddings
 from endonym.train.steps import Share
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class MatchedArms(Study):
         return found
 
     def sum_up(self, job: Job) -> Outcome:
-        from endonym.study.verdicts import matched_arms
+        from endonym.study.summary import matched_arms
 
         return matched_arms(self, job)
 
@@ -89,7 +89,7 @@ class Corpora(Study):
         return [Arm(" + ".join(g), {"corpus": [part(n, len(g)) for n in g]}) for g in groups]
 
     def sum_up(self, job: Job) -> Outcome:
-        from endonym.study.verdicts import matched_arms
+        from endonym.study.summary import matched_arms
 
         return matched_arms(self, job)
 
@@ -109,7 +109,7 @@ class Repetition(Study):
         return [Arm(f"{n:g} epoch{'s' * (n != 1)}", {"epochs": n}) for n in self.epochs]
 
     def sum_up(self, job: Job) -> Outcome:
-        from endonym.study.verdicts import repetition
+        from endonym.study.summary import repetition
 
         return repetition(self, job)
 
@@ -148,7 +148,7 @@ class Ladder(Study):
         return arms
 
     def sum_up(self, job: Job) -> Outcome:
-        from endonym.study.ladder import ladder
+        from endonym.study.scaling_law import ladder
 
         return ladder(self, job)
 
@@ -198,7 +198,7 @@ class Tokenizers(Study):
         return arms
 
     def sum_up(self, job: Job) -> Outcome:
-        from endonym.study.vocabularies import tokenizers
+        from endonym.study.tokenizer_study import tokenizers
 
         return tokenizers(self, job)
 

@@ -8,19 +8,19 @@ from itertools import islice, pairwise
 
 from endonym.checks.answers import mentions
 from endonym.checks.tools import schema_fault
-from endonym.data.chats import chat_of, is_chat
+from endonym.data.benchmark_items import read_rows
+from endonym.data.chat_formats import chat_of, is_chat
 from endonym.data.conversations import exchange
-from endonym.data.items import read_rows
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome, Table
 from endonym.pipeline.sources import distinct_names
-from endonym.synth.gates import Gates, check_replies
-from endonym.synth.ledger import Ledger, Made
-from endonym.synth.problems import Problem
+from endonym.synth.filters.language import Tongue
+from endonym.synth.filters.rows import Gates, check_replies
+from endonym.synth.output import Ledger, Made
 from endonym.synth.rows import Fields, Rejected, about
 from endonym.synth.steps import MixRows
-from endonym.synth.tongue import Tongue
+from endonym.synth.translate.math import Problem
 from endonym.text.languages import language_code
 
 _LONGEST_GREETING = 40  # characters. A greeting may be answered with itself.

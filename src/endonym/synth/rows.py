@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from endonym.client.scheduler import Errand
 from endonym.data.documents import license_of
-from endonym.endpoint.asking import Errand
 
 Fields = dict[str, Any]
 UNKNOWN = "unknown"

@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, NonNegativeInt, model_validator
 
-from endonym.data.conversations import Prompt, Sampling
-from endonym.data.reading import Language
-from endonym.endpoint.settings import (
+from endonym.client.settings import (
     Address,
     Asking,
     Endpoint,
@@ -19,6 +17,8 @@ from endonym.endpoint.settings import (
     variable_name,
     without_key,
 )
+from endonym.data.conversations import Prompt, Sampling
+from endonym.data.read_options import Language
 from endonym.pipeline.step import (
     Count,
     Inputs,
@@ -166,7 +166,7 @@ class Translate(Taught):
         return [] if self.benchmark else ["translated", "english"]
 
     def run(self, job: Job) -> Outcome:
-        from endonym.synth.translate import translate
+        from endonym.synth.translate.run import translate
 
         return translate(self, job)
 
@@ -204,8 +204,8 @@ class WritePassages(Writing):
         return self
 
     def run(self, job: Job) -> Outcome:
-        from endonym.synth.passages import write
-        from endonym.synth.written import WRITERS
+        from endonym.synth.generate.driver import write
+        from endonym.synth.generate.grounded import WRITERS
 
         return write(self, job, {kind: WRITERS[kind] for kind in self.kinds})
 
@@ -223,8 +223,8 @@ class WritePrecision(Writing):
         return not set(self.kinds).isdisjoint(get_args(TaughtKind))
 
     def run(self, job: Job) -> Outcome:
-        from endonym.synth.passages import write
-        from endonym.synth.precision import WRITERS
+        from endonym.synth.generate.driver import write
+        from endonym.synth.generate.verifiable import WRITERS
 
         kinds = self.kinds or get_args(OfflineKind) + get_args(TaughtKind) * bool(self.endpoint)
         return write(self, job, {kind: WRITERS[kind] for kind in kinds})
@@ -247,8 +247,8 @@ class WriteTools(Writing):
         return super().typical_prompt(address)._replace(tools=[{}] if has_tools else ())
 
     def run(self, job: Job) -> Outcome:
-        from endonym.synth.passages import write
-        from endonym.synth.tool_use import writers
+        from endonym.synth.generate.driver import write
+        from endonym.synth.generate.tool_use import writers
 
         known = writers(job.sources["tools"])
         return write(self, job, {kind: known[kind] for kind in self.kinds})
@@ -287,7 +287,7 @@ class ReviewSheet(Step):
     """Chooses them."""
 
     def run(self, job: Job) -> Outcome:
-        from endonym.synth.review import draw_sheet
+        from endonym.synth.feedback.review_sheet import draw_sheet
 
         return draw_sheet(self, job)
 
@@ -302,6 +302,6 @@ class ReviewScore(Step):
     """One for each rater, as CSV, TSV, XLSX or ODS."""
 
     def run(self, job: Job) -> Outcome:
-        from endonym.synth.ratings import score_sheets
+        from endonym.synth.feedback.review_score import score_sheets
 
         return score_sheets(job)

@@ -12,17 +12,17 @@ from rapidfuzz.fuzz import ratio
 from endonym.checks.loops import PARTLY
 from endonym.checks.normalization import normal
 from endonym.checks.repetition import copied_fraction, preface_of_echo
+from endonym.client.dry_run import Estimate
+from endonym.client.openai_client import Server
+from endonym.client.scheduler import Errand
+from endonym.client.settings import public_name
 from endonym.data.conversations import Prompt, Reply, Sampling
-from endonym.endpoint.asking import Errand
-from endonym.endpoint.estimate import Estimate
-from endonym.endpoint.server import Server
-from endonym.endpoint.settings import public_name
-from endonym.synth.gates import loop_in
-from endonym.synth.masks import Masked
+from endonym.synth.filters.language import Tongue
+from endonym.synth.filters.rows import loop_in
 from endonym.synth.rows import REFUSED, Rejected
 from endonym.synth.steps import Taught
 from endonym.synth.templates import Templates
-from endonym.synth.tongue import Tongue
+from endonym.synth.translate.placeholders import Masked
 
 _VERDICT = re.compile(r"(?i)(?:verdict\W{0,8}|\A\W{0,3}(?=\w+\W*\Z))(pass|fail)(?:ed)?\b(?! or)")
 _VERDICT_TRIES = 3

@@ -5,9 +5,9 @@ import tomllib
 from importlib.resources import files
 from typing import Any
 
+from endonym.client.prompt_templates import Template
 from endonym.data.corpus import files_of
-from endonym.data.streams import required_text
-from endonym.endpoint.prompts import Template
+from endonym.data.file_io import required_text
 from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.sources import Source
 

@@ -6,7 +6,7 @@ from functools import cache
 
 import regex
 
-from endonym.text.layout import ends_sentence
+from endonym.text.whitespace import ends_sentence
 
 CUES = {
     "eng": ["By", "Written by", "Author", "Reporter", "Photo"],

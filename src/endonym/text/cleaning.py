@@ -2,9 +2,9 @@
 
 import re
 
-from endonym.text.layout import tidy
+from endonym.text.line_unwrapping import unwrap
 from endonym.text.markup import front_matter, is_markdown, strip_html, strip_markdown
-from endonym.text.wrapping import unwrap
+from endonym.text.whitespace import tidy
 
 _CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\x7f-\x84\x86-\x9f\ufeff\ufffe\uffff]")
 _LINE_ENDS = {"\r\n": "\n", "\r": "\n", "\v": "\n", "\x85": "\n", "\u2028": "\n", "\f": "\n\n"}

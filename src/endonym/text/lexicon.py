@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from endonym.text.char_folding import split_words
 from endonym.text.characters import joined
-from endonym.text.folding import split_words
+from endonym.text.dedup_normalize import words
 from endonym.text.ragged import Ragged
-from endonym.text.signature import words
 
 _BORROWED = 0.5
 _MARKED = 0.01  # the share of markers from which a text is ours

@@ -4,9 +4,9 @@ import numpy as np
 from numba import njit
 from xxhash import xxh3_64_intdigest
 
+from endonym.text.dedup_normalize import WORD, weight, words
+from endonym.text.hash_set import as_set, table_size
 from endonym.text.ragged import Ragged, offsets_of
-from endonym.text.sets import as_set, table_size
-from endonym.text.signature import WORD, weight, words
 
 SHINGLE = 5
 

@@ -4,7 +4,7 @@ import re
 
 import regex
 
-from endonym.text.folding import has_words, is_unspaced
+from endonym.text.char_folding import has_words, is_unspaced
 
 _LONGEST = 300  # characters
 # Armenian is often typed with a colon for its full stop. Wide marks need no space after them.

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from endonym.data.corpus import Corpus, open_corpus
+from endonym.data.corpus_writer import unread_warnings
 from endonym.data.sampling import sample
-from endonym.data.writing import unread_warnings
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome

@@ -6,8 +6,8 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from endonym.data.corpus import open_corpus
+from endonym.data.corpus_writer import unread_warnings
 from endonym.data.sampling import sampled_texts
-from endonym.data.writing import unread_warnings
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.hub import hub_file
 from endonym.pipeline.job import Job

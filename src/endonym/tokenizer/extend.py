@@ -11,18 +11,18 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 from endonym.data.corpus import open_corpus
+from endonym.data.corpus_writer import unread_warnings
 from endonym.data.sampling import sampled_texts
-from endonym.data.writing import unread_warnings
 from endonym.model.adapters import folder_of, is_adapter
 from endonym.model.load import Vocabulary, ends_in, load_config, load_vocabulary
-from endonym.model.tensors import Stored, tensors_in, write_tensors
+from endonym.model.safetensors_io import Stored, tensors_in, write_tensors
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome
 from endonym.pipeline.sources import Source
 from endonym.text.english import built_in_english
 from endonym.text.tokens import encode, for_plain_text
-from endonym.tokenizer.fitting import head_shifts
+from endonym.tokenizer.embedding_init import head_shifts
 from endonym.tokenizer.merges import Extended, extend
 from endonym.tokenizer.steps import ExtendTokenizer
 

@@ -3,17 +3,17 @@
 import numpy as np
 
 from endonym.data.corpus import open_corpus
-from endonym.data.writing import unread_warnings
+from endonym.data.corpus_writer import unread_warnings
 from endonym.model.load import Vocabulary, is_extended
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome
 from endonym.pipeline.sources import distinct_names
-from endonym.text.bulk import BulkEncoder
-from endonym.train.memory import Fit, bytes_needed, flops_a_token
-from endonym.train.mix import rows_for
-from endonym.train.packing import Packed, Text, originals_of, pack
-from endonym.train.preparation import Preparation, shares_table
-from endonym.train.regime import repetition_of, with_embeddings
+from endonym.text.fast_tokenize import BulkEncoder
+from endonym.train.data.mix import rows_for
+from endonym.train.data.tokenized_corpus import Packed, Text, originals_of, pack
+from endonym.train.engine.hyperparams import repetition_of, with_embeddings
+from endonym.train.engine.memory import Fit, bytes_needed, flops_a_token
+from endonym.train.engine.setup import Preparation, shares_table
 from endonym.train.steps import Train
 
 

@@ -10,31 +10,31 @@ from typing import BinaryIO
 import numpy as np
 import orjson
 
-from endonym.data.chats import chat_of
+from endonym.data.benchmark_items import read_rows
+from endonym.data.chat_formats import chat_of
 from endonym.data.composition import Origin
 from endonym.data.corpus import open_corpus
+from endonym.data.corpus_writer import unread_warnings
 from endonym.data.documents import license_of
-from endonym.data.items import read_rows
-from endonym.data.writing import unread_warnings
-from endonym.model.chat import Format
+from endonym.model.chat.loss_mask import Labelled, Transcript, labelled, transcripts
+from endonym.model.chat.renderer import Format
+from endonym.model.chat.template import fit_template
 from endonym.model.load import ends_in
-from endonym.model.template import fit_template
-from endonym.model.transcript import Labelled, Transcript, labelled, transcripts
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import KEPT, Outcome, Tally
 from endonym.pipeline.progress import say
 from endonym.pipeline.sources import Source, distinct_names
 from endonym.text.batching import by_size
-from endonym.text.bulk import BulkEncoder
+from endonym.text.fast_tokenize import BulkEncoder
 from endonym.text.languages import language_code
-from endonym.train.examples import Example, Examples, store
-from endonym.train.order import Supply, seed_of
-from endonym.train.packing import Text, pack
-from endonym.train.preparation import Preparation, shares_table
-from endonym.train.regime import with_embeddings
+from endonym.train.data.bin_packing import Example, Examples, store
+from endonym.train.data.text_dataset import UNTRAINED
+from endonym.train.data.tokenized_corpus import Text, pack
+from endonym.train.engine.hyperparams import with_embeddings
+from endonym.train.engine.run_spec import Supply, seed_of
+from endonym.train.engine.setup import Preparation, shares_table
 from endonym.train.steps import Sft
-from endonym.train.streams import UNTRAINED
 
 REPLAY_UNTIL = 0.8
 _SHOWN = 3  # conversations in a preview

@@ -270,7 +270,7 @@ class Rehearse(Step):
         return "train"
 
     def run(self, job: Job) -> Outcome:
-        from endonym.train.rehearsal import rehearse
+        from endonym.train.data.self_replay import rehearse
 
         return rehearse(self, job)
 
@@ -299,7 +299,7 @@ class MineLoops(Step):
         return "train"
 
     def run(self, job: Job) -> Outcome:
-        from endonym.train.mining import mine
+        from endonym.train.ftpo.mine_loops import mine
 
         return mine(self, job)
 
@@ -343,6 +343,6 @@ class Ftpo(Training):
         return found
 
     def run(self, job: Job) -> Outcome:
-        from endonym.train.ftpo import ftpo
+        from endonym.train.ftpo.run import ftpo
 
         return ftpo(self, job)

@@ -4,20 +4,20 @@ import errno
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from endonym.data.formats.books import read_docx, read_epub
-from endonym.data.formats.catalogue import read_catalogue
+from endonym.data.formats.csv import read_sheet
+from endonym.data.formats.docx_epub import read_docx, read_epub
+from endonym.data.formats.gettext import read_catalogue
 from endonym.data.formats.html import read_html
 from endonym.data.formats.jsonl import read_json
 from endonym.data.formats.markdown import read_markdown
+from endonym.data.formats.ocr import read_scan
 from endonym.data.formats.parallel import read_aligned, read_tmx
 from endonym.data.formats.parquet import read_parquet
 from endonym.data.formats.pdf import read_pdf
 from endonym.data.formats.plain import read_plain
-from endonym.data.formats.scans import read_scan
-from endonym.data.formats.sheet import read_sheet
 from endonym.data.formats.warc import read_warc
 from endonym.data.formats.wikipedia import read_wiki
-from endonym.data.reading import Reading
+from endonym.data.read_options import Reading
 from endonym.data.records import Fault, Piece, Records, Unreadable
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.hub import HubFile

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any
 
-from endonym.data.reading import Reading
+from endonym.data.file_io import encoding_of, read_whole
+from endonym.data.read_options import Reading
 from endonym.data.records import MAX_DEPTH, Fault, Piece, Records, Unreadable
-from endonym.data.streams import encoding_of, read_whole
-from endonym.text.layout import tidy
+from endonym.text.whitespace import tidy
 
 MAX_PAGE = 16 * 2**20
 

@@ -11,10 +11,10 @@ import orjson
 import pyarrow as pa
 from pyarrow import json as arrow_json
 
+from endonym.data.file_io import BLOCK, line_blocks, read_text
 from endonym.data.json_values import loads
-from endonym.data.reading import Reading
+from endonym.data.read_options import Reading
 from endonym.data.records import Fault, Piece, Records, as_records, values_of
-from endonym.data.streams import BLOCK, line_blocks, read_text
 
 _ONE_VALUE = re.compile(rb'\s*(\[\s*\{|\{\s*\n\s*")')  # a list of records, or an indented one
 _EXACT = {str: pa.string(), int: pa.int64(), bool: pa.bool_(), float: pa.float64()}

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from endonym.data.file_io import read_text
 from endonym.data.formats.plain import in_units
-from endonym.data.reading import Reading
+from endonym.data.read_options import Reading
 from endonym.data.records import Fault, Piece, Records
-from endonym.data.streams import read_text
 from endonym.text.markup import front_matter
 
 

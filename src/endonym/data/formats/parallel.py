@@ -6,11 +6,11 @@ from itertools import zip_longest
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from endonym.data.formats.elements import LANGUAGE, elements
+from endonym.data.file_io import unpacked
 from endonym.data.formats.plain import numbered_lines
-from endonym.data.reading import Reading
+from endonym.data.formats.xml import LANGUAGE, elements
+from endonym.data.read_options import Reading
 from endonym.data.records import Fault, Piece, Records, Unreadable, in_batches
-from endonym.data.streams import unpacked
 from endonym.pipeline.errors import UserError
 from endonym.text.languages import language_code, macrolanguage
 

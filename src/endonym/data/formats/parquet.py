@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from endonym.data.reading import Reading
+from endonym.data.file_io import BLOCK, MAX_EXPANSION, read_whole
+from endonym.data.read_options import Reading
 from endonym.data.records import COMPRESSIONS, MAX_DOCUMENT, Fault, Piece, Records, Unreadable
-from endonym.data.streams import BLOCK, MAX_EXPANSION, read_whole
 
 _BATCH = 2**13  # rows
 _ROWS_A_BYTE = 16

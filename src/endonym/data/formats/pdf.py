@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from endonym.data.formats.scans import MAX_PIXELS, NeedsOcr, recognise
-from endonym.data.reading import Reading
+from endonym.data.file_io import read_whole
+from endonym.data.formats.ocr import MAX_PIXELS, NeedsOcr, recognise
+from endonym.data.read_options import Reading
 from endonym.data.records import MAX_DOCUMENT, Fault, Piece, Records, Unreadable
-from endonym.data.streams import read_whole
-from endonym.text.layout import tidy
+from endonym.text.whitespace import tidy
 
 MAX_PAGES = 10_000
 MAX_STREAM = MAX_DOCUMENT // 2
@@ -27,7 +27,7 @@ def read_pdf(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
     """One document, with a blank line between pages. A scan that cannot be read is named."""
     import pypdfium2
 
-    from endonym.text.wrapping import unwrap
+    from endonym.text.line_unwrapping import unwrap
 
     data = read_whole(piece)
     _refuse_bombs(data)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from itertools import chain, groupby
 
-from endonym.data.reading import Reading
+from endonym.data.file_io import line_blocks, read_text
+from endonym.data.read_options import Reading
 from endonym.data.records import MAX_DOCUMENT, Fault, Piece, Records, Unreadable, in_batches
-from endonym.data.streams import line_blocks, read_text
 
 _LONGEST_BOOK = 16 * 2**20  # bytes
 

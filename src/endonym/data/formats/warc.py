@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from endonym.data.file_io import encoding_of, unpacked
 from endonym.data.formats.html import MAX_PAGE, web_page
-from endonym.data.reading import Reading
+from endonym.data.read_options import Reading
 from endonym.data.records import Fault, Piece, Records, Unreadable, in_batches
-from endonym.data.streams import encoding_of, unpacked
 
 
 def read_warc(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:

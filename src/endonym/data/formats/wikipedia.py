@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote, urljoin
 
-from endonym.data.formats.elements import LANGUAGE, elements
-from endonym.data.reading import Reading
+from endonym.data.file_io import unpacked
+from endonym.data.formats.xml import LANGUAGE, elements
+from endonym.data.read_options import Reading
 from endonym.data.records import Fault, Piece, Records, Unreadable, in_batches
-from endonym.data.streams import unpacked
-from endonym.text.layout import tidy
+from endonym.text.whitespace import tidy
 
 _MEDIA_AND_CATEGORIES = ("-2", "6", "14")
 _NOT_PROSE = {"ref", "references", "table", "gallery", "timeline", "imagemap", "score", "graph"}

@@ -1,0 +1,1 @@
+"""Removes lines that many documents share."""

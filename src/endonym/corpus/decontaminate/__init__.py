@@ -1,0 +1,1 @@
+"""Removes benchmark and test text from a corpus."""

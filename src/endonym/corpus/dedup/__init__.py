@@ -1,0 +1,1 @@
+"""Exact and near deduplication, by MinHash."""

@@ -1,0 +1,1 @@
+"""Splits a corpus into training, validation and test sets."""

@@ -1,0 +1,1 @@
+"""Builds evaluation tasks from held-out text."""

@@ -1,0 +1,1 @@
+"""Task definitions, their items and few-shot prompts."""

@@ -1,0 +1,1 @@
+"""Code that is particular to one model architecture."""

@@ -1,0 +1,1 @@
+"""The inference engine: KV cache, sampling and log-likelihood scoring."""

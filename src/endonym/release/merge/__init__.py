@@ -1,0 +1,1 @@
+"""Merges adapters and models into one model."""

@@ -1,0 +1,1 @@
+"""Model and data set cards, and uploads to the Hugging Face Hub."""

@@ -1,0 +1,1 @@
+"""Review of generated data by speakers."""

@@ -1,0 +1,1 @@
+"""Checks that every generated row must pass."""

@@ -1,0 +1,1 @@
+"""Generates conversations from real text."""

@@ -1,0 +1,1 @@
+"""Translates data sets with a teacher model."""

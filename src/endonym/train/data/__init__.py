@@ -1,0 +1,1 @@
+"""Tokenised corpora, sequence packing and the data mix."""

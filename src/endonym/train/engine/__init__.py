@@ -1,0 +1,1 @@
+"""The trainer, with its setup, hyperparameters, checkpoints and metrics."""

@@ -1,0 +1,1 @@
+"""Finds repetition loops, and trains them away with FTPO."""

@@ -1,0 +1,1 @@
+"""Training objectives: the losses that the trainer can minimise."""
