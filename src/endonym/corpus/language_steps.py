@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Self
 from pydantic import AfterValidator, NonNegativeInt, model_validator
 
 from endonym.data.read_options import Language
-from endonym.pipeline.step import Inputs, OptionalInput, OptionalInputs, ShardedStep, Words
+from endonym.pipeline.step import (
+    Inputs,
+    OptionalInput,
+    OptionalInputs,
+    OutputType,
+    ShardedStep,
+    Words,
+)
 from endonym.text.scripts import script_code
 
 if TYPE_CHECKING:
@@ -33,6 +40,7 @@ class LearnProfile(LanguageStep):
 
     kind = "profile"
     version = 2
+    output_type = OutputType.PROFILE
 
     language: Language
     """ISO 639 code."""
@@ -74,6 +82,7 @@ class Clean(Cleaning):
 
     kind = "clean"
     version = 2
+    output_type = OutputType.CORPUS
 
 
 class Filter(Cleaning):
@@ -81,6 +90,7 @@ class Filter(Cleaning):
 
     kind = "filter"
     version = 2
+    output_type = OutputType.CORPUS
 
     language: Language
     """ISO 639 code."""

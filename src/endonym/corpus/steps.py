@@ -9,7 +9,14 @@ from pydantic import AfterValidator, Field, PositiveInt, model_validator
 from endonym.data.dates import day_number
 from endonym.data.read_options import Reading
 from endonym.pipeline.lineage import lineage_keys
-from endonym.pipeline.step import Inputs, OptionalCount, OptionalInputs, ShardedStep, Words
+from endonym.pipeline.step import (
+    Inputs,
+    OptionalCount,
+    OptionalInputs,
+    OutputType,
+    ShardedStep,
+    Words,
+)
 
 if TYPE_CHECKING:
     from endonym.pipeline.job import Job
@@ -44,6 +51,7 @@ class Ingest(Reading, ShardedStep):
 
     kind = "ingest"
     version = 2
+    output_type = OutputType.CORPUS
 
     corpus: Inputs
     """Files, folders, globs or hf:// data sets: text, tables, web pages, books or scans."""
@@ -71,6 +79,7 @@ class Boilerplate(ShardedStep):
 
     kind = "boilerplate"
     version = 2
+    output_type = OutputType.CORPUS
 
     corpus: Inputs
     """Files, folders, globs or earlier corpora."""
@@ -94,6 +103,7 @@ class Redact(ShardedStep):
 
     kind = "redact"
     version = 2
+    output_type = OutputType.CORPUS
 
     corpus: Inputs
     """Files, folders, globs or earlier corpora."""
@@ -113,6 +123,8 @@ class Remove(ShardedStep):
 
     kind = "remove"
     version = 2
+    output_type = OutputType.CORPUS
+    withholds_text = True
 
     corpus: Inputs
     """Files, folders, globs or earlier corpora."""
@@ -138,6 +150,8 @@ class Gate(ShardedStep):
 
     kind = "gate"
     version = 3
+    output_type = OutputType.CORPUS
+    withholds_text = True
 
     corpus: Inputs
     """Files, folders, globs or earlier corpora."""
@@ -159,6 +173,7 @@ class Dedup(ShardedStep):
 
     kind = "dedup"
     version = 1
+    output_type = OutputType.CORPUS
 
     corpus: Inputs
     """Files, folders, globs or earlier corpora."""
@@ -180,6 +195,7 @@ class Decontaminate(ShardedStep):
 
     kind = "decontaminate"
     version = 1
+    output_type = OutputType.CORPUS
 
     corpus: Inputs
     """Files, folders, globs or earlier corpora."""
@@ -204,6 +220,7 @@ class Split(ShardedStep):
 
     kind = "split"
     version = 2
+    output_type = OutputType.CORPUS
 
     corpus: Inputs
     """Files, folders, globs or earlier corpora. The pieces of a document stay together."""
@@ -248,6 +265,7 @@ class Sample(ShardedStep):
 
     kind = "sample"
     version = 1
+    output_type = OutputType.CORPUS
 
     corpus: Inputs
     """Files, folders, globs or earlier corpora."""
@@ -275,6 +293,7 @@ class Audit(ShardedStep):
 
     kind = "audit"
     version = 2
+    output_type = OutputType.DATASHEET
 
     corpus: Inputs
     """One corpus, or several to be compared with each other."""

@@ -27,6 +27,7 @@ from endonym.pipeline.step import (
     Model,
     OptionalCount,
     OptionalInputs,
+    OutputType,
     Role,
     Step,
 )
@@ -48,6 +49,7 @@ class Eval(Asking, Step):
 
     kind = "eval"
     version = 3
+    output_type = OutputType.EVALUATION
 
     model: Model
     """A folder, a GGUF file, a name on the Hugging Face Hub, or http://HOST:PORT/v1#MODEL."""
@@ -159,6 +161,7 @@ class Suite(Step):
 
     kind = "suite"
     version = 3
+    output_type = OutputType.SUITE
 
     corpus: Inputs
     """Text that no model under test was trained on."""
@@ -191,6 +194,7 @@ class Compare(Step):
 
     kind = "compare"
     version = 2
+    output_type = OutputType.COMPARISON
 
     evaluations: Inputs
     """The folders that eval wrote. Those of one model become one column."""

@@ -37,6 +37,38 @@ class Role(Enum):
     RUNTIME = auto()  # changes how the work is done, never what it gives
 
 
+class OutputType(Enum):
+    """What a step writes. Code that reads a manifest asks for this, not for the step's name."""
+
+    CORPUS = auto()  # documents in Parquet shards
+    PROFILE = auto()  # a language profile, for `filter`
+    DATASHEET = auto()
+    GENERATED_ROWS = auto()  # conversations, problems or a translated benchmark
+    PREFERENCES = auto()  # chosen and rejected continuations, for preference training
+    REVIEW = auto()  # a review sheet for speakers, or its scores
+    TOKENIZER = auto()
+    EXTENDED_MODEL = auto()  # a model whose new embeddings have not been trained yet
+    TRAINED_MODEL = auto()  # an adapter, or all the weights
+    MERGED_MODEL = auto()
+    GGUF = auto()
+    SUITE = auto()  # evaluation tasks
+    EVALUATION = auto()
+    COMPARISON = auto()  # of evaluations
+    STUDY = auto()
+    REPORT = auto()
+    OTHER = auto()
+
+    @property
+    def is_model(self) -> bool:
+        """Whether the output holds a language model's weights."""
+        return self is OutputType.EXTENDED_MODEL or self.is_publishable_model
+
+    @property
+    def is_publishable_model(self) -> bool:
+        """Whether the output is a model that is ready for use."""
+        return self in (OutputType.TRAINED_MODEL, OutputType.MERGED_MODEL, OutputType.GGUF)
+
+
 def _path(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
@@ -111,6 +143,9 @@ class Seat(NamedTuple):
     environment: dict[str, str]
 
 
+_STEP_CLASSES: dict[str, type[Step]] = {}
+
+
 class Step(Settings):
     """Reads artifacts and writes one. The first input field is the command's argument."""
 
@@ -118,6 +153,14 @@ class Step(Settings):
     """The command's name, and the value of `use` in a recipe."""
     version: ClassVar[int]
     """Raise it when the same settings start to give another result."""
+    output_type: ClassVar[OutputType] = OutputType.OTHER
+    """What the step writes."""
+    trained_fields: ClassVar[tuple[str, ...]] = ()
+    """The input fields whose text changes a model's weights. Empty unless the step trains."""
+    withholds_text: ClassVar[bool] = False
+    """Whether the step drops text that reports and model cards must not quote."""
+    uses_teacher: ClassVar[bool] = False
+    """Whether a teacher model at the step's `endpoint` may write its rows."""
     former_defaults: ClassVar[dict[int, dict[str, Any]]] = {}
     """By version, those that have changed since. A key leaves out its own version's defaults."""
     takes_whole_steps: ClassVar[bool] = False
@@ -129,6 +172,12 @@ class Step(Settings):
 
     workers: Annotated[int | None, Field(gt=0), Role.RUNTIME] = None
     """How many cores to use. The default is all of them."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """Register each class that declares a `kind`, so that `step_class` finds it."""
+        super().__init_subclass__(**kwargs)
+        if "kind" in vars(cls):
+            _STEP_CLASSES.setdefault(cls.kind, cls)
 
     @abstractmethod
     def run(self, job: Job) -> Outcome:
@@ -203,6 +252,15 @@ class ShardedStep(Step):
     """Run on the Dask cluster at this address. Its workers must see the same files."""
     memory: Annotated[Count, Field(ge=64_000_000), Role.RUNTIME] = MEMORY
     """Bytes that a worker may use for grouping, such as 500m or 4g. The rest spills to disk."""
+
+
+def step_class(kind: str) -> type[Step]:
+    """Return the class of the step that a manifest's `kind` names.
+
+    An unknown kind, such as one from a later release, gives `Step` itself. Its class attributes
+    are the neutral defaults.
+    """
+    return _STEP_CLASSES.get(kind, Step)
 
 
 def complaints(kind: type[Step], error: ValidationError) -> Iterator[tuple[str, str]]:

@@ -11,7 +11,15 @@ from endonym.client.settings import Address, Asking, Endpoint, LanguageName, Mod
 from endonym.data.conversations import Prompt
 from endonym.data.read_options import Language
 from endonym.pipeline.ignored import ignored_settings
-from endonym.pipeline.step import Count, Inputs, Model, OptionalInput, OptionalModel, Step
+from endonym.pipeline.step import (
+    Count,
+    Inputs,
+    Model,
+    OptionalInput,
+    OptionalModel,
+    OutputType,
+    Step,
+)
 
 if TYPE_CHECKING:
     from endonym.pipeline.job import Job
@@ -23,6 +31,7 @@ class Quality(Asking, Step):
 
     kind = "quality"
     version = 2
+    output_type = OutputType.CORPUS
     estimates = True
 
     corpus: Inputs

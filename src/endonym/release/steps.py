@@ -10,7 +10,16 @@ from endonym.data.read_options import Language
 from endonym.model.gguf.llama_cpp import lacking
 from endonym.pipeline.ignored import ignored_settings
 from endonym.pipeline.lineage import lineage_keys
-from endonym.pipeline.step import Count, Inputs, Model, Models, OptionalInputs, Step, Words
+from endonym.pipeline.step import (
+    Count,
+    Inputs,
+    Model,
+    Models,
+    OptionalInputs,
+    OutputType,
+    Step,
+    Words,
+)
 
 if TYPE_CHECKING:
     from endonym.pipeline.job import Job
@@ -23,6 +32,7 @@ class Merge(Step):
 
     kind = "merge"
     version = 1
+    output_type = OutputType.MERGED_MODEL
 
     models: Models
     """Adapters, which bring their ancestors and their base, or whole models."""
@@ -65,6 +75,7 @@ class Export(Step):
 
     kind = "export"
     version = 2
+    output_type = OutputType.GGUF
     takes_whole_steps = True
 
     model: Model
@@ -123,6 +134,7 @@ class Report(Step):
 
     kind = "report"
     version = 5
+    output_type = OutputType.REPORT
     takes_whole_steps = True
 
     artifacts: Inputs

@@ -13,6 +13,7 @@ from endonym.pipeline.step import (
     Count,
     OptionalCount,
     OptionalInputs,
+    OutputType,
     Words,
 )
 from endonym.study.base import Arm, Bench, Fields, Study, declared
@@ -32,6 +33,7 @@ class MatchedArms(Study):
     """Swap any settings or streams with all else equal, and see what is gained and lost."""
 
     kind = "study arms"
+    output_type = OutputType.STUDY
 
     arms: dict[str, Fields] = Field(default_factory=dict)
     """Each arm's own settings of train, as in arms.replay.weights = [0.8, 0.2]."""
@@ -63,6 +65,7 @@ class Corpora(Study):
     """Train on each corpus and on their unions, at one size and one budget."""
 
     kind = "study corpora"
+    output_type = OutputType.STUDY
 
     corpora: Annotated[dict[str, Words], Field(min_length=2)]
     """Each by its name, as in corpora.news = "@news"."""
@@ -98,6 +101,7 @@ class Repetition(Study):
     """Read one corpus more and more often, and find where the gain stops."""
 
     kind = "study repetition"
+    output_type = OutputType.STUDY
 
     epochs: Annotated[tuple[PositiveFloat, ...], _ASCENDING] = (1, 2, 4, 8, 16)
     """Each is a run of its own, with its own schedule."""
@@ -118,6 +122,7 @@ class Ladder(Study):
     """Fit bits per byte to the size of small models, and predict a larger one."""
 
     kind = "study ladder"
+    output_type = OutputType.STUDY
 
     sizes: Annotated[tuple[Count, ...], _ASCENDING]
     """The rungs, in parameters: four or more, as in ["1m", "2m", "4m", "8m"]."""
@@ -157,6 +162,7 @@ class Tokenizers(Study):
     """Adapt a base with its stock tokenizer and with an extended one, at equal compute."""
 
     kind = "study tokenizers"
+    output_type = OutputType.STUDY
 
     add: Count = 4096
     """How many tokens to add."""

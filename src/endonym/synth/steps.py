@@ -25,6 +25,7 @@ from endonym.pipeline.step import (
     OptionalCount,
     OptionalInput,
     OptionalInputs,
+    OutputType,
     Role,
     Step,
     Words,
@@ -75,6 +76,7 @@ class Taught(Asking, Gated):
     """The fields of a step that a teacher works for."""
 
     estimates = True
+    uses_teacher = True
 
     endpoint: Endpoint | None = None
     """The teacher's server, as http://HOST:PORT/v1."""
@@ -137,6 +139,7 @@ class Translate(Taught):
 
     kind = "translate"
     version = 2
+    output_type = OutputType.GENERATED_ROWS
 
     items: Inputs
     """Problems (as GSM8K, MATH or ARC have them) or conversations (OpenAI, ShareGPT or Alpaca)."""
@@ -187,6 +190,7 @@ class WritePassages(Writing):
 
     kind = "write passages"
     version = 2
+    output_type = OutputType.GENERATED_ROWS
 
     kinds: Annotated[tuple[PassageKind, ...], Field(min_length=1)] = (
         "grounded",
@@ -215,6 +219,7 @@ class WritePrecision(Writing):
 
     kind = "write precision"
     version = 2
+    output_type = OutputType.GENERATED_ROWS
 
     kinds: tuple[Literal[OfflineKind, TaughtKind, "continue"], ...] = ()
     """The default is cite, quote, format and mend; with a teacher, all but continue."""
@@ -235,6 +240,7 @@ class WriteTools(Writing):
 
     kind = "write tools"
     version = 2
+    output_type = OutputType.GENERATED_ROWS
 
     kinds: Annotated[tuple[ToolKind, ...], Field(min_length=1)] = get_args(ToolKind)[:4]
     """Refusals are apart, since they can make a model's use of tools less reliable."""
@@ -259,6 +265,7 @@ class MixRows(Gated):
 
     kind = "mix"
     version = 2
+    output_type = OutputType.GENERATED_ROWS
 
     rows: Inputs
     """What translate and write made, or files of conversations or problems."""
@@ -276,6 +283,7 @@ class ReviewSheet(Step):
 
     kind = "review sheet"
     version = 1
+    output_type = OutputType.REVIEW
     takes_whole_steps = True
     costly = True
 
@@ -297,6 +305,7 @@ class ReviewScore(Step):
 
     kind = "review score"
     version = 1
+    output_type = OutputType.REVIEW
 
     sheets: Inputs
     """One for each rater, as CSV, TSV, XLSX or ODS."""

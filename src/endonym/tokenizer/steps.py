@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
-from endonym.pipeline.step import Count, Inputs, Model, Models, OptionalInputs, Step
+from endonym.pipeline.step import Count, Inputs, Model, Models, OptionalInputs, OutputType, Step
 
 if TYPE_CHECKING:
     from endonym.pipeline.job import Job
@@ -21,6 +21,7 @@ class TrainTokenizer(Step):
 
     kind = "tokenizer train"
     version = 1
+    output_type = OutputType.TOKENIZER
 
     corpus: Inputs
     """Files, folders, globs or earlier corpora."""
@@ -40,6 +41,7 @@ class ExtendTokenizer(Step):
 
     kind = "tokenizer extend"
     version = 1
+    output_type = OutputType.EXTENDED_MODEL
 
     corpus: Inputs
     """Text in the language."""
@@ -70,6 +72,7 @@ class CompareTokenizers(Step):
 
     kind = "tokenizer compare"
     version = 1
+    output_type = OutputType.OTHER
 
     corpus: Inputs
     """Texts that the tokenizers have not seen. Each is measured on its own."""

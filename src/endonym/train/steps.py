@@ -23,6 +23,7 @@ from endonym.pipeline.step import (
     OptionalCount,
     OptionalInputs,
     OptionalModel,
+    OutputType,
     Role,
     Step,
     Words,
@@ -163,6 +164,8 @@ class Train(Training):
 
     kind = "train"
     version = 4
+    output_type = OutputType.TRAINED_MODEL
+    trained_fields = ("corpus",)
     estimates = True
 
     corpus: Inputs
@@ -209,6 +212,8 @@ class Sft(Training):
 
     kind = "sft"
     version = 1
+    output_type = OutputType.TRAINED_MODEL
+    trained_fields = ("conversations", "replay")
     takes_whole_steps = True
     estimates = True
 
@@ -251,6 +256,7 @@ class Rehearse(Step):
 
     kind = "rehearse"
     version = 2
+    output_type = OutputType.GENERATED_ROWS
 
     model: Model
     """The model that is to be adapted."""
@@ -280,6 +286,7 @@ class MineLoops(Step):
 
     kind = "loops"
     version = 2
+    output_type = OutputType.PREFERENCES
     takes_whole_steps = True
 
     prompts: Inputs
@@ -309,6 +316,8 @@ class Ftpo(Training):
 
     kind = "ftpo"
     version = 2
+    output_type = OutputType.TRAINED_MODEL
+    trained_fields = ("loops",)
     former_defaults: ClassVar = {1: {"epochs": 3, "learning_rate": 2e-5, "stop_at": 0.4}}
 
     loops: Input
