@@ -14,8 +14,8 @@ from samples import ENGLISH, THAI, WELSH
 
 from endonym import Filter, Ingest, UserError
 from endonym.data.formats import read_records
-from endonym.data.read_options import Reading
-from endonym.data.records import Piece
+from endonym.data.read_options import ReadOptions
+from endonym.data.records import FileSplit
 
 
 @pytest.fixture
@@ -31,16 +31,19 @@ def ingest(do, tmp_path):
     return read
 
 
-SHEET = 'id,text,date\n007,"Un, ""dau""\ntri",2024-01-02\n8,NaN,\n'
+CSV_TEXT = 'id,text,date\n007,"Un, ""dau""\ntri",2024-01-02\n8,NaN,\n'
 
 
 @pytest.mark.parametrize(
     ("name", "data"),
     [
-        ("a.csv", SHEET),
-        ("a.csv", "\ufeff" + SHEET.replace("\n", "\r\n")),
+        ("a.csv", CSV_TEXT),
+        ("a.csv", "\ufeff" + CSV_TEXT.replace("\n", "\r\n")),
         ("a.csv", 'sep=;\nID;Text;Date\n007;"Un, ""dau""\ntri";2024-01-02\n8;NaN;\n'),
-        ("a.csv", "Corpws 2024,,\n,,\n" + SHEET.replace("8,", ",,\n\nid,text,date\n8,") + ",,\n"),
+        (
+            "a.csv",
+            "Corpws 2024,,\n,,\n" + CSV_TEXT.replace("8,", ",,\n\nid,text,date\n8,") + ",,\n",
+        ),
         ("a.csv", 'id, text, date,\n007, "Un, ""dau""\ntri", 2024-01-02,\n8,NaN'),
         (
             "a.tsv",
@@ -48,7 +51,7 @@ SHEET = 'id,text,date\n007,"Un, ""dau""\ntri",2024-01-02\n8,NaN,\n'
         ),
     ],
 )
-def test_t18_sheets_as_spreadsheets_save_them(ingest, name, data):
+def test_csv_variants_that_spreadsheets_save_give_the_same_rows(ingest, name, data):
     rows = [(row["id"], row["text"], row["date"], row["metadata"]) for row in ingest(name, data)[0]]
     assert rows == [("007", 'Un, "dau"\ntri', "2024-01-02", "{}"), ("8", "NaN", None, "{}")]
 
@@ -57,27 +60,29 @@ def test_t18_sheets_as_spreadsheets_save_them(ingest, name, data):
     st.lists(st.text('ab,;"\n\t', min_size=1).map(lambda text: f"x{text}"), min_size=1),
     st.sampled_from(",;"),
 )
-def test_what_the_csv_module_writes_comes_back(tmp_path_factory, texts, delimiter):
+def test_output_of_the_csv_module_round_trips(tmp_path_factory, texts, delimiter):
     path = tmp_path_factory.getbasetemp() / "written.csv"
     with path.open("w", newline="") as file:
         csv.writer(file, delimiter=delimiter).writerows([("n", "text"), *enumerate(texts)])
-    (records,) = read_records(Piece(path, path.name), Reading())
+    (records,) = read_records(FileSplit(path, path.name), ReadOptions())
     assert records.columns["text"] == texts
 
 
-def test_a_stray_quote_or_byte_costs_one_row_at_most(ingest):
-    rows, faults = ingest("a.tsv", 'id\ttext\n1\t"Helo," meddai\n2\t"Agored\n3\ttri\n4\tdiwedd"\n')
+def test_a_stray_quote_or_byte_rejects_at_most_one_row(ingest):
+    rows, rejections = ingest(
+        "a.tsv", 'id\ttext\n1\t"Helo," meddai\n2\t"Agored\n3\ttri\n4\tdiwedd"\n'
+    )
     assert [row["text"] for row in rows] == ['"Helo," meddai', '"Agored', "tri", 'diwedd"']
-    rows, faults = ingest("a.csv", b'id,text\n1,"open, and\n2,dau\n3,a,b\n4,\xff\n5,pump\n')
+    rows, rejections = ingest("a.csv", b'id,text\n1,"open, and\n2,dau\n3,a,b\n4,\xff\n5,pump\n')
     assert [row["text"] for row in rows] == ["dau", "pump"]
-    assert [(f["reason"], f["line"]) for f in faults] == [
+    assert [(f["reason"], f["line"]) for f in rejections] == [
         ("bad_row", 2),
         ("bad_row", 4),
         ("not_unicode", 5),
     ]
 
 
-def test_markdown_gives_its_front_matter(ingest):
+def test_markdown_front_matter_fills_the_columns(ingest):
     (row,), _ = ingest(
         "a.md", "---\r\nlang: cy\r\ndate: 2024-01-02\r\nlicense: 'MIT'\r\n---\r\n# Un\r\n*Dau*\r\n"
     )
@@ -100,16 +105,16 @@ PAGE = """<html><head><meta charset="{charset}"><link rel="canonical" href="http
     ("declared", "real"),
     [("utf-8", "utf-8"), ("tis-620", "cp874"), ("latin1", "utf-8"), ("x", "utf-16")],
 )
-def test_t19_a_page_without_spaces_gives_its_paragraphs_and_its_facts(ingest, declared, real):
+def test_a_thai_page_gives_its_text_and_metadata_in_any_encoding(ingest, declared, real):
     (row,), _ = ingest("a.html", PAGE.format(*THAI, charset=declared).encode(real))
     assert row["text"] == "\n\n".join([*THAI, "un neu dau"])
     assert (row["url"], row["date"]) == ("https://example.org/a", "2024-01-02")
     assert row["license"].endswith("/by/4.0/")
 
 
-def test_t19_an_empty_extraction_is_rejected_with_a_reason(ingest):
-    rows, (fault,) = ingest("a.html", "<html><body><script>app()</script></body></html>")
-    assert (rows, fault["reason"]) == ([], "no_content")
+def test_a_page_without_text_is_rejected_with_a_reason(ingest):
+    rows, (rejection,) = ingest("a.html", "<html><body><script>app()</script></body></html>")
+    assert (rows, rejection["reason"]) == ([], "no_content")
 
 
 def warc(*responses):
@@ -124,19 +129,19 @@ def warc(*responses):
     return records
 
 
-def test_warc(ingest):
+def test_warc_keeps_fetched_pages_and_fails_if_truncated(ingest):
     records = warc(
         ("200 OK", "text/html; charset=iso-8859-1", "<p>Tân</p>".encode("latin1")),
         ("404 Not Found", "text/html", b"<p>Dim</p>"),
         ("200 OK", "image/png", b"png"),
         ("200 OK", "text/plain", b"Dwr " * 99),
     )
-    rows, faults = ingest("a.warc.gz", b"".join(map(gzip.compress, records)))
+    rows, rejections = ingest("a.warc.gz", b"".join(map(gzip.compress, records)))
     assert [(row["text"][:3], row["url"][-1], row["date"][:4]) for row in rows] == [
         ("Tân", "0", "2024"),
         ("Dwr", "3", "2024"),
     ]
-    assert [fault["problem"] for fault in faults] == [
+    assert [rejection["problem"] for rejection in rejections] == [
         "the server answered 404",
         "it is image/png, not a page",
     ]
@@ -163,16 +168,16 @@ Hen iawn.
 <page><title>Sgwrs:Tân</title><ns>1</ns><revision><text>Helo</text></revision></page></mediawiki>"""
 
 
-def test_wikipedia(ingest):
-    (row,), faults = ingest("cywiki-pages.xml-p1p9.gz", gzip.compress(WIKI.encode()))
+def test_a_wikipedia_dump_gives_the_prose_of_its_articles(ingest):
+    (row,), rejections = ingest("cywiki-pages.xml-p1p9.gz", gzip.compress(WIKI.encode()))
     assert row["text"] == "Mae tân yn boeth.\n\nHanes\nHen iawn."
     assert (row["url"], row["language"]) == ("https://cy.wikipedia.org/wiki/T%C3%A2n_gwyllt", "cym")
-    assert (row["license"], row["date"][:10], len(faults)) == ("CC-BY-SA-4.0", "2024-01-02", 2)
+    assert (row["license"], row["date"][:10], len(rejections)) == ("CC-BY-SA-4.0", "2024-01-02", 2)
     with pytest.raises(UserError, match="cut off"):
         ingest("a.xml", WIKI[:-30])
 
 
-def test_tmx(ingest):
+def test_tmx_gives_each_translation_with_its_english(ingest):
     tmx = """<?xml version="1.0" encoding="UTF-16"?><tmx><body>
     <tu><tuv xml:lang="EN-GB"><seg>Fire</seg></tuv><tuv xml:lang="ga"><seg>Tine</seg></tuv>
     <tuv xml:lang="cy-GB"><seg><bpt i="1">&lt;b&gt;</bpt>T<hi>â</hi>n<ept i="1">&lt;/b&gt;</ept></seg></tuv></tu>
@@ -185,7 +190,7 @@ def test_tmx(ingest):
     assert json.loads(row["metadata"]) == {"english": "Fire"}
 
 
-def test_line_aligned_files(do, tmp_path):
+def test_line_aligned_files_are_paired_and_must_have_equal_lengths(do, tmp_path):
     (welsh := tmp_path / "corpus.cy").write_text("Tân\r\n\r\nDŵr\u2028oer\r\n\r\n")
     (english := tmp_path / "corpus.en").write_text("Fire\n\nCold water")
     rows = kept(do(Ingest, welsh, english=english))
@@ -207,7 +212,7 @@ def zipped(files):
     return data.getvalue()
 
 
-def test_docx_as_a_library_writes_it(ingest):
+def test_docx_gives_headings_paragraphs_and_tables(ingest):
     document = pytest.importorskip("docx").Document()
     document.add_heading("Teitl")
     paragraph = document.add_paragraph("T")
@@ -218,7 +223,7 @@ def test_docx_as_a_library_writes_it(ingest):
     assert ingest("a.docx", data.getvalue())[0][0]["text"] == "Teitl\n\nTân\tdŵr\n\nCell"
 
 
-def test_docx_with_tracked_changes(ingest):
+def test_docx_tracked_changes_are_accepted(ingest):
     body = "<p><r><t>Un </t></r><del><r><delText>hen</delText></r></del><ins><r><t>dau</t></r></ins></p>"
     assert (
         ingest("a.docx", zipped({"word/document.xml": f"<document>{body}</document>"}))[0][0][
@@ -228,7 +233,7 @@ def test_docx_with_tracked_changes(ingest):
     )
 
 
-def test_epub_in_reading_order(ingest):
+def test_epub_chapters_come_in_reading_order(ingest):
     items = "".join(
         f'<item id="{n}" href="text/p%20{n}.xhtml" media-type="application/xhtml+xml"/>'
         for n in "ab"
@@ -246,8 +251,8 @@ def test_epub_in_reading_order(ingest):
     ]
 
 
-def typeset(path, pages):
-    """Real files, with the lines broken as on paper."""
+def write_pdf(path, pages):
+    """Write a real PDF whose lines are hard-wrapped, as they are on paper."""
     import textwrap
 
     import matplotlib
@@ -269,7 +274,7 @@ def typeset(path, pages):
 
 
 def test_a_bilingual_pdf_loses_its_english_page(do, tmp_path):
-    path = typeset(tmp_path / "a.pdf", [WELSH, ENGLISH])
+    path = write_pdf(tmp_path / "a.pdf", [WELSH, ENGLISH])
     (text,) = kept_texts(do(Filter, path, language="cym"))
     assert text.split() == " ".join(WELSH).split()
     assert text.count("\n") <= 2
@@ -281,10 +286,10 @@ def has_tesseract(language):
 
 @pytest.mark.skipif(not has_tesseract("cym"), reason="needs Tesseract with Welsh")
 @pytest.mark.parametrize("name", ["scan.png", "scan.pdf"])
-def test_scans_and_their_character_error(do, tmp_path, name):
+def test_scans_are_read_by_ocr_and_report_their_character_error_rate(do, tmp_path, name):
     import pypdfium2
 
-    page = pypdfium2.PdfDocument(typeset(tmp_path / "a.pdf", [WELSH]))[0].render(scale=4).to_pil()
+    page = pypdfium2.PdfDocument(write_pdf(tmp_path / "a.pdf", [WELSH]))[0].render(scale=4).to_pil()
     page.save(scan := tmp_path / name, resolution=288)
     (known := tmp_path / "scan.gt.txt").write_text(" ".join(WELSH))
     (rate,) = (
@@ -305,7 +310,7 @@ def test_scans_and_their_character_error(do, tmp_path, name):
             do(Ingest, scan, language=language)
 
 
-LAUGHS = (
+BILLION_LAUGHS = (
     "<!DOCTYPE tmx [<!ENTITY e0 'ha'>"
     + "".join(f"<!ENTITY e{n + 1} '{f'&e{n};' * 10}'>" for n in range(10))
     + "]><tmx><tu>&e10;</tu></tmx>"
@@ -320,26 +325,30 @@ LAUGHS = (
         ("a.docx", lambda: zipped({"word/document.xml": b" " * 2**27}), "unpacks to over"),
         ("a.html", lambda: "<div>" * 200_000, "nested over"),
         ("a.tmx", lambda: "<tmx>" + "<tu>" * 200_000, "nested over"),
-        ("a.tmx", lambda: LAUGHS, "amplification"),
+        ("a.tmx", lambda: BILLION_LAUGHS, "amplification"),
         ("a.pdf", lambda: "%PDF-1.4 and no more", "Failed to load"),
         ("a.epub", lambda: "no zip", "not a zip"),
         ("a.png", lambda: "/etc/hostname", "not a picture"),
         ("a.xml", lambda: "<rss/>", "only MediaWiki"),
     ],
 )
-def test_a_file_past_a_limit_or_broken_is_rejected_and_the_rest_arrive(ingest, name, make, problem):
-    rows, (fault,) = ingest(name, make())
+def test_an_oversized_or_broken_file_is_rejected_and_other_files_are_read(
+    ingest, name, make, problem
+):
+    rows, (rejection,) = ingest(name, make())
     assert rows == []
-    assert problem in fault["problem"]
+    assert problem in rejection["problem"]
 
 
 @pytest.mark.parametrize("unit", [b"\n", b'{"text": "a"}\n'])
-def test_a_bomb_of_lines_is_refused(ingest, unit):
+def test_a_decompression_bomb_of_short_lines_is_rejected(ingest, unit):
     import pyarrow as pa
 
-    rows, (fault,) = ingest("a.jsonl.zst", pa.compress(unit * 2**22, "zstd", asbytes=True) * 3000)
+    rows, (rejection,) = ingest(
+        "a.jsonl.zst", pa.compress(unit * 2**22, "zstd", asbytes=True) * 3000
+    )
     assert rows == []
-    assert "times its size" in fault["problem"]
+    assert "times its size" in rejection["problem"]
 
 
 @needs_shared
@@ -358,30 +367,32 @@ def test_every_raw_file_is_read(do):
         '<section id="social-care">{0}</section><p>{1}</p><p>{2}</p>',
     ],
 )
-def test_misleading_names_cost_no_article(ingest, body):
+def test_misleading_class_names_do_not_remove_article_text(ingest, body):
     (row,), _ = ingest("a.html", body.format(*WELSH))
     assert row["text"].split() == " ".join(WELSH).split()
 
 
-def test_powers_ruby_and_a_stray_byte(ingest):
+def test_html_keeps_exponents_drops_ruby_and_tolerates_an_invalid_byte(ingest):
     page = (
         f"<meta charset=latin1><p>10<sup>2</sup> <ruby>漢<rt>かん</rt></ruby>字 {THAI[0]}".encode()
     )
     assert ingest("a.html", page + b" \xa9")[0][0]["text"] == f"10^2 漢字 {THAI[0]} \ufffd"
 
 
-def test_one_odd_page_row_unit_or_file_costs_only_itself(ingest):
+def test_one_malformed_page_row_or_file_does_not_affect_the_others(ingest):
     pages = [
         ("200 OK", "text/html", page) for page in (b"<frameset><frame></frameset>", b"<p>Un</p>")
     ]
     assert [row["text"] for row in ingest("a.warc", b"".join(warc(*pages)))[0]] == ["Un"]
-    rows, (fault,) = ingest("a.csv", "text\ntân\n".encode() + b"t\xe2n\n\x81\n", encoding="cp1252")
-    assert ([row["text"] for row in rows], fault["line"]) == (["tân", "tân"], 4)
+    rows, (rejection,) = ingest(
+        "a.csv", "text\ntân\n".encode() + b"t\xe2n\n\x81\n", encoding="cp1252"
+    )
+    assert ([row["text"] for row in rows], rejection["line"]) == (["tân", "tân"], 4)
     tmx = '<tmx><tu><tuv lang="cy"><seg>Helo<ph>&lt;br/&gt;</ph>byd&#x1F;</seg></tuv></tu></tmx>'
     assert ingest("a.tmx", tmx)[0][0]["text"] == "Helo byd"
     assert ingest("a.txt.gz", gzip.compress(b"Bore da")[:-9])[1][0]["reason"] == "unreadable_file"
 
 
-def test_a_value_is_not_taken_for_the_header(ingest):
-    rows, faults = ingest("a.csv", "testun,math\nBore da,text\nNos da,text\n")
-    assert (rows, [fault["reason"] for fault in faults]) == ([], ["no_text"] * 2)
+def test_a_csv_value_is_not_mistaken_for_the_header(ingest):
+    rows, rejections = ingest("a.csv", "testun,math\nBore da,text\nNos da,text\n")
+    assert (rows, [rejection["reason"] for rejection in rejections]) == ([], ["no_text"] * 2)

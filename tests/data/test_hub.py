@@ -1,4 +1,4 @@
-"""`hf://` through the real client, against a stand-in for the Hub on this machine."""
+"""Test `hf://` inputs through the real Hub client, against a fake Hub on localhost."""
 
 import gzip
 import hashlib
@@ -53,22 +53,22 @@ FILES = {
 }
 
 
-class Hub(BaseHTTPRequestHandler):
+class FakeHub(BaseHTTPRequestHandler):
     broken = False
 
     def do_GET(self):
         url = urlsplit(self.path)
         path = unquote(url.path)
-        if found := re.fullmatch(r"/api/datasets/own/web(?:/revision/(\w+))?", path):
-            sha = found[1] if found[1] in FILES else NEW
+        if match := re.fullmatch(r"/api/datasets/own/web(?:/revision/(\w+))?", path):
+            sha = match[1] if match[1] in FILES else NEW
             self.reply({"id": "own/web", "sha": sha, "cardData": CARD})
-        elif found := re.fullmatch(r"/api/datasets/own/web/tree/(\w+)/?(.*)", path):
-            self.reply(tree(FILES[found[1]], found[2], "recursive=true" in url.query.lower()))
+        elif match := re.fullmatch(r"/api/datasets/own/web/tree/(\w+)/?(.*)", path):
+            self.reply(list_tree(FILES[match[1]], match[2], "recursive=true" in url.query.lower()))
         elif (
-            found := re.fullmatch(r"/datasets/own/web/resolve/(\w+)/(.*)", path)
+            match := re.fullmatch(r"/datasets/own/web/resolve/(\w+)/(.*)", path)
         ) and not self.broken:
             start, end = map(int, re.findall(r"\d+", self.headers["Range"]))
-            self.reply(FILES[found[1]][found[2]][start : end + 1], 206)
+            self.reply(FILES[match[1]][match[2]][start : end + 1], 206)
         else:
             self.reply(b"", 403 if self.broken else 404)
 
@@ -85,7 +85,7 @@ class Hub(BaseHTTPRequestHandler):
         pass
 
 
-def tree(files, folder, recursive):
+def list_tree(files, folder, recursive):
     entries = {}
     for name, data in files.items():
         parts = name.split("/")
@@ -106,13 +106,15 @@ def tree(files, folder, recursive):
 
 @pytest.fixture
 def with_hub(tmp_path):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), FakeHub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         hub = {
             "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
             "HF_HOME": str(tmp_path / "hf"),
         }
-        yield lambda *line: command(*line, "--out", tmp_path / "out", env=os.environ | hub)
+        yield lambda *arguments: command(
+            *arguments, "--out", tmp_path / "out", env=os.environ | hub
+        )
         server.shutdown()
 
 
@@ -128,13 +130,13 @@ def test_a_task_is_found_by_language_with_its_english_control(with_hub, server, 
         return with_hub("eval", server.url, "--task", tmp_path / "quiz.toml", "--concurrency", 1)
 
     assert evaluate("ne").returncode == 0
-    asked = [request["messages"][0]["content"].split("\n")[0] for request in server.requests]
-    assert asked == ["npi_Deva 3", "npi_Deva 1", "eng_Latn 1", "eng_Latn 3"]
+    prompts = [request["messages"][0]["content"].split("\n")[0] for request in server.requests]
+    assert prompts == ["npi_Deva 3", "npi_Deva 1", "eng_Latn 1", "eng_Latn 3"]
     assert "no English item has its ids" in evaluate("npi_Latn").stdout
     assert "has no Welsh (cy). It has: npi_Latn, npi_Deva, eng_Latn" in evaluate("cy").stderr
 
 
-def test_a_data_set_is_streamed_pinned_and_keeps_its_licence(ingest, tmp_path):
+def test_a_dataset_is_streamed_pinned_to_a_revision_and_keeps_its_licence(ingest, tmp_path):
     assert ingest("hf://datasets/own/web/data/cym_Latn").returncode == 0
     rows = kept(tmp_path / "out")
     assert [(r["text"], r["source"], r["license"]) for r in rows] == [
@@ -151,7 +153,7 @@ def test_a_data_set_is_streamed_pinned_and_keeps_its_licence(ingest, tmp_path):
 
 def test_a_wrong_path_or_a_failing_download_stops_the_step(ingest, monkeypatch):
     assert "matches no data files" in ingest("hf://datasets/own/web/data/xyz*").stderr
-    monkeypatch.setattr(Hub, "broken", True)
-    done = ingest("hf://datasets/own/web")
-    assert done.returncode == 1
-    assert "could not be streamed" in done.stderr and "Traceback" not in done.stderr
+    monkeypatch.setattr(FakeHub, "broken", True)
+    process = ingest("hf://datasets/own/web")
+    assert process.returncode == 1
+    assert "could not be streamed" in process.stderr and "Traceback" not in process.stderr

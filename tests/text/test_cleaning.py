@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from kit import prose
 from samples import ARMENIAN, CHINESE, NEPALI, WELSH
 
-from endonym.text.bylines import bylines
-from endonym.text.cleaning import clean
-from endonym.text.line_unwrapping import unwrap
+from endonym.text.bylines import find_bylines
+from endonym.text.cleaning import clean_text
+from endonym.text.line_unwrapping import unwrap_lines
 
 
 @pytest.mark.parametrize(
@@ -29,8 +29,8 @@ from endonym.text.line_unwrapping import unwrap
         ("这是**粗体**字", "这是粗体字"),
     ],
 )
-def test_markup_goes(marked, plain):
-    assert clean(marked) == plain
+def test_markup_is_removed(marked, plain):
+    assert clean_text(marked) == plain
 
 
 @pytest.mark.parametrize(
@@ -51,21 +51,21 @@ def test_markup_goes(marked, plain):
     ],
 )
 def test_what_only_looks_like_markup_or_wrapping_stays_verbatim(text):
-    assert clean(text) == text
+    assert clean_text(text) == text
 
 
 @given(st.integers(50, 120), st.integers(0, 99))
 def test_unwrapping_undoes_wrapping(width, seed):
     paragraphs = [prose(f"{seed}/{n}", 30 + 17 * n) + "." for n in range(3)]
     wrapped = "\n\n".join(textwrap.fill(paragraph, width) for paragraph in paragraphs)
-    assert unwrap(wrapped) == "\n\n".join(paragraphs)
+    assert unwrap_lines(wrapped) == "\n\n".join(paragraphs)
 
 
 @pytest.mark.parametrize(
     ("text", "width"), [(" ".join(NEPALI * 2), 60), ("".join(CHINESE * 3), 30)]
 )
-def test_unwrapping_without_case_or_spaces(text, width):
-    assert unwrap(textwrap.fill(text, width)) == text
+def test_unwrapping_works_in_scripts_without_case_or_spaces(text, width):
+    assert unwrap_lines(textwrap.fill(text, width)) == text
 
 
 @given(
@@ -74,19 +74,19 @@ def test_unwrapping_without_case_or_spaces(text, width):
     )
 )
 def test_unwrapping_changes_white_space_only(parts):
-    assert "".join(unwrap("".join(parts)).split()) == "".join("".join(parts).split())
+    assert "".join(unwrap_lines("".join(parts)).split()) == "".join("".join(parts).split())
 
 
 @pytest.mark.parametrize(
     "unit", ["[", "[a](", "<a ", "<!--", "**a", " _a", "```\n", "\n---", "<a b='", "&a"]
 )
-def test_hostile_text_takes_no_time(unit):
+def test_repetitive_markup_causes_no_catastrophic_backtracking(unit):
     """A pattern that backtracks would run for hours on these."""
-    assert len(clean("[a](/b)\n" + unit * 100_000)) <= len(unit) * 100_000 + 2
+    assert len(clean_text("[a](/b)\n" + unit * 100_000)) <= len(unit) * 100_000 + 2
 
 
 @pytest.mark.parametrize(
-    ("lines", "language", "found"),
+    ("lines", "language", "expected"),
     [
         (["Teitl", "Gan Siân ap Gwilym", *WELSH], "cym", [1]),
         (["By Ann Lee and Tom Ray", *WELSH], None, [0]),
@@ -97,5 +97,5 @@ def test_hostile_text_takes_no_time(unit):
         (["Agor", "Cadw", "Newid Cysylltiad"], "cym", []),
     ],
 )
-def test_bylines(lines, language, found):
-    assert bylines(lines, language) == found
+def test_bylines_are_found_but_titles_and_menus_are_not(lines, language, expected):
+    assert find_bylines(lines, language) == expected

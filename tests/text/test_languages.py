@@ -25,12 +25,16 @@ from endonym.text.languages import is_unspecified, language_code, language_name
         "my-sample": "my-sample",
     }.items(),
 )
-def test_a_language_has_its_own_name(tag, name):
+def test_a_tag_gives_the_familiar_name_of_that_exact_language(tag, name):
     assert language_name(tag) == name
 
 
 def test_no_code_becomes_another_language():
-    current = [one for one in ALL_LANGUAGES if one.status == "A" and not is_unspecified(one.part3)]
-    codes = {code: one.part3 for one in current for code in (one.part1, one.part2b, one.part3)}
+    current = [
+        entry for entry in ALL_LANGUAGES if entry.status == "A" and not is_unspecified(entry.part3)
+    ]
+    codes = {
+        code: entry.part3 for entry in current for code in (entry.part1, entry.part2b, entry.part3)
+    }
     assert {code: language_code(code) for code in codes if code}.items() <= codes.items()
     assert (language_code("zh-yue"), language_code("ms-min")) == ("yue", "min")

@@ -1,1 +1,1 @@
-"""Records and their files."""
+"""Data formats: file readers, corpus shards, rejection logs, conversations and scores."""

@@ -1,161 +1,203 @@
-"""The items of a benchmark, and their texts, whatever its fields are called."""
+"""Read benchmark items and other row-shaped inputs, whatever their fields are called."""
 
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from endonym.data.chunking import PIECE, is_piece_mark
-from endonym.data.corpus import files_of, is_corpus
-from endonym.data.documents import WITH_COLUMNS, with_metadata_opened
+from endonym.data.chunking import CHUNK_FIELD, is_chunk_marker
+from endonym.data.column_mapping import TABULAR_SUFFIXES, flatten_metadata
+from endonym.data.corpus import is_corpus, source_files
 from endonym.data.formats import read_records
-from endonym.data.read_options import Reading
-from endonym.data.records import NOTHING_LOST, Column, Piece, Records, values_of
+from endonym.data.read_options import ReadOptions
+from endonym.data.records import HARMLESS_REASONS, Column, FileSplit, Records, column_values
 from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.sources import Source
 
-ABOUT_THE_ITEM = re.compile(r"(.*_)?(id|url|link|licen[cs]e|date)", re.IGNORECASE)
-CHOICES = re.compile(
+METADATA_FIELD_PATTERN = re.compile(r"(.*_)?(id|url|link|licen[cs]e|date)", re.IGNORECASE)
+"""Matches the names of fields that describe an item (id, URL, licence) but are not its content."""
+CHOICE_FIELD_PATTERN = re.compile(
     r"choices?|options?|endings?|(choice|option|ending|mc_answer)_?(\d|[a-e])", re.IGNORECASE
 )
+"""Matches the names of fields that hold the options of a multiple-choice question."""
 
 
 class ItemText(NamedTuple):
     """One string of a benchmark item."""
 
     item: str
-    """Its file and line."""
+    """The item's file and line, or its id if the source is a corpus."""
     text: str
     is_choice: bool
-    """A short choice, such as 'none of the above is true', says nothing about its question."""
+    """Whether the string is an answer option. A short option, such as 'none of the above is true',
+    does not identify its question.
+    """
 
 
-class Row(NamedTuple):
-    """One benchmark item."""
+class BenchmarkRow(NamedTuple):
+    """One benchmark item, or one row of any other table."""
 
     place: str
-    """Its file and line, for a message."""
+    """The file and line of the row, for error messages."""
     fields: dict[str, Any]
 
 
-class Line(NamedTuple):
-    """One row. It has either fields or a problem."""
+class RowOrProblem(NamedTuple):
+    """One row that has either its fields, or a `problem` that says why it could not be read."""
 
     place: str
     fields: dict[str, Any]
     problem: str = ""
 
 
-def read_items(source: Source, fields: Sequence[str]) -> Iterator[ItemText]:
-    """Every string of every item, at any depth. A line of a text file is an item."""
-    wanted = [field.lower() for field in fields] or (["text"] if is_corpus(source) else [])
-    seen: set[str] = set()
-    for piece, found in _whole(source):
-        columns = _own_fields(found)
-        seen.update(field.lower() for field in columns)
-        places = [f"{piece.name}:{line}" for line in found.lines] if found.lines else [piece.name]
-        items = values_of(columns["id"]) if is_corpus(source) else places
-        yield from _texts(items, columns, wanted)
-    for field in set(wanted) - seen:
-        raise UserError(f"{source.name} has no field '{field}'. {suggest(field, sorted(seen))}")
+def read_item_texts(source: Source, fields: Sequence[str]) -> Iterator[ItemText]:
+    """Yield every string of every item, at any depth of nesting.
 
-
-def read_rows(source: Source) -> Iterator[Row]:
-    """Every item with its fields, and those of its `metadata`. An empty field is left out."""
-    for piece, found in _whole(source):
-        yield from (Row(_place(piece, line), fields) for line, fields in _rows(found))
-
-
-def read_lines_of(source: Source) -> Iterator[Line]:
-    """Like `read_rows`, with the rows that cannot be read among them. A bad file is an error.
-
-    An unreadable row keeps its place, since an item with no id is known by its number.
+    `fields` limits the result to those fields. By default, a corpus gives its `text`, and any other
+    source gives all but its metadata fields. In a plain text file, each line is an item.
     """
-    for piece in files_of(source):
+    wanted_fields = [field.lower() for field in fields] or (["text"] if is_corpus(source) else [])
+    seen_fields: set[str] = set()
+    for split, records in _read_strictly(source):
+        columns = _user_fields(records)
+        seen_fields.update(field.lower() for field in columns)
+        locations = (
+            [f"{split.name}:{line}" for line in records.lines] if records.lines else [split.name]
+        )
+        items = column_values(columns["id"]) if is_corpus(source) else locations
+        yield from _item_texts(items, columns, wanted_fields)
+    for field in set(wanted_fields) - seen_fields:
+        raise UserError(
+            f"{source.name} has no field '{field}'. {suggest(field, sorted(seen_fields))}"
+        )
+
+
+def read_rows(source: Source) -> Iterator[BenchmarkRow]:
+    """Yield every row with its fields, including those inside its `metadata` object.
+
+    Null fields are omitted. A row that cannot be read raises a `UserError`.
+    """
+    for split, records in _read_strictly(source):
+        yield from (BenchmarkRow(_location(split, line), fields) for line, fields in _rows(records))
+
+
+def read_rows_or_problems(source: Source) -> Iterator[RowOrProblem]:
+    """Yield rows like `read_rows`, but yield an unreadable row with its problem instead of raising.
+
+    An unreadable row keeps its position, because an item without an id is identified by its row
+    number. A file that cannot be read at all still raises a `UserError`.
+    """
+    for split in source_files(source):
         rows: list[tuple[int, dict[str, Any], str]] = []
-        for found in _records(piece):
-            if isinstance(found, Records):
-                rows += ((line, fields, "") for line, fields in _rows(found))
-            elif found[0]:
-                rows.append((found[0], {}, found[1]))
+        for result in _records_or_problems(split):
+            if isinstance(result, Records):
+                rows += ((line, fields, "") for line, fields in _rows(result))
+            elif result[0]:
+                rows.append((result[0], {}, result[1]))
             else:
-                raise _unreadable(piece, *found)
+                raise _unreadable_error(split, *result)
         for line, fields, problem in sorted(rows, key=lambda row: row[0]):
-            yield Line(_place(piece, line), fields, problem)
+            yield RowOrProblem(_location(split, line), fields, problem)
 
 
-def fields_of(source: Source) -> set[str]:
-    """The fields of the first rows, if the source is a table of some kind."""
-    for piece in files_of(source)[:1]:
-        if piece.suffix in WITH_COLUMNS:
-            found = read_records(piece, Reading())
-            return next((set(one.columns) for one in found if isinstance(one, Records)), set())
+def read_field_names(source: Source) -> set[str]:
+    """Return the field names in a source's first rows, or an empty set if it is not tabular."""
+    for split in source_files(source)[:1]:
+        if split.suffix in TABULAR_SUFFIXES:
+            results = read_records(split, ReadOptions())
+            return next(
+                (set(batch.columns) for batch in results if isinstance(batch, Records)), set()
+            )
     return set()
 
 
-def _whole(source: Source) -> Iterator[tuple[Piece, Records]]:
-    for piece in files_of(source):
-        for found in _records(piece):
-            if not isinstance(found, Records):
-                raise _unreadable(piece, *found)
-            yield piece, found
+def _read_strictly(source: Source) -> Iterator[tuple[FileSplit, Records]]:
+    """Yield each batch of records with its file, and raise at the first unreadable part."""
+    for split in source_files(source):
+        for records in _records_or_problems(split):
+            if not isinstance(records, Records):
+                raise _unreadable_error(split, *records)
+            yield split, records
 
 
-def _records(piece: Piece) -> Iterator[Records | tuple[int | None, str]]:
-    """The file's records, and the line and problem of each part that cannot be read."""
-    for found in read_records(piece, Reading(unit="line")):
-        if isinstance(found, Records):
-            yield from with_metadata_opened(found)
-        elif found.reason not in NOTHING_LOST:
-            yield found.line, found.problem
+def _records_or_problems(split: FileSplit) -> Iterator[Records | tuple[int | None, str]]:
+    """Yield a file's batches of records, and `(line, problem)` for each unreadable part."""
+    for result in read_records(split, ReadOptions(unit="line")):
+        if isinstance(result, Records):
+            yield from flatten_metadata(result)
+        elif result.reason not in HARMLESS_REASONS:
+            yield result.line, result.problem
 
 
-def _unreadable(piece: Piece, line: int | None, problem: str) -> UserError:
+def _unreadable_error(split: FileSplit, line: int | None, problem: str) -> UserError:
     return UserError(
-        f"{_place(piece, line)}: {problem}. Items must be read whole: fix this, or name only the "
-        "files that hold items."
+        f"{_location(split, line)}: {problem}. Every item must be readable. Fix this, or pass only "
+        "the files that hold items."
     )
 
 
 def _rows(records: Records) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each row's line, or 0, and its fields that are not null."""
-    columns = {name: values_of(column) for name, column in _own_fields(records).items()}
-    for at, line in enumerate(records.lines or [0]):
-        yield line, {name: some[at] for name, some in columns.items() if some[at] is not None}
+    """Yield each row's line number (0 for a whole file) and its non-null fields."""
+    columns = {name: column_values(column) for name, column in _user_fields(records).items()}
+    for index, line in enumerate(records.lines or [0]):
+        yield (
+            line,
+            {name: values[index] for name, values in columns.items() if values[index] is not None},
+        )
 
 
-def _own_fields(records: Records) -> dict[str, Column]:
-    """The fields, without the mark that cutting adds."""
+def _user_fields(records: Records) -> dict[str, Column]:
+    """Return the columns without the chunk marker that `ingest --max-chars` adds."""
     columns = dict(records.columns)
-    if PIECE in columns:
-        columns[PIECE] = [None if is_piece_mark(v) else v for v in values_of(columns[PIECE])]
+    if CHUNK_FIELD in columns:
+        columns[CHUNK_FIELD] = [
+            None if is_chunk_marker(v) else v for v in column_values(columns[CHUNK_FIELD])
+        ]
     return columns
 
 
-def _place(piece: Piece, line: int | None) -> str:
-    return f"{piece.path}, line {line}" if line else str(piece.path)
+def _location(split: FileSplit, line: int | None) -> str:
+    return f"{split.path}, line {line}" if line else str(split.path)
 
 
-def _texts(items: list[str], columns: dict[str, Column], wanted: list[str]) -> Iterator[ItemText]:
-    chosen = {
-        field: values_of(column)
+def _item_texts(
+    items: list[str], columns: dict[str, Column], wanted_fields: list[str]
+) -> Iterator[ItemText]:
+    """Yield the strings in the wanted fields of a batch of items."""
+    selected = {
+        field: column_values(column)
         for field, column in columns.items()
-        if (field.lower() in wanted if wanted else not ABOUT_THE_ITEM.fullmatch(field))
+        if (
+            field.lower() in wanted_fields
+            if wanted_fields
+            else not METADATA_FIELD_PATTERN.fullmatch(field)
+        )
     }
     for row, item in enumerate(items):
-        for field, values in chosen.items():
-            for names, text in strings_in(values[row], (field,)):
-                # A name or an address, such as `arc_easy_test_1234`, is not a sentence.
-                words = text if " " in text or not text.isascii() else ""
-                yield ItemText(item, words, any(map(CHOICES.fullmatch, names)))
+        for field, values in selected.items():
+            for names, text in nested_strings(values[row], (field,)):
+                # Blank out identifiers and URLs, such as `arc_easy_test_1234`.
+                sentence = text if " " in text or not text.isascii() else ""
+                yield ItemText(item, sentence, any(map(CHOICE_FIELD_PATTERN.fullmatch, names)))
 
 
-def strings_in(value: Any, names: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], str]]:
-    """At any depth, each with the names of the fields that it lies in."""
+def nested_strings(
+    value: Any, names: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Yield every string in a JSON value, with the names of the fields that enclose it."""
     if isinstance(value, str):
         yield names, value
     elif isinstance(value, list):
         for element in value:
-            yield from strings_in(element, names)
+            yield from nested_strings(element, names)
     elif isinstance(value, dict):
         for field, element in value.items():
-            yield from strings_in(element, (*names, field))
+            yield from nested_strings(element, (*names, field))
+
+
+ABOUT_THE_ITEM = METADATA_FIELD_PATTERN  # RENAMED
+CHOICES = CHOICE_FIELD_PATTERN  # RENAMED
+Line = RowOrProblem  # RENAMED
+read_items = read_item_texts  # RENAMED
+read_lines_of = read_rows_or_problems  # RENAMED
+fields_of = read_field_names  # RENAMED
+strings_in = nested_strings  # RENAMED

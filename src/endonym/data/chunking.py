@@ -1,6 +1,6 @@
-"""Cuts long documents into pieces, and records in each piece which document it comes from.
+"""Cut long documents into chunks, and record in each chunk which document it comes from.
 
-`split` needs that record to keep all pieces of a document on one side.
+The `split` step needs that record to put all chunks of a document in the same set.
 """
 
 from typing import Any
@@ -10,64 +10,92 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_hexdigest
 
-from endonym.text.passages import passages
+from endonym.text.passages import split_passages
 
-PIECE = "piece"
-"""The metadata field: `{"of": hash of the document's text, "number": from 0, "count": in all}`."""
+CHUNK_FIELD = "piece"
+"""The metadata field that marks a chunk: `{"of": hash of the document's text, "number": index from
+0, "count": number of chunks}`.
+"""
 
-_REPEATED = 2**14
-"""The most metadata, in characters, that every piece gets. More stays with the first piece."""
+_MAX_REPEATED_METADATA = 2**14
+"""Metadata of up to this many characters is copied to every chunk. Longer metadata stays with the
+first chunk only.
+"""
 
 
-def is_piece_mark(value: Any) -> bool:
-    """Whether this value of a `piece` field is ours, and not a user's field of the same name."""
+def is_chunk_marker(value: Any) -> bool:
+    """Return whether a `piece` field is a chunk marker, and not a user's field of the same name."""
     return isinstance(value, dict) and isinstance(value.get("of"), str) and "number" in value
 
 
-def in_pieces(table: pa.Table, limit: int | None, one_document: bool) -> tuple[pa.Table, list[int]]:
-    """Documents of at most `limit` characters, and the row of `table` that each comes from.
+def chunk_documents(
+    table: pa.Table, limit: int | None, one_document: bool
+) -> tuple[pa.Table, list[int]]:
+    """Cut documents into chunks of at most `limit` characters.
 
-    With `one_document`, the rows are already the parts of one document, such as its chapters.
-    A piece that is cut again passes its own mark on, since its siblings may not be at hand.
+    Return the chunks and, for each chunk, the index of the row of `table` that it comes from. With
+    `one_document`, the rows are already parts of a single document, such as its chapters. When a
+    chunk is cut again, its parts inherit its marker, because the other chunks of the document may
+    be in another table and so cannot be renumbered.
     """
     sizes = pc.utf8_length(table["text"])
     if not one_document and (not limit or (pc.max(sizes).as_py() or 0) <= limit):
         return table, list(range(len(table)))
-    names, texts, own = (table[name].to_pylist() for name in ("id", "text", "metadata"))
-    cut = [list(passages(text, limit)) if text and limit else [text] for text in texts]
-    rows = [row for row, parts in enumerate(cut) for _ in parts]
-    whole = _hash("\n\n".join(filter(None, texts))) if one_document and len(rows) > 1 else None
+    row_ids, texts, row_metadata = (table[name].to_pylist() for name in ("id", "text", "metadata"))
+    chunks_by_row = [
+        list(split_passages(text, limit)) if text and limit else [text] for text in texts
+    ]
+    rows = [row for row, chunks in enumerate(chunks_by_row) for _ in chunks]
+    document_hash = (
+        _hash("\n\n".join(filter(None, texts))) if one_document and len(rows) > 1 else None
+    )
 
     ids: list[str] = []
     metadata: list[str | bytes] = []
-    for name, text, fields, parts in zip(names, texts, own, cut, strict=True):
-        if whole:
-            metadata += _marked(fields, whole, range(len(ids), len(ids) + len(parts)), len(rows))
-        elif len(parts) > 1:
-            metadata += _marked(fields, _hash(text), range(len(parts)), len(parts))
+    for name, text, fields, chunks in zip(row_ids, texts, row_metadata, chunks_by_row, strict=True):
+        if document_hash:
+            metadata += _chunk_metadata(
+                fields, document_hash, range(len(ids), len(ids) + len(chunks)), len(rows)
+            )
+        elif len(chunks) > 1:
+            metadata += _chunk_metadata(fields, _hash(text), range(len(chunks)), len(chunks))
         else:
             metadata.append(fields)
-        ids += [f"{name}/{n + 1}" for n in range(len(parts))] if len(parts) > 1 else [name]
-    new = {"id": ids, "text": [part for parts in cut for part in parts], "metadata": metadata}
-    others = table.drop_columns(list(new)).take(rows)
-    return pa.table(new | {name: others[name] for name in others.column_names}, table.schema), rows
+        ids += [f"{name}/{n + 1}" for n in range(len(chunks))] if len(chunks) > 1 else [name]
+    new_columns = {
+        "id": ids,
+        "text": [chunk for chunks in chunks_by_row for chunk in chunks],
+        "metadata": metadata,
+    }
+    other_columns = table.drop_columns(list(new_columns)).take(rows)
+    return pa.table(
+        new_columns | {name: other_columns[name] for name in other_columns.column_names},
+        table.schema,
+    ), rows
 
 
 def _hash(text: str) -> str:
     return xxh3_64_hexdigest(text.encode())
 
 
-def _marked(metadata: str, of: str, numbers: range, count: int) -> list[bytes]:
-    """The metadata of each piece of one row."""
+def _chunk_metadata(metadata: str, document_hash: str, numbers: range, count: int) -> list[bytes]:
+    """Return the JSON metadata, with a chunk marker, for each chunk of one row."""
     fields = orjson.loads(metadata)
-    earlier = fields.pop(PIECE, None)
-    if earlier is not None and not is_piece_mark(earlier):
-        fields[f"metadata.{PIECE}"], earlier = earlier, None
-    repeated = fields if len(metadata) <= _REPEATED else {}
+    earlier_marker = fields.pop(CHUNK_FIELD, None)
+    if earlier_marker is not None and not is_chunk_marker(earlier_marker):
+        fields[f"metadata.{CHUNK_FIELD}"], earlier_marker = earlier_marker, None
+    repeated = fields if len(metadata) <= _MAX_REPEATED_METADATA else {}
     return [
         orjson.dumps(
             (fields if number == numbers.start else repeated)
-            | {PIECE: earlier or {"of": of, "number": number, "count": count}}
+            | {
+                CHUNK_FIELD: earlier_marker
+                or {"of": document_hash, "number": number, "count": count}
+            }
         )
         for number in numbers
     ]
+
+
+PIECE = CHUNK_FIELD  # RENAMED
+is_piece_mark = is_chunk_marker  # RENAMED

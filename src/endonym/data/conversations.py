@@ -1,4 +1,4 @@
-"""What a model is asked and what it answers, wherever it runs."""
+"""Prompts, replies and sampling settings, shared by local models and chat servers."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 from endonym.pipeline.digests import digest
 
 Message = dict[str, Any]
-"""As OpenAI's API has it: a `role` and its `content`."""
+"""A chat message in the OpenAI format, with a `role` and its `content`."""
 
-MANIFEST = """You can call these tools:
+TOOL_DEFINITIONS_TEMPLATE = """You can call these tools:
 <tools>
 {tools}
 </tools>
 To call one, reply <tool_call>{{"name": ..., "arguments": {{...}}}}</tool_call>. \
 If none fits, or none is needed, answer in words."""
+"""System-prompt text that defines tools for a model whose chat template does not support them."""
 
 _THINKING_TAGS = {
     "<think>": "</think>",
@@ -27,7 +28,7 @@ _THINKING_TAGS = {
 
 
 class Sampling(NamedTuple):
-    """How each token is chosen. The default is the likeliest."""
+    """Sampling settings for generation. The default is greedy decoding."""
 
     temperature: float = 0
     top_p: float = 1
@@ -35,43 +36,48 @@ class Sampling(NamedTuple):
 
 
 class Prompt(NamedTuple):
-    """`messages` for a chat model, or else `text` for a base model to go on with."""
+    """A generation request: `messages` for a chat model, or `text` for a base model to continue."""
 
     messages: Sequence[Message] = ()
     text: str = ""
     tools: Sequence[dict[str, Any]] = ()
-    """Each with its `name`, `description` and `parameters`."""
+    """Tool definitions, each with a `name`, a `description` and `parameters`."""
     max_tokens: int = 256
     stop: tuple[str, ...] = ()
     sampling: Sampling = Sampling()
     seed: int = 0
-    """Another seed is another request, and never gets this one's cached reply."""
+    """The sampling seed. It is part of the cache key, so a new seed always gets a new reply."""
     alternatives: int = 0
-    """How many of the likeliest tokens a server should list at each place."""
+    """How many of the most likely tokens a server should list per position (`top_logprobs`)."""
 
     def key(self) -> str:
-        return digest(self if self.alternatives else self[:-1])  # as stored replies have it
+        """Return the key under which the reply to this prompt is cached."""
+        # `alternatives` is left out when it is 0, so that existing cache entries still match.
+        return digest(self if self.alternatives else self[:-1])
 
 
 class Reply(NamedTuple):
-    """An answer, without the thinking before it."""
+    """A model's answer, with any reasoning block removed. Its fields are stored in caches."""
 
     text: str
     cut_off: bool = False
-    """Whether it reached the token limit."""
+    """Whether generation stopped at the token limit."""
     shortened: bool = False
-    """Whether the start of the prompt did not fit."""
+    """Whether the start of the prompt was truncated to fit the context window."""
     chances: Sequence[Sequence[tuple[str, float]]] | None = None
-    """The likeliest tokens at each place, with their probabilities, if they were asked for."""
+    """The most likely tokens at each position, with their probabilities, if the prompt asked for
+    `alternatives`.
+    """
     refused: bool = False
-    """Whether a server will never answer this prompt, because of a filter or its length.
-    The text is then empty."""
+    """Whether the server rejected the prompt for good, because of a content filter or the prompt's
+    length. The text is then empty.
+    """
     refusal: str = ""
     """The server's reason, if it refused."""
 
     @classmethod
     def of(cls, text: str, prompt: Prompt, cut_off: bool, shortened: bool = False) -> "Reply":
-        """What runs on past a stop string is no part of the answer."""
+        """Build a reply from generated text: remove reasoning, and cut at the first stop string."""
         text = without_thinking(text, prompt)
         if ends := [text.index(stop) for stop in prompt.stop if stop in text]:
             text, cut_off = text[: min(ends)], False
@@ -97,23 +103,41 @@ def without_thinking(text: str, prompt: Prompt) -> str:
     return text
 
 
-def as_functions(tools: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Tools as OpenAI's API and chat templates take them."""
+def as_openai_tools(tools: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Wrap tool definitions in the form that the OpenAI API and chat templates expect."""
     return [{"type": "function", "function": tool} for tool in tools]
 
 
-def exchange(request: str, reply: str) -> dict[str, Any]:
+def single_turn_chat(request: str, reply: str) -> dict[str, Any]:
+    """Build a conversation of one user message and one assistant reply."""
     turns = {"user": request, "assistant": reply}
     return {"messages": [{"role": role, "content": text} for role, text in turns.items()]}
 
 
-def manifest_of(tools: Sequence[dict[str, Any]]) -> str:
-    """Declares tools in words, to a model whose format has no place for them."""
-    return MANIFEST.format(tools="\n".join(json.dumps(tool, ensure_ascii=False) for tool in tools))
+def render_tool_definitions(tools: Sequence[dict[str, Any]]) -> str:
+    """Write tool definitions as prompt text, for a chat template that does not support tools."""
+    return TOOL_DEFINITIONS_TEMPLATE.format(
+        tools="\n".join(json.dumps(tool, ensure_ascii=False) for tool in tools)
+    )
 
 
-def with_manifest(messages: Sequence[Message], tools: Sequence[dict[str, Any]]) -> list[Message]:
-    """The conversation, with its tools at the end of the system turn."""
-    own = [message["content"] for message in messages[:1] if message["role"] == "system"]
-    system = {"role": "system", "content": "\n\n".join([*own, manifest_of(tools)])}
-    return [system, *messages[len(own) :]]
+def with_tool_definitions(
+    messages: Sequence[Message], tools: Sequence[dict[str, Any]]
+) -> list[Message]:
+    """Return the messages with the tool definitions appended to the system message.
+
+    A system message is added if the conversation has none.
+    """
+    system_text = [message["content"] for message in messages[:1] if message["role"] == "system"]
+    system = {
+        "role": "system",
+        "content": "\n\n".join([*system_text, render_tool_definitions(tools)]),
+    }
+    return [system, *messages[len(system_text) :]]
+
+
+MANIFEST = TOOL_DEFINITIONS_TEMPLATE  # RENAMED
+manifest_of = render_tool_definitions  # RENAMED
+with_manifest = with_tool_definitions  # RENAMED
+as_functions = as_openai_tools  # RENAMED
+exchange = single_turn_chat  # RENAMED

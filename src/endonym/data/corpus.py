@@ -1,4 +1,7 @@
-"""Opens any inputs as one corpus: an artifact as it is, raw files by reading them into shards."""
+"""Open any mix of inputs as one corpus.
+
+A corpus artifact is used as it is. Raw files are read and staged as temporary shards.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,116 +12,130 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from endonym.data.file_splits import effort, reading_tasks
+from endonym.data.file_splits import group_into_tasks, read_cost
 from endonym.data.formats import format_of
-from endonym.data.grouping import Room, repeats, string_keys
-from endonym.data.head_sample import openings
-from endonym.data.option_checks import Usage, check_formats, check_usage
-from endonym.data.read_options import Reading
-from endonym.data.records import NOTHING_LOST, Piece, Rejection
-from endonym.data.rejections import RejectionLog, describe
-from endonym.data.shards import Shard, stage
+from endonym.data.grouping import SpillConfig, find_repeated_keys, hash_strings
+from endonym.data.head_sample import read_file_heads
+from endonym.data.option_checks import (
+    OptionUsage,
+    check_options_fit_formats,
+    check_options_were_used,
+)
+from endonym.data.read_options import ReadOptions
+from endonym.data.records import HARMLESS_REASONS, FileSplit, Rejection
+from endonym.data.rejections import RejectionLog, describe_rejection
+from endonym.data.shards import Shard, stage_shards
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Tally
 from endonym.pipeline.sources import Source
 from endonym.text.ragged import offsets_of
 
-GENERATED = "data.jsonl"
+GENERATED_ROWS_FILE = "data.jsonl"
+"""The file in which a step that generates rows, such as conversations, stores them."""
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """Documents in a fixed order, and what could not be read on the way."""
+    """Documents in a fixed order, with counts of the records that could not be read."""
 
     shards: list[Shard]
     unread: Tally
     licenses: list[str]
 
     def starts(self) -> np.ndarray:
-        """The number of each shard's first document, and then the number of documents."""
+        """Return each shard's first document index, then the total: int64 `(n_shards + 1,)`."""
         return offsets_of(np.array([shard.rows for shard in self.shards]))
 
 
-class _Read(NamedTuple):
+class _LoadedPart(NamedTuple):
+    """A part of the input whose shards are ready."""
+
     shards: list[Shard]
     unread: Tally
     licenses: set[str]
     written: list[Path]
-    usage: Usage
+    usage: OptionUsage
 
 
-class _Unread(NamedTuple):
-    pieces: list[Piece]
+class _PendingPart(NamedTuple):
+    """A part of the input that is still raw files, to be read as one task."""
+
+    splits: list[FileSplit]
     max_bytes: int | None
 
 
 def open_corpus(
     job: Job,
     sources: Sequence[Source],
-    reading: Reading | None = None,
+    options: ReadOptions | None = None,
     *,
     whole: bool = False,
     as_files: bool = False,
     english: Sequence[Source] = (),
     max_bytes: int | None = None,
 ) -> Corpus:
-    """The documents of `sources`, in order.
+    """Open the documents of `sources`, in order, as one corpus.
 
-    What cannot be read is written to the artifact's `rejected/`. With `whole` it is an error
-    instead: a benchmark or a held-out set with holes would give a wrong result unnoticed.
-    With `as_files`, `reading` applies to artifacts too. `english` is aligned with `sources`.
-    With `max_bytes`, only about so much of the files is read.
+    Records that cannot be read are written to the artifact's `rejected/` folder.
+
+    - `strict` makes an unreadable record an error instead, because a benchmark or held-out set with
+      missing records would silently give a wrong result.
+    - `as_files` reads corpus artifacts like raw files, so that `options` applies to them too.
+    - `english` gives, for each source, the line-aligned English files that it translates.
+    - `max_bytes` reads only about that many bytes of text from raw files.
     """
-    place = job.place("read")
-    rejected = place if whole else job.out / "rejected"
-    plan = [
-        part
-        for source, other in zip_longest(sources, english)
-        for part in _plan(source, as_files, other, max_bytes and max_bytes // len(sources) + 1)
-    ]
-    reading = reading or Reading()
-    pieces = [piece for part in plan if isinstance(part, _Unread) for piece in part.pieces]
-    check_formats(pieces, reading)
+    scratch_dir = job.place("read")
+    rejected = scratch_dir if whole else job.out / "rejected"
+    plan: list[_LoadedPart | _PendingPart] = []
+    for source, english_source in zip_longest(sources, english):
+        source_budget = max_bytes and max_bytes // len(sources) + 1
+        plan += _plan_parts(source, as_files, english_source, source_budget)
+    options = options or ReadOptions()
+    splits = [split for part in plan if isinstance(part, _PendingPart) for split in part.splits]
+    check_options_fit_formats(splits, options)
     tasks = [
-        (part, reading, place / f"{n}", rejected / f"{place.name}-{n:05}.parquet")
+        (part, options, scratch_dir / f"{n}", rejected / f"{scratch_dir.name}-{n:05}.parquet")
         for n, part in enumerate(plan)
-        if isinstance(part, _Unread)
+        if isinstance(part, _PendingPart)
     ]
-    in_python = any(effort(piece) > 1 for piece in pieces)
-    done = iter(job.map("Reading", _read, tasks, in_python=in_python))
-    parts = [part if isinstance(part, _Read) else next(done) for part in plan]
-    met = {file for part in parts for file in part.usage.files}
+    in_python = any(read_cost(split) > 1 for split in splits)
+    loaded = iter(job.map("Reading", _load_part, tasks, in_python=in_python))
+    parts = [part if isinstance(part, _LoadedPart) else next(loaded) for part in plan]
+    files_read = {file for part in parts for file in part.usage.files}
     # A file that `max_bytes` left unread may be the one that an option is for.
-    if met and (not max_bytes or all(str(p.path) in met for p in pieces if format_of(p))):
-        check_usage([part.usage for part in parts], reading)
+    if files_read and (
+        not max_bytes or all(str(p.path) in files_read for p in splits if format_of(p))
+    ):
+        check_options_were_used([part.usage for part in parts], options)
     corpus = Corpus(
         [shard for part in parts for shard in part.shards],
         Tally.sum(part.unread for part in parts),
         sorted({name for part in parts for name in part.licenses}),
     )
-    _check(corpus, ", ".join(source.name for source in sources), whole)
+    _check_readable(corpus, ", ".join(source.name for source in sources), whole)
     return corpus
 
 
-def _check(corpus: Corpus, name: str, whole: bool) -> None:
+def _check_readable(corpus: Corpus, name: str, strict: bool) -> None:
+    """Raise a `UserError` if the corpus is empty, or if a strict read lost any record."""
     reasons = list(corpus.unread.dropped)
     if corpus.shards:
-        reasons = [reason for reason in reasons if whole and reason not in NOTHING_LOST]
+        reasons = [reason for reason in reasons if strict and reason not in HARMLESS_REASONS]
     elif not reasons:
-        raise UserError(f"{name} holds no documents.")
+        raise UserError(f"{name} holds no documents. Check that it is the right input.")
     if reasons:
-        fault = describe(reasons[0], corpus.unread.examples[reasons[0]][0])
+        example = describe_rejection(reasons[0], corpus.unread.examples[reasons[0]][0])
         if not corpus.shards:
-            raise UserError(f"No document could be read from {name}: {fault}.")
+            raise UserError(f"No document could be read from {name}: {example}.")
         raise UserError(
-            f"{name} must be read whole, but some of it is {fault}. "
-            "Mend that, or pass the folder that `endonym ingest` makes of it."
+            f"Every record of {name} must be readable, but some were rejected as {example}. "
+            "Fix them, or run `endonym ingest` on it and pass the output folder instead."
         )
 
 
 def _shard_files(source: Source) -> dict[str, Path]:
-    """The files of a corpus that endonym wrote."""
+    """Return the Parquet shards of a corpus artifact, by their names inside the artifact."""
     assert source.manifest
     paths = {name: source.path / name for name in source.files}
     files = {name: path for name, path in paths.items() if path.parent.name == "data"}
@@ -129,95 +146,120 @@ def _shard_files(source: Source) -> dict[str, Path]:
             f"it has {', '.join(parts)}."
         )
     if not files:
-        raise UserError(f"{source.path} is the result of '{source.manifest.kind}', not a corpus.")
+        raise UserError(
+            f"{source.path} is the result of '{source.manifest.kind}', not a corpus. "
+            "Pass text files, or the output of a corpus step such as `ingest`."
+        )
     return files
 
 
-def _plan(
+def _plan_parts(
     source: Source, as_files: bool, english: Source | None, max_bytes: int | None
-) -> list[_Read | _Unread]:
-    """Shards that are ready, or files to read."""
+) -> list[_LoadedPart | _PendingPart]:
+    """Divide a source into parts: shards that are ready, or tasks of raw files to read."""
     if source.manifest and not as_files:
         paths = _shard_files(source).values()
         shards = [Shard.stored(path) for path in paths]
-        return [_Read(shards, Tally(), set(source.manifest.licenses), [], Usage())]
-    pieces = files_of(source)
+        return [_LoadedPart(shards, Tally(), set(source.manifest.licenses), [], OptionUsage())]
+    splits = source_files(source)
     if english:
-        if len(originals := files_of(english)) != len(pieces):
+        if len(english_files := source_files(english)) != len(splits):
             raise UserError(
-                f"{source.name} and {english.name} must hold as many files as each other."
+                f"{source.name} and {english.name} hold different numbers of files. "
+                "Give one English file for each translated file."
             )
-        pieces = [
-            replace(piece, english=other) for piece, other in zip(pieces, originals, strict=True)
+        splits = [
+            replace(split, english=english_file)
+            for split, english_file in zip(splits, english_files, strict=True)
         ]
-    return [_Unread(some, max_bytes) for some in ([pieces] if max_bytes else reading_tasks(pieces))]
+    tasks = [splits] if max_bytes else group_into_tasks(splits)
+    return [_PendingPart(task, max_bytes) for task in tasks]
 
 
 def is_corpus(source: Source) -> bool:
-    """Whether it is an artifact of documents, and not raw files, a suite or generated rows."""
-    is_of_documents = source.manifest and source.manifest.kind != "suite"
-    return bool(is_of_documents) and GENERATED not in source.files
+    """Return whether a source is a corpus artifact, not raw files, a suite or generated rows."""
+    may_be_corpus = source.manifest and source.manifest.kind != "suite"
+    return bool(may_be_corpus) and GENERATED_ROWS_FILE not in source.files
 
 
-def files_of(source: Source) -> list[Piece]:
-    """The files that hold a source's records."""
+def source_files(source: Source) -> list[FileSplit]:
+    """Return the files that hold a source's records."""
     if source.manifest and source.manifest.kind == "suite":
-        return [Piece(path, name) for name, path in source.files.items() if path.suffix == ".jsonl"]
+        return [
+            FileSplit(path, name) for name, path in source.files.items() if path.suffix == ".jsonl"
+        ]
     if source.manifest and not is_corpus(source):
-        return [Piece(source.path / GENERATED, GENERATED)]
+        return [FileSplit(source.path / GENERATED_ROWS_FILE, GENERATED_ROWS_FILE)]
     files = _shard_files(source) if source.manifest else source.files
-    return [Piece(path, name) for name, path in files.items()]
+    return [FileSplit(path, name) for name, path in files.items()]
 
 
-def _read(part: _Unread, reading: Reading, stem: Path, rejected: Path) -> _Read:
-    usage = Usage()
+def _load_part(part: _PendingPart, options: ReadOptions, stem: Path, rejected: Path) -> _LoadedPart:
+    """Read one task's files into temporary shards, and log its rejections."""
+    usage = OptionUsage()
     with RejectionLog(rejected) as log:
-        shards = list(stage(_tables(part, reading, log, usage), stem))
+        shards = list(stage_shards(_read_tables(part, options, log, usage), stem))
     licenses = {name for shard in shards for name in licenses_in(shard.read(["license"]))}
-    return _Read(shards, log.tally, licenses, log.files(), usage)
+    return _LoadedPart(shards, log.tally, licenses, log.files(), usage)
 
 
-def _tables(part: _Unread, reading: Reading, log: RejectionLog, usage: Usage) -> Iterator[pa.Table]:
-    for _, found in openings(part.pieces, reading, part.max_bytes, usage):
-        if isinstance(found, Rejection):
-            log.add(found)
-        elif found is not None:
-            yield found
+def _read_tables(
+    part: _PendingPart, options: ReadOptions, log: RejectionLog, usage: OptionUsage
+) -> Iterator[pa.Table]:
+    for _, result in read_file_heads(part.splits, options, part.max_bytes, usage):
+        if isinstance(result, Rejection):
+            log.add(result)
+        elif result is not None:
+            yield result
 
 
 def licenses_in(documents: pa.Table) -> list[str]:
-    """The licences that these documents name."""
+    """Return the distinct licences that a table of documents names."""
     return list(documents["license"].drop_null().unique().to_pylist())
 
 
 def with_unique_ids(job: Job, corpus: Corpus) -> Corpus:
-    """The same corpus, in which the second `a` is `a#2`: evidence must name one document."""
+    """Return the corpus with repeated ids numbered, so that the second `a` becomes `a#2`.
+
+    Ids must be unique because the evidence for a rejection refers to documents by id.
+    """
     shards, starts = list(corpus.shards), corpus.starts()
-    while True:  # again, in case some `a#2` was there already
-        place = job.place("ids")
-        tasks = [(shard, place / f"{n}.npy") for n, shard in enumerate(shards)]
-        keys = map(np.load, job.map("Checking ids", _id_keys, tasks))
-        later, firsts = repeats(keys, starts[-1], Room(job.memory, place))
-        if not len(later):
+    while True:  # repeat, because a new id such as `a#2` may have existed already
+        scratch_dir = job.place("ids")
+        tasks = [(shard, scratch_dir / f"{n}.npy") for n, shard in enumerate(shards)]
+        id_hashes = map(np.load, job.map("Checking ids", _save_id_hashes, tasks))
+        duplicates, firsts = find_repeated_keys(
+            id_hashes, starts[-1], SpillConfig(job.memory, scratch_dir)
+        )
+        if not len(duplicates):
             break
-        order = np.lexsort([later, firsts])
-        later, firsts = later[order], firsts[order]
-        copies = np.zeros(starts[-1], np.int32)
-        copies[later] = np.arange(len(later)) - np.searchsorted(firsts, firsts) + 2
-        touched = np.unique(np.searchsorted(starts, later, side="right") - 1)
-        renames = [(shards[n], copies[starts[n] : starts[n + 1]], place / str(n)) for n in touched]
-        for n, shard in zip(touched, job.map("Numbering ids", _renamed, renames), strict=True):
+        order = np.lexsort([duplicates, firsts])
+        duplicates, firsts = duplicates[order], firsts[order]
+        copy_numbers = np.zeros(starts[-1], np.int32)
+        copy_numbers[duplicates] = np.arange(len(duplicates)) - np.searchsorted(firsts, firsts) + 2
+        affected_shards = np.unique(np.searchsorted(starts, duplicates, side="right") - 1)
+        renames = [
+            (shards[n], copy_numbers[starts[n] : starts[n + 1]], scratch_dir / str(n))
+            for n in affected_shards
+        ]
+        renamed = job.map("Numbering ids", _add_id_suffixes, renames)
+        for n, shard in zip(affected_shards, renamed, strict=True):
             shards[n] = shard
     return Corpus(shards, corpus.unread, corpus.licenses)
 
 
-def _id_keys(shard: Shard, path: Path) -> Path:
-    np.save(path, string_keys(shard.read(["id"])["id"]))
+def _save_id_hashes(shard: Shard, path: Path) -> Path:
+    np.save(path, hash_strings(shard.read(["id"])["id"]))
     return path
 
 
-def _renamed(shard: Shard, copies: np.ndarray, stem: Path) -> Shard:
+def _add_id_suffixes(shard: Shard, copy_numbers: np.ndarray, stem: Path) -> Shard:
+    """Stage a copy of the shard with `#N` added to each id whose copy number N is not 0."""
     table = shard.read()
-    pairs = zip(table["id"].to_pylist(), copies.tolist(), strict=True)
+    pairs = zip(table["id"].to_pylist(), copy_numbers.tolist(), strict=True)
     ids = pa.array([f"{name}#{copy}" if copy else name for name, copy in pairs])
-    return next(stage([table.set_column(0, "id", ids)], stem))
+    return next(stage_shards([table.set_column(0, "id", ids)], stem))
+
+
+GENERATED = GENERATED_ROWS_FILE  # RENAMED
+files_of = source_files  # RENAMED

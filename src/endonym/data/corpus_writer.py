@@ -1,4 +1,7 @@
-"""Writes a corpus: what is kept, what is dropped, and an account of both that adds up."""
+"""Write a filtered corpus: the kept documents, the dropped ones, and counts that add up.
+
+This is the only module that drops documents from a corpus, so none can vanish unrecorded.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -11,39 +14,40 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from endonym.data.corpus import Corpus, licenses_in
-from endonym.data.documents import EXCERPT, SCHEMA
-from endonym.data.records import NOTHING_LOST, Rejection
-from endonym.data.rejections import REJECTED, RejectionLog, describe
+from endonym.data.documents import DOCUMENT_SCHEMA, EXCERPT_CHARS
+from endonym.data.records import HARMLESS_REASONS, Rejection
+from endonym.data.rejections import REJECTED_SCHEMA, RejectionLog, describe_rejection
 from endonym.data.shards import Shard, store
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import KEPT, Outcome, Tally
 
-_NAMED_SOURCES = 5
+_MAX_NAMED_SOURCES = 5
 
 
 class Drop(NamedTuple):
-    """Why a row of a shard, or a passage of its text, goes."""
+    """The reason and evidence for removing a row of a shard, or a passage from that row's text."""
 
     row: int
     reason: str
     evidence: dict[str, Any]
 
 
-class Verdicts(NamedTuple):
-    """What a step decides for one shard."""
+class FilterResult(NamedTuple):
+    """What a filter decided for one shard."""
 
     drops: Sequence[Drop] = ()
+    """Documents to remove."""
     cuts: Sequence[Drop] = ()
-    """Passages that were taken out. The evidence holds their text."""
+    """Passages that the filter removed from documents. The evidence holds their text."""
     columns: dict[str, Any] | None = None
-    """New values for the rows that stay."""
+    """Replacement columns by name, each with one value for every row of the shard."""
     counts: Counter[Any] | None = None
-    """Whatever else the step counts."""
+    """Any other counts that the step wants summed over all shards."""
 
 
-class Written(NamedTuple):
-    """What became of one shard."""
+class WrittenShard(NamedTuple):
+    """The counts, licences and files that resulted from writing one shard."""
 
     tally: Tally
     cuts: Tally
@@ -52,148 +56,173 @@ class Written(NamedTuple):
     files: list[Path]
 
 
-Judge = Callable[[pa.Table], Verdicts]
+ShardFilter = Callable[[pa.Table], FilterResult]
 
 
-def sift(
+def filter_corpus(
     job: Job,
     corpus: Corpus,
     label: str,
-    judge: Judge,
+    shard_filter: ShardFilter,
     in_python: bool = False,
     remedies: dict[str, str] | None = None,
 ) -> tuple[Outcome, Counter[Any]]:
-    """Write the corpus as `judge` decides for each shard, and give the sum of its counts too."""
-    tasks = [(shard, judge, job.out, number) for number, shard in enumerate(corpus.shards)]
-    written = job.map(label, _sift_shard, tasks, in_python)
+    """Run `shard_filter` on every shard in parallel, and write the resulting corpus.
+
+    Return the step's result and the sum of the filter's `counts`. `label` names the progress bar.
+    Set `in_python` if the filter holds the GIL, so that it runs in processes and not in threads.
+    For `remedies`, see `finish_corpus`.
+    """
+    tasks = [(shard, shard_filter, job.out, number) for number, shard in enumerate(corpus.shards)]
+    written = job.map(label, _filter_shard, tasks, in_python)
     return finish_corpus(job, corpus, written, remedies), sum_counts(w.counts for w in written)
 
 
 def sum_counts(counters: Iterable[Counter[Any]]) -> Counter[Any]:
-    """The counts of several shards together."""
+    """Sum the counters of several shards."""
     total: Counter[Any] = Counter()
     for counter in counters:
         total.update(counter)
     return total
 
 
-def _sift_shard(shard: Shard, judge: Judge, out: Path, number: int) -> Written:
+def _filter_shard(shard: Shard, shard_filter: ShardFilter, out: Path, number: int) -> WrittenShard:
     table = shard.read()
-    return write_shard(table, judge(table), out, number)
+    return write_shard(table, shard_filter(table), out, number)
 
 
 def write_shard(
     table: pa.Table,
-    verdicts: Verdicts,
+    result: FilterResult,
     out: Path,
     number: int,
     parts: dict[str, np.ndarray] | None = None,
-) -> Written:
-    """Write dropped rows to `rejected/`, cut passages to `cut/` and the rest to `data/`.
+) -> WrittenShard:
+    """Write dropped rows to `rejected/`, removed passages to `cut/`, and kept rows to `data/`.
 
-    With `parts`, a mask for each name, the rest go to `NAME/data/`.
+    `parts` maps names to boolean masks of shape `(n_rows,)`. If it is given, the kept rows of each
+    part go to `NAME/data/` instead.
     """
     name = f"{number:05}.parquet"
     keep = np.ones(len(table), bool)
-    keep[[drop.row for drop in verdicts.drops]] = False
-    rejected = _log(table, verdicts.drops, out / "rejected" / name)
-    cut = _log(table, [cut for cut in verdicts.cuts if keep[cut.row]], out / "cut" / name)
-    for column, values in (verdicts.columns or {}).items():
-        table = table.set_column(SCHEMA.names.index(column), column, pa.array(values, pa.string()))
+    keep[[drop.row for drop in result.drops]] = False
+    rejected = _log_drops(table, result.drops, out / "rejected" / name)
+    cut = _log_drops(table, [cut for cut in result.cuts if keep[cut.row]], out / "cut" / name)
+    for column, values in (result.columns or {}).items():
+        table = table.set_column(
+            DOCUMENT_SCHEMA.names.index(column), column, pa.array(values, pa.string())
+        )
 
     tallies, licenses, files = [rejected.tally], set(), rejected.files() + cut.files()
     for part, mask in (parts or {"": keep}).items():
-        if len(kept := table.filter(mask & keep) if verdicts.drops or parts else table):
+        if len(kept := table.filter(mask & keep) if result.drops or parts else table):
             files.append(out / part / "data" / name)
             store(kept, files[-1])
             counts = kept["source"].value_counts().to_pylist()
             tallies.append(Tally(sources={c["values"]: {KEPT: c["counts"]} for c in counts}))
             licenses.update(licenses_in(kept))
-    return Written(Tally.sum(tallies), cut.tally, verdicts.counts or Counter(), licenses, files)
+    return WrittenShard(Tally.sum(tallies), cut.tally, result.counts or Counter(), licenses, files)
 
 
-def _log(table: pa.Table, drops: Sequence[Drop], path: Path) -> RejectionLog:
-    """Evidence that quotes no text of its own gets the start of the document's."""
+def _log_drops(table: pa.Table, drops: Sequence[Drop], path: Path) -> RejectionLog:
+    """Write drops to a rejection log. Evidence without a `text` gets the start of the document."""
     with RejectionLog(path) as log:
         if drops:
-            chosen = np.zeros(len(table), bool)
-            chosen[[drop.row for drop in drops]] = True
-            gone = table.select(["id", "source", "text"]).filter(chosen)  # `take` copies it all
-            excerpts = pc.utf8_slice_codeunits(gone["text"], 0, EXCERPT)
-            ids, sources, texts = (c.to_pylist() for c in (gone["id"], gone["source"], excerpts))
-            places = (np.cumsum(chosen) - 1).tolist()
+            is_dropped = np.zeros(len(table), bool)
+            is_dropped[[drop.row for drop in drops]] = True
+            dropped = table.select(["id", "source", "text"]).filter(is_dropped)  # `take` is slower
+            excerpts = pc.utf8_slice_codeunits(dropped["text"], 0, EXCERPT_CHARS)
+            ids, sources, texts = (
+                c.to_pylist() for c in (dropped["id"], dropped["source"], excerpts)
+            )
+            positions = (np.cumsum(is_dropped) - 1).tolist()
             for row, reason, evidence in drops:
-                at = places[row]
-                evidence.setdefault("text", texts[at])
-                log.add(Rejection(ids[at], sources[at], reason, evidence))
+                position = positions[row]
+                evidence.setdefault("text", texts[position])
+                log.add(Rejection(ids[position], sources[position], reason, evidence))
     return log
 
 
 def finish_corpus(
-    job: Job, corpus: Corpus, written: Sequence[Written], remedies: dict[str, str] | None = None
+    job: Job,
+    corpus: Corpus,
+    written: Sequence[WrittenShard],
+    remedies: dict[str, str] | None = None,
 ) -> Outcome:
-    """Check that nothing vanished and that something is left, and say what happened.
+    """Check the written corpus, add its dataset card, and return the step's result.
 
-    `remedies` holds advice for a reason that drops most of the corpus.
+    Every input document must have been kept or rejected, and at least one must have been kept.
+    `remedies` maps a drop reason to advice, shown if that reason drops over half of the documents.
     """
-    judged = Tally.sum(shard.tally for shard in written)
-    if judged.read != corpus.starts()[-1]:
-        raise RuntimeError(f"{corpus.starts()[-1]} documents came in, but {judged.read} went out")
-    tally = Tally.sum([corpus.unread, judged])
+    filtered = Tally.sum(shard.tally for shard in written)
+    if filtered.read != corpus.starts()[-1]:
+        raise RuntimeError(
+            f"{corpus.starts()[-1]} documents were read, but {filtered.read} were written out"
+        )
+    tally = Tally.sum([corpus.unread, filtered])
     advice = [
-        text for why, text in (remedies or {}).items() if 2 * tally.dropped.get(why, 0) > tally.read
+        text
+        for cause, text in (remedies or {}).items()
+        if 2 * tally.dropped.get(cause, 0) > tally.read
     ]
     if not tally.kept:
-        reason = next(iter(judged.dropped))
+        reason = next(iter(filtered.dropped))
+        example = describe_rejection(reason, tally.examples[reason][0])
         raise UserError(
             f"Nothing is left of {tally.read:,} documents: {tally.dropped[reason]:,} were dropped "
-            f"as {describe(reason, tally.examples[reason][0])}. {' '.join(advice)}".strip()
+            f"as {example}. {' '.join(advice)}".strip()
         )
-    if not tally.dropped:  # so that `rejected/*.parquet` always opens
+    if not tally.dropped:  # write an empty file, so that `rejected/*.parquet` always opens
         (job.out / "rejected").mkdir(exist_ok=True)
-        pq.write_table(REJECTED.empty_table(), job.out / "rejected" / "00000.parquet")
-    _write_card(job.out)
+        pq.write_table(REJECTED_SCHEMA.empty_table(), job.out / "rejected" / "00000.parquet")
+    _write_dataset_card(job.out)
 
     cuts = Tally.sum(shard.cuts for shard in written)
     summary = f"kept {tally.kept:,} of {tally.read:,} documents"
     for verb, counted in (("dropped", tally), ("cut from them", cuts)):
         if counted.dropped:
             summary += f"; {verb} " + ", ".join(
-                f"{n:,} {why}" for why, n in counted.dropped.items()
+                f"{n:,} {cause}" for cause, n in counted.dropped.items()
             )
     return Outcome(
         summary=summary,
         passages=cuts if cuts.dropped else None,
-        warnings=[*unread_warnings([corpus]), *heavy_losses(tally), *advice],
+        warnings=[*unread_warnings([corpus]), *heavy_loss_warnings(tally), *advice],
         documents=tally,
         licenses=sorted({name for shard in written for name in shard.licenses}),
     )
 
 
 def unread_warnings(corpora: Iterable[Corpus]) -> list[str]:
-    """A line for each kind of record that could not be read."""
+    """Return one warning for each reason why records could not be read."""
     unread = Tally.sum(corpus.unread for corpus in corpora)
     return [
-        f"{count:,} rejected as {describe(reason, unread.examples[reason][0])}."
+        f"{count:,} rejected as {describe_rejection(reason, unread.examples[reason][0])}."
         for reason, count in unread.dropped.items()
-        if reason not in NOTHING_LOST
+        if reason not in HARMLESS_REASONS
     ]
 
 
-def heavy_losses(tally: Tally) -> list[str]:
-    sizes = {source: sum(fates.values()) for source, fates in tally.sources.items()}
-    losses = [
-        f"{source} ({size - kept:,} of {size:,})"
-        for source, size in sorted(sizes.items(), key=lambda pair: -pair[1])
-        if 2 * (kept := tally.sources[source].get(KEPT, 0)) < size
-    ]
-    if len(losses) > _NAMED_SOURCES:
-        losses[_NAMED_SOURCES:] = [f"and {len(losses) - _NAMED_SOURCES:,} more in the manifest"]
+def heavy_loss_warnings(tally: Tally) -> list[str]:
+    """Return a warning that names the sources that lost over half of their documents, if any."""
+    sizes = {source: sum(counts.values()) for source, counts in tally.sources.items()}
+    losses = []
+    for source, size in sorted(sizes.items(), key=lambda pair: -pair[1]):
+        kept = tally.sources[source].get(KEPT, 0)
+        if 2 * kept < size:
+            losses.append(f"{source} ({size - kept:,} of {size:,})")
+    if len(losses) > _MAX_NAMED_SOURCES:
+        losses[_MAX_NAMED_SOURCES:] = [
+            f"and {len(losses) - _MAX_NAMED_SOURCES:,} more in the manifest"
+        ]
     return [f"Sources that lost over half: {', '.join(losses)}."] if losses else []
 
 
-def _write_card(out: Path) -> None:
-    """Tell `datasets.load_dataset` which files are the data. It would mix the rejected in."""
+def _write_dataset_card(out: Path) -> None:
+    """Write a README that tells `datasets.load_dataset` which files hold the data.
+
+    Without it, `load_dataset` would load the files in `rejected/` as data too.
+    """
     parts = {folder.parent.name: f"{folder.parent.name}/data" for folder in out.glob("*/data")}
     files = "".join(
         f"  - split: {part}\n    path: {folder}/*.parquet\n"
@@ -203,3 +232,9 @@ def _write_card(out: Path) -> None:
         f"---\nconfigs:\n- config_name: default\n  data_files:\n{files}---\n\n"
         "A corpus made by endonym. `manifest.json` says how, and `rejected/` what was dropped.\n"
     )
+
+
+sift = filter_corpus  # RENAMED
+Verdicts = FilterResult  # RENAMED
+Written = WrittenShard  # RENAMED
+heavy_losses = heavy_loss_warnings  # RENAMED

@@ -1,4 +1,4 @@
-"""Dates. A corpus keeps them as written, and only those that start with the year count."""
+"""Parse dates. A corpus stores them as written; only year-first dates and Unix times are used."""
 
 import re
 from datetime import UTC, datetime
@@ -10,23 +10,26 @@ _YEAR_FIRST = re.compile(
 
 
 def day_number(date: str) -> int:
-    """`2024-03-09` as 20240309 and `2024` as 20240000. 0 if it cannot be read without a guess."""
+    """Convert a date to a sortable integer: `2024-03-09` to 20240309, and `2024` to 20240000.
+
+    Return 0 if the date is invalid or ambiguous, as `03/09/2024` is.
+    """
     if _UNIX_TIME.fullmatch(date):
         date = datetime.fromtimestamp(int(date[:10]), UTC).isoformat()
-    if not (found := _YEAR_FIRST.match(date)):
+    if not (match := _YEAR_FIRST.match(date)):
         return 0
-    month, day = int(found[2] or found[4] or 0), int(found[3] or found[5] or 0)
-    return int(found[1]) * 10_000 + month * 100 + day if month <= 12 and day <= 31 else 0
+    month, day = int(match[2] or match[4] or 0), int(match[3] or match[5] or 0)
+    return int(match[1]) * 10_000 + month * 100 + day if month <= 12 and day <= 31 else 0
 
 
 def iso_day(number: int) -> str:
-    """The inverse of `day_number`."""
+    """Convert a result of `day_number` back to an ISO 8601 date."""
     return f"{number // 10_000}-{number // 100 % 100:02}-{number % 100:02}".replace("-00", "")
 
 
-def year_first(date: str | None, layout: str) -> str | None:
-    """The date in ISO form. None if it does not fit `layout`."""
+def to_iso_date(date: str | None, date_format: str) -> str | None:
+    """Return a date in ISO 8601 form, or None if it does not match the `strptime` format."""
     try:
-        return date and datetime.strptime(date.strip(), layout).date().isoformat()
+        return date and datetime.strptime(date.strip(), date_format).date().isoformat()
     except ValueError:
         return None

@@ -1,50 +1,56 @@
-"""Cuts files into tasks of about equal effort. The number of workers plays no part."""
+"""Group and split files into reading tasks of about equal cost.
+
+The tasks do not depend on the number of workers, so the output does not either.
+"""
 
 import codecs
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from endonym.data.file_io import cut_at_lines
+from endonym.data.file_io import split_at_lines
 from endonym.data.formats import format_of
-from endonym.data.formats.parquet import cut_at_row_groups
-from endonym.data.records import COMPRESSIONS, Piece
+from endonym.data.formats.parquet import split_at_row_groups
+from endonym.data.records import COMPRESSIONS, FileSplit
 from endonym.data.shards import SHARD_BYTES
 
-_FILE_COST = 2**14  # what opening a small file costs, in bytes of a large one
+_FILE_COST = 2**14  # the cost of opening a file, as the equivalent number of bytes read
 
 
-def reading_tasks(files: Iterable[Piece]) -> Iterator[list[Piece]]:
-    """Small files together, and large ones in parts where their format allows it."""
-    task: list[Piece] = []
+def group_into_tasks(files: Iterable[FileSplit]) -> Iterator[list[FileSplit]]:
+    """Yield tasks that batch small files together, and split large ones if their format allows."""
+    task: list[FileSplit] = []
     size = 0
-    for piece in files:
-        if parts := _in_parts(piece):
-            yield from [task] if task else []
+    for split in files:
+        if parts := _split_large_file(split):
+            if task:
+                yield task
             yield from ([part] for part in parts)
             task, size = [], 0
             continue
-        task.append(piece)
-        packed = piece.path.suffix.lower() in {*COMPRESSIONS, ".parquet"}
-        size += _FILE_COST + piece.size * effort(piece) * (4 if packed else 1)
+        task.append(split)
+        is_compressed = split.path.suffix.lower() in {*COMPRESSIONS, ".parquet"}
+        size += _FILE_COST + split.size * read_cost(split) * (4 if is_compressed else 1)
         if size >= SHARD_BYTES:
             yield task
             task, size = [], 0
-    yield from [task] if task else []
+    if task:
+        yield task
 
 
-def effort(piece: Piece) -> int:
-    """The time that a byte of this file takes, next to one of JSON Lines."""
-    return kind.effort if (kind := format_of(piece)) else 0
+def read_cost(split: FileSplit) -> int:
+    """Return the time to read one byte of this file, relative to JSON Lines (0 if unreadable)."""
+    return file_format.cost if (file_format := format_of(split)) else 0
 
 
-def _in_parts(piece: Piece) -> list[Piece]:
-    ending = piece.path.suffix.lower()
-    if piece.size <= SHARD_BYTES or piece.english:
+def _split_large_file(split: FileSplit) -> list[FileSplit]:
+    """Return the splits of a large Parquet or JSON Lines file, or an empty list for other files."""
+    suffix = split.path.suffix.lower()
+    if split.size <= SHARD_BYTES or split.english:
         return []
-    if ending == ".parquet":
-        return cut_at_row_groups(piece, 4 * SHARD_BYTES)
-    if ending in (".jsonl", ".ndjson") and isinstance(piece.path, Path):
-        with piece.path.open("rb") as file:  # in UTF-8, and not one long list
+    if suffix == ".parquet":
+        return split_at_row_groups(split, 4 * SHARD_BYTES)
+    if suffix in (".jsonl", ".ndjson") and isinstance(split.path, Path):
+        with split.path.open("rb") as file:  # it must be UTF-8, and not one JSON array
             if file.read(8).removeprefix(codecs.BOM_UTF8).startswith(b'{"'):
-                return list(cut_at_lines(piece, SHARD_BYTES))
+                return list(split_at_lines(split, SHARD_BYTES))
     return []

@@ -1,4 +1,4 @@
-"""Finds equal keys across a whole corpus. What does not fit in memory, DuckDB spills to disk."""
+"""Find equal keys across a whole corpus. DuckDB spills to disk what does not fit in memory."""
 
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,34 +14,36 @@ from xxhash import xxh3_64_intdigest
 from endonym.data.shards import arrow_file
 from endonym.pipeline.sources import printable
 
-_BYTES_A_KEY = 48  # to sort in memory
+_BYTES_PER_KEY = 48  # memory needed for an in-memory sort
 
 
-class Room(NamedTuple):
-    """What one grouping may use."""
+class SpillConfig(NamedTuple):
+    """The resources that one grouping operation may use."""
 
     memory: int
+    """The memory limit in bytes."""
     spill: Path
+    """The folder for temporary files."""
 
 
-def string_keys(strings: pa.ChunkedArray, seed: int = 0) -> np.ndarray:
-    """A 64-bit hash of each string."""
+def hash_strings(strings: pa.ChunkedArray, seed: int = 0) -> np.ndarray:
+    """Return a 64-bit hash of each string: uint64 `(n_strings,)`."""
     values = strings.cast(pa.binary()).to_pylist()
     return np.fromiter((xxh3_64_intdigest(v, seed) for v in values), np.uint64, len(values))
 
 
 @contextmanager
-def database(room: Room, threads: int = 1) -> Iterator[Any]:
-    """A DuckDB connection that stays within `room`, and never reaches for the network."""
+def duckdb_connection(config: SpillConfig, threads: int = 1) -> Iterator[Any]:
+    """Open a DuckDB connection that keeps to the limits in `config` and never uses the network."""
     import duckdb
 
-    # DuckDB takes only Unicode paths. Otherwise it spills to the system's temporary folder.
-    is_unicode = printable(str(room.spill)) == str(room.spill)
-    with tempfile.TemporaryDirectory(dir=room.spill if is_unicode else None) as spill:
+    # DuckDB accepts only Unicode paths. For any other, use the system's temporary folder.
+    is_unicode = printable(str(config.spill)) == str(config.spill)
+    with tempfile.TemporaryDirectory(dir=config.spill if is_unicode else None) as spill:
         settings: dict[str, Any] = {
-            "memory_limit": f"{room.memory}B",
+            "memory_limit": f"{config.memory}B",
             "temp_directory": spill,
-            "threads": max(1, min(threads, room.memory // 2**27)),
+            "threads": max(1, min(threads, config.memory // 2**27)),
             "preserve_insertion_order": False,
             "autoinstall_known_extensions": False,
         }
@@ -50,15 +52,18 @@ def database(room: Room, threads: int = 1) -> Iterator[Any]:
                 connection.execute("SET enable_progress_bar = false")
                 yield connection
         except duckdb.OutOfMemoryException as error:
-            raise OSError(f"grouping needs more --memory, or more disk: {error}") from None
+            raise OSError(
+                f"DuckDB ran out of memory or disk. Raise --memory, or free some disk: {error}"
+            ) from None
         except duckdb.IOException as error:
             raise OSError(error) from None
 
 
 def parquet_stream(paths: Sequence[Path]) -> pa.RecordBatchReader:
-    """The rows of these files, for `connection.register`. A query can scan them once.
+    """Return a reader of these Parquet files for `connection.register`. It can be scanned once.
 
-    Never give DuckDB a path: it takes `[a]` and `*` for patterns, and `key=1` for a column.
+    Never give DuckDB a path directly: it treats `[a]` and `*` as glob patterns, and a folder named
+    `key=1` as a partition column.
     """
 
     def batches() -> Iterator[pa.RecordBatch]:
@@ -70,33 +75,48 @@ def parquet_stream(paths: Sequence[Path]) -> pa.RecordBatchReader:
         return pa.RecordBatchReader.from_batches(pq.read_schema(first), batches())
 
 
-def repeats(blocks: Iterable[np.ndarray], count: int, room: Room) -> tuple[np.ndarray, np.ndarray]:
-    """Of `count` keys, the positions of those seen before, and where each was seen first."""
-    if count * _BYTES_A_KEY > room.memory:
-        return _repeats_on_disk(blocks, room)
+def find_repeated_keys(
+    blocks: Iterable[np.ndarray], count: int, config: SpillConfig
+) -> tuple[np.ndarray, np.ndarray]:
+    """Find the keys that repeat an earlier key.
+
+    `blocks` yields `count` uint64 keys in total. Return two int64 arrays of shape `(n_repeats,)`:
+    the position of each repeat, and the position where its key first occurred.
+    """
+    if count * _BYTES_PER_KEY > config.memory:
+        return _find_repeats_on_disk(blocks, config)
     keys = np.concatenate(list(blocks))
     order = np.argsort(keys)
     ordered = keys[order]
     starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]])[: len(keys)])
     firsts = np.repeat(np.minimum.reduceat(order, starts), np.diff(starts, append=len(keys)))
-    later = order != firsts
-    return order[later], firsts[later]
+    is_repeat = order != firsts
+    return order[is_repeat], firsts[is_repeat]
 
 
-def _repeats_on_disk(blocks: Iterable[np.ndarray], room: Room) -> tuple[np.ndarray, np.ndarray]:
+def _find_repeats_on_disk(
+    blocks: Iterable[np.ndarray], config: SpillConfig
+) -> tuple[np.ndarray, np.ndarray]:
     schema = pa.schema([("place", pa.int64()), ("key", pa.uint64())])
 
     def batches() -> Iterator[pa.RecordBatch]:
-        done = 0
+        start = 0
         for keys in blocks:
-            yield pa.record_batch([np.arange(done, done := done + len(keys)), keys], schema=schema)
+            yield pa.record_batch([np.arange(start, start + len(keys)), keys], schema=schema)
+            start += len(keys)
 
-    with database(room) as connection:
+    with duckdb_connection(config) as connection:
         connection.register("stream", pa.RecordBatchReader.from_batches(schema, batches()))
         connection.execute("CREATE TEMP TABLE keys AS FROM stream")
-        found = connection.sql(
+        columns = connection.sql(
             """SELECT place, earliest FROM keys
             JOIN (SELECT key, min(place) AS earliest FROM keys GROUP BY key HAVING count(*) > 1)
             USING (key) WHERE place > earliest"""
         ).fetchnumpy()
-    return found["place"], found["earliest"]
+    return columns["place"], columns["earliest"]
+
+
+Room = SpillConfig  # RENAMED
+string_keys = hash_strings  # RENAMED
+database = duckdb_connection  # RENAMED
+repeats = find_repeated_keys  # RENAMED

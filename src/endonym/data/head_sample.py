@@ -1,4 +1,4 @@
-"""Reads files only as far as a set amount of text needs."""
+"""Read only the start of each file, up to a total budget of text."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,51 +8,62 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from endonym.data.documents import EXCERPT, read_documents
-from endonym.data.option_checks import Usage
-from endonym.data.read_options import Reading
-from endonym.data.records import NOTHING_LOST, Piece, Rejection
+from endonym.data.documents import EXCERPT_CHARS, read_documents
+from endonym.data.option_checks import OptionUsage
+from endonym.data.read_options import ReadOptions
+from endonym.data.records import HARMLESS_REASONS, FileSplit, Rejection
 
-_FILES = 16  # the amount is spread over so many, where there are as many
-_REJECTIONS = 10_000  # records of a file that are tried at least, if none can be read
+_MAX_FILES = 16  # the budget is spread over up to this many files
+_MIN_REJECTIONS = 10_000  # give up on a file only after at least this many unreadable records
 
 
-def openings(
-    pieces: Sequence[Piece], reading: Reading, max_bytes: int | None, usage: Usage | None = None
-) -> Iterator[tuple[Piece, pa.Table | Rejection | None]]:
-    """Whole documents from the start of each file, and None when one has been read to its end.
+def read_file_heads(
+    splits: Sequence[FileSplit],
+    options: ReadOptions,
+    max_bytes: int | None,
+    usage: OptionUsage | None = None,
+) -> Iterator[tuple[FileSplit, pa.Table | Rejection | None]]:
+    """Yield `(file, result)` for whole documents from the start of each file.
 
-    A file or record that cannot be read gives a rejection. Files beyond `max_bytes` are not opened.
+    The result is a table of documents, a rejection for an unreadable file or record, or None when
+    the file has been read to its end. Once `max_bytes` of text have been read, no more files are
+    opened. If `max_bytes` is None, everything is read.
     """
-    left = max_bytes or math.inf
-    if max_bytes:  # what the small files leave over goes to the large ones
-        drawn = Random(0).sample(pieces, len(pieces))
-        pieces = sorted(drawn[:_FILES], key=lambda piece: piece.size) + drawn[_FILES:]
-    for number, piece in enumerate(pieces):
-        if left <= 0:
+    bytes_left = max_bytes or math.inf
+    if max_bytes:  # small files first, so that the budget they leave goes to the large ones
+        shuffled = Random(0).sample(splits, len(splits))
+        splits = sorted(shuffled[:_MAX_FILES], key=lambda split: split.size) + shuffled[_MAX_FILES:]
+    for number, split in enumerate(splits):
+        if bytes_left <= 0:
             return
-        room = left / max(1, min(_FILES, len(pieces)) - number)
-        patience = max(room / EXCERPT, _REJECTIONS)
-        for found in read_documents(piece, reading, usage):
-            if isinstance(found, Rejection):
-                yield piece, found
-                if (patience := patience - (found.reason not in NOTHING_LOST)) <= 0:
+        file_budget = bytes_left / max(1, min(_MAX_FILES, len(splits)) - number)
+        rejections_left = max(file_budget / EXCERPT_CHARS, _MIN_REJECTIONS)
+        for result in read_documents(split, options, usage):
+            if isinstance(result, Rejection):
+                yield split, result
+                if result.reason not in HARMLESS_REASONS:
+                    rejections_left -= 1
+                if rejections_left <= 0:
                     break
                 continue
             if not max_bytes:
-                yield piece, found
+                yield split, result
                 continue
-            if room <= 0:
+            if file_budget <= 0:
                 break
-            ends = np.cumsum(pc.binary_length(found["text"]))
-            some = found.slice(0, np.searchsorted(ends, room) + 1)
-            room, left = room - text_bytes(some), left - text_bytes(some)
-            yield piece, some
-            if len(some) < len(found):
+            ends = np.cumsum(pc.binary_length(result["text"]))
+            head = result.slice(0, np.searchsorted(ends, file_budget) + 1)
+            file_budget, bytes_left = file_budget - text_bytes(head), bytes_left - text_bytes(head)
+            yield split, head
+            if len(head) < len(result):
                 break
         else:
-            yield piece, None
+            yield split, None
 
 
 def text_bytes(documents: pa.Table) -> int:
+    """Return the total size of the documents' text in UTF-8 bytes."""
     return pc.sum(pc.binary_length(documents["text"])).as_py() or 0
+
+
+openings = read_file_heads  # RENAMED

@@ -1,4 +1,4 @@
-"""JSON Lines that endonym itself writes, and reads back."""
+"""Write and read endonym's own JSON Lines files. For users' files, see `formats/jsonl.py`."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -7,11 +7,17 @@ from typing import Any
 import orjson
 
 
-def write_lines(path: Path, rows: Iterable[dict[str, Any]]) -> None:
+def write_json_lines(path: Path, rows: Iterable[dict[str, Any]]) -> None:
+    """Write each row as one line of JSON."""
     with path.open("wb") as file:
         file.writelines(orjson.dumps(row) + b"\n" for row in rows)
 
 
-def read_lines(path: Path) -> Iterator[dict[str, Any]]:
+def read_json_lines(path: Path) -> Iterator[dict[str, Any]]:
+    """Yield the JSON object on each line of a file."""
     with path.open("rb") as file:
         yield from map(orjson.loads, file)
+
+
+write_lines = write_json_lines  # RENAMED
+read_lines = read_json_lines  # RENAMED

@@ -1,7 +1,8 @@
-"""Finds the document that each row of a corpus comes from, as it was before it was cut.
+"""Trace each row of a corpus back to its original document, before any chunking or cutting.
 
-`split` decides by the hash of that document. `ingest` records it in the pieces that it cuts.
-`boilerplate` records it too, because what it cuts depends on the other documents.
+The `split` step assigns rows to sets by the hash of that document. `ingest` records the hash in the
+chunks that it makes. `boilerplate` records it too, because what it removes from a document depends
+on the other documents.
 """
 
 import re
@@ -14,129 +15,149 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
-from endonym.data.chunking import PIECE, is_piece_mark
-from endonym.data.grouping import string_keys
+from endonym.data.chunking import CHUNK_FIELD, is_chunk_marker
+from endonym.data.grouping import hash_strings
 from endonym.pipeline.lineage import lineage
 from endonym.pipeline.sources import Source
 
-ORIGINAL = "before_boilerplate"
-"""The metadata field: `{"chars": the text's length, "hash": its hash, unless it is a piece}`."""
+ORIGINAL_FIELD = "before_boilerplate"
+"""The metadata field that `boilerplate` adds: `{"chars": length of the text, "hash": hash of the
+text}`. A chunk has no `hash` here, because its chunk marker has one.
+"""
 
 _HASH = re.compile(r"[0-9a-f]{16}")
-_PIECE_ID = re.compile(r"(.*)/([1-9]\d{0,6})")
+_CHUNK_ID = re.compile(r"(.*)/([1-9]\d{0,6})")
 
 
-class Origins(NamedTuple):
-    """Arrays of uint64, with an entry for each row."""
+class DocumentOrigins(NamedTuple):
+    """The original document of each row. Every field is a uint64 array of shape `(n_rows,)`."""
 
     document: np.ndarray
     """The hash of the whole document's text."""
     number: np.ndarray
-    """Which piece of the document the row is, from 0."""
+    """The index of the row among the document's chunks, from 0."""
     pieces: np.ndarray
-    """How many pieces the document was cut into; 1 if the row is all of it."""
+    """How many chunks the document was cut into; 1 if the row is the whole document."""
     chars: np.ndarray
-    """The row's length before `boilerplate`."""
+    """The row's length in characters before `boilerplate`."""
 
 
-def origins_of(table: pa.Table) -> Origins:
-    """Read the origins from the `text` and `metadata` columns."""
-    found = Origins(
-        string_keys(table["text"]),
+def read_origins(table: pa.Table) -> DocumentOrigins:
+    """Read each row's origin from the `text` and `metadata` columns."""
+    origins = DocumentOrigins(
+        hash_strings(table["text"]),
         np.zeros(len(table), np.uint64),
         np.ones(len(table), np.uint64),
         np.asarray(pc.utf8_length(table["text"])).astype(np.uint64),
     )
-    marked = pc.match_substring_regex(table["metadata"], f'"({PIECE}|{ORIGINAL})"').fill_null(False)
-    rows = np.flatnonzero(marked).tolist()
-    for row, metadata in zip(rows, table["metadata"].filter(marked).to_pylist(), strict=True):
+    has_marker = pc.match_substring_regex(
+        table["metadata"], f'"({CHUNK_FIELD}|{ORIGINAL_FIELD})"'
+    ).fill_null(False)
+    rows = np.flatnonzero(has_marker).tolist()
+    for row, metadata in zip(rows, table["metadata"].filter(has_marker).to_pylist(), strict=True):
         fields = orjson.loads(metadata)
-        if piece := _piece(fields):
-            found.document[row] = _as_number(piece["of"])
-            found.number[row], found.pieces[row] = piece["number"], piece["count"]
-        if original := _original(fields):
-            found.chars[row] = original["chars"]
-            if "hash" in original:  # it was whole then; any pieces were cut later
-                found.document[row] = _as_number(str(original["hash"]))
-                found.chars[row] //= found.pieces[row]
-    return found
+        if chunk := _chunk_marker(fields):
+            origins.document[row] = _hash_to_int(chunk["of"])
+            origins.number[row], origins.pieces[row] = chunk["number"], chunk["count"]
+        if original := _original_marker(fields):
+            origins.chars[row] = original["chars"]
+            if "hash" in original:  # any chunking happened after `boilerplate`
+                origins.document[row] = _hash_to_int(str(original["hash"]))
+                origins.chars[row] //= origins.pieces[row]
+    return origins
 
 
-def with_originals(table: pa.Table) -> list[bytes]:
-    """Return each row's metadata with its text's present hash and length. Earlier ones stay."""
-    origins, marked = origins_of(table), []
+def record_originals(table: pa.Table) -> list[bytes]:
+    """Return each row's metadata with the current hash and length of its text recorded.
+
+    A record that an earlier step made is kept.
+    """
+    origins, new_metadata = read_origins(table), []
     columns = table["metadata"].to_pylist(), origins.document.tolist(), origins.chars.tolist()
     for metadata, document, chars in zip(*columns, strict=True):
         fields = orjson.loads(metadata or "{}")
-        whole = {} if _piece(fields) else {"hash": f"{document:016x}"}
-        fields.setdefault(ORIGINAL, {"chars": chars, **whole})
-        marked.append(orjson.dumps(fields))
-    return marked
+        hash_field = {} if _chunk_marker(fields) else {"hash": f"{document:016x}"}
+        fields.setdefault(ORIGINAL_FIELD, {"chars": chars, **hash_field})
+        new_metadata.append(orjson.dumps(fields))
+    return new_metadata
 
 
-def with_new_hashes(table: pa.Table, renamed: dict[str, str]) -> list[str | bytes | None]:
-    """Return each row's metadata with hashes of its present text in place of the recorded ones.
+def replace_origin_hashes(table: pa.Table, renamed: dict[str, str]) -> list[str | bytes | None]:
+    """Return each row's metadata with the recorded hashes replaced by hashes of the current text.
 
-    A hash of the text before `redact` would let a masked phone number be found by trial. The
-    pieces of a document still share one hash: `renamed` holds those chosen so far.
+    A hash of the text from before `redact` would let someone recover a masked phone number by brute
+    force. The chunks of a document must still have one hash in common, so `renamed` maps each old
+    hash to its replacement, and is updated in place.
     """
-    changed: list[str | bytes | None] = []
+    new_metadata: list[str | bytes | None] = []
     for metadata, text in zip(table["metadata"].to_pylist(), table["text"], strict=True):
         fields = orjson.loads(metadata or "{}")
-        marks = ((_piece(fields), "of"), (_original(fields), "hash"))
-        hashed = [(mark, name) for mark, name in marks if mark and name in mark]
-        for mark, name in hashed:
-            own = xxh3_64_hexdigest(text.as_py().encode())
-            mark[name] = renamed.setdefault(str(mark[name]), own)
-        changed.append(orjson.dumps(fields) if hashed else metadata)
-    return changed
+        markers = ((_chunk_marker(fields), "of"), (_original_marker(fields), "hash"))
+        hashed = [(marker, name) for marker, name in markers if marker and name in marker]
+        for marker, name in hashed:
+            new_hash = xxh3_64_hexdigest(text.as_py().encode())
+            marker[name] = renamed.setdefault(str(marker[name]), new_hash)
+        new_metadata.append(orjson.dumps(fields) if hashed else metadata)
+    return new_metadata
 
 
-def uniform(documents: np.ndarray, seed: int = 0) -> np.ndarray:
-    """Turn each document's hash into a number that is uniform between 0 and 1."""
+def hash_to_uniform(documents: np.ndarray, seed: int = 0) -> np.ndarray:
+    """Map document hashes, uint64 `(n,)`, to uniform numbers in [0, 1), float64 `(n,)`."""
     values = pa.chunked_array([pa.array(documents).view(pa.binary(8))])
-    return (string_keys(values, seed) >> np.uint64(11)) / 2.0**53
+    return (hash_strings(values, seed) >> np.uint64(11)) / 2.0**53
 
 
-def unmarked_piece_size(sources: Sequence[Source]) -> int | None:
-    """The `max_chars` of an earlier `ingest` of version 1, whose pieces have no mark."""
-    manifests = (entry.manifest for entry in lineage([one for one in sources if one.artifact]))
+def unmarked_chunk_size(sources: Sequence[Source]) -> int | None:
+    """Return the smallest `max_chars` of any version 1 `ingest` behind these sources, or None.
+
+    That version cut documents into chunks without adding chunk markers.
+    """
+    manifests = (
+        entry.manifest for entry in lineage([source for source in sources if source.artifact])
+    )
     sizes = [m.settings.get("max_chars") for m in manifests if (m.kind, m.version) == ("ingest", 1)]
     return min(filter(None, sizes), default=None)
 
 
-def with_unmarked_pieces(origins: Origins, tables: Iterable[pa.Table], size: int) -> Origins:
-    """Recognise pieces of at most `size` characters by their ids, which end in /1, /2 and so on.
+def infer_unmarked_chunks(
+    origins: DocumentOrigins, tables: Iterable[pa.Table], size: int
+) -> DocumentOrigins:
+    """Recognise unmarked chunks of at most `size` characters by ids that end in /1, /2 and so on.
 
-    The ids of separate documents may end that way too. So pieces must also agree in their source,
-    URL and date, and must not be much shorter than `size` on average.
+    `tables` holds the id, source, URL and date of every row. The ids of separate documents may end
+    the same way, so chunks must also agree in source, URL and date, and their mean length must be
+    at least an eighth of `size`.
     """
     stems, numbers = np.zeros((2, len(origins.document)), np.uint64)
     rows = (row for table in tables for row in zip(*table.to_pydict().values(), strict=True))
-    for at, (name, *others) in enumerate(rows):
-        if origins.pieces[at] == 1 and (found := _PIECE_ID.fullmatch(name)):
-            stems[at] = xxh3_64_intdigest(orjson.dumps([found[1], *others]))
-            numbers[at] = int(found[2]) - 1
-    _, group, present = np.unique(stems, return_inverse=True, return_counts=True)
-    last = np.zeros(len(present), np.uint64)
-    np.maximum.at(last, group, numbers)
-    is_piece = (stems > 0) & (8 * np.bincount(group, origins.chars) >= size * present)[group]
-    return Origins(
-        np.where(is_piece, stems, origins.document),
-        np.where(is_piece, numbers, origins.number),
-        np.where(is_piece, last[group] + np.uint64(1), origins.pieces),
+    for index, (name, *others) in enumerate(rows):
+        if origins.pieces[index] == 1 and (match := _CHUNK_ID.fullmatch(name)):
+            stems[index] = xxh3_64_intdigest(orjson.dumps([match[1], *others]))
+            numbers[index] = int(match[2]) - 1
+    _, group, group_sizes = np.unique(stems, return_inverse=True, return_counts=True)
+    last_number = np.zeros(len(group_sizes), np.uint64)
+    np.maximum.at(last_number, group, numbers)
+    is_chunk = (stems > 0) & (8 * np.bincount(group, origins.chars) >= size * group_sizes)[group]
+    return DocumentOrigins(
+        np.where(is_chunk, stems, origins.document),
+        np.where(is_chunk, numbers, origins.number),
+        np.where(is_chunk, last_number[group] + np.uint64(1), origins.pieces),
         origins.chars,
     )
 
 
-def _piece(fields: dict[str, Any]) -> dict[str, Any] | None:
-    piece = fields.get(PIECE, {})
-    is_valid = is_piece_mark(piece) and _is_count(piece["number"]) and _is_count(piece.get("count"))
-    return piece if is_valid and piece["number"] < piece["count"] else None
+def _chunk_marker(fields: dict[str, Any]) -> dict[str, Any] | None:
+    """Return the chunk marker in a row's metadata, or None if it is missing or invalid."""
+    chunk = fields.get(CHUNK_FIELD, {})
+    is_valid = (
+        is_chunk_marker(chunk) and _is_count(chunk["number"]) and _is_count(chunk.get("count"))
+    )
+    return chunk if is_valid and chunk["number"] < chunk["count"] else None
 
 
-def _original(fields: dict[str, Any]) -> dict[str, Any] | None:
-    original = fields.get(ORIGINAL)
+def _original_marker(fields: dict[str, Any]) -> dict[str, Any] | None:
+    """Return the record that `boilerplate` made, or None if it is missing or invalid."""
+    original = fields.get(ORIGINAL_FIELD)
     return original if isinstance(original, dict) and _is_count(original.get("chars")) else None
 
 
@@ -144,5 +165,15 @@ def _is_count(value: Any) -> bool:
     return isinstance(value, int) and value >= 0
 
 
-def _as_number(written: str) -> int:
-    return int(written, 16) if _HASH.fullmatch(written) else xxh3_64_intdigest(written.encode())
+def _hash_to_int(text: str) -> int:
+    """Parse a 16-digit hexadecimal hash. Hash any other string."""
+    return int(text, 16) if _HASH.fullmatch(text) else xxh3_64_intdigest(text.encode())
+
+
+Origins = DocumentOrigins  # RENAMED
+origins_of = read_origins  # RENAMED
+with_originals = record_originals  # RENAMED
+with_new_hashes = replace_origin_hashes  # RENAMED
+uniform = hash_to_uniform  # RENAMED
+unmarked_piece_size = unmarked_chunk_size  # RENAMED
+with_unmarked_pieces = infer_unmarked_chunks  # RENAMED

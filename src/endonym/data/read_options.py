@@ -1,4 +1,4 @@
-"""The settings that say how files become documents."""
+"""The settings that control how files are read into documents."""
 
 import codecs
 import re
@@ -11,66 +11,89 @@ from endonym.pipeline.step import OptionalCount, Settings, Words
 from endonym.text.languages import language_code
 
 
-def _encoding(name: str) -> str:
+def _validate_encoding(name: str) -> str:
     try:
         return codecs.lookup(name).name
     except LookupError:
         raise ValueError(f"'{name}' is not an encoding, such as cp1252 or iso8859-14.") from None
 
 
-def _column(pair: str) -> str:
+def _validate_column(pair: str) -> str:
     if not re.fullmatch(r"(id|language|source|license|url|date)=[^=]+", pair):
         raise ValueError(
-            f"'{pair}' is not id, language, source, license, url or date, then =FIELD."
+            f"'{pair}' is not of the form COLUMN=FIELD, where COLUMN is id, language, source, "
+            "license, url or date."
         )
     return pair
 
 
-def _columns(pairs: tuple[str, ...]) -> tuple[str, ...]:
-    names = [_column(pair).partition("=")[0] for pair in dict.fromkeys(pairs)]
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise ValueError(f"'{twice[0]}' is given two fields. Name one.")
+def _validate_columns(pairs: tuple[str, ...]) -> tuple[str, ...]:
+    names = [_validate_column(pair).partition("=")[0] for pair in dict.fromkeys(pairs)]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"The column '{repeated[0]}' is mapped to two fields. Name only one.")
     return pairs
 
 
-def _date_format(layout: str) -> str:
+def _validate_date_format(date_format: str) -> str:
     try:
-        datetime.strptime(datetime(2024, 3, 9, tzinfo=UTC).strftime(layout), layout)
+        datetime.strptime(datetime(2024, 3, 9, tzinfo=UTC).strftime(date_format), date_format)
     except (ValueError, re.error):
-        raise ValueError(f"'{layout}' is not a date format, such as %d/%m/%Y.") from None
-    return layout
+        raise ValueError(f"'{date_format}' is not a date format, such as %d/%m/%Y.") from None
+    return date_format
 
 
-Language = Annotated[str, AfterValidator(language_code)]
+LanguageCode = Annotated[str, AfterValidator(language_code)]
+"""A setting that accepts any language tag, and holds its three-letter ISO 639 code."""
 
 
-class Reading(Settings):
-    """Any step reads raw files with these defaults; `ingest` can change them."""
+class ReadOptions(Settings):
+    """Options for reading raw files. Every step uses the defaults, and `ingest` can change them."""
 
-    language: Language | None = None
-    """ISO 639 code for documents that name no language."""
+    language: LanguageCode | None = None
+    """ISO 639 language code, such as cym, for documents that do not state their language. Default:
+    none.
+    """
     source: str | None = None
-    """Source for documents that name none. The default is the name of the file, or of its folder
-    where a file is one document."""
+    """Source name for documents that do not state their source. Default: the file's name, or its
+    folder's name if the file is a single document.
+    """
     license: str | None = None
-    """Licence for documents that name none, such as CC-BY-4.0."""
+    """Licence, such as CC-BY-4.0, for documents that do not state their licence. Default: none."""
     text_column: str | None = None
-    """The field that holds the text. The default is text, content, body or sentence, in any
-    case."""
-    columns: Annotated[Words, AfterValidator(_columns)] = ()
-    """Where other columns come from, such as date=cyhoeddwyd url=dolen."""
-    date_format: Annotated[str, AfterValidator(_date_format)] | None = None
-    """How to read dates that do not start with the year, such as %d/%m/%Y."""
-    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
-    """Encoding of files that are not Unicode, such as cp1252."""
+    """Name of the field that holds the text in JSON, Parquet, CSV and TSV files. Default: text,
+    content, body or sentence, in upper or lower case.
+    """
+    columns: Annotated[Words, AfterValidator(_validate_columns)] = ()
+    """Fields to read the other columns from, as COLUMN=FIELD pairs such as date=cyhoeddwyd
+    url=dolen. COLUMN is id, language, source, license, url or date. Default: fields with the usual
+    names.
+    """
+    date_format: Annotated[str, AfterValidator(_validate_date_format)] | None = None
+    """Format (strptime codes) of dates that do not start with the year, such as %d/%m/%Y. Default:
+    dates are kept as written.
+    """
+    encoding: Annotated[str, AfterValidator(_validate_encoding)] | None = None
+    """Character encoding, such as cp1252, of the files that are not Unicode. Unicode files are not
+    affected. Default: text that is not Unicode is rejected.
+    """
     unit: Literal["file", "paragraph", "line"] = "file"
-    """What one document is in a plain text file."""
+    """What counts as one document in a plain text or Markdown file. Default: the whole file."""
     side: Literal["translation", "english"] = "translation"
-    """Which side of parallel text is the text. The other side goes into the metadata."""
+    """Which side of parallel text becomes the document's text. The other side goes into the
+    metadata. Default: the translation.
+    """
     ocr: Literal["auto", "always", "never"] = "auto"
-    """Which PDF pages Tesseract reads: auto is those that are pictures. Use always for PDFs
-    whose text comes out garbled."""
+    """Which PDF pages are read by OCR (Tesseract). Use always for PDFs whose own text comes out
+    garbled. Default: auto, which is only the scanned pages.
+    """
     ocr_language: str | None = None
-    """Tesseract's languages, such as cym+eng. The default is the language."""
+    """Tesseract language models to use for OCR, such as cym+eng. Default: the value of --language.
+    """
     max_chars: OptionalCount = None
-    """Cut longer documents into passages, at paragraph, line or word breaks."""
+    """Maximum length of a document, in characters. Longer ones are cut into chunks at paragraph,
+    line or word breaks. Default: no limit.
+    """
+
+
+Reading = ReadOptions  # RENAMED
+Language = LanguageCode  # RENAMED

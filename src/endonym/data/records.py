@@ -1,4 +1,4 @@
-"""What a reader is given, and what it gives: records with any fields, or rejections."""
+"""The types that file readers take and yield: file splits, batches of records, and errors."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,13 +10,13 @@ import pyarrow as pa
 from endonym.pipeline.hub import HubFile
 
 COMPRESSIONS = {".gz", ".bz2", ".xz", ".zst"}
-MAX_DOCUMENT = 128 * 2**20
-"""Bytes in one record, and in a file that must be read whole."""
+MAX_DOCUMENT_BYTES = 128 * 2**20
+"""The size limit for one record, and for a file that must be read all at once."""
 
 MAX_DEPTH = 2000
-"""How deep HTML and XML may nest."""
+"""The deepest nesting that is accepted in HTML and XML."""
 
-FIELDS = {
+FIELD_ALIASES = {
     "id": ("id", "doc_id", "_id"),
     "text": ("text", "content", "body", "sentence"),
     "language": ("language", "lang"),
@@ -25,10 +25,19 @@ FIELDS = {
     "url": ("url", "link"),
     "date": ("date", "published", "timestamp"),
 }
-"""Each column, and the fields that it is taken from, in any case. The rest become `metadata`."""
+"""For each standard column, the field names that it is read from, ignoring case. All other fields
+go into `metadata`.
+"""
 
-NOTHING_LOST = {"empty", "untranslated", "fuzzy", "above_header", "not_an_article", "system_file"}
-"""Reasons for passing over a record that was read well enough. They need no warning."""
+HARMLESS_REASONS = {
+    "empty",
+    "untranslated",
+    "fuzzy",
+    "above_header",
+    "not_an_article",
+    "system_file",
+}
+"""Reasons for skipping a record that lose no usable text, and so need no warning."""
 
 _SPARE_CELLS = 2**13
 
@@ -36,65 +45,69 @@ Column: TypeAlias = pa.Array | list[Any]
 
 
 @dataclass(frozen=True)
-class Piece:
-    """A file, or a part of a large one: bytes of JSON Lines, or row groups of Parquet."""
+class FileSplit:
+    """A whole file, or a part of a large file that one worker reads.
+
+    `start` and `end` are byte offsets in a JSON Lines file, and row group indices in a Parquet
+    file.
+    """
 
     path: Path | HubFile
     name: str
-    """Its path below the folder that the user named."""
+    """The file's path relative to the folder that the user gave."""
     start: int = 0
     end: int | None = None
     first_line: int = 1
-    english: "Piece | None" = None
-    """The file that this one translates, line by line."""
+    english: "FileSplit | None" = None
+    """The English file that this file translates line by line, if there is one."""
 
     @property
     def size(self) -> int:
-        """The whole file's bytes, as it is stored."""
+        """The size of the whole file in bytes, before decompression."""
         return self.path.size if isinstance(self.path, HubFile) else self.path.stat().st_size
 
     @property
     def plain_name(self) -> PurePosixPath:
-        """The name without its compression's ending."""
+        """The file name without its compression suffix."""
         name = PurePosixPath(self.name)
         return name.with_suffix("") if name.suffix.lower() in COMPRESSIONS else name
 
     @property
     def suffix(self) -> str:
-        """The ending that says its format. Large wiki dumps come as `.xml-p1p999`."""
+        """The suffix that gives the format. A split wiki dump's `.xml-p1p999` counts as `.xml`."""
         return self.plain_name.suffix.lower().partition("-")[0]
 
 
 class Records(NamedTuple):
-    """Records of one file, by column."""
+    """A batch of records from one file, stored by column."""
 
     columns: dict[str, Column]
     lines: Sequence[int] | None
-    """The line or row of each. None if the one record is the whole file."""
+    """The line or row number of each record. None if the whole file is one record."""
     one_document: bool = False
-    """Whether they are all the parts of one document, such as the chapters of a book."""
+    """Whether the records are all the parts of one document, such as the chapters of a book."""
 
     @classmethod
-    def of(cls, rows: Sequence[dict[str, Any]], lines: Iterable[int]) -> "Records":
-        """The records in `rows`, which need not all have the same fields."""
-        return cls(by_column(rows), list(lines))
+    def from_rows(cls, rows: Sequence[dict[str, Any]], lines: Iterable[int]) -> "Records":
+        """Build a batch from rows, which need not all have the same fields."""
+        return cls(to_columns(rows), list(lines))
 
     @classmethod
-    def whole(cls, row: dict[str, Any]) -> "Records":
-        """The record of a file that is one document."""
-        return cls(by_column([row]), None)
+    def from_file(cls, row: dict[str, Any]) -> "Records":
+        """Build the single record of a file that is one document."""
+        return cls(to_columns([row]), None)
 
 
-def by_column(rows: Sequence[dict[str, Any]]) -> dict[str, Column]:
-    """Every field of `rows`, with None where a row lacks it."""
+def to_columns(rows: Sequence[dict[str, Any]]) -> dict[str, Column]:
+    """Convert rows to columns, with None where a row lacks a field."""
     names = dict.fromkeys(name for row in rows for name in row)
     return {name: [row.get(name) for row in rows] for name in names}
 
 
 def dense_spans(rows: Sequence[Collection[str]], start: int = 0) -> Iterator[slice]:
-    """Runs of rows that share enough fields to be held by column.
+    """Yield slices of consecutive rows that have enough fields in common to store by column.
 
-    If each row has fields of its own, one table would take rows times fields of memory.
+    If every row had different fields, a single table would need memory for rows times fields.
     """
     cells = len(rows) * len(set().union(*rows))
     if cells <= _SPARE_CELLS + 16 * (len(rows) + sum(map(len, rows))):
@@ -105,25 +118,30 @@ def dense_spans(rows: Sequence[Collection[str]], start: int = 0) -> Iterator[sli
         yield from dense_spans(rows[half:], start + half)
 
 
-def as_records(rows: Sequence[dict[str, Any]], lines: Sequence[int]) -> Iterator[Records]:
-    """Rows with any fields, in as few batches as memory allows."""
+def to_records(rows: Sequence[dict[str, Any]], lines: Sequence[int]) -> Iterator[Records]:
+    """Yield rows with any fields as batches of records, in as few batches as memory allows."""
     if rows:
-        yield from (Records.of(rows[span], lines[span]) for span in dense_spans(rows))
+        yield from (Records.from_rows(rows[span], lines[span]) for span in dense_spans(rows))
 
 
-def values_of(column: Column) -> list[Any]:
-    """A column as Python values. One that Python lacks, such as the year 20000, is written out."""
+def column_values(column: Column) -> list[Any]:
+    """Convert a column to a list of Python values.
+
+    A value that Python cannot represent, such as a date in the year 20000, becomes a string.
+    """
     try:
         return column if isinstance(column, list) else column.to_pylist()
     except (OverflowError, ValueError):
         assert not isinstance(column, list)
         if len(column) == 1:
             return [column.to_string(skip_new_lines=True)[1:-1]]
-        return [value for row in range(len(column)) for value in values_of(column[row : row + 1])]
+        return [
+            value for row in range(len(column)) for value in column_values(column[row : row + 1])
+        ]
 
 
 class Rejection(NamedTuple):
-    """A document that was dropped, and why."""
+    """A dropped document, with the reason and the evidence for dropping it."""
 
     id: str
     source: str
@@ -131,8 +149,12 @@ class Rejection(NamedTuple):
     evidence: dict[str, Any]
 
 
-class Fault(NamedTuple):
-    """A record, or with no `line` a whole file, that cannot become a document."""
+class ReadError(NamedTuple):
+    """A record that cannot become a document, or a whole file if `line` is None.
+
+    Readers yield it as a value, so that they can continue with the next record. `problem` is
+    written to `rejected/`, so rewording one changes the step's output and later steps' keys.
+    """
 
     reason: str
     problem: str
@@ -140,25 +162,37 @@ class Fault(NamedTuple):
     excerpt: str | None = None
 
     @classmethod
-    def not_utf8(cls, line: int, excerpt: str | None = None) -> "Fault":
-        """A line whose bytes are in some other encoding."""
+    def not_utf8(cls, line: int, excerpt: str | None = None) -> "ReadError":
+        """Build the error for a line that is not valid UTF-8."""
         return cls("not_unicode", "it is not utf-8; name its --encoding", line, excerpt)
 
 
-def in_batches(found: Iterable[tuple[int, dict[str, Any]] | Fault]) -> Iterator[Records | Fault]:
-    """Numbered rows, gathered into records of about a megabyte. Faults pass through."""
+def batch_records(
+    results: Iterable[tuple[int, dict[str, Any]] | ReadError],
+) -> Iterator[Records | ReadError]:
+    """Collect `(line number, row)` pairs into batches of about 1 MiB. Errors pass through."""
     rows, lines, size = [], [], 0
-    for each in found:
-        if isinstance(each, Fault):
-            yield each
+    for result in results:
+        if isinstance(result, ReadError):
+            yield result
             continue
-        lines.append(each[0])
-        rows.append(each[1])
-        if (size := size + sum(len(value or "") + 30 for value in each[1].values())) > 2**20:
-            yield from as_records(rows, lines)
+        line, row = result
+        lines.append(line)
+        rows.append(row)
+        size += sum(len(value or "") + 30 for value in row.values())
+        if size > 2**20:
+            yield from to_records(rows, lines)
             rows, lines, size = [], [], 0
-    yield from as_records(rows, lines)
+    yield from to_records(rows, lines)
 
 
-class Unreadable(Exception):
-    """A file is not what its name says, or is past a limit. The message says how."""
+class UnreadableError(Exception):
+    """Raised when a file is not in the format that its suffix says, or exceeds a limit.
+
+    The message becomes the `problem` of a `ReadError`.
+    """
+
+
+Piece = FileSplit  # RENAMED
+NOTHING_LOST = HARMLESS_REASONS  # RENAMED
+values_of = column_values  # RENAMED

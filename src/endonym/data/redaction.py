@@ -1,4 +1,4 @@
-"""Mask e-mail addresses and phone numbers in every column of a corpus."""
+"""Mask PII (e-mail addresses and phone numbers) in every column of a corpus."""
 
 import re
 from collections import Counter, defaultdict
@@ -13,12 +13,13 @@ import pyarrow.compute as pc
 
 from endonym.pipeline.digests import digest
 from endonym.pipeline.privacy import map_strings, without_logins
-from endonym.text.pii import EMAIL, MAYBE, PHONE, is_dialled, mask
+from endonym.text.pii import EMAIL, MAYBE, PHONE, is_valid_phone_number, mask_pii
 from endonym.text.scripts import regions_of
 
 Regions = tuple[str, ...]
+"""ISO 3166 codes of the countries whose national phone number formats are recognised."""
 
-_SUSPECT = rf"{MAYBE}|%2[0Bb]\d|\\u0040"
+_MAYBE_CONTACT = rf"{MAYBE}|%2[0Bb]\d|\\u0040"
 _PHONE_FIELD = re.compile(r"(?i)phone|mobile|whatsapp|msisdn|(\b|_)(tel|fax|cell)(\b|_)")
 _QUANTITY_FIELD = re.compile(r"(?i)time|date|created|updated|_at\b|offset|length|size|chars|bytes")
 _BARE_NUMBER = re.compile(r"(?<![^\W_])(?<!\d\.)(?<!-[0-9a-f]{4}-)\d{9,15}(?![^\W_]|\.\d)")
@@ -27,42 +28,48 @@ _BARE_NUMBER = re.compile(r"(?<![^\W_])(?<!\d\.)(?<!-[0-9a-f]{4}-)\d{9,15}(?![^\
 def mask_columns(
     table: pa.Table, names: Sequence[str], regions: Regions, first: int = 0
 ) -> tuple[dict[str, Any], dict[int, Counter[str]]]:
-    """Return the columns that masking changes, and what was found in each row.
+    """Mask the named columns. Return the columns that changed, and the counts of masks by row.
 
-    With no `regions`, each row's language gives them. `first` is the number of the table's first
-    row in its corpus. `text` must come before `id` in `names`.
+    If `regions` is empty, each row's language determines them. `first` is the index of the table's
+    first row in its corpus. `text` must come before `id` in `names`, because a masked id is made
+    unique with a hash of the masked text.
     """
     languages = table["language"].to_pylist()
     columns: dict[str, Any] = {}
-    found: dict[int, Counter[str]] = defaultdict(Counter)
+    counts_by_row: dict[int, Counter[str]] = defaultdict(Counter)
     for name in names:
-        pattern = "@" if name in ("date", "language") else _SUSPECT
-        suspects = pc.match_substring_regex(table[name], pattern).fill_null(False)
-        rows, values = pc.indices_nonzero(suspects).to_pylist(), table[name].filter(suspects)
+        pattern = "@" if name in ("date", "language") else _MAYBE_CONTACT
+        candidates = pc.match_substring_regex(table[name], pattern).fill_null(False)
+        rows, values = pc.indices_nonzero(candidates).to_pylist(), table[name].filter(candidates)
         masked, is_changed = [], False
         for row, value in zip(rows, values.to_pylist(), strict=True):
-            own = regions or regions_of(languages[row] or "und")
-            new, counts = _mask_cell(name, value, own)
+            row_regions = regions or regions_of(languages[row] or "und")
+            new, counts = _mask_cell(name, value, row_regions)
             if name == "id" and new != value:
-                new = unique_id(new, first + row, columns.get("text", table["text"])[row].as_py())
+                new = unique_masked_id(
+                    new, first + row, columns.get("text", table["text"])[row].as_py()
+                )
             if counts:
-                found[row].update(counts)
+                counts_by_row[row].update(counts)
             masked.append(new)
             is_changed |= new != value
         if is_changed:
-            whole = (column.combine_chunks() for column in (table[name], suspects))
-            columns[name] = pc.replace_with_mask(*whole, pa.array(masked, pa.string()))
-    return columns, dict(found)
+            arrays = (column.combine_chunks() for column in (table[name], candidates))
+            columns[name] = pc.replace_with_mask(*arrays, pa.array(masked, pa.string()))
+    return columns, dict(counts_by_row)
 
 
-def unique_id(masked: str, position: int, text: str) -> str:
-    """Make a masked id unique. A hash of the old id would let a phone number be found by trial."""
+def unique_masked_id(masked: str, position: int, text: str) -> str:
+    """Make a masked id unique by adding a hash of the document's position and text.
+
+    A hash of the old id would let someone recover a masked phone number by brute force.
+    """
     return f"{masked}#{digest([position, text])[:16]}"
 
 
 def _mask_cell(column: str, value: str, regions: Regions) -> tuple[str, Counter[str]]:
     if column == "text":
-        return mask(value, regions)
+        return mask_pii(value, regions)
     if column != "metadata":
         return _mask_string(column, value, regions)
     counts: Counter[str] = Counter()
@@ -72,7 +79,7 @@ def _mask_cell(column: str, value: str, regions: Regions) -> tuple[str, Counter[
 
 
 def mask_field(name: str, value: Any, regions: Regions, counts: Counter[str]) -> Any:
-    """Mask the keys, strings and whole numbers in a field, and add what was found to `counts`."""
+    """Mask the keys, strings and integers in a JSON value, and add the masks made to `counts`."""
     if isinstance(value, dict):
         keys = map_strings(dict.fromkeys(value), lambda key: mask_field("", key, regions, counts))
         inherited = name if _PHONE_FIELD.search(name) else ""
@@ -80,33 +87,41 @@ def mask_field(name: str, value: Any, regions: Regions, counts: Counter[str]) ->
         return dict(zip(keys, values, strict=True))
     if isinstance(value, list):
         return [mask_field(name, element, regions, counts) for element in value]
-    is_whole = type(value) is int or (type(value) is float and value.is_integer())
-    if not isinstance(value, str) and not (is_whole and value >= 10**5):
+    is_integer = type(value) is int or (type(value) is float and value.is_integer())
+    if not isinstance(value, str) and not (is_integer and value >= 10**5):
         return value
-    written = str(int(value)) if is_whole else value
-    masked, found = _mask_string(name, written, regions)
-    counts.update(found)
-    return value if masked == written else masked
+    text = str(int(value)) if is_integer else value
+    masked, new_counts = _mask_string(name, text, regions)
+    counts.update(new_counts)
+    return value if masked == text else masked
 
 
 @lru_cache(256)  # Sources, licences and metadata keys repeat from row to row.
 def _mask_string(name: str, value: str, regions: Regions) -> tuple[str, Counter[str]]:
+    """Mask a string outside the text column. `name` is its field, which hints at what it holds."""
     if _PHONE_FIELD.search(name) and re.fullmatch(r"\+?(?:[ ().-]{0,2}\d){6,15}", value):
         return PHONE, Counter([PHONE])
-    if value.isdecimal():  # Probably an id or a quantity, so the shape of a number is not enough.
+    if value.isdecimal():  # Probably an id or a quantity, so it must be a valid number to count.
         is_phone = not _QUANTITY_FIELD.search(name) and _is_bare_phone(value, regions)
         return (PHONE, Counter([PHONE])) if is_phone else (value, Counter())
 
-    bare = without_logins(value)
-    is_name = name in ("id", "source") and "://" not in bare
-    # Names hold zero-padded numbers, as in "page:01000000", which only look like phone numbers.
-    has_only_bare_digits = is_name and not re.search(r"[@%+]|\d[ ().-]{1,3}\d", bare)
-    masked, counts = (bare, Counter[str]()) if has_only_bare_digits else mask(bare, regions)
-    if "%" in bare and (decoded := mask(unquote(unquote(bare)), regions))[1].total():
+    without_login = without_logins(value)
+    is_identifier = name in ("id", "source") and "://" not in without_login
+    # Identifiers hold zero-padded numbers, as in "page:01000000", which are not phone numbers.
+    has_only_bare_digits = is_identifier and not re.search(r"[@%+]|\d[ ().-]{1,3}\d", without_login)
+    masked, counts = (
+        (without_login, Counter[str]())
+        if has_only_bare_digits
+        else mask_pii(without_login, regions)
+    )
+    if (
+        "%" in without_login
+        and (decoded := mask_pii(unquote(unquote(without_login)), regions))[1].total()
+    ):
         masked, counts = decoded
-    if bare != value:
+    if without_login != value:
         counts[EMAIL] += 1
-    if is_name:  # As in "chat_9841234567.txt".
+    if is_identifier:  # As in "chat_9841234567.txt".
         for number in set(_BARE_NUMBER.findall(masked)):
             if _is_bare_phone(number, regions):
                 masked = masked.replace(number, PHONE)
@@ -115,4 +130,7 @@ def _mask_string(name: str, value: str, regions: Regions) -> tuple[str, Counter[
 
 
 def _is_bare_phone(digits: str, regions: Regions) -> bool:
-    return 9 <= len(digits) <= 15 and is_dialled(digits, regions)
+    return 9 <= len(digits) <= 15 and is_valid_phone_number(digits, regions)
+
+
+unique_id = unique_masked_id  # RENAMED

@@ -1,4 +1,4 @@
-"""Writes down what a step drops, and counts it."""
+"""Log and count the documents that a step drops."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -15,55 +15,58 @@ from endonym.pipeline.folder import written_whole
 from endonym.pipeline.manifest import Example, Tally, pick_examples
 from endonym.pipeline.privacy import mask_private
 
-REJECTED = pa.schema([(name, pa.string()) for name in ("id", "reason", "evidence")])
-_BATCH = 2**15
+REJECTED_SCHEMA = pa.schema([(name, pa.string()) for name in ("id", "reason", "evidence")])
+_BATCH_ROWS = 2**15
 
 
 class RejectionLog:
-    """One file of `rejected/`, made when the first rejection comes."""
+    """A writer for one Parquet file of `rejected/`. The file is created only if it is needed."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.tally = Tally()
-        self._waiting: list[Rejection] = []
+        self._pending: list[Rejection] = []
         self._writer: pq.ParquetWriter | None = None
-        self._open = ExitStack()
+        self._exit_stack = ExitStack()
 
     def __enter__(self) -> "RejectionLog":
         return self
 
     def add(self, rejection: Rejection) -> None:
         """Record one dropped document."""
-        self._waiting.append(rejection)
-        if len(self._waiting) == _BATCH:
+        self._pending.append(rejection)
+        if len(self._pending) == _BATCH_ROWS:
             self._flush()
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        with self._open:
-            if self._waiting and not error:
+        with self._exit_stack:
+            if self._pending and not error:
                 self._flush()
 
     def files(self) -> list[Path]:
-        """The file, if there was anything to write."""
+        """Return the log's path in a list, or an empty list if nothing was written."""
         return [self.path] if self._writer else []
 
     def _flush(self) -> None:
         if not self._writer:
-            file = self._open.enter_context(written_whole(self.path))
-            self._writer = self._open.enter_context(
-                pq.ParquetWriter(file, REJECTED, compression="zstd")
+            file = self._exit_stack.enter_context(written_whole(self.path))
+            self._writer = self._exit_stack.enter_context(
+                pq.ParquetWriter(file, REJECTED_SCHEMA, compression="zstd")
             )
-        ids, _, reasons, evidence = zip(*self._waiting, strict=True)
+        ids, _, reasons, evidence = zip(*self._pending, strict=True)
         self._writer.write_table(
-            pa.table([ids, reasons, [orjson.dumps(facts) for facts in evidence]], schema=REJECTED)
+            pa.table(
+                [ids, reasons, [orjson.dumps(facts) for facts in evidence]], schema=REJECTED_SCHEMA
+            )
         )
-        self.tally = Tally.sum([self.tally, tally_of(self._waiting)])
-        self._waiting = []
+        self.tally = Tally.sum([self.tally, count_rejections(self._pending)])
+        self._pending = []
 
 
-def tally_of(rejections: Sequence[Rejection]) -> Tally:
+def count_rejections(rejections: Sequence[Rejection]) -> Tally:
+    """Count rejections by source and reason, and pick masked examples of each reason."""
     sources: dict[str, Counter[str]] = defaultdict(Counter)
     by_reason = defaultdict(list)
     for rejection in rejections:
@@ -71,21 +74,30 @@ def tally_of(rejections: Sequence[Rejection]) -> Tally:
         by_reason[rejection.reason].append(rejection)
     examples = {
         reason: [
-            Example(id=group[at].id, evidence=group[at].evidence).masked(reason)
-            for at in pick_examples([rejection.id for rejection in group])
+            Example(id=group[index].id, evidence=group[index].evidence).masked(reason)
+            for index in pick_examples([rejection.id for rejection in group])
         ]
         for reason, group in by_reason.items()
     }
-    return Tally(sources={name: dict(fates) for name, fates in sources.items()}, examples=examples)
+    return Tally(
+        sources={name: dict(counts) for name, counts in sources.items()}, examples=examples
+    )
 
 
-def describe(reason: str, example: Example) -> str:
-    """One rejection in a line, with its place and remedy if it came from reading a file."""
+def describe_rejection(reason: str, example: Example) -> str:
+    """Describe a rejection in one line for a message, with private details masked.
+
+    For a read error, the line includes the file, the line number and the problem.
+    """
     evidence = example.evidence
     if "problem" not in evidence:
         facts = ", ".join(f"{k}: {v}" for k, v in evidence.items() if k not in ("text", "shared"))
-        told = example.id + (f" ({facts})" if facts else "")
+        description = example.id + (f" ({facts})" if facts else "")
     else:
         line = f", line {evidence['line']}" if "line" in evidence else ""
-        told = f"{evidence.get('file', example.id)}{line}: {evidence['problem']}"
-    return f"{reason}, such as {mask_private(told)}"
+        description = f"{evidence.get('file', example.id)}{line}: {evidence['problem']}"
+    return f"{reason}, such as {mask_private(description)}"
+
+
+describe = describe_rejection  # RENAMED
+tally_of = count_rejections  # RENAMED

@@ -1,4 +1,4 @@
-"""A fair part of a corpus, for work that need not see all of it."""
+"""Draw a deterministic random sample of a corpus, for work that does not need all of it."""
 
 from collections.abc import Iterator
 
@@ -7,32 +7,48 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from endonym.data.corpus import Corpus
-from endonym.data.grouping import string_keys
+from endonym.data.grouping import hash_strings
 from endonym.data.head_sample import text_bytes
 
 
-def sample(corpus: Corpus, max_bytes: int | None) -> Iterator[pa.Table]:
-    """Whole documents in their order, drawn by the hash of their text until they reach the size."""
-    masks = drawn(corpus, max_bytes) if max_bytes else None
+def sample_documents(corpus: Corpus, max_bytes: int | None) -> Iterator[pa.Table]:
+    """Yield about `max_bytes` of whole documents in corpus order, as one table per shard.
+
+    Documents are chosen by the hash of their text, so the choice does not depend on their order. If
+    `max_bytes` is None, all documents are yielded.
+    """
+    masks = sample_masks(corpus, max_bytes) if max_bytes else None
     for number, shard in enumerate(corpus.shards):
         table = shard.read()
         yield table if masks is None else table.filter(masks[number])
 
 
-def drawn(corpus: Corpus, max_bytes: int) -> list[np.ndarray] | None:
-    """For each shard, which of its documents are in that sample. None if all are."""
+def sample_masks(corpus: Corpus, max_bytes: int) -> list[np.ndarray] | None:
+    """Return a boolean mask `(n_rows,)` per shard that selects the sample.
+
+    Return None if the whole corpus is smaller than `max_bytes`.
+    """
     texts = (shard.read(["text"])["text"] for shard in corpus.shards)
-    measured = [(string_keys(text), np.asarray(pc.binary_length(text))) for text in texts]
-    lots, sizes = map(np.concatenate, zip(*measured, strict=True))
-    order = np.argsort(lots)
-    if (last := np.searchsorted(np.cumsum(sizes[order]), max_bytes)) == len(lots):
+    measured = [(hash_strings(text), np.asarray(pc.binary_length(text))) for text in texts]
+    hashes, sizes = map(np.concatenate, zip(*measured, strict=True))
+    order = np.argsort(hashes)
+    if (last := np.searchsorted(np.cumsum(sizes[order]), max_bytes)) == len(hashes):
         return None
-    return [some <= lots[order[last]] for some, _ in measured]
+    return [shard_hashes <= hashes[order[last]] for shard_hashes, _ in measured]
 
 
-def bytes_in(corpus: Corpus) -> int:
+def corpus_text_bytes(corpus: Corpus) -> int:
+    """Return the total size of a corpus's text in UTF-8 bytes."""
     return sum(text_bytes(shard.read(["text"])) for shard in corpus.shards)
 
 
 def sampled_texts(corpus: Corpus, max_bytes: int) -> list[str]:
-    return [text for table in sample(corpus, max_bytes) for text in table["text"].to_pylist()]
+    """Return the texts of a sample of about `max_bytes`."""
+    return [
+        text for table in sample_documents(corpus, max_bytes) for text in table["text"].to_pylist()
+    ]
+
+
+sample = sample_documents  # RENAMED
+drawn = sample_masks  # RENAMED
+bytes_in = corpus_text_bytes  # RENAMED

@@ -1,4 +1,4 @@
-"""A corpus is a list of shards, each small enough for one worker to hold."""
+"""Read and write shards: the files of a corpus, each small enough for one worker's memory."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,34 +9,37 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from endonym.data.documents import SCHEMA
+from endonym.data.documents import DOCUMENT_SCHEMA
 from endonym.pipeline.folder import written_whole
-from endonym.text.batching import by_size
+from endonym.text.batching import batch_by_size
 
 SHARD_BYTES = 16 * 2**20
 _BATCH_BYTES = 2**19
 
 
 def arrow_file(path: Path, mode: str = "rb") -> pa.NativeFile:
-    """Open a file for Arrow. Given a name, Arrow may take it for a URI, and needs it in UTF-8."""
+    """Open a local file for Arrow.
+
+    Given a path as a string, Arrow may mistake it for a URI, and requires it to be valid UTF-8.
+    """
     return pa.OSFile(os.fsencode(path), mode)
 
 
 @dataclass(frozen=True)
 class Shard:
-    """Documents in a Parquet file of an artifact, or in an Arrow file staged from raw input."""
+    """A file of documents: Parquet in an artifact, or temporary Arrow IPC made from raw input."""
 
     path: Path
     rows: int
 
     @classmethod
     def stored(cls, path: Path) -> "Shard":
-        """A Parquet file of an artifact."""
+        """Open a Parquet file of an artifact as a shard. Only its footer is read."""
         with arrow_file(path) as file:
             return cls(path, pq.read_metadata(file).num_rows)
 
-    def read(self, columns: Sequence[str] = SCHEMA.names) -> pa.Table:
-        """These columns, in this order."""
+    def read(self, columns: Sequence[str] = DOCUMENT_SCHEMA.names) -> pa.Table:
+        """Read the given columns, in the given order."""
         if self.path.suffix == ".parquet":
             with arrow_file(self.path) as file:
                 return pq.ParquetFile(file).read(list(columns), use_threads=False)
@@ -44,15 +47,15 @@ class Shard:
             return pa.ipc.open_file(mapped).read_all().select(columns)
 
 
-def stage(tables: Iterable[pa.Table], stem: Path) -> Iterator[Shard]:
-    """Keep documents for the length of one step, in the form that is cheapest to read again.
+def stage_shards(tables: Iterable[pa.Table], stem: Path) -> Iterator[Shard]:
+    """Write documents to temporary Arrow IPC shards, which are the fastest to read again.
 
-    They go to disk as they come, so the same few megabytes of memory serve throughout.
+    Tables are written as they arrive, so memory use stays at a few megabytes.
     """
     batches = _batches(tables)
     for number, first in enumerate(batches):
         path, rows = stem.with_name(f"{stem.name}-{number}.arrow"), 0
-        with arrow_file(path, "wb") as file, pa.ipc.new_file(file, SCHEMA) as writer:
+        with arrow_file(path, "wb") as file, pa.ipc.new_file(file, DOCUMENT_SCHEMA) as writer:
             for batch in chain([first], batches):
                 writer.write_table(batch)
                 rows += len(batch)
@@ -62,13 +65,13 @@ def stage(tables: Iterable[pa.Table], stem: Path) -> Iterator[Shard]:
 
 
 def _batches(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """Small tables joined, since every piece of a column costs a call to each kernel."""
-    for group in by_size(filter(len, tables), pa.Table.get_total_buffer_size, _BATCH_BYTES):
+    """Concatenate small tables, because each chunk of an Arrow column costs one call per kernel."""
+    for group in batch_by_size(filter(len, tables), pa.Table.get_total_buffer_size, _BATCH_BYTES):
         yield pa.concat_tables(group).combine_chunks()
 
 
 def store(table: pa.Table, path: Path) -> None:
-    """Write documents as a file of an artifact."""
+    """Write documents atomically as a Parquet file of an artifact."""
     with written_whole(path) as file:
         pq.write_table(
             table,

@@ -1,1 +1,1 @@
-"""Language facts, the signature view and n-grams."""
+"""Text processing: language facts, cleaning, normalisation, n-grams, numbers and tokenisation."""

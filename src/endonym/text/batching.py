@@ -1,4 +1,4 @@
-"""Gathers small things into batches of about one size."""
+"""Group small items into batches of about equal size."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
@@ -6,15 +6,19 @@ from typing import TypeVar
 Item = TypeVar("Item")
 
 
-def by_size(
-    items: Iterable[Item], size_of: Callable[[Item], int], full: int
+def batch_by_size(
+    items: Iterable[Item], size_of: Callable[[Item], int], target_size: int
 ) -> Iterator[list[Item]]:
-    """The items in order. A batch ends with the one that brings it to `full`."""
+    """Yield the items in order, ending each batch once its size reaches `target_size`."""
     batch, size = [], 0
     for item in items:
         batch.append(item)
-        if (size := size + size_of(item)) >= full:
+        size += size_of(item)
+        if size >= target_size:
             yield batch
             batch, size = [], 0
     if batch:
         yield batch
+
+
+by_size = batch_by_size  # RENAMED

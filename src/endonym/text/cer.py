@@ -1,11 +1,18 @@
-"""How far a reading is from a known text."""
+"""Measure the character error rate (CER) of extracted text against a reference."""
 
 import unicodedata
 
 from rapidfuzz.distance import Levenshtein
 
 
-def character_errors(read: str, known: str) -> tuple[int, int]:
-    """The edits between them, and the known text's length. Line breaks count as spaces."""
-    read, known = (" ".join(unicodedata.normalize("NFC", text).split()) for text in (read, known))
-    return Levenshtein.distance(read, known, score_hint=len(known) // 100), len(known)
+def character_errors(hypothesis: str, reference: str) -> tuple[int, int]:
+    """Return the edit distance and the reference's length, whose ratio is the CER.
+
+    Both texts are first normalised to NFC, with each run of white space as a single space.
+    """
+    hypothesis, reference = (
+        " ".join(unicodedata.normalize("NFC", text).split()) for text in (hypothesis, reference)
+    )
+    return Levenshtein.distance(hypothesis, reference, score_hint=len(reference) // 100), len(
+        reference
+    )

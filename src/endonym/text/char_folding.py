@@ -1,7 +1,8 @@
-"""What each character means to the signature view, in which text is compared.
+"""Define how each character is folded in normalised text, the form in which texts are compared.
 
-The view is NFKD and case-folded, without punctuation, most symbols or invisible characters. Marks
-stay in their words. In a script without spaces, each character with its marks counts as a word.
+Normalised text is NFKD and case-folded, without punctuation, most symbols or invisible characters.
+Combining marks stay in their words. In a script without spaces, each character with its marks
+counts as a word.
 """
 
 import unicodedata
@@ -11,7 +12,7 @@ from itertools import islice
 import regex
 
 
-class Kind(Enum):
+class CharKind(Enum):
     """How a character relates to the word before it."""
 
     BREAK = auto()  # ends the word
@@ -21,9 +22,9 @@ class Kind(Enum):
     SYLLABLE = auto()  # stands alone, and is about a third of a word
 
 
-# Armenian writes its question and stress marks inside the word; Arabic stretches words.
-_SILENT = regex.compile(r"[\p{Default_Ignorable_Code_Point}\u055b\u055c\u055e\u055f\u0640]")
-# Unicode counts these apostrophes as letters, but people type them for ' and back.
+# Invisible characters, Armenian's word-internal question and stress marks, and Arabic's tatweel.
+_IGNORED = regex.compile(r"[\p{Default_Ignorable_Code_Point}\u055b\u055c\u055e\u055f\u0640]")
+# Unicode counts these apostrophes as letters, but people use them and ' interchangeably.
 _BREAK = regex.compile(r"[\p{P}\p{S}\p{Z}\p{Cc}\p{Cf}\u02b9\u02bb\u02bc\u02bd]")
 # Without these, `12 + 4` would equal `12 - 4`, and `£50` would equal `€50`.
 _SIGN = regex.compile(r"[+×÷\p{Sc}]")
@@ -35,46 +36,53 @@ _SYLLABLE = regex.compile(
 )
 
 
-_ALONE = f"[{_IDEOGRAPH.pattern}{_SYLLABLE.pattern}]"
-_UNSPACED = regex.compile(f"(?V1){_ALONE}")
+_STANDALONE = f"[{_IDEOGRAPH.pattern}{_SYLLABLE.pattern}]"
+_UNSPACED = regex.compile(f"(?V1){_STANDALONE}")
 _WORD = regex.compile(
-    rf"(?V1){_ALONE}{_MARK.pattern}*|[[\p{{L}}\p{{M}}]--{_ALONE}--{_BREAK.pattern}]+"
+    rf"(?V1){_STANDALONE}{_MARK.pattern}*|[[\p{{L}}\p{{M}}]--{_STANDALONE}--{_BREAK.pattern}]+"
 )
 
 
-def fold(character: str, zero_digits: bool) -> tuple[Kind, str]:
-    """A character's kind, and what it adds to its word."""
-    if _SILENT.match(character):
-        return Kind.MARK, ""
+def fold_character(character: str, zero_digits: bool) -> tuple[CharKind, str]:
+    """Return a character's kind, and the normalised text that it adds to its word.
+
+    With `zero_digits`, every digit becomes 0.
+    """
+    if _IGNORED.match(character):
+        return CharKind.MARK, ""
     if _SIGN.match(character):
-        return Kind.SYLLABLE, unicodedata.normalize("NFKD", character)
+        return CharKind.SYLLABLE, unicodedata.normalize("NFKD", character)
     folded = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold())
     folded = _BREAK.sub("", folded)
     if _BREAK.match(character) or not folded:
-        return Kind.BREAK, ""
+        return CharKind.BREAK, ""
     if folded.isdecimal():
-        return Kind.LETTER, "0" * len(folded) if zero_digits else folded
-    kinds = ((_MARK, Kind.MARK), (_IDEOGRAPH, Kind.IDEOGRAPH), (_SYLLABLE, Kind.SYLLABLE))
-    return next((kind for pattern, kind in kinds if pattern.match(folded)), Kind.LETTER), folded
+        return CharKind.LETTER, "0" * len(folded) if zero_digits else folded
+    kinds = (
+        (_MARK, CharKind.MARK),
+        (_IDEOGRAPH, CharKind.IDEOGRAPH),
+        (_SYLLABLE, CharKind.SYLLABLE),
+    )
+    return next((kind for pattern, kind in kinds if pattern.match(folded)), CharKind.LETTER), folded
 
 
 def is_unspaced(text: str) -> bool:
-    """Whether most of its letters are of a script that puts no space between words."""
-    if text.isascii() or not (alone := _UNSPACED.findall(text)):
+    """Return whether most letters of a text are in a script that has no spaces between words."""
+    if text.isascii() or not (standalone := _UNSPACED.findall(text)):
         return False
-    return 2 * len(alone) > sum(map(str.isalpha, text))
+    return 2 * len(standalone) > sum(map(str.isalpha, text))
 
 
 def word_spans(text: str) -> list[tuple[int, int]]:
-    """Where each word without digits starts and ends."""
-    return [found.span() for found in _WORD.finditer(text)]
+    """Return the `(start, end)` offsets of each word. Digits are not part of words."""
+    return [match.span() for match in _WORD.finditer(text)]
 
 
 def has_words(text: str, count: int) -> bool:
-    """Whether `split_words` would give so many. It looks no further."""
-    return any(islice(_WORD.finditer(_SILENT.sub("", text)), count - 1, None))
+    """Return whether `split_words` would find at least `count` words, and stop counting there."""
+    return any(islice(_WORD.finditer(_IGNORED.sub("", text)), count - 1, None))
 
 
 def split_words(text: str) -> list[str]:
-    """Words without digits, in lower case, cut as the signature view cuts them."""
-    return _WORD.findall(_SILENT.sub("", text).casefold())
+    """Return the case-folded words of a text, split as in normalised text but without digits."""
+    return _WORD.findall(_IGNORED.sub("", text).casefold())

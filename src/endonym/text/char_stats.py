@@ -1,4 +1,4 @@
-"""Counts what a text is made of: the language's letters, other letters, symbols and junk."""
+"""Count a text's characters by category: native letters, foreign letters, symbols and junk."""
 
 from enum import IntEnum
 from functools import cache
@@ -6,49 +6,63 @@ from functools import cache
 import numpy as np
 from numba import njit
 
-from endonym.text.characters import runs_of
+from endonym.text.characters import code_point_ranges
 from endonym.text.ragged import Ragged
 
 
-class Trait(IntEnum):
-    """What a character is, to a language with certain scripts."""
+class CharCategory(IntEnum):
+    """The category of a character, relative to the scripts that a language is written in."""
 
     SYMBOL = 0  # digits and punctuation too
     SPACE = 1
-    SILENT = 2
-    OURS = 3
-    FOREIGN = 4
-    JUNK = 5  # what a failed decoding or a private font leaves
+    INVISIBLE = 2
+    OURS = 3  # letters and marks of the language's scripts
+    FOREIGN = 4  # letters and marks of other scripts
+    JUNK = 5  # U+FFFD from failed decoding, and private-use characters
 
 
 @cache
-def traits(scripts: tuple[str, ...]) -> np.ndarray:
-    """Every code point's trait."""
-    own = "".join(rf"\p{{Script_Extensions={script}}}" for script in scripts)
+def category_table(scripts: tuple[str, ...]) -> np.ndarray:
+    """Return the `CharCategory` of every code point: uint8 `(0x110000,)`."""
+    script_classes = "".join(rf"\p{{Script_Extensions={script}}}" for script in scripts)
+    native = rf"{script_classes}\p{{Script=Inherited}}\p{{Script=Common}}"
     patterns = {
-        Trait.SPACE: r"\s",
-        Trait.FOREIGN: r"\p{L}\p{M}",
-        Trait.OURS: rf"[\p{{L}}\p{{M}}]&&[{own}\p{{Script=Inherited}}\p{{Script=Common}}]",
-        Trait.SILENT: r"\p{Default_Ignorable_Code_Point}",
-        Trait.JUNK: r"[\p{Co}\ufffd]--[\uf020-\uf0ff]",  # but not the bullets of symbol fonts
+        CharCategory.SPACE: r"\s",
+        CharCategory.FOREIGN: r"\p{L}\p{M}",
+        CharCategory.OURS: rf"[\p{{L}}\p{{M}}]&&[{native}]",
+        CharCategory.INVISIBLE: r"\p{Default_Ignorable_Code_Point}",
+        CharCategory.JUNK: r"[\p{Co}\ufffd]--[\uf020-\uf0ff]",  # except symbol fonts' bullets
     }
-    table = np.full(0x110000, Trait.SYMBOL, np.uint8)
-    table[0xF0000:] = Trait.JUNK
-    for trait, pattern in patterns.items():
-        for run in runs_of(pattern):
-            table[run] = trait
+    table = np.full(0x110000, CharCategory.SYMBOL, np.uint8)
+    table[0xF0000:] = CharCategory.JUNK
+    for category, pattern in patterns.items():
+        for run in code_point_ranges(pattern):
+            table[run] = category
     return table
 
 
-def count_traits(texts: Ragged, scripts: tuple[str, ...]) -> np.ndarray:
-    """For each text, the UTF-8 bytes of each trait. Bytes let an ideograph outweigh a letter."""
-    counts = np.zeros((len(texts.offsets) - 1, len(Trait)), np.int64)
-    _count(*texts, traits(scripts), counts)
+def count_char_categories(texts: Ragged, scripts: tuple[str, ...]) -> np.ndarray:
+    """Count each text's UTF-8 bytes by category: int64 `(n_texts, len(CharCategory))`.
+
+    Counting bytes gives an ideograph more weight than a Latin letter.
+    """
+    counts = np.zeros((len(texts.offsets) - 1, len(CharCategory)), np.int64)
+    _count(*texts, category_table(scripts), counts)
     return counts
 
 
 @njit(cache=True, nogil=True)
 def _count(points: np.ndarray, bounds: np.ndarray, table: np.ndarray, counts: np.ndarray) -> None:
+    """Add each character's UTF-8 length, at most 3, to `counts[text, category]`.
+
+    - `points`: uint32 `(n_chars,)`, with text offsets `bounds`, int64 `(n_texts + 1,)`.
+    - `table`: uint8 `(0x110000,)`, the category of each code point.
+    - `counts`: int64 `(n_texts, n_categories)`, the output.
+    """
     for row in range(len(bounds) - 1):
         for point in points[bounds[row] : bounds[row + 1]]:
             counts[row, table[point]] += 1 + (point > 0x7F) + (point > 0x7FF)
+
+
+Trait = CharCategory  # RENAMED
+count_traits = count_char_categories  # RENAMED

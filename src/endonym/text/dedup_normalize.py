@@ -1,9 +1,12 @@
-"""The signature view as one 64-bit hash for each word.
+"""Convert texts to normalised text, represented as one 64-bit hash per word.
 
-Each character acts on its word's hash as `hash * times + plus`. Such maps compose, so a character
-that folds to several is still one table entry, and NFC and NFD come out the same. A combining mark
-only adds, so the order of stacked marks does not matter either. No map but that of a word's first
-character touches the two lowest bits, which hold its weight.
+Deduplication and decontamination compare these hashes. `char_folding.py` defines the normalisation.
+
+Each character updates its word's hash by an affine map, `hash * multiplier + addend`. Affine maps
+compose, so a character that folds to several characters still needs only one table entry, and NFC
+and NFD give the same hash. A combining mark only adds, so the order of stacked marks does not
+matter either. The two lowest bits of a hash encode the word's weight, and only its first character
+sets them.
 """
 
 import unicodedata
@@ -13,65 +16,80 @@ import numpy as np
 from numba import njit
 from xxhash import xxh3_64_intdigest
 
-from endonym.text.char_folding import Kind, fold
+from endonym.text.char_folding import CharKind, fold_character
 from endonym.text.ragged import Ragged
 
-WORD = 6
-"""The weight of one word of a spaced script. `weight` gives less to a single character."""
+FULL_WORD_WEIGHT = 6
+"""The weight of one word in a script with spaces. In a script without spaces, each character is
+hashed as a word, and `word_weight` gives it a half or a third of this.
+"""
 
 _IN_WORD, _LETTER, _MARK, _KNOWN = (np.uint64(1 << bit) for bit in range(4))
 _FLAGS = {
-    Kind.BREAK: _KNOWN,
-    Kind.MARK: _KNOWN | _MARK,
-    Kind.LETTER: _KNOWN | _IN_WORD | _LETTER,
-    Kind.IDEOGRAPH: _KNOWN | _IN_WORD,
-    Kind.SYLLABLE: _KNOWN | _IN_WORD,
+    CharKind.BREAK: _KNOWN,
+    CharKind.MARK: _KNOWN | _MARK,
+    CharKind.LETTER: _KNOWN | _IN_WORD | _LETTER,
+    CharKind.IDEOGRAPH: _KNOWN | _IN_WORD,
+    CharKind.SYLLABLE: _KNOWN | _IN_WORD,
 }
-_WEIGHT_BITS = {Kind.IDEOGRAPH: 1, Kind.SYLLABLE: 2}
+_WEIGHT_BITS = {CharKind.IDEOGRAPH: 1, CharKind.SYLLABLE: 2}
 _NO_STARTS = np.empty(0, np.int64)
 
 
-class _Table:
-    """Each code point's entry, made when it is first met. All of them would take seconds."""
+class _CharTable:
+    """The flags and affine map of each code point.
+
+    Entries are filled in when a character is first seen, because filling them all takes seconds.
+    """
 
     def __init__(self, zero_digits: bool) -> None:
         self.zero_digits = zero_digits
         self.flags = np.zeros(0x110000, np.uint8)
         self.maps = np.zeros((0x110000, 2), np.uint64)
 
-    def learn(self, points: np.ndarray) -> None:
+    def add_characters(self, points: np.ndarray) -> None:
+        """Fill in the entries of any code points in `points` that are not yet known."""
         for point in np.unique(points[self.flags[points] == 0]).tolist():
-            kind, folded = fold(chr(point), self.zero_digits)
-            times, plus = 1, 0
+            kind, folded = fold_character(chr(point), self.zero_digits)
+            multiplier, addend = 1, 0
             for character in folded:
                 code = ord(character).to_bytes(4)
                 factor = 1 if unicodedata.combining(character) else 4 * xxh3_64_intdigest(code) + 1
-                times, plus = times * factor, plus * factor + 4 * xxh3_64_intdigest(code, seed=1)
-            self.maps[point] = times % 2**64, (plus + _WEIGHT_BITS.get(kind, 0) * times) % 2**64
-            self.flags[point] = _FLAGS[kind]  # last, since other threads are reading
+                multiplier *= factor
+                addend = addend * factor + 4 * xxh3_64_intdigest(code, seed=1)
+            self.maps[point] = (
+                multiplier % 2**64,
+                (addend + _WEIGHT_BITS.get(kind, 0) * multiplier) % 2**64,
+            )
+            self.flags[point] = _FLAGS[kind]  # set last: other threads may be reading
 
 
-_table = cache(_Table)
+_char_table = cache(_CharTable)
 
 
-def words(texts: Ragged, zero_digits: bool = False, starts: np.ndarray = _NO_STARTS) -> Ragged:
-    """The hashes of each text's words. `starts`, if given, gets each one's place in its text."""
-    table = _table(zero_digits)
+def hash_words(texts: Ragged, zero_digits: bool = False, starts: np.ndarray = _NO_STARTS) -> Ragged:
+    """Hash the normalised words of texts given as code points. Return a uint64 row per text.
+
+    With `zero_digits`, all digits count as 0. If `starts` is given, an int64 array of shape
+    `(n_chars + 1,)`, it receives the character offset of each word within its text.
+    """
+    table = _char_table(zero_digits)
     hashes = np.empty(len(texts.values) + 1, np.uint64)  # only written pages take memory
     offsets = np.zeros(len(texts.offsets), np.int64)
-    while not _hash_words(*texts, table.flags, table.maps, hashes, offsets, starts):
-        table.learn(texts.values)
+    while not _hash_words_kernel(*texts, table.flags, table.maps, hashes, offsets, starts):
+        table.add_characters(texts.values)
     return Ragged(hashes[: offsets[-1]], offsets)
 
 
 @njit(inline="always")
-def weight(word: np.uint64) -> int:
-    """How much of a word a hash stands for, out of `WORD`."""
-    return (WORD, WORD // 2, WORD // 3)[np.int64(word & np.uint64(3))]
+def word_weight(word: np.uint64) -> int:
+    """Return the weight of a word hash (uint64), where `FULL_WORD_WEIGHT` is one whole word."""
+    weights = (FULL_WORD_WEIGHT, FULL_WORD_WEIGHT // 2, FULL_WORD_WEIGHT // 3)
+    return weights[np.int64(word & np.uint64(3))]
 
 
 @njit(cache=True, nogil=True)
-def _hash_words(
+def _hash_words_kernel(
     points: np.ndarray,
     bounds: np.ndarray,
     flags: np.ndarray,
@@ -80,24 +98,38 @@ def _hash_words(
     offsets: np.ndarray,
     starts: np.ndarray,
 ) -> bool:
-    """Say whether every character was known. Masks stand in for branches, which mispredict."""
+    """Hash every word, and return whether all characters were in the table.
+
+    If not, the caller must add them and run it again. Bit masks replace branches, which the CPU
+    would often mispredict.
+
+    - `points`: uint32 `(n_chars,)`, with text offsets `bounds`, int64 `(n_texts + 1,)`.
+    - `flags`: uint8 `(0x110000,)`, and `maps`: uint64 `(0x110000, 2)`, from `_CharTable`.
+    - `hashes`: uint64 `(n_chars + 1,)`, and `offsets`: int64 `(n_texts + 1,)`, the outputs.
+    - `starts`: int64, an optional output of word offsets. Pass an empty array to skip it.
+    """
     zero, one = np.uint64(0), np.uint64(1)
-    count, known = zero, _KNOWN
+    count, all_known = zero, _KNOWN
     for row in range(len(bounds) - 1):
-        state, within = zero, zero
-        for at in range(np.uint64(bounds[row]), np.uint64(bounds[row + 1])):
-            point = points[at]
+        state, word_flags = zero, zero
+        for index in range(np.uint64(bounds[row]), np.uint64(bounds[row + 1])):
+            point = points[index]
             flag = np.uint64(flags[point])
             is_mark = (flag & _MARK) // _MARK
-            goes_on = is_mark | (flag & within & _LETTER) // _LETTER
+            continues_word = is_mark | (flag & word_flags & _LETTER) // _LETTER
             hashes[count] = state
-            count += within & ~goes_on & one
-            if len(starts) and not goes_on:
-                starts[count] = np.int64(at) - bounds[row]
-            state = state * (maps[point, 0] & (zero - goes_on)) + maps[point, 1]
-            within = (within & (zero - is_mark)) | (flag & (_IN_WORD | _LETTER))
-            known &= flag
+            count += word_flags & ~continues_word & one
+            if len(starts) and not continues_word:
+                starts[count] = np.int64(index) - bounds[row]
+            state = state * (maps[point, 0] & (zero - continues_word)) + maps[point, 1]
+            word_flags = (word_flags & (zero - is_mark)) | (flag & (_IN_WORD | _LETTER))
+            all_known &= flag
         hashes[count] = state
-        count += within & one
+        count += word_flags & one
         offsets[row + 1] = count
-    return bool(known)
+    return bool(all_known)
+
+
+WORD = FULL_WORD_WEIGHT  # RENAMED
+weight = word_weight  # RENAMED
+words = hash_words  # RENAMED

@@ -1,7 +1,7 @@
-"""Common English words. English stands beside most small languages, and identifiers take its
-relatives for it.
+"""Built-in English data: a list of common words, and sample passages. Both are model-written.
 
-The list is model-written, in rough order of frequency, which Zipf's law turns into shares.
+English is often mixed with text in small languages, and language identifiers mistake its close
+relatives for it. The word list helps to separate them.
 """
 
 import json
@@ -41,7 +41,10 @@ probably simply quite enough together else ask try seem seems became began belie
 course matter problem reason result form level type kind interest experience future history age
 hour hours minutes moment lot bit sure possible important available likely certain common special
 """
-ENGLISH = {word: 0.11 / (rank + 2) for rank, word in enumerate(dict.fromkeys(_WORDS.split()))}
+ENGLISH_WORD_FREQUENCIES = {
+    word: 0.11 / (rank + 2) for rank, word in enumerate(dict.fromkeys(_WORDS.split()))
+}
+"""The estimated relative frequency of each word, from its rough rank in the list by Zipf's law."""
 
 
 def built_in_english(max_bytes: int | None = 5000) -> list[str]:
@@ -55,3 +58,6 @@ def built_in_english(max_bytes: int | None = 5000) -> list[str]:
     ends = accumulate(len(text.encode()) for text in texts)
     fitting = sum(max_bytes is None or end <= max_bytes for end in ends)
     return texts[: max(1, fitting)]
+
+
+ENGLISH = ENGLISH_WORD_FREQUENCIES  # RENAMED

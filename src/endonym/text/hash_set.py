@@ -1,12 +1,18 @@
-"""Sets of 64-bit hashes inside kernels, by open addressing. No hash may be 0."""
+"""Sets of 64-bit hashes for numba kernels, by open addressing with linear probing.
+
+A set is a uint64 array whose length is a power of two. 0 marks an empty slot, so no hash may be 0.
+"""
 
 import numpy as np
 from numba import njit
 
 
 @njit(cache=True, inline="always")
-def table_size(entries: int) -> int:
-    """A power of two. Small tables are left emptier, which makes each look-up predictable."""
+def hash_table_size(entries: int) -> int:
+    """Return the table length, a power of two, for a set of up to `entries` hashes.
+
+    Small tables get a lower load factor, which makes the branches of a lookup more predictable.
+    """
     size = 16
     while size < min(8 * entries, 4096 + 3 * entries // 2):
         size *= 2
@@ -14,8 +20,8 @@ def table_size(entries: int) -> int:
 
 
 @njit(inline="always")
-def slot_of(table: np.ndarray, shingle: np.uint64) -> np.uint64:
-    """Where `shingle` is in an open-addressed set, or the empty place where it would go."""
+def find_slot(table: np.ndarray, shingle: np.uint64) -> np.uint64:
+    """Return the index of `shingle` in `table`, or of the empty slot where it would go."""
     mask = np.uint64(len(table) - 1)
     slot = (shingle >> np.uint64(1)) & mask
     while table[slot] != 0 and table[slot] != shingle:
@@ -24,13 +30,21 @@ def slot_of(table: np.ndarray, shingle: np.uint64) -> np.uint64:
 
 
 @njit(inline="always")
-def as_set(text: np.ndarray, table: np.ndarray) -> int:
-    """Put a document's shingles into `table`, and move the distinct ones to its front."""
+def fill_hash_set(shingles: np.ndarray, table: np.ndarray) -> int:
+    """Clear `table`, insert `shingles`, uint64 `(n,)`, and return the number of distinct values.
+
+    The distinct values are also moved to the front of `shingles`, in place.
+    """
     table[:] = 0
     size = 0
-    for shingle in text:
-        slot = slot_of(table, shingle)
+    for shingle in shingles:
+        slot = find_slot(table, shingle)
         if table[slot] == 0:
-            table[slot] = text[size] = shingle
+            table[slot] = shingles[size] = shingle
             size += 1
     return size
+
+
+table_size = hash_table_size  # RENAMED
+slot_of = find_slot  # RENAMED
+as_set = fill_hash_set  # RENAMED

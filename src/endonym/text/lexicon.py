@@ -1,4 +1,4 @@
-"""A language's commonest words, and what they say about a text."""
+"""Word frequency lists, and a classifier that uses them to separate two similar languages."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -7,74 +7,97 @@ from typing import NamedTuple
 import numpy as np
 
 from endonym.text.char_folding import split_words
-from endonym.text.characters import joined
-from endonym.text.dedup_normalize import words
+from endonym.text.characters import to_code_points
+from endonym.text.dedup_normalize import hash_words
 from endonym.text.ragged import Ragged
 
-_BORROWED = 0.5
-_MARKED = 0.01  # the share of markers from which a text is ours
-COMMON = 400
-"""How many words a sample's list holds."""
+_BORROWED_FRACTION = 0.5
+_MIN_MARKER_FRACTION = 0.01  # with this many marker words, a text is in the target language
+COMMON_WORD_COUNT = 400
+"""How many words the frequency list of a sample holds."""
 
 
-class Weights(NamedTuple):
-    """A number for some words, by their signature."""
+class WordWeights(NamedTuple):
+    """A table from the hash of a normalised word to a weight.
+
+    `keys` is a sorted uint64 array and `values` is a float64 array, both of shape `(n_words,)`.
+    """
 
     keys: np.ndarray
     values: np.ndarray
 
     @classmethod
-    def of(cls, weights: Mapping[str, float]) -> "Weights":
-        """From the words as written."""
-        hashes = map(words(joined(list(weights))).row, range(len(weights)))
-        found = {int(h[0]): v for h, v in zip(hashes, weights.values(), strict=True) if len(h) == 1}
-        found[2**64 - 1] = 0  # so that every search lands on an entry
-        keys = sorted(found)
-        return cls(np.array(keys, np.uint64), np.array([found[key] for key in keys], float))
+    def of(cls, weights: Mapping[str, float]) -> "WordWeights":
+        """Build the table from written words. Entries that are not exactly one word are skipped."""
+        hashes = map(hash_words(to_code_points(list(weights))).row, range(len(weights)))
+        by_hash = {
+            int(h[0]): v for h, v in zip(hashes, weights.values(), strict=True) if len(h) == 1
+        }
+        by_hash[2**64 - 1] = 0  # a sentinel, so that every binary search returns a valid index
+        keys = sorted(by_hash)
+        return cls(np.array(keys, np.uint64), np.array([by_hash[key] for key in keys], float))
 
     def total(self, texts: Ragged) -> np.ndarray:
-        """The sum over each text's word hashes."""
-        at = np.searchsorted(self.keys, texts.values)
-        running = np.cumsum(np.where(self.keys[at] == texts.values, self.values[at], 0))
+        """Sum the weights of each text's word hashes: float64 `(n_texts,)`."""
+        indices = np.searchsorted(self.keys, texts.values)
+        running = np.cumsum(np.where(self.keys[indices] == texts.values, self.values[indices], 0))
         return np.diff(np.append(0, running)[texts.offsets])
 
 
 def common_words(texts: Iterable[str]) -> dict[str, float]:
-    """The commonest words, each with its share of all words."""
+    """Return the most common words, each with its relative frequency, most frequent first."""
     counts = Counter(word for text in texts for word in split_words(text))
     total = counts.total()
-    return {word: count / total for word, count in counts.most_common(COMMON) if count > 1}
+    return {
+        word: count / total for word, count in counts.most_common(COMMON_WORD_COUNT) if count > 1
+    }
 
 
-class Contrast(NamedTuple):
-    """Tells our language from one neighbour."""
+class NeighbourClassifier(NamedTuple):
+    """A classifier that separates the target language from one neighbouring language."""
 
-    evidence: Weights
-    markers: Weights
-    """Short words that we use all the time and they do not, such as Scots `wi` and `tae`."""
+    evidence: WordWeights
+    """Each word's log-likelihood ratio in favour of the target language."""
+    markers: WordWeights
+    """Short words that are frequent only in the target language, such as Scots `wi` and `tae`."""
 
     def leaning(self, texts: Ragged) -> np.ndarray:
-        """The log odds for our language.
+        """Return the log odds that each text is in the target language: float64 `(n_texts,)`.
 
-        A text that has markers is never theirs, however much it borrows. The longer one goes
-        without any, the surer the other words' verdict.
+        `texts` holds word hashes. A text with enough marker words never gets negative odds, however
+        many words it borrows. Without enough of them, negative odds grow stronger with the length
+        of the text.
         """
         odds, size = self.evidence.total(texts), texts.sizes()
-        lacking = _MARKED * size - self.markers.total(texts)
-        return np.where(lacking <= 0, np.maximum(odds, 0), odds - (odds < 0) * lacking)
+        missing_markers = _MIN_MARKER_FRACTION * size - self.markers.total(texts)
+        return np.where(
+            missing_markers <= 0, np.maximum(odds, 0), odds - (odds < 0) * missing_markers
+        )
 
 
-def contrast(ours: Mapping[str, float], theirs: Mapping[str, float]) -> Contrast:
-    """Each word's evidence for our language against theirs, as a log-likelihood ratio.
+def build_neighbour_classifier(
+    target: Mapping[str, float], neighbour: Mapping[str, float]
+) -> NeighbourClassifier:
+    """Build a classifier from the word frequencies of the target language and of a neighbour.
 
-    Writers of a small language borrow from their large neighbour, and not the other way round. So
-    ours is taken to be part theirs: one of their words counts little against it, and one of ours
-    much for it. A word on neither list says nothing.
+    Writers of a small language borrow from its large neighbour, but not the other way round. So the
+    target language is modelled as a mixture of both: a neighbour's word is weak evidence against
+    it, and one of its own words is strong evidence for it. Words on neither list are ignored.
     """
-    floor = max(min(ours.values()), min(theirs.values())) / 2
-    both = sorted({*ours, *theirs})
-    ratios = [(ours.get(word, 0) + floor) / (theirs.get(word, 0) + floor) for word in both]
-    evidence = np.log(_BORROWED + (1 - _BORROWED) * np.array(ratios))
-    commonest = list(ours.items())[:120]
-    markers = {w: 1 for w, share in commonest if len(w) <= 4 and share > 10 * theirs.get(w, 0)}
-    return Contrast(Weights.of(dict(zip(both, evidence, strict=True))), Weights.of(markers))
+    floor = max(min(target.values()), min(neighbour.values())) / 2
+    vocabulary = sorted({*target, *neighbour})
+    ratios = [
+        (target.get(word, 0) + floor) / (neighbour.get(word, 0) + floor) for word in vocabulary
+    ]
+    evidence = np.log(_BORROWED_FRACTION + (1 - _BORROWED_FRACTION) * np.array(ratios))
+    commonest = list(target.items())[:120]
+    markers = {
+        w: 1 for w, frequency in commonest if len(w) <= 4 and frequency > 10 * neighbour.get(w, 0)
+    }
+    return NeighbourClassifier(
+        WordWeights.of(dict(zip(vocabulary, evidence, strict=True))), WordWeights.of(markers)
+    )
+
+
+Weights = WordWeights  # RENAMED
+contrast = build_neighbour_classifier  # RENAMED

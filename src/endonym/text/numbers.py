@@ -1,4 +1,4 @@
-"""Numbers as a language writes them, in any script's digits."""
+"""Parse numbers as a language writes them, in the digits of any script."""
 
 import re
 import unicodedata
@@ -7,37 +7,44 @@ from functools import cache
 
 from endonym.text.languages import locale_of, macrolanguage
 
-_THIN = "\u00a0\u2009\u202f"
+_THIN_SPACES = "\u00a0\u2009\u202f"
 _DIGITS = re.compile(r"\d")
 _AMBIGUOUS = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}")
-_PLAIN = str.maketrans({"−": "-", "–": "-", "٫": ".", "٬": _THIN[0], "．": ".", "’": "'"})
+_ASCII_SIGNS = str.maketrans(
+    {"−": "-", "–": "-", "٫": ".", "٬": _THIN_SPACES[0], "．": ".", "’": "'"}
+)
 
 
 @cache
 def _separators(language: str) -> tuple[str, str]:
-    """The decimal marks and the grouping marks, from CLDR. Both customs, if it has none."""
+    """Return a language's decimal separators and grouping separators, from CLDR.
+
+    If CLDR does not know the language, both the point and the comma conventions are accepted.
+    """
     from babel import numbers
 
     locale = locale_of(language)
     if locale.language == "en" and macrolanguage(language) != "en":
-        return ".,", f"{_THIN} ,"
-    group = numbers.get_group_symbol(locale).translate(_PLAIN)
-    return numbers.get_decimal_symbol(locale), _THIN + (" " if group in _THIN else group)
+        return ".,", f"{_THIN_SPACES} ,"
+    group = numbers.get_group_symbol(locale).translate(_ASCII_SIGNS)
+    return numbers.get_decimal_symbol(locale), _THIN_SPACES + (
+        " " if group in _THIN_SPACES else group
+    )
 
 
 @cache
-def _pattern(language: str) -> re.Pattern[str]:
-    """Groups are of three, or of two and then three as in South Asia."""
+def _number_pattern(language: str) -> re.Pattern[str]:
+    """Compile the pattern for a number. Digits group in threes, or in twos as in South Asia."""
     decimal, groups = _separators(language)
     # Where the comma does not group, as in Xhosa, people use it as a decimal mark.
-    marks = "." if decimal == "." and "," in groups else f"{decimal}.,"
+    decimals = "." if decimal == "." and "," in groups else f"{decimal}.,"
     forms = [
         # Whatever the language, these cannot be read in another way.
         r"[1-9]\d{0,2}(?:(?:,\d{3}){2,}|(?:,\d\d)+,\d{3}|,\d{3}(?=\.\d)|,000)(?!\d)(?P<a>\.\d+)?",
         r"[1-9]\d{0,2}(?:\.\d{3}){2,}(?!\.?\d)(?P<b>,\d+)?",
-        rf"[1-9]\d{{0,2}}(?:(?:[{groups}]\d{{3}})+| 000(?: \d{{3}})*)(?!\d)(?P<c>[{marks}]\d+)?",
+        rf"[1-9]\d{{0,2}}(?:(?:[{groups}]\d{{3}})+| 000(?: \d{{3}})*)(?!\d)(?P<c>[{decimals}]\d+)?",
         r"[1-9]\d{0,2}\.000(?!\d)" if decimal == "," else r"[1-9]\d{0,2},\d{3}(?!\d)",
-        rf"\d+(?P<d>[{marks}]\d+)?",
+        rf"\d+(?P<d>[{decimals}]\d+)?",
         r"(?<![\w.])(?P<e>\.\d+)",
     ]
     return re.compile(
@@ -45,42 +52,54 @@ def _pattern(language: str) -> re.Pattern[str]:
     )
 
 
-def numbers_in(text: str, language: str) -> list[Decimal]:
-    """Every number, in order. A point is a decimal mark too, where it cannot be a grouping."""
-    return [readings[0] for readings in readings_in(text, language)]
+def find_numbers(text: str, language: str) -> list[Decimal]:
+    """Return every number in a text, in order.
+
+    A point is read as a decimal separator in any language, wherever it cannot be grouping digits.
+    """
+    return [candidates[0] for candidates in find_number_candidates(text, language)]
 
 
-def readings_in(text: str, language: str) -> list[list[Decimal]]:
-    """Return the values that each number may have, with the language's own reading first.
+def find_number_candidates(text: str, language: str) -> list[list[Decimal]]:
+    """Return the possible values of each number in a text, with the language's own reading first.
 
     Models often write numbers as English does. So in a language with a decimal comma, `1,250` and
-    `1.250` may each be 1.25 or 1250. Nobody writes 70 as `70,000`, so that has one reading.
+    `1.250` may each be 1.25 or 1250. Nobody writes 70 as `70,000`, so that has only one value.
     """
     has_decimal_comma = "," in _separators(language)[0]
     numbers = []
-    for found in _pattern(language).finditer(_plain(text)):
-        readings = [value := _value(found)]
-        if has_decimal_comma and _AMBIGUOUS.fullmatch(found[0]) and not found[0].endswith("000"):
-            readings.append(value * 1000 if found["d"] else value / 1000)
-        numbers.append(readings)
+    for match in _number_pattern(language).finditer(_to_ascii_digits(text)):
+        value = _match_value(match)
+        candidates = [value]
+        if has_decimal_comma and _AMBIGUOUS.fullmatch(match[0]) and not match[0].endswith("000"):
+            candidates.append(value * 1000 if match["d"] else value / 1000)
+        numbers.append(candidates)
     return numbers
 
 
-def one_number(text: str, language: str) -> Decimal | None:
-    """The number that is all of `text`. Answer keys are mostly written as in English."""
-    for reading in ("eng", language):
-        if found := _pattern(reading).fullmatch(_plain(text).strip()):
-            return _value(found)
+def parse_number(text: str, language: str) -> Decimal | None:
+    """Parse a text that is exactly one number, or return None.
+
+    The English convention is tried first, because most answer keys are written that way.
+    """
+    for convention in ("eng", language):
+        if match := _number_pattern(convention).fullmatch(_to_ascii_digits(text).strip()):
+            return _match_value(match)
     return None
 
 
-def _plain(text: str) -> str:
-    return _DIGITS.sub(lambda digit: str(unicodedata.digit(digit[0])), text).translate(_PLAIN)
+def _to_ascii_digits(text: str) -> str:
+    return _DIGITS.sub(lambda digit: str(unicodedata.digit(digit[0])), text).translate(_ASCII_SIGNS)
 
 
-def _value(found: re.Match[str]) -> Decimal:
-    fraction = next(filter(None, found.group("a", "b", "c", "d", "e")), "")
-    whole = re.sub(r"\D", "", found[0].partition("/")[0].removesuffix(fraction))
+def _match_value(match: re.Match[str]) -> Decimal:
+    fraction = next(filter(None, match.group("a", "b", "c", "d", "e")), "")
+    whole = re.sub(r"\D", "", match[0].partition("/")[0].removesuffix(fraction))
     value = Decimal(f"{whole or 0}.{fraction[1:] or 0}")
-    value = value / Decimal(found["over"]) if found["over"] else value
-    return -value if found["minus"] else value
+    value = value / Decimal(match["over"]) if match["over"] else value
+    return -value if match["minus"] else value
+
+
+one_number = parse_number  # RENAMED
+readings_in = find_number_candidates  # RENAMED
+numbers_in = find_numbers  # RENAMED

@@ -1,21 +1,25 @@
-"""Cuts a long text where a reader would."""
+"""Cut a long text into passages at natural breaks."""
 
 from collections.abc import Iterator
 
 
-def passages(text: str, limit: int) -> Iterator[str]:
-    """Pieces of at most `limit` characters that join up to `text` again.
+def split_passages(text: str, limit: int) -> Iterator[str]:
+    """Yield passages of at most `limit` characters, which concatenate back to `text`.
 
-    Each ends at its last paragraph, line or word break, unless that would leave it very short.
+    Each passage ends at its last paragraph break, or else its last line break, or else its last
+    space. A break in the first quarter of the limit is not used.
     """
     start = 0
     while len(text) - start > limit:
         ends = (
-            found + len(gap)
-            for gap in ("\n\n", "\n", " ")
-            if (found := text.rfind(gap, start + limit // 4, start + limit)) >= 0
+            position + len(separator)
+            for separator in ("\n\n", "\n", " ")
+            if (position := text.rfind(separator, start + limit // 4, start + limit)) >= 0
         )
         end = next(ends, start + limit)
         yield text[start:end]
         start = end
     yield text[start:]
+
+
+passages = split_passages  # RENAMED

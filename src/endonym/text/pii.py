@@ -1,4 +1,4 @@
-"""Mask contacts by the phone numbering plans of given countries."""
+"""Mask PII (e-mail addresses and phone numbers), using the numbering plans of given countries."""
 
 import re
 from collections import Counter
@@ -6,14 +6,14 @@ from functools import cache
 
 from endonym.pipeline.pii_patterns import EMAIL, MAYBE, PHONE, mask_contacts
 
-__all__ = ["EMAIL", "MAYBE", "PHONE", "is_dialled", "mask"]
+__all__ = ["EMAIL", "MAYBE", "PHONE", "is_valid_phone_number", "mask_pii"]
 
 
-def mask(text: str, regions: tuple[str, ...] = ()) -> tuple[str, Counter[str]]:
-    """Return the text with `[email]` and `[phone]`, and how many of each it got.
+def mask_pii(text: str, regions: tuple[str, ...] = ()) -> tuple[str, Counter[str]]:
+    """Replace contact details with `[email]` and `[phone]`. Return the text and the count of each.
 
-    Numbers with a `+`, or a trunk 0, are known by their shape. Others must be valid in one of
-    `regions`, or in a country that writes their digits.
+    Numbers that start with `+` or a trunk prefix 0 are recognised by their shape. Others must be
+    valid in one of `regions`, or in a country that uses the script of their digits.
     """
 
     def is_national(number: str, first_digit: str) -> bool:
@@ -24,8 +24,8 @@ def mask(text: str, regions: tuple[str, ...] = ()) -> tuple[str, Counter[str]]:
     return mask_contacts(text, is_national)
 
 
-def is_dialled(digits: str, regions: tuple[str, ...]) -> bool:
-    """Whether bare digits are a valid number in one of `regions`, with or without its code."""
+def is_valid_phone_number(digits: str, regions: tuple[str, ...]) -> bool:
+    """Return whether digits, with or without a country code, are a valid number in `regions`."""
     import phonenumbers
 
     for region in regions + _regions_writing(digits[0]):
@@ -38,7 +38,11 @@ def is_dialled(digits: str, regions: tuple[str, ...]) -> bool:
 
 
 def _is_national(number: str, digits: str, region: str) -> bool:
-    """Valid there, and written as people there write it. A short one must be grouped so too."""
+    """Return whether a number is valid in `region`, and is written as people there write it.
+
+    A number of under nine digits, or one that looks like an amount, must also have the standard
+    grouping of digits.
+    """
     import phonenumbers
 
     try:
@@ -47,17 +51,18 @@ def _is_national(number: str, digits: str, region: str) -> bool:
         return False
     if not phonenumbers.is_valid_number_for_region(parsed, region):
         return False
-    usual = re.findall(
+    standard_groups = re.findall(
         r"\d+", phonenumbers.format_number(parsed, phonenumbers.PhoneNumberFormat.NATIONAL)
     )
     groups = re.findall(r"\d+", number)
-    amount = re.fullmatch(r"\d{1,3}([ .]\d{3})+", number)
-    in_full = digits in ("".join(usual), str(parsed.national_number))
-    return groups == usual or (len(digits) >= 9 and in_full and not amount)
+    looks_like_amount = re.fullmatch(r"\d{1,3}([ .]\d{3})+", number)
+    is_complete = digits in ("".join(standard_groups), str(parsed.national_number))
+    return groups == standard_groups or (len(digits) >= 9 and is_complete and not looks_like_amount)
 
 
 @cache
 def _regions_writing(digit: str) -> tuple[str, ...]:
+    """Return the countries that use the script of a digit, or nothing for an ASCII digit."""
     from fontTools.unicodedata import script
 
     from endonym.text.scripts import regions_writing

@@ -1,4 +1,4 @@
-"""Rows of unequal length in two flat arrays, which is how kernels take and give text."""
+"""Ragged arrays: rows of unequal length, which is how the numba kernels take and return text."""
 
 from typing import NamedTuple
 
@@ -6,20 +6,23 @@ import numpy as np
 
 
 class Ragged(NamedTuple):
-    """Row `i` is `values[offsets[i] : offsets[i + 1]]`."""
+    """Rows of unequal length in two flat arrays. Row `i` is `values[offsets[i] : offsets[i + 1]]`.
+
+    `values` has shape `(total_length,)`, and `offsets` has shape `(n_rows + 1,)`.
+    """
 
     values: np.ndarray
     offsets: np.ndarray
 
     def row(self, number: int) -> np.ndarray:
-        """One row, as a view."""
+        """Return one row, as a view."""
         return self.values[self.offsets[number] : self.offsets[number + 1]]
 
     def sizes(self) -> np.ndarray:
-        """The length of each row."""
+        """Return the length of each row: `(n_rows,)`."""
         return self.offsets[1:] - self.offsets[:-1]
 
 
 def offsets_of(sizes: np.ndarray) -> np.ndarray:
-    """Where rows of these sizes start, and where the last one ends."""
+    """Convert row lengths `(n_rows,)` to offsets: int64 `(n_rows + 1,)`, starting with 0."""
     return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])

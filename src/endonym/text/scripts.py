@@ -1,4 +1,4 @@
-"""Which scripts a language is written in, and where, according to CLDR."""
+"""Look up in CLDR which scripts a language is written in, and in which countries."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -26,18 +26,18 @@ _ALSO_USED_FOR = {
 }
 
 
-def script_code(given: str) -> str:
-    """The ISO 15924 code, such as `Latn`, for that code or for a name such as `Latin`."""
+def script_code(name: str) -> str:
+    """Return the ISO 15924 code, such as `Latn`, for a code or for a name such as `Latin`."""
     from fontTools import unicodedata
 
-    code = unicodedata.script_code(given, given.title())
+    code = unicodedata.script_code(name, name.title())
     if code not in _COMBINED and not unicodedata.script_name(code, None):
-        raise ValueError(f"'{given}' is not a script, such as Latn or Armenian.")
+        raise ValueError(f"'{name}' is not a script, such as Latn or Armenian.")
     return str(code)
 
 
 def unicode_scripts(codes: Iterable[str]) -> tuple[str, ...]:
-    """Writing systems as the scripts that Unicode files their letters under."""
+    """Expand ISO 15924 codes to Unicode scripts: `Jpan` becomes `Hani`, `Hira` and `Kana`."""
     from fontTools.unicodedata import script_name
 
     parts = (part for code in codes for part in _COMBINED.get(code, [code]))
@@ -45,65 +45,69 @@ def unicode_scripts(codes: Iterable[str]) -> tuple[str, ...]:
 
 
 @cache
-def _likely() -> dict[str, list[str]]:
-    """Each tag's likeliest language, script and region."""
+def _likely_subtags() -> dict[str, list[str]]:
+    """Return CLDR's likely subtags: the most likely `[language, script, region]` for each tag."""
     from babel.core import get_global
 
     return {tag: full.split("_") for tag, full in get_global("likely_subtags").items()}
 
 
-def _likely_for(language: str) -> list[str]:
-    return _likely().get(language) or _likely().get(macrolanguage(language), [])
+def _likely_subtags_for(language: str) -> list[str]:
+    return _likely_subtags().get(language) or _likely_subtags().get(macrolanguage(language), [])
 
 
 def usual_script(language: str) -> tuple[str, ...]:
-    """The one writing system that tools expect for a language. Empty if CLDR does not know."""
-    return unicode_scripts(_likely_for(language)[1:2])
+    """Return the Unicode scripts of a language's usual writing system, or nothing if unknown."""
+    return unicode_scripts(_likely_subtags_for(language)[1:2])
 
 
 def stated_script(tag: str) -> str | None:
-    """The script that a tag such as `srp_Latn` names, or that its region implies, as in `zh-TW`."""
+    """Return the script that a tag names (`srp_Latn`) or that its region implies (`zh-TW`)."""
     from langcodes import Language
 
     parts = Language.get(tag, normalize=False)
-    regional = _likely().get(f"{macrolanguage(language_code(tag))}_{parts.territory}")
+    regional = _likely_subtags().get(f"{macrolanguage(language_code(tag))}_{parts.territory}")
     return parts.script or (regional[1] if regional else None)
 
 
 def likely_script(tag: str) -> str | None:
-    """The stated script, or else the language's usual one, as ISO 15924 names it: `Hans`."""
-    return stated_script(tag) or next(iter(_likely_for(language_code(tag))[1:2]), None)
+    """Return the ISO 15924 code of the script that a tag states, or else of the usual one."""
+    return stated_script(tag) or next(iter(_likely_subtags_for(language_code(tag))[1:2]), None)
 
 
 def scripts_of(language: str) -> tuple[str, ...]:
-    """Every script that a language is known to be written in, CLDR's usual one first."""
+    """Return every script that a language is known to be written in, with the usual one first."""
     from babel.localedata import locale_identifiers
 
-    tags = [*_likely().values(), *(tag.split("_") for tag in locale_identifiers())]
-    own = {language, macrolanguage(language)}
-    others = sorted({tag[1] for tag in tags if tag[0] in own and len(tag) > 1 and len(tag[1]) == 4})
+    tags = [*_likely_subtags().values(), *(tag.split("_") for tag in locale_identifiers())]
+    language_tags = {language, macrolanguage(language)}
+    others = sorted(
+        {tag[1] for tag in tags if tag[0] in language_tags and len(tag) > 1 and len(tag[1]) == 4}
+    )
     others += [script for script, codes in _ALSO_USED_FOR.items() if language in codes.split()]
     return unicode_scripts([*usual_script(language), *others])
 
 
 @cache
 def regions_of(language: str) -> tuple[str, ...]:
-    """The country where a language is most spoken."""
+    """Return the country where a language is most spoken, as a tuple that is empty if unknown."""
     if language == "und":
         return ()
-    return tuple(region for region in _likely_for(language)[2:] if region.isalpha())
+    return tuple(region for region in _likely_subtags_for(language)[2:] if region.isalpha())
 
 
 def regions_writing(script: str) -> tuple[str, ...]:
-    """The countries whose main language is written in `script`, and the script's own home."""
-    homes = (
-        tag[2] for name, tag in _likely().items() if name.startswith("und_") and tag[1] == script
+    """Return the countries whose main language uses `script`, and the script's home country."""
+    regions = (
+        tag[2]
+        for name, tag in _likely_subtags().items()
+        if name.startswith("und_") and tag[1] == script
     )
-    return tuple(sorted({region for region in homes if region.isalpha()}))
+    return tuple(sorted({region for region in regions if region.isalpha()}))
 
 
 def letters_by_script(text: str) -> Counter[str]:
-    """How many letters of each script `text` has. It is slow: for samples and evidence."""
+    """Count a text's letters by script. This is slow, so use it only for samples and evidence."""
     from fontTools.unicodedata import script
 
     counts: Counter[str] = Counter()
@@ -114,5 +118,5 @@ def letters_by_script(text: str) -> Counter[str]:
 
 
 def commonest_script(text: str) -> str | None:
-    """None for a text without letters."""
+    """Return the most frequent script in a text, or None if the text has no letters."""
     return next((name for name, _ in letters_by_script(text).most_common(1)), None)

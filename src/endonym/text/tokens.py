@@ -1,4 +1,4 @@
-"""Text to token ids, in bounded memory."""
+"""Convert texts to token ids in bounded memory."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -6,39 +6,54 @@ from itertools import chain
 import numpy as np
 from tokenizers import Tokenizer
 
-from endonym.text.batching import by_size
-from endonym.text.passages import passages
+from endonym.text.batching import batch_by_size
+from endonym.text.passages import split_passages
 from endonym.text.ragged import Ragged, offsets_of
 
-# This is llama.cpp's `qwen35` split. Any change to it, or a normaliser, gives other ids there.
-PATTERN = (
+# This is llama.cpp's `qwen35` pre-tokenizer. If it is changed, or a normaliser is added, llama.cpp
+# will produce different token ids from ours.
+PRETOKENIZER_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}"
     r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-_BATCH = 2**18  # characters; `tokenizers` takes some hundred bytes of memory for each
+_BATCH_CHARS = 2**18  # `tokenizers` needs a few hundred bytes of memory per character
 
 
-def for_plain_text(serialised: str) -> Tokenizer:
-    """A tokenizer that never cuts or pads, and to which `<|endoftext|>` in a text is just text."""
-    tokenizer = Tokenizer.from_str(serialised)
+def plain_text_tokenizer(tokenizer_json: str) -> Tokenizer:
+    """Load a tokenizer that never truncates or pads, and treats special tokens as ordinary text.
+
+    For example, `<|endoftext|>` inside a document does not become the end-of-text token.
+    """
+    tokenizer = Tokenizer.from_str(tokenizer_json)
     tokenizer.no_truncation()
     tokenizer.no_padding()
     tokenizer.encode_special_tokens = True
     return tokenizer
 
 
-def batches(texts: Iterable[str]) -> Iterator[list[tuple[int, str]]]:
-    """Small batches of texts, each after its number. A very long text comes in several parts."""
-    parts = ((n, part) for n, text in enumerate(texts) for part in passages(text, _BATCH))
-    return by_size(parts, lambda part: len(part[1]), _BATCH)
+def text_batches(texts: Iterable[str]) -> Iterator[list[tuple[int, str]]]:
+    """Yield small batches of `(text index, text)`. A very long text is yielded in several parts."""
+    parts = (
+        (n, part) for n, text in enumerate(texts) for part in split_passages(text, _BATCH_CHARS)
+    )
+    return batch_by_size(parts, lambda part: len(part[1]), _BATCH_CHARS)
 
 
-def encode(tokenizer: Tokenizer, texts: list[str]) -> Ragged:
-    """Each text's ids, with no special tokens."""
+def encode_texts(tokenizer: Tokenizer, texts: list[str]) -> Ragged:
+    """Return one row of uint32 token ids per text, without special tokens."""
     parts, sizes = [np.empty(0, np.uint32)], np.zeros(len(texts), np.int64)
-    for batch in batches(texts):
-        numbers, pieces = zip(*batch, strict=True)
-        ids = [e.ids for e in tokenizer.encode_batch_fast(pieces, add_special_tokens=False)]
+    for batch in text_batches(texts):
+        text_indices, batch_texts = zip(*batch, strict=True)
+        ids = [
+            encoding.ids
+            for encoding in tokenizer.encode_batch_fast(batch_texts, add_special_tokens=False)
+        ]
         parts.append(np.fromiter(chain.from_iterable(ids), np.uint32))
-        np.add.at(sizes, list(numbers), [len(piece) for piece in ids])
+        np.add.at(sizes, list(text_indices), [len(part_ids) for part_ids in ids])
     return Ragged(np.concatenate(parts), offsets_of(sizes))
+
+
+PATTERN = PRETOKENIZER_PATTERN  # RENAMED
+for_plain_text = plain_text_tokenizer  # RENAMED
+encode = encode_texts  # RENAMED
+batches = text_batches  # RENAMED

@@ -1,110 +1,123 @@
-"""One reader for each kind of file. A reader yields records, and faults for those it cannot."""
+"""One reader for each file format, and the table that chooses a reader by file suffix.
+
+A reader yields batches of `Records`, and a `ReadError` for each record that it cannot read.
+"""
 
 import errno
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from endonym.data.formats.csv import read_sheet
+from endonym.data.formats.csv import read_csv
 from endonym.data.formats.docx_epub import read_docx, read_epub
-from endonym.data.formats.gettext import read_catalogue
+from endonym.data.formats.gettext import read_gettext
 from endonym.data.formats.html import read_html
 from endonym.data.formats.jsonl import read_json
 from endonym.data.formats.markdown import read_markdown
-from endonym.data.formats.ocr import read_scan
+from endonym.data.formats.ocr import read_image
 from endonym.data.formats.parallel import read_aligned, read_tmx
 from endonym.data.formats.parquet import read_parquet
 from endonym.data.formats.pdf import read_pdf
 from endonym.data.formats.plain import read_plain
 from endonym.data.formats.warc import read_warc
 from endonym.data.formats.wikipedia import read_wiki
-from endonym.data.read_options import Reading
-from endonym.data.records import Fault, Piece, Records, Unreadable
+from endonym.data.read_options import ReadOptions
+from endonym.data.records import FileSplit, ReadError, Records, UnreadableError
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.hub import HubFile
 
-Reader = Callable[[Piece, Reading], Iterator[Records | Fault]]
+Reader = Callable[[FileSplit, ReadOptions], Iterator[Records | ReadError]]
 
 
-class Format(NamedTuple):
-    """A kind of file."""
+class FileFormat(NamedTuple):
+    """A supported file format and its reader."""
 
-    endings: str
+    suffixes: str
+    """The format's file suffixes, separated by spaces."""
     read: Reader
-    effort: int
-    """The time that a byte takes, next to one of JSON Lines. Above 1, it is spent in Python."""
+    cost: int
+    """The time to read one byte, relative to JSON Lines. Above 1, the reader runs in Python and
+    needs worker processes instead of threads.
+    """
     options: str = ""
-    """The reading options that it takes, besides those that every format takes."""
+    """The read options that it supports besides the common ones, separated by spaces."""
 
 
 FORMATS = [
-    Format(".jsonl .ndjson .json", read_json, 1, "text_column encoding"),
-    Format(".parquet", read_parquet, 1, "text_column"),
-    Format(".txt .text", read_plain, 1, "unit encoding"),
-    Format(".csv .tsv", read_sheet, 2, "text_column encoding"),
-    Format(".md .markdown", read_markdown, 2, "unit encoding"),
-    Format(".html .htm .xhtml", read_html, 4, "encoding"),
-    Format(".warc .wet", read_warc, 4, "encoding"),
-    Format(".xml", read_wiki, 20),
-    Format(".tmx", read_tmx, 4, "side"),
-    Format(".po .mo", read_catalogue, 4, "side encoding"),
-    Format(".docx", read_docx, 10),
-    Format(".epub", read_epub, 10, "encoding"),
-    Format(".pdf", read_pdf, 10, "ocr ocr_language"),
-    Format(".png .jpg .jpeg .tif .tiff .webp .bmp", read_scan, 100, "ocr_language"),
+    FileFormat(".jsonl .ndjson .json", read_json, 1, "text_column encoding"),
+    FileFormat(".parquet", read_parquet, 1, "text_column"),
+    FileFormat(".txt .text", read_plain, 1, "unit encoding"),
+    FileFormat(".csv .tsv", read_csv, 2, "text_column encoding"),
+    FileFormat(".md .markdown", read_markdown, 2, "unit encoding"),
+    FileFormat(".html .htm .xhtml", read_html, 4, "encoding"),
+    FileFormat(".warc .wet", read_warc, 4, "encoding"),
+    FileFormat(".xml", read_wiki, 20),
+    FileFormat(".tmx", read_tmx, 4, "side"),
+    FileFormat(".po .mo", read_gettext, 4, "side encoding"),
+    FileFormat(".docx", read_docx, 10),
+    FileFormat(".epub", read_epub, 10, "encoding"),
+    FileFormat(".pdf", read_pdf, 10, "ocr ocr_language"),
+    FileFormat(".png .jpg .jpeg .tif .tiff .webp .bmp", read_image, 100, "ocr_language"),
 ]
-_ALIGNED = Format("", read_aligned, 2, "side encoding")
-_ONE_DOCUMENT = (read_plain, read_markdown, read_html, read_docx, read_pdf, read_scan)
-_LOCK_FILE = 512  # bytes
-_BY_ENDING = {ending: kind for kind in FORMATS for ending in kind.endings.split()}
+_ALIGNED = FileFormat("", read_aligned, 2, "side encoding")
+_SINGLE_DOCUMENT_READERS = (read_plain, read_markdown, read_html, read_docx, read_pdf, read_image)
+_MAX_LOCK_FILE_BYTES = 512
+_BY_SUFFIX = {
+    suffix: file_format for file_format in FORMATS for suffix in file_format.suffixes.split()
+}
 
 
-def format_of(piece: Piece) -> Format | None:
-    """How a file is read, by its ending."""
-    return _ALIGNED if piece.english else _BY_ENDING.get(piece.suffix)
+def format_of(split: FileSplit) -> FileFormat | None:
+    """Return a file's format according to its suffix, or None if the suffix is unknown."""
+    return _ALIGNED if split.english else _BY_SUFFIX.get(split.suffix)
 
 
-def _is_system_file(piece: Piece) -> bool:
-    """Office keeps a tiny `~$name.docx` beside each open file, with the name of its user."""
-    name = piece.plain_name.name.lower()
+def _is_system_file(split: FileSplit) -> bool:
+    """Return whether a file is an operating system's own file, or a Microsoft Office lock file.
+
+    Office keeps a tiny `~$name.docx` beside each open document, which holds the user's name.
+    """
+    name = split.plain_name.name.lower()
     return name in ("thumbs.db", "desktop.ini", "icon\r") or (
-        name.startswith("~$") and piece.size <= _LOCK_FILE
+        name.startswith("~$") and split.size <= _MAX_LOCK_FILE_BYTES
     )
 
 
-def read_records(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
-    """What a file holds.
+def read_records(split: FileSplit, options: ReadOptions) -> Iterator[Records | ReadError]:
+    """Yield a file's records with the reader for its format.
 
-    A file that cannot be read at all is one fault, and other files are unharmed. One that breaks
-    off stops the step, because nobody can say how many documents are missing.
+    A file that cannot be read at all yields one `ReadError`, and other files are not affected. A
+    file that fails partway raises a `UserError`, because an unknown number of documents would be
+    missing.
     """
-    if _is_system_file(piece):
-        yield Fault("system_file", "it is a lock file of Office, or a file of Windows or macOS")
+    if _is_system_file(split):
+        yield ReadError("system_file", "it is a lock file of Office, or a file of Windows or macOS")
         return
-    if not (kind := format_of(piece)):
-        yield Fault("unknown_format", f"its ending is none of {' '.join(_BY_ENDING)}")
+    if not (file_format := format_of(split)):
+        yield ReadError("unknown_format", f"its ending is none of {' '.join(_BY_SUFFIX)}")
         return
-    begun = False
+    has_yielded = False
     try:
-        for found in kind.read(piece, reading):
-            begun = True
-            yield found
+        for result in file_format.read(split, options):
+            has_yielded = True
+            yield result
     except (MemoryError, UserError):
         raise
-    except Exception as error:  # each parser has its own kinds for a broken file
+    except Exception as error:  # every parser raises its own exception types for a broken file
         reason, problem = "unreadable_file", str(error).rstrip(".") or type(error).__name__
         if isinstance(error, UnicodeError):
             reason, problem = "not_unicode", "it is not Unicode; name its --encoding"
         if isinstance(error, RecursionError):
             problem = "it is nested too deeply"
-        if isinstance(piece.path, HubFile) and not isinstance(error, Unreadable):
-            raise OSError(f"{piece.path} could not be streamed: {problem}") from error
+        if isinstance(split.path, HubFile) and not isinstance(error, UnreadableError):
+            raise OSError(f"{split.path} could not be streamed: {problem}") from error
         if isinstance(error, OSError) and error.errno in (errno.EIO, errno.EMFILE, errno.ENOSPC):
             raise
-        one_document = kind.read in _ONE_DOCUMENT and (
-            reading.unit == "file" or kind.read is not read_plain
+        one_document = file_format.read in _SINGLE_DOCUMENT_READERS and (
+            options.unit == "file" or file_format.read is not read_plain
         )
-        if begun or (isinstance(error, EOFError) and not one_document):
+        if has_yielded or (isinstance(error, EOFError) and not one_document):
             raise UserError(
-                f"{piece.path} cannot be read to its end: {problem}. Mend it, or leave it out."
+                f"{split.path} cannot be read to its end: {problem}. "
+                "Replace it with a complete copy, or remove it from the inputs."
             ) from None
-        yield Fault(reason, problem)
+        yield ReadError(reason, problem)

@@ -1,4 +1,4 @@
-"""CSV and TSV, as spreadsheets save them and as scripts write them."""
+"""Read CSV and TSV files, as spreadsheets save them and as scripts write them."""
 
 import csv
 import io
@@ -6,23 +6,33 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from endonym.data.file_io import line_blocks
-from endonym.data.read_options import Reading
-from endonym.data.records import FIELDS, MAX_DOCUMENT, Fault, Piece, Records, in_batches
+from endonym.data.read_options import ReadOptions
+from endonym.data.records import (
+    FIELD_ALIASES,
+    MAX_DOCUMENT_BYTES,
+    FileSplit,
+    ReadError,
+    Records,
+    batch_records,
+)
 
 _DELIMITERS = ",;\t|"
-_ONE_COLUMN = "\x1f"
-_HEADER_WITHIN = 20  # lines
+_ONE_COLUMN = "\x1f"  # a delimiter that does not occur, so that each line is one cell
+_MAX_HEADER_LINE = 20
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
-class _Lines:
-    """Numbered lines. Those that a broken row swallowed can be put back."""
+class _LineBuffer:
+    """An iterator over lines that can put back the lines that a malformed row consumed.
 
-    def __init__(self, piece: Piece, reading: Reading) -> None:
-        self._blocks = line_blocks(piece, reading.encoding)
+    `taken` holds the `(number, text)` of the consumed lines, and `ahead` of those still to come.
+    """
+
+    def __init__(self, split: FileSplit, options: ReadOptions) -> None:
+        self._blocks = line_blocks(split, options.encoding)
         self.ahead: deque[tuple[int, str]] = deque()
         self.taken: list[tuple[int, str]] = []
 
@@ -43,53 +53,79 @@ class _Lines:
         del self.taken[count:]
 
 
-def read_sheet(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
-    """The header is the row that names the text column, whatever the delimiter and title above."""
-    csv.field_size_limit(MAX_DOCUMENT)
-    lines = _Lines(piece, reading)
-    if not (top := list(islice(lines, _HEADER_WITHIN))):
+def read_csv(split: FileSplit, options: ReadOptions) -> Iterator[Records | ReadError]:
+    """Yield a record for each row. The delimiter and the header row are detected.
+
+    The header is the row that names the text column, even if a title stands above it.
+    """
+    csv.field_size_limit(MAX_DOCUMENT_BYTES)
+    lines = _LineBuffer(split, options)
+    if not (first_lines := list(islice(lines, _MAX_HEADER_LINE))):
         return
-    at, delimiter, header = _header(top, reading, piece.suffix)
-    for number, line in lines.taken[:at]:
+    header_index, delimiter, header = _find_header(first_lines, options, split.suffix)
+    for number, line in lines.taken[:header_index]:
         if line.strip(f"{_DELIMITERS} \n"):
-            yield Fault("above_header", "it stands above the header", number, line.strip())
-    lines.keep_only(at + 1)
-    yield from in_batches(_rows(lines, delimiter, header))
+            yield ReadError("above_header", "it stands above the header", number, line.strip())
+    lines.keep_only(header_index + 1)
+    yield from batch_records(_read_rows(lines, delimiter, header))
 
 
-def _header(top: list[str], reading: Reading, suffix: str) -> tuple[int, str, list[str]]:
-    wanted = {reading.text_column.lower()} if reading.text_column else set(FIELDS["text"])
-    readings = [
-        (
-            at,
+class _ParsedLine(NamedTuple):
+    """One of the first lines of a file, parsed with one of the possible delimiters."""
+
+    line_index: int
+    delimiter: str
+    cells: list[str]
+
+
+def _find_header(first_lines: list[str], options: ReadOptions, suffix: str) -> _ParsedLine:
+    """Choose the header line and the delimiter.
+
+    Prefer the first line that names the text column, then the first with several cells, then the
+    first line. Use the delimiter that gives that line the most cells.
+    """
+    text_names = (
+        {options.text_column.lower()} if options.text_column else set(FIELD_ALIASES["text"])
+    )
+    parses = [
+        _ParsedLine(
+            index,
             delimiter,
             [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter), [])],
         )
-        for at, line in enumerate(top)
+        for index, line in enumerate(first_lines)
         for delimiter in ("\t" if suffix == ".tsv" else "") + _DELIMITERS
     ]
-    named = [found for found in readings if wanted & {cell.lower() for cell in found[2]}]
-    several = [found for found in readings if sum(map(bool, found[2])) > 1]
-    if named and several and _is_data(named[0], several[0]):
-        named = []
-    first = (named or several or readings)[0][0]
-    candidates = (found for found in named or readings if found[0] == first)
-    at, delimiter, cells = max(candidates, key=lambda found: len(found[2]))
-    return at, delimiter if len(cells) > 1 else _ONE_COLUMN, cells
+    naming_text = [parse for parse in parses if text_names & {cell.lower() for cell in parse.cells}]
+    multi_column = [parse for parse in parses if sum(map(bool, parse.cells)) > 1]
+    if naming_text and multi_column and _is_data_row(naming_text[0], multi_column[0]):
+        naming_text = []
+    header_index = (naming_text or multi_column or parses)[0].line_index
+    candidates = (parse for parse in naming_text or parses if parse.line_index == header_index)
+    index, delimiter, cells = max(candidates, key=lambda parse: len(parse.cells))
+    return _ParsedLine(index, delimiter if len(cells) > 1 else _ONE_COLUMN, cells)
 
 
-def _is_data(row: tuple[int, str, list[str]], top: tuple[int, str, list[str]]) -> bool:
-    """Whether `text` is only a value, below a full row whose names we do not know."""
-    known = {name for names in FIELDS.values() for name in names}
-    full = top[0] < row[0] and len(top[2]) == len(row[2]) and all(top[2])
-    return full and sum(cell.lower() in known for cell in row[2]) < 2
+def _is_data_row(row: _ParsedLine, first_row: _ParsedLine) -> bool:
+    """Return whether a row that contains "text" is really data below a header of unknown names."""
+    known = {name for names in FIELD_ALIASES.values() for name in names}
+    is_below_header = (
+        first_row.line_index < row.line_index
+        and len(first_row.cells) == len(row.cells)
+        and all(first_row.cells)
+    )
+    return is_below_header and sum(cell.lower() in known for cell in row.cells) < 2
 
 
-def _rows(
-    lines: _Lines, delimiter: str, header: list[str]
-) -> Iterator[tuple[int, dict[str, Any]] | Fault]:
-    first = {name: at for at, name in reversed(list(enumerate(header)))}
-    names = [n if n and first[n] == at else f"column {at + 1}" for at, n in enumerate(header)]
+def _read_rows(
+    lines: _LineBuffer, delimiter: str, header: list[str]
+) -> Iterator[tuple[int, dict[str, Any]] | ReadError]:
+    """Yield `(line number, fields)` for each row below the header, or an error for a bad row."""
+    first_index = {name: index for index, name in reversed(list(enumerate(header)))}
+    names = [
+        n if n and first_index[n] == index else f"column {index + 1}"
+        for index, n in enumerate(header)
+    ]
     blanks = dict.fromkeys(names)  # for the first row, so that an empty column is known to exist
     reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=delimiter != "\t")
     while True:
@@ -97,27 +133,31 @@ def _rows(
         try:
             cells = next(reader, None)
         except csv.Error:
-            cells = _unquoted(lines, delimiter, len(names))
+            cells = _split_unquoted(lines, delimiter, len(names))
         else:
             if cells is None:
                 return
             # Scripts write TSV without quoting, and then a quotation mark is only text.
             whole_rows = all(line.count(delimiter) == len(names) - 1 for _, line in lines.taken)
             if len(lines.taken) > 1 and delimiter == "\t" and whole_rows:
-                cells = _unquoted(lines, delimiter, len(names))
+                cells = _split_unquoted(lines, delimiter, len(names))
         number, line = lines.taken[0]
         if cells is None or any(cells[len(names) :]):
             problem = f"its quotes or its number of cells do not fit the header's {len(names)}"
-            yield Fault("bad_row", problem, number, _NOT_UTF8.sub("?", line.strip()))
+            yield ReadError("bad_row", problem, number, _NOT_UTF8.sub("?", line.strip()))
         elif _NOT_UTF8.search("".join(cells)):
             excerpt = _NOT_UTF8.sub("?", line.strip())
-            yield Fault.not_utf8(number, excerpt)
+            yield ReadError.not_utf8(number, excerpt)
         elif any(map(str.strip, cells)) and cells != header:
             yield number, blanks | {n: cell for n, cell in zip(names, cells, strict=False) if cell}
             blanks = {}
 
 
-def _unquoted(lines: _Lines, delimiter: str, width: int) -> list[str] | None:
+def _split_unquoted(lines: _LineBuffer, delimiter: str, width: int) -> list[str] | None:
+    """Split the row's first line, ignoring quotes. Return None unless it has `width` cells."""
     lines.keep_only(1)
     cells = lines.taken[0][1].rstrip("\n").split(delimiter)
     return cells if len(cells) == width else None
+
+
+read_sheet = read_csv  # RENAMED

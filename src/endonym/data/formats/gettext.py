@@ -1,25 +1,28 @@
-"""gettext catalogues, which for many small languages are the only parallel text."""
+"""Read gettext catalogues (.po and .mo), the only parallel text that many small languages have."""
 
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from endonym.data.file_io import read_whole
-from endonym.data.formats.parallel import pair
-from endonym.data.read_options import Reading
-from endonym.data.records import Fault, Piece, Records
+from endonym.data.file_io import read_bytes
+from endonym.data.formats.parallel import pair_record
+from endonym.data.read_options import ReadOptions
+from endonym.data.records import FileSplit, ReadError, Records
 from endonym.text.languages import language_code
 
 
-def read_catalogue(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
-    """A record for each translated message, with both sides. Plural forms share one, by line."""
+def read_gettext(split: FileSplit, options: ReadOptions) -> Iterator[Records | ReadError]:
+    """Yield a record for each translated message, with its English original.
+
+    The plural forms of a message go into one record, one form per line.
+    """
     from babel.messages import mofile, pofile
 
-    file = io.BytesIO(read_whole(piece).removeprefix(b"\xef\xbb\xbf"))
-    if piece.suffix == ".mo":
+    file = io.BytesIO(read_bytes(split).removeprefix(b"\xef\xbb\xbf"))
+    if split.suffix == ".mo":
         catalogue = mofile.read_mo(file)
     else:
-        catalogue = pofile.read_po(file, charset=reading.encoding, abort_invalid=True)
+        catalogue = pofile.read_po(file, charset=options.encoding, abort_invalid=True)
     language = None
     with suppress(ValueError):
         language = language_code((catalogue.locale_identifier or "").partition("@")[0])
@@ -27,17 +30,17 @@ def read_catalogue(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
     rows: dict[int, dict[str, str | None]] = {}
     for position, message in enumerate(filter(lambda message: message.id, catalogue), 1):
         line = message.lineno or position
-        english, translation = _forms(message.id), _forms(message.string)
+        english, translation = _join_forms(message.id), _join_forms(message.string)
         if message.fuzzy:
-            yield Fault("fuzzy", "its translation is marked as a guess", line, translation)
+            yield ReadError("fuzzy", "its translation is marked as a guess", line, translation)
         elif not translation or translation == english:
-            yield Fault("untranslated", "it is still in English", line, english)
+            yield ReadError("untranslated", "it is still in English", line, english)
         else:
-            rows[line] = pair(english, translation, language, reading)
+            rows[line] = pair_record(english, translation, language, options)
     if rows:
-        yield Records.of(list(rows.values()), rows)
+        yield Records.from_rows(list(rows.values()), rows)
 
 
-def _forms(message: str | Sequence[str] | None) -> str:
+def _join_forms(message: str | Sequence[str] | None) -> str:
     forms = [message] if isinstance(message, str) else message or []
     return "\n".join(dict.fromkeys(form for form in forms if form))

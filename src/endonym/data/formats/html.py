@@ -1,39 +1,41 @@
-"""Web pages: the main text, and what the page says of its address, date and licence."""
+"""Extract the main text of a web page, and its URL, date and licence."""
 
 import re
 from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any
 
-from endonym.data.file_io import encoding_of, read_whole
-from endonym.data.read_options import Reading
-from endonym.data.records import MAX_DEPTH, Fault, Piece, Records, Unreadable
-from endonym.text.whitespace import tidy
+from endonym.data.file_io import choose_encoding, read_bytes
+from endonym.data.read_options import ReadOptions
+from endonym.data.records import MAX_DEPTH, FileSplit, ReadError, Records, UnreadableError
+from endonym.text.whitespace import tidy_whitespace
 
-MAX_PAGE = 16 * 2**20
+MAX_PAGE_BYTES = 16 * 2**20
 
-# The parser's time grows with the square of the depth. Tags that close by themselves add none.
+# Tags that add nesting depth (not void or self-closing ones). Parsing time is quadratic in depth.
 _NESTING = re.compile(
     r"<(/?)(?!(?:p|li|d[dt]|t[dhr]|option|a|b|i|font|br|hr|img|input|meta|link|area|col|source|wbr|path|use)\b)"
     r"[a-z][a-z0-9-]*+(?:\s[^<>]*+)?(?<!/)>",
     re.IGNORECASE,
 )
-# In XHTML these are empty. To an HTML parser they are open, and swallow the page.
+# XHTML's empty elements. An HTML parser treats them as unclosed, and loses the rest of the page.
 _XHTML_EMPTY = re.compile(r"<(?:title|script|style|textarea|iframe)\b[^<>]*+(?<=/)>")
-_POWER = re.compile(r"<sup>(?<=\d<sup>)([-−]?\d+)</sup>")  # or 10² would become 102
-_DECLARED = re.compile(rb"<(?:meta|\?xml)[^<>]{0,200}?(?:charset|encoding)=[\"']?([\w-]+)", re.I)
-_FURNITURE = (
+_EXPONENT = re.compile(r"<sup>(?<=\d<sup>)([-−]?\d+)</sup>")  # or 10² would become 102
+_DECLARED_CHARSET = re.compile(
+    rb"<(?:meta|\?xml)[^<>]{0,200}?(?:charset|encoding)=[\"']?([\w-]+)", re.I
+)
+_BOILERPLATE_SELECTORS = (
     "nav, aside, footer, button, select, dialog, [hidden], [aria-hidden=true], [role=navigation], "
     "[role=banner], [role=contentinfo], [role=search], [role=dialog], [role=complementary], "
     "body > a[href^='#'], main > a[href^='#'], a[href^='#main'], a[href^='#content']"
 )
-_FURNITURE_NAME = re.compile(
+_BOILERPLATE_NAME = re.compile(
     r"(?<![a-z])(?<!has-)(?<!tag-)(?<!category-)"
     r"(nav(bar|box|igation)?|menu|sidebar|footer|breadcrumbs?|cookies?|consent|share|social"
     r"|advert\w*|editsection|noprint|skip|sr-only)(?![a-z])",
     re.IGNORECASE,
 )
-_FACTS = {
+_METADATA_SELECTORS = {
     "url": [("link[rel=canonical]", "href"), ("meta[property='og:url']", "content")],
     "date": [
         ("meta[property='article:published_time']", "content"),
@@ -43,60 +45,67 @@ _FACTS = {
 }
 
 
-def read_html(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
-    """One page."""
-    page = web_page(read_whole(piece), reading.encoding)
-    yield Records.whole(page) if page["text"] else Fault("no_content", "the page holds no text")
+def read_html(split: FileSplit, options: ReadOptions) -> Iterator[Records | ReadError]:
+    """Yield one record for the page."""
+    page = extract_page(read_bytes(split), options.encoding)
+    yield (
+        Records.from_file(page)
+        if page["text"]
+        else ReadError("no_content", "the page holds no text")
+    )
 
 
-def web_page(data: bytes, encoding: str | None, whole: bool = False) -> dict[str, Any]:
-    """A page's record. Unless `whole`, menus, headers and footers are left out."""
+def extract_page(data: bytes, encoding: str | None, full_page: bool = False) -> dict[str, Any]:
+    """Return a page's text, title, URL, date and licence.
+
+    Menus, headers and footers are removed unless `full_page` is set.
+    """
     from resiliparse.extract.html2text import extract_plain_text
     from resiliparse.parse.html import HTMLTree
 
-    if len(data) > MAX_PAGE:
-        raise Unreadable(f"it is a page of over {MAX_PAGE >> 20} MiB")
+    if len(data) > MAX_PAGE_BYTES:
+        raise UnreadableError(f"it is a page of over {MAX_PAGE_BYTES >> 20} MiB")
     source = _decode(data, encoding)
     if source.count("<") > MAX_DEPTH:
         steps = (-1 if slash else 1 for slash in _NESTING.findall(source))
         if max(accumulate(steps, lambda depth, step: max(0, depth + step)), default=0) > MAX_DEPTH:
-            raise Unreadable(f"it is nested over {MAX_DEPTH:,} deep")
-    tree: Any = HTMLTree.parse(_POWER.sub(r"^\1", _XHTML_EMPTY.sub("", source)))
+            raise UnreadableError(f"it is nested over {MAX_DEPTH:,} deep")
+    tree: Any = HTMLTree.parse(_EXPONENT.sub(r"^\1", _XHTML_EMPTY.sub("", source)))
     page = {"title": (tree.title or "").strip() or None}
-    for field, places in _FACTS.items():
-        nodes = ((tree.document.query_selector(query), name) for query, name in places)
+    for field, selectors in _METADATA_SELECTORS.items():
+        nodes = ((tree.document.query_selector(query), name) for query, name in selectors)
         page[field] = next((node.getattr(name) for node, name in nodes if node), None)
 
-    # A picture's licence cannot be told from the page's, so all count, and the strictest wins.
+    # An image's licence link looks like the page's, so all are kept and the strictest applies.
     links = tree.document.query_selector_all("link[rel~=license][href], a[rel~=license][href]")
     page["license"] = " AND ".join(dict.fromkeys(link.getattr("href") for link in links)) or None
 
     if not tree.body:
         return {**page, "text": ""}
-    for unseen in tree.body.query_selector_all("script, style, noscript, template, svg, rt, rp"):
-        unseen.parent.remove_child(unseen)
-    if not whole:
-        _keep_content(tree)
+    for invisible in tree.body.query_selector_all("script, style, noscript, template, svg, rt, rp"):
+        invisible.parent.remove_child(invisible)
+    if not full_page:
+        _remove_boilerplate(tree)
     text = extract_plain_text(tree, list_bullets=False, alt_texts=False, form_fields=False)
-    return {**page, "text": tidy("\n".join(map(str.strip, text.split("\n"))))}
+    return {**page, "text": tidy_whitespace("\n".join(map(str.strip, text.split("\n"))))}
 
 
-def _keep_content(tree: Any) -> None:
-    """Remove the elements that say they are furniture, and what stands outside the main one.
+def _remove_boilerplate(tree: Any) -> None:
+    """Remove elements that are marked as boilerplate, and everything outside the main element.
 
-    Guessing from the density of links, as extractors do, drops the words between two links and
-    misjudges scripts without spaces. An element that holds most of the text is never furniture.
+    Most extractors guess from link density instead. That drops the words between two links, and
+    misjudges scripts without spaces. An element that holds most of the text is never removed.
     """
     root = tree.body
-    for query, share in (("main, [role=main]", 0.2), ("article", 0.5)):
-        found = root.query_selector_all(query)
-        if len(found) == 1 and _size(found[0]) > share * _size(root):
-            root = found[0]
-    most = _size(root) * 0.6
-    top = "" if root != tree.body else ", body > header, body > div > header"
-    named = filter(_named_as_furniture, root.query_selector_all("[class], [id]"))
-    for node in [*root.query_selector_all(_FURNITURE + top), *named]:
-        if node != root and node.parent and _size(node) < most:
+    for query, min_fraction in (("main, [role=main]", 0.2), ("article", 0.5)):
+        matches = root.query_selector_all(query)
+        if len(matches) == 1 and _text_length(matches[0]) > min_fraction * _text_length(root):
+            root = matches[0]
+    max_length = _text_length(root) * 0.6
+    header_selectors = "" if root != tree.body else ", body > header, body > div > header"
+    named = filter(_has_boilerplate_name, root.query_selector_all("[class], [id]"))
+    for node in [*root.query_selector_all(_BOILERPLATE_SELECTORS + header_selectors), *named]:
+        if node != root and node.parent and _text_length(node) < max_length:
             node.parent.remove_child(node)
     while root != tree.body:
         for sibling in root.parent.child_nodes:
@@ -105,25 +114,35 @@ def _keep_content(tree: Any) -> None:
         root = root.parent
 
 
-def _named_as_furniture(node: Any) -> bool:
-    """A name such as `social-care` or `has-sidebar` misleads, so running text is spared."""
-    if not (name := _FURNITURE_NAME.search(f"{node.class_name} {node.id}")):
+def _has_boilerplate_name(node: Any) -> bool:
+    """Return whether an element's class or id names it as boilerplate, and it has little text.
+
+    Names such as `social-care` or `has-sidebar` are misleading, so an element with much text
+    outside links is kept.
+    """
+    if not (name := _BOILERPLATE_NAME.search(f"{node.class_name} {node.id}")):
         return False
-    unlinked = _size(node) - sum(map(_size, node.query_selector_all("a")))
+    unlinked = _text_length(node) - sum(map(_text_length, node.query_selector_all("a")))
     return unlinked < (1000 if name[1].lower().startswith("cookie") else 60)
 
 
-def _size(node: Any) -> int:
+def _text_length(node: Any) -> int:
+    """Count an element's characters, not including white space."""
     return len("".join((node.text or "").split()))
 
 
-def _decode(data: bytes, named: str | None) -> str:
-    """Unicode if it is that, since old declarations outlive conversions; else what is declared."""
+def _decode(data: bytes, encoding: str | None) -> str:
+    """Decode a page as Unicode if it is Unicode, or else by the given or declared encoding.
+
+    Unicode comes first because pages often keep an old declaration after conversion to UTF-8.
+    """
     from resiliparse.parse.encoding import map_encoding_to_html5
 
     lenient = data.decode(errors="replace")
     if 0 < 10 * lenient.count("\ufffd") < len(data) - len(lenient):
-        return lenient  # UTF-8, but for a stray byte
-    declared = found[1].decode() if (found := _DECLARED.search(data, 0, 4096)) else None
-    legacy = map_encoding_to_html5(label, False) if (label := named or declared) else None
-    return data.decode(encoding_of(data, legacy or named))
+        return lenient  # UTF-8 with a few invalid bytes
+    match = _DECLARED_CHARSET.search(data, 0, 4096)
+    declared = match[1].decode() if match else None
+    label = encoding or declared
+    legacy = map_encoding_to_html5(label, False) if label else None
+    return data.decode(choose_encoding(data, legacy or encoding))

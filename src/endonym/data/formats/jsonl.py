@@ -1,4 +1,4 @@
-"""JSON Lines, and JSON files that hold a list of records."""
+"""Read JSON Lines files, and JSON files that hold a list of records."""
 
 import io
 import json
@@ -13,72 +13,85 @@ from pyarrow import json as arrow_json
 
 from endonym.data.file_io import BLOCK, line_blocks, read_text
 from endonym.data.json_values import loads
-from endonym.data.read_options import Reading
-from endonym.data.records import Fault, Piece, Records, as_records, values_of
+from endonym.data.read_options import ReadOptions
+from endonym.data.records import FileSplit, ReadError, Records, column_values, to_records
 
-_ONE_VALUE = re.compile(rb'\s*(\[\s*\{|\{\s*\n\s*")')  # a list of records, or an indented one
-_EXACT = {str: pa.string(), int: pa.int64(), bool: pa.bool_(), float: pa.float64()}
-_ARROW_FIELDS = 128  # Arrow gives every row a cell for each field
+_SINGLE_VALUE = re.compile(rb'\s*(\[\s*\{|\{\s*\n\s*")')  # a list, or an indented object
+_ARROW_TYPES = {str: pa.string(), int: pa.int64(), bool: pa.bool_(), float: pa.float64()}
+_MAX_ARROW_FIELDS = 128  # Arrow gives every row a cell for each field
 
 
-def read_json(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
-    """Either layout, under either ending, as data sets have them.
+def read_json(split: FileSplit, options: ReadOptions) -> Iterator[Records | ReadError]:
+    """Yield records from JSON Lines or a JSON list. Data sets use either suffix for either layout.
 
-    Arrow parses a block of lines if they have the fields and types of earlier lines. If not, each
-    line is parsed on its own. Left to infer types, Arrow would change dates and long numbers, and
-    take any amount of memory for odd fields.
+    The fast path is Arrow, which parses a block of lines if they have the same fields and types as
+    earlier lines. Otherwise each line is parsed separately. Arrow is never allowed to infer types:
+    it would alter dates and long numbers, and use unbounded memory on irregular fields.
     """
     types: dict[str, pa.DataType] = {}
-    for lines, block in line_blocks(piece, reading.encoding):
-        if lines.start == 1 and _ONE_VALUE.match(block) and (every := _whole(piece, reading)):
-            yield from every
+    for lines, block in line_blocks(split, options.encoding):
+        if (
+            lines.start == 1
+            and _SINGLE_VALUE.match(block)
+            and (results := _read_single_value(split, options))
+        ):
+            yield from results
             return
         if not types:
-            for found in _parse_lines(block[: block.find(b"\n", 0, BLOCK) + 1], 1):
-                types = _types_with(found, types)
+            for result in _parse_lines(block[: block.find(b"\n", 0, BLOCK) + 1], 1):
+                types = _merge_types(result, types)
         if types and (table := _parse_block(block, types)) and len(table) == len(lines):
             columns = {name: table[name].chunk(0) for name in table.column_names}
             yield Records(columns, lines)
             continue
-        for found in _parse_lines(block, lines.start):
-            types = types and _types_with(found, types)
-            yield found
+        for result in _parse_lines(block, lines.start):
+            types = types and _merge_types(result, types)
+            yield result
 
 
-def _whole(piece: Piece, reading: Reading) -> Iterator[Records | Fault] | None:
-    """The records of a file that is one value. None if it is lines, and only the first is odd."""
-    text = read_text(piece, reading.encoding)
+def _read_single_value(
+    split: FileSplit, options: ReadOptions
+) -> Iterator[Records | ReadError] | None:
+    """Read a file that is one JSON value. Return None if it turns out to be JSON Lines."""
+    text = read_text(split, options.encoding)
     try:
         value = loads(text)
     except orjson.JSONDecodeError as error:
         if error.msg.startswith("unexpected content after document"):
             return None
-        if "surrogate" in error.msg and text.lstrip().startswith("["):  # it costs only its record
+        if "surrogate" in error.msg and text.lstrip().startswith("["):  # reject only that record
             return _parse_lines("\n".join(map(json.dumps, json.loads(text))).encode(), 1)
         raise (EOFError(error) if "end of data" in error.msg else error) from None
     values = value if isinstance(value, list) else [value]
-    return _objects(values, list(range(1, len(values) + 1)))
+    return _objects_to_records(values, list(range(1, len(values) + 1)))
 
 
-def _types_with(found: Records | Fault, known: dict[str, pa.DataType]) -> dict[str, pa.DataType]:
-    """The known types and those of these records. Empty if Arrow cannot read them exactly."""
-    if isinstance(found, Fault):
+def _merge_types(
+    result: Records | ReadError, known: dict[str, pa.DataType]
+) -> dict[str, pa.DataType]:
+    """Add the field types of a batch to the known ones.
+
+    Return an empty dictionary, which turns off the fast path, if Arrow cannot read them exactly.
+    """
+    if isinstance(result, ReadError):
         return known
     types = dict(known)
-    for name, column in found.columns.items():
-        kinds = set(map(type, values_of(column))) - {type(None)}
-        if float in kinds:
+    for name, column in result.columns.items():
+        python_types = set(map(type, column_values(column))) - {type(None)}
+        if float in python_types:
             if name.lower().endswith("id"):  # perhaps a very long integer
                 return {}
-            kinds.discard(int)
-        if len(kinds) > 1 or not kinds <= _EXACT.keys():
+            python_types.discard(int)
+        if len(python_types) > 1 or not python_types <= _ARROW_TYPES.keys():
             return {}
-        types[name] = _EXACT[kinds.pop()] if kinds else types.get(name, pa.null())
-    return types if len(types) <= _ARROW_FIELDS else {}
+        types[name] = (
+            _ARROW_TYPES[python_types.pop()] if python_types else types.get(name, pa.null())
+        )
+    return types if len(types) <= _MAX_ARROW_FIELDS else {}
 
 
 def _parse_block(block: bytes, types: dict[str, pa.DataType]) -> pa.Table | None:
-    """The block as a table, if its lines are valid and have only these fields and types."""
+    """Parse a block with Arrow. Return None if a line is invalid, or has other fields or types."""
     if len(block) > 2 * BLOCK or not block.startswith(b"{"):
         return None
     try:
@@ -95,7 +108,10 @@ def _parse_block(block: bytes, types: dict[str, pa.DataType]) -> pa.Table | None
 
 @cache
 def _arrow_checks_utf8() -> bool:
-    """Newer releases check as they parse. Checking again would take as long as the parsing."""
+    """Return whether Arrow validates UTF-8 while parsing, as newer releases do.
+
+    If it does, a second validation is skipped, because it would take as long as the parsing.
+    """
     try:
         arrow_json.read_json(pa.BufferReader(b'{"text": "\xff"}'))
     except pa.ArrowInvalid:
@@ -103,24 +119,27 @@ def _arrow_checks_utf8() -> bool:
     return False
 
 
-def _parse_lines(block: bytes, first: int) -> Iterator[Records | Fault]:
+def _parse_lines(block: bytes, first_line: int) -> Iterator[Records | ReadError]:
+    """Parse each line separately, so that an invalid line does not affect the others."""
     values, lines = [], []
-    for number, line in enumerate(io.BytesIO(block), first):
+    for number, line in enumerate(io.BytesIO(block), first_line):
         try:
             values.append(loads(line.removeprefix(b"\xef\xbb\xbf")))
             lines.append(number)
         except orjson.JSONDecodeError as error:
             if line.strip():
                 excerpt = line[:400].decode(errors="replace").strip()
-                yield Fault("bad_json", f"{error.msg}, at column {error.colno}", number, excerpt)
-    yield from _objects(values, lines)
+                yield ReadError(
+                    "bad_json", f"{error.msg}, at column {error.colno}", number, excerpt
+                )
+    yield from _objects_to_records(values, lines)
 
 
-def _objects(values: list[Any], lines: list[int]) -> Iterator[Records | Fault]:
+def _objects_to_records(values: list[Any], lines: list[int]) -> Iterator[Records | ReadError]:
     rows = {}
     for line, value in zip(lines, values, strict=True):
         if isinstance(value, dict):
             rows[line] = value
         else:
-            yield Fault("bad_json", "it is not an object", line, orjson.dumps(value).decode())
-    yield from as_records(list(rows.values()), list(rows))
+            yield ReadError("bad_json", "it is not an object", line, orjson.dumps(value).decode())
+    yield from to_records(list(rows.values()), list(rows))

@@ -1,4 +1,4 @@
-"""PDF files: their own text where they have it, and Tesseract's where a page is a picture."""
+"""Read PDF files, using the text layer where there is one, and OCR for scanned pages."""
 
 import math
 import re
@@ -8,93 +8,113 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from endonym.data.file_io import read_whole
-from endonym.data.formats.ocr import MAX_PIXELS, NeedsOcr, recognise
-from endonym.data.read_options import Reading
-from endonym.data.records import MAX_DOCUMENT, Fault, Piece, Records, Unreadable
-from endonym.text.whitespace import tidy
+from endonym.data.file_io import read_bytes
+from endonym.data.formats.ocr import MAX_PIXELS, OcrUnavailableError, run_ocr
+from endonym.data.read_options import ReadOptions
+from endonym.data.records import MAX_DOCUMENT_BYTES, FileSplit, ReadError, Records, UnreadableError
+from endonym.text.whitespace import tidy_whitespace
 
 MAX_PAGES = 10_000
-MAX_STREAM = MAX_DOCUMENT // 2
-_DEFLATED = re.compile(rb"stream\r?\n(?=x)")
+MAX_STREAM_BYTES = MAX_DOCUMENT_BYTES // 2
+_DEFLATE_STREAM = re.compile(rb"stream\r?\n(?=x)")
 _DPI = 300
-_STAMP = 40  # characters: a page with so little text beside a large picture is a scan
-_PDFIUM = threading.Lock()  # it must not be entered from two threads
+_MAX_SCAN_CHARS = 40  # a page with a large image and no more text than this is a scan
+_PDFIUM_LOCK = threading.Lock()  # PDFium is not thread-safe
 _HYPHENATED = re.compile("(\\w*+)[\x02\ufffe]\n?(\\w*+)")
 
 
-def read_pdf(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
-    """One document, with a blank line between pages. A scan that cannot be read is named."""
+def read_pdf(split: FileSplit, options: ReadOptions) -> Iterator[Records | ReadError]:
+    """Yield one record, with a blank line between pages.
+
+    Each scanned page that cannot be read by OCR also yields an error with its page number.
+    """
     import pypdfium2
 
-    from endonym.text.line_unwrapping import unwrap
+    from endonym.text.line_unwrapping import unwrap_lines
 
-    data = read_whole(piece)
+    data = read_bytes(split)
     _refuse_bombs(data)
-    pages, faults, scanned = [], [], 0
-    with _PDFIUM, pypdfium2.PdfDocument(data) as pdf:
+    pages, read_errors, ocr_pages = [], [], 0
+    with _PDFIUM_LOCK, pypdfium2.PdfDocument(data) as pdf:
         if len(pdf) > MAX_PAGES:
-            raise Unreadable(f"it has over {MAX_PAGES:,} pages")
-        facts = pdf.get_metadata_dict()
+            raise UnreadableError(f"it has over {MAX_PAGES:,} pages")
+        metadata = pdf.get_metadata_dict()
         for number, page in enumerate(pdf, 1):
             text = page.get_textpage().get_text_range().replace("\r\n", "\n").strip()
-            if reading.ocr == "always" or (reading.ocr == "auto" and _is_scan(page, text)):
+            if options.ocr == "always" or (options.ocr == "auto" and _is_scan(page, text)):
                 try:
-                    text, scanned = recognise(_picture(page), reading), scanned + 1
-                except NeedsOcr as error:
+                    text, ocr_pages = run_ocr(_render_page(page), options), ocr_pages + 1
+                except OcrUnavailableError as error:
                     text = ""
-                    faults.append(Fault("needs_ocr", str(error), number))
+                    read_errors.append(ReadError("needs_ocr", str(error), number))
             page.close()
             pages.append(text)
-            if sum(map(len, pages)) > MAX_DOCUMENT:
-                raise Unreadable(f"it holds over {MAX_DOCUMENT >> 20} MiB of text")
+            if sum(map(len, pages)) > MAX_DOCUMENT_BYTES:
+                raise UnreadableError(f"it holds over {MAX_DOCUMENT_BYTES >> 20} MiB of text")
 
-    whole = "\n\n".join(pages)
-    if not (text := tidy("\n\n".join(_rejoin(unwrap(page), whole) for page in pages))):
-        yield faults[0]._replace(line=None) if faults else Fault("no_content", "it holds no text")
+    full_text = "\n\n".join(pages)
+    if not (
+        text := tidy_whitespace(
+            "\n\n".join(_dehyphenate(unwrap_lines(page), full_text) for page in pages)
+        )
+    ):
+        yield (
+            read_errors[0]._replace(line=None)
+            if read_errors
+            else ReadError("no_content", "it holds no text")
+        )
         return
-    created = re.match(r"D:(\d{4})(\d\d)(\d\d)", facts["CreationDate"])
-    record = {"text": text, "title": facts["Title"] or None, "pages": len(pages)}
+    created = re.match(r"D:(\d{4})(\d\d)(\d\d)", metadata["CreationDate"])
+    record = {"text": text, "title": metadata["Title"] or None, "pages": len(pages)}
     date = created and "-".join(created.groups())
-    yield Records.whole({**record, "date": date, "ocr_pages": scanned or None})
-    yield from faults
+    yield Records.from_file({**record, "date": date, "ocr_pages": ocr_pages or None})
+    yield from read_errors
 
 
 def _refuse_bombs(data: bytes) -> None:
-    """PDFium unpacks a stream of any size, and needs many times that size to read a page."""
+    """Raise if a compressed stream, other than an image or attachment, exceeds the size limit.
+
+    PDFium decompresses a stream of any size, and needs many times that size to read the page.
+    """
     end = 0
-    while found := _DEFLATED.search(data, end):
-        if (end := data.find(b"endstream", found.end())) < 0:
+    while match := _DEFLATE_STREAM.search(data, end):
+        if (end := data.find(b"endstream", match.end())) < 0:
             end = len(data)
-        settings = data[max(0, found.start() - 1000) : found.start()].rpartition(b"obj")[2]
-        stream, rounds = data[found.end() : end], min(4, settings.count(b"/Fl"))
-        if re.search(rb"/Subtype\s*/Image|/EmbeddedFile", settings):
+        stream_header = data[max(0, match.start() - 1000) : match.start()].rpartition(b"obj")[2]
+        stream, rounds = data[match.end() : end], min(4, stream_header.count(b"/Fl"))
+        if re.search(rb"/Subtype\s*/Image|/EmbeddedFile", stream_header):
             continue
-        if len(stream) * 1032**rounds > MAX_STREAM:  # the most that deflate can pack
+        if len(stream) * 1032**rounds > MAX_STREAM_BYTES:  # 1032 is deflate's highest ratio
             with suppress(zlib.error):
                 for _ in range(rounds):
-                    stream = zlib.decompressobj().decompress(stream, MAX_STREAM + 1)
-                    if len(stream) > MAX_STREAM:
-                        raise Unreadable(f"a part of it unpacks to over {MAX_STREAM >> 20} MiB")
+                    stream = zlib.decompressobj().decompress(stream, MAX_STREAM_BYTES + 1)
+                    if len(stream) > MAX_STREAM_BYTES:
+                        raise UnreadableError(
+                            f"a part of it unpacks to over {MAX_STREAM_BYTES >> 20} MiB"
+                        )
 
 
 def _is_scan(page: Any, text: str) -> bool:
+    """Return whether a page has little or no text layer, and is covered by images."""
     from pypdfium2.raw import FPDF_PAGEOBJ_IMAGE
 
-    if len(text) > _STAMP:
+    if len(text) > _MAX_SCAN_CHARS:
         return False
-    boxes = (picture.get_bounds() for picture in page.get_objects([FPDF_PAGEOBJ_IMAGE]))
+    boxes = (image.get_bounds() for image in page.get_objects([FPDF_PAGEOBJ_IMAGE]))
     covered = sum((right - left) * (top - bottom) for left, bottom, right, top in boxes)
     return bool(covered > (math.prod(page.get_size()) / 4 if text else 0))
 
 
-def _picture(page: Any) -> Any:
+def _render_page(page: Any) -> Any:
     scale = min(_DPI / 72, math.sqrt(MAX_PIXELS / 4 / math.prod(page.get_size())))
     return page.render(scale=scale, grayscale=True).to_pil()
 
 
-def _rejoin(page: str, whole: str) -> str:
-    """PDFium marks a hyphen at the margin. It goes if the file also has the word without one."""
+def _dehyphenate(page: str, full_text: str) -> str:
+    """Rejoin words that were hyphenated at the end of a line, which PDFium marks.
+
+    The hyphen is removed only if the document has the same word elsewhere without it.
+    """
     if "\x02" not in page and "\ufffe" not in page:
         return page
-    return _HYPHENATED.sub(lambda m: m[1] + ("" if m[1] + m[2] in whole else "-") + m[2], page)
+    return _HYPHENATED.sub(lambda m: m[1] + ("" if m[1] + m[2] in full_text else "-") + m[2], page)

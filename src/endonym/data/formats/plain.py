@@ -1,70 +1,90 @@
-"""Plain text: a document for each file, paragraph or line."""
+"""Read plain text, with one document for each file, paragraph or line."""
 
 from collections.abc import Iterator
 from itertools import chain, groupby
 
 from endonym.data.file_io import line_blocks, read_text
-from endonym.data.read_options import Reading
-from endonym.data.records import MAX_DOCUMENT, Fault, Piece, Records, Unreadable, in_batches
+from endonym.data.read_options import ReadOptions
+from endonym.data.records import (
+    MAX_DOCUMENT_BYTES,
+    FileSplit,
+    ReadError,
+    Records,
+    UnreadableError,
+    batch_records,
+)
 
-_LONGEST_BOOK = 16 * 2**20  # bytes
+_MAX_BOOK_BYTES = 16 * 2**20
 
 
-def read_plain(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
-    """The text as it stands, but for its line ends and the white space after its last word."""
-    if reading.unit == "file":
-        yield Records.whole({"text": read_text(piece, reading.encoding).rstrip()})
+def read_plain(split: FileSplit, options: ReadOptions) -> Iterator[Records | ReadError]:
+    """Yield the text unchanged, except for its line endings and trailing white space."""
+    if options.unit == "file":
+        yield Records.from_file({"text": read_text(split, options.encoding).rstrip()})
     else:
-        yield from in_units(numbered_lines(piece, reading), reading.unit)
+        yield from records_by_unit(numbered_lines(split, options), options.unit)
 
 
-def in_units(lines: Iterator[tuple[int, bytes]], unit: str) -> Iterator[Records | Fault]:
-    """A record for each of these numbered lines, or for each paragraph that they make."""
-    return in_batches(_decoded(lines)) if unit == "line" else _paragraphs(_blocks(lines))
+def records_by_unit(lines: Iterator[tuple[int, bytes]], unit: str) -> Iterator[Records | ReadError]:
+    """Yield a record for each numbered line, or for each paragraph, depending on `unit`."""
+    return (
+        batch_records(_decode_rows(lines))
+        if unit == "line"
+        else _paragraph_records(_paragraph_blocks(lines))
+    )
 
 
-def _paragraphs(blocks: Iterator[tuple[int, bytes]]) -> Iterator[Records | Fault]:
-    """The parts of one document. A file longer than any book holds separate documents instead."""
-    opening, size = [], 0
+def _paragraph_records(blocks: Iterator[tuple[int, bytes]]) -> Iterator[Records | ReadError]:
+    """Yield paragraphs as the parts of one document.
+
+    A file that is longer than any book is assumed to hold a separate document in each paragraph.
+    """
+    buffered, size = [], 0
     for block in blocks:
-        opening.append(block)
-        if (size := size + len(block[1])) > _LONGEST_BOOK:
-            yield from in_batches(_decoded(chain(opening, blocks)))
+        buffered.append(block)
+        size += len(block[1])
+        if size > _MAX_BOOK_BYTES:
+            yield from batch_records(_decode_rows(chain(buffered, blocks)))
             return
     texts = {}
-    for found in _decoded(iter(opening)):
-        if isinstance(found, Fault):
-            yield found
+    for result in _decode_rows(iter(buffered)):
+        if isinstance(result, ReadError):
+            yield result
         else:
-            texts[found[0]] = found[1]["text"]
+            line, row = result
+            texts[line] = row["text"]
     if texts:
         yield Records({"text": list(texts.values())}, list(texts), one_document=True)
 
 
-def _decoded(parts: Iterator[tuple[int, bytes]]) -> Iterator[tuple[int, dict[str, str]] | Fault]:
+def _decode_rows(
+    parts: Iterator[tuple[int, bytes]],
+) -> Iterator[tuple[int, dict[str, str]] | ReadError]:
     for line, data in parts:
         try:
             if text := data.decode().rstrip():
                 yield line, {"text": text}
         except UnicodeDecodeError:
             excerpt = data[:400].decode(errors="replace")
-            yield Fault.not_utf8(line, excerpt)
+            yield ReadError.not_utf8(line, excerpt)
 
 
-def numbered_lines(piece: Piece, reading: Reading) -> Iterator[tuple[int, bytes]]:
-    """Each line without its end."""
-    for lines, block in line_blocks(piece, reading.encoding):
+def numbered_lines(split: FileSplit, options: ReadOptions) -> Iterator[tuple[int, bytes]]:
+    """Yield `(line number, bytes)` for each line, without its line ending."""
+    for lines, block in line_blocks(split, options.encoding):
         yield from enumerate(block.splitlines(), lines.start)
 
 
-def _blocks(lines: Iterator[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
-    """Runs of lines between blank ones."""
-    for filled, run in groupby(lines, key=lambda line: bool(line[1].strip())):
-        if filled:
-            first, text = next(run)
+def _paragraph_blocks(lines: Iterator[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
+    """Yield `(first line number, bytes)` for each run of non-blank lines."""
+    for has_text, run in groupby(lines, key=lambda line: bool(line[1].strip())):
+        if has_text:
+            first_line, text = next(run)
             paragraph = bytearray(text)
             for _, text in run:
                 paragraph += b"\n" + text
-                if len(paragraph) > MAX_DOCUMENT:
-                    raise Unreadable(f"line {first} starts an endless paragraph; use --unit line")
-            yield first, bytes(paragraph)
+                if len(paragraph) > MAX_DOCUMENT_BYTES:
+                    raise UnreadableError(
+                        f"line {first_line} starts an endless paragraph; use --unit line"
+                    )
+            yield first_line, bytes(paragraph)

@@ -1,64 +1,71 @@
-"""Web archives: WARC's pages, and WET's texts."""
+"""Read web archives: HTML pages from WARC files, and extracted text from WET files."""
 
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from endonym.data.file_io import encoding_of, unpacked
-from endonym.data.formats.html import MAX_PAGE, web_page
-from endonym.data.read_options import Reading
-from endonym.data.records import Fault, Piece, Records, Unreadable, in_batches
+from endonym.data.file_io import choose_encoding, open_decompressed
+from endonym.data.formats.html import MAX_PAGE_BYTES, extract_page
+from endonym.data.read_options import ReadOptions
+from endonym.data.records import FileSplit, ReadError, Records, UnreadableError, batch_records
 
 
-def read_warc(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
-    """A document for each page that was fetched. Its date is the crawl's unless it names one."""
-    yield from in_batches(_pages(piece, reading))
+def read_warc(split: FileSplit, options: ReadOptions) -> Iterator[Records | ReadError]:
+    """Yield a record for each fetched page. Its date is the page's own, or else the crawl date."""
+    yield from batch_records(_read_pages(split, options))
 
 
-def _pages(piece: Piece, reading: Reading) -> Iterator[tuple[int, dict[str, Any]] | Fault]:
+def _read_pages(
+    split: FileSplit, options: ReadOptions
+) -> Iterator[tuple[int, dict[str, Any]] | ReadError]:
     from warcio.archiveiterator import ArchiveIterator
 
-    with unpacked(piece) as file:
+    with open_decompressed(split) as file:
         if not file.peek(5).startswith(b"WARC/"):
-            raise Unreadable("it is not a web archive")
+            raise UnreadableError("it is not a web archive")
         records = (r for r in ArchiveIterator(file) if r.rec_type in ("response", "conversion"))
         for number, record in enumerate(records, 1):
-            url, crawled = map(record.rec_headers.get_header, ("WARC-Target-URI", "WARC-Date"))
+            url, crawl_date = map(record.rec_headers.get_header, ("WARC-Target-URI", "WARC-Date"))
             try:
-                data, kind = _payload(record)
-            except Unreadable as error:
-                yield Fault("no_content", str(error), number, url)
+                data, content_type = _read_payload(record)
+            except UnreadableError as error:
+                yield ReadError("no_content", str(error), number, url)
                 continue
             try:
-                page = _page(data, kind, reading)
-            except Exception as error:  # whatever is wrong with one page, the next is unharmed
+                page = _parse_payload(data, content_type, options)
+            except Exception as error:  # one broken page must not affect the others
                 reason = "not_unicode" if isinstance(error, UnicodeError) else "no_content"
-                yield Fault(reason, str(error), number, url)
+                yield ReadError(reason, str(error), number, url)
                 continue
-            yield number, {**page, "url": url, "date": page.get("date") or crawled}
-        file.read(1)  # warcio takes a compressed stream that breaks off for the end
+            yield number, {**page, "url": url, "date": page.get("date") or crawl_date}
+        file.read(1)  # raises if the file is truncated, which warcio mistakes for a normal end
 
 
-def _payload(record: Any) -> tuple[bytes, str]:
-    kind = (record.http_headers or record.rec_headers).get_header("Content-Type", "html").lower()
+def _read_payload(record: Any) -> tuple[bytes, str]:
+    """Return a record's body and content type. Raise if it is not a complete HTML or text page."""
+    content_type = (
+        (record.http_headers or record.rec_headers).get_header("Content-Type", "html").lower()
+    )
     if record.http_headers and (status := record.http_headers.get_statuscode()) != "200":
-        raise Unreadable(f"the server answered {status}")
-    if "html" not in kind and not kind.startswith("text/plain"):
-        raise Unreadable(f"it is {kind}, not a page")
-    if len(data := record.content_stream().read(MAX_PAGE + 1)) > MAX_PAGE:
-        raise Unreadable(f"it is a page of over {MAX_PAGE >> 20} MiB")
-    record.raw_stream.read(MAX_PAGE)
+        raise UnreadableError(f"the server answered {status}")
+    if "html" not in content_type and not content_type.startswith("text/plain"):
+        raise UnreadableError(f"it is {content_type}, not a page")
+    if len(data := record.content_stream().read(MAX_PAGE_BYTES + 1)) > MAX_PAGE_BYTES:
+        raise UnreadableError(f"it is a page of over {MAX_PAGE_BYTES >> 20} MiB")
+    record.raw_stream.read(MAX_PAGE_BYTES)
     if record.raw_stream.limit:
         raise EOFError("it is cut off")
-    return data, kind
+    return data, content_type
 
 
-def _page(data: bytes, kind: str, reading: Reading) -> dict[str, Any]:
-    encoding = found[1] if (found := re.search(r"charset=\W*([\w-]+)", kind)) else reading.encoding
-    if "html" in kind:
-        page = web_page(data, encoding)
+def _parse_payload(data: bytes, content_type: str, options: ReadOptions) -> dict[str, Any]:
+    encoding = (
+        match[1] if (match := re.search(r"charset=\W*([\w-]+)", content_type)) else options.encoding
+    )
+    if "html" in content_type:
+        page = extract_page(data, encoding)
     else:
-        page = {"text": data.decode(encoding_of(data, encoding)).strip()}
+        page = {"text": data.decode(choose_encoding(data, encoding)).strip()}
     if not page["text"]:
-        raise Unreadable("the page holds no text")
+        raise UnreadableError("the page holds no text")
     return page

@@ -1,81 +1,94 @@
-"""MediaWiki dumps, such as Wikipedia's `pages-articles`."""
+"""Read MediaWiki XML dumps, such as Wikipedia's `pages-articles`."""
 
 import re
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote, urljoin
 
-from endonym.data.file_io import unpacked
-from endonym.data.formats.xml import LANGUAGE, elements
-from endonym.data.read_options import Reading
-from endonym.data.records import Fault, Piece, Records, Unreadable, in_batches
-from endonym.text.whitespace import tidy
+from endonym.data.file_io import open_decompressed
+from endonym.data.formats.xml import XML_LANG, iter_elements
+from endonym.data.read_options import ReadOptions
+from endonym.data.records import FileSplit, ReadError, Records, UnreadableError, batch_records
+from endonym.text.whitespace import tidy_whitespace
 
 _MEDIA_AND_CATEGORIES = ("-2", "6", "14")
-_NOT_PROSE = {"ref", "references", "table", "gallery", "timeline", "imagemap", "score", "graph"}
-_OTHER_WIKI = re.compile(r"[a-z]{2,3}(-[a-z]+)*")
-_RESIDUE = re.compile(r"'{2,5}|__[A-Z]+__| ?\([ ,;]*\)")
+_NON_PROSE_TAGS = {
+    "ref",
+    "references",
+    "table",
+    "gallery",
+    "timeline",
+    "imagemap",
+    "score",
+    "graph",
+}
+_INTERWIKI_PREFIX = re.compile(r"[a-z]{2,3}(-[a-z]+)*")
+_LEFTOVER_MARKUP = re.compile(r"'{2,5}|__[A-Z]+__| ?\([ ,;]*\)")
 
 
-def read_wiki(piece: Piece, reading: Reading) -> Iterator[Records | Fault]:
-    """The prose of each article. Templates, tables, pictures and footnotes are left out."""
-    yield from in_batches(_articles(piece))
+def read_wiki(split: FileSplit, options: ReadOptions) -> Iterator[Records | ReadError]:
+    """Yield the prose of each article, without templates, tables, images and footnotes."""
+    yield from batch_records(_articles(split))
 
 
-def _articles(piece: Piece) -> Iterator[tuple[int, dict[str, Any]] | Fault]:
-    site, hidden = "", {"file", "image", "media", "category"}
-    with unpacked(piece) as file:
+def _articles(split: FileSplit) -> Iterator[tuple[int, dict[str, Any]] | ReadError]:
+    site, skipped_namespaces = "", {"file", "image", "media", "category"}
+    with open_decompressed(split) as file:
         if b"<mediawiki" not in file.peek(1024):
-            raise Unreadable("of XML files, only MediaWiki dumps and .tmx are read")
-        for number, (element, root) in enumerate(elements(file, {"siteinfo", "page"})):
+            raise UnreadableError("of XML files, only MediaWiki dumps and .tmx are read")
+        for number, (element, root) in enumerate(iter_elements(file, {"siteinfo", "page"})):
             if element.tag == "siteinfo":
                 site = element.findtext("base", "")
-                spaces = (
+                namespaces = (
                     s for s in element.iter("namespace") if s.get("key") in _MEDIA_AND_CATEGORIES
                 )
-                hidden |= {(space.text or "").lower() for space in spaces}
+                skipped_namespaces |= {(namespace.text or "").lower() for namespace in namespaces}
                 continue
             title = element.findtext("title", "")
             if element.findtext("ns", "0") != "0" or element.find("redirect") is not None:
-                yield Fault(
+                yield ReadError(
                     "not_an_article", "it is a redirect or a page about the wiki", number, title
                 )
                 continue
             revision = element.findall("revision")[-1]
             article = {
-                "text": _prose(revision.findtext("text", ""), hidden),
+                "text": _extract_prose(revision.findtext("text", ""), skipped_namespaces),
                 "title": title,
                 "url": site and urljoin(site, "./" + quote(title.replace(" ", "_"))),
                 "date": revision.findtext("timestamp"),
-                "language": root.get(LANGUAGE),
+                "language": root.get(XML_LANG),
                 "license": "CC-BY-SA-4.0" if ".wikipedia.org/" in site else None,
             }
             yield number, article
 
 
-def _prose(wikitext: str, hidden: set[str]) -> str:
+def _extract_prose(wikitext: str, skipped_namespaces: set[str]) -> str:
+    """Convert wikitext to plain text."""
     import mwparserfromhell
 
     # Unbalanced italics would make the parser give up on the footnote or table around them.
     code = mwparserfromhell.parse(wikitext, skip_style_tags=True)
-    code.nodes = [node for node in code.nodes if _is_prose(node, hidden)]
+    code.nodes = [node for node in code.nodes if _is_prose(node, skipped_namespaces)]
     for node in code.nodes:  # footnotes also sit inside quotations and the like
         if isinstance(inner := getattr(node, "contents", None), type(code)):
-            inner.nodes = [child for child in inner.nodes if _is_prose(child, hidden)]
-    text = _RESIDUE.sub("", code.strip_code())
-    return tidy("\n".join(" ".join(line.split()) for line in text.split("\n")))
+            inner.nodes = [child for child in inner.nodes if _is_prose(child, skipped_namespaces)]
+    text = _LEFTOVER_MARKUP.sub("", code.strip_code())
+    return tidy_whitespace("\n".join(" ".join(line.split()) for line in text.split("\n")))
 
 
-def _is_prose(node: Any, hidden: set[str]) -> bool:
+def _is_prose(node: Any, skipped_namespaces: set[str]) -> bool:
+    """Return whether a wikitext node is prose, and not a footnote, table, image or special link."""
     from mwparserfromhell.nodes import Tag, Wikilink
 
     if isinstance(node, Wikilink):
-        space, colon, _ = str(node.title).partition(":")
-        # A wiki keeps older names for its file space, so a picture is also known by its ending.
-        picture = (
+        namespace, colon, _ = str(node.title).partition(":")
+        # A wiki may use older names for its file namespace, so also recognise images by suffix.
+        is_image = (
             str(node.title).lower().rstrip().endswith((".jpg", ".jpeg", ".png", ".svg", ".gif"))
         )
         return not colon or not (
-            picture or space.strip().lower() in hidden or _OTHER_WIKI.fullmatch(space)
+            is_image
+            or namespace.strip().lower() in skipped_namespaces
+            or _INTERWIKI_PREFIX.fullmatch(namespace)
         )
-    return not (isinstance(node, Tag) and str(node.tag).lower() in _NOT_PROSE)
+    return not (isinstance(node, Tag) and str(node.tag).lower() in _NON_PROSE_TAGS)

@@ -15,8 +15,8 @@ from kit import kept, kept_ids, kept_texts, prose, rejected, write_jsonl
 
 from endonym import Dedup, Ingest, UserError
 from endonym.data.documents import read_documents
-from endonym.data.read_options import Reading
-from endonym.data.records import Piece
+from endonym.data.read_options import ReadOptions
+from endonym.data.records import FileSplit
 
 ROWS = [
     {"id": "a", "text": "Բարև աշխարհ", "date": "2024-01-02", "topic": "news", "views": 3},
@@ -65,16 +65,16 @@ def test_fields_become_columns_and_the_rest_metadata(do, tmp_path):
         ("n.json", json.dumps(ROWS, indent=2)),
     ],
 )
-def test_t12_files_as_people_save_them(do, tmp_path, name, data):
+def test_json_layouts_encodings_and_compressions_give_the_same_documents(do, tmp_path, name, data):
     clean = kept(ingest(do, tmp_path, "n.ndjson", CLEAN))
     assert kept(ingest(do, tmp_path, name, data)) == clean
 
 
-def test_t12_numeric_missing_and_repeated_ids(do, small_shards):
+def test_numeric_missing_and_repeated_ids_become_unique_strings(do, small_shards):
     ids = [7, None, "x", "x", "x#2", "x", *["y"] * 40]
-    found = kept_ids(do(Ingest, [{"id": id_, "text": prose(n)} for n, id_ in enumerate(ids)]))
-    assert found[:4] == ["7", "rows0.jsonl:2", "x", "x#2"]
-    assert len(set(found)) == len(ids)
+    new_ids = kept_ids(do(Ingest, [{"id": id_, "text": prose(n)} for n, id_ in enumerate(ids)]))
+    assert new_ids[:4] == ["7", "rows0.jsonl:2", "x", "x#2"]
+    assert len(set(new_ids)) == len(ids)
 
 
 def test_parquet_and_our_own_files_read_back_the_same(do, tmp_path):
@@ -87,24 +87,28 @@ def test_parquet_and_our_own_files_read_back_the_same(do, tmp_path):
 
 def test_nested_metadata_gives_its_url_and_date(do):
     row = {"text": "a", "metadata": {"url": "u", "date": "2020", "dump": "x"}}
-    (found,) = kept(do(Ingest, [row]))
-    assert (found["url"], found["date"], found["metadata"]) == ("u", "2020", '{"dump":"x"}')
+    (document,) = kept(do(Ingest, [row]))
+    assert (document["url"], document["date"], document["metadata"]) == (
+        "u",
+        "2020",
+        '{"dump":"x"}',
+    )
 
 
 @pytest.mark.parametrize("bad", [b'{"text": "a\xff"}', b"null", b'{"text": "cut of', b"[1]", b"{}"])
 @pytest.mark.parametrize("line", [1, 500, 1001])
-def test_t11_one_bad_line_costs_one_line(do, tmp_path, small_shards, bad, line):
+def test_an_invalid_line_rejects_only_that_line(do, tmp_path, small_shards, bad, line):
     lines = [json.dumps({"text": f"good {n}"}).encode() for n in range(1000)]
     lines.insert(line - 1, bad)
     corpus = ingest(do, tmp_path, "crawl.jsonl", b"\n".join(lines))
     assert kept_texts(corpus) == [f"good {n}" for n in range(1000)]
-    ((_, fault),) = rejected(corpus).items()
-    assert (fault["file"], fault["line"]) == ("crawl.jsonl", line)
+    ((_, rejection),) = rejected(corpus).items()
+    assert (rejection["file"], rejection["line"]) == ("crawl.jsonl", line)
     assert corpus.manifest.documents.read == 1001
     assert f"crawl.jsonl, line {line}" in corpus.manifest.warnings[0]
 
 
-def test_t18_text_stays_text(do, small_shards):
+def test_strings_that_look_like_numbers_or_dates_stay_strings(do, small_shards):
     texts = ["NaN", "null", "007", "2024-01-02", "1e5", "2024-01-02T03:04:05Z"]
     rows = [{"text": text, "note": text} for text in texts for _ in range(200)]
     corpus = do(Ingest, [*rows, {"text": "late", "url": "u", "id": 2**63 + 1}])
@@ -121,20 +125,22 @@ _rows = st.dictionaries(st.sampled_from(["id", "Text", "content", "date", "more"
 
 
 @given(st.lists(_rows, min_size=1, max_size=5))
-def test_a_row_is_read_alike_whatever_its_neighbours(tmp_path_factory, rows):
+def test_a_row_is_read_the_same_whatever_rows_surround_it(tmp_path_factory, rows):
     path = tmp_path_factory.getbasetemp() / "alike.jsonl"
 
     def read(lines):
         path.write_text("\n".join(lines))
-        found = read_documents(Piece(path, "f.jsonl"), Reading())
-        return [row for table in found if isinstance(table, pa.Table) for row in table.to_pylist()]
+        results = read_documents(FileSplit(path, "f.jsonl"), ReadOptions())
+        return [
+            row for table in results if isinstance(table, pa.Table) for row in table.to_pylist()
+        ]
 
     lines = list(map(json.dumps, rows))
     alone = [row for n, line in enumerate(lines) for row in read([""] * n + [line])]
     assert read(lines) == alone
 
 
-def test_t13_a_50_mb_document_in_under_a_gigabyte(tmp_path):
+def test_a_50_mb_document_needs_under_a_gigabyte_of_memory(tmp_path):
     pytest.importorskip("resource")
     path = write_jsonl(tmp_path / "big.jsonl", [text := prose(1, 1000) * 6700, "short"])
     program = (
@@ -148,7 +154,7 @@ def test_t13_a_50_mb_document_in_under_a_gigabyte(tmp_path):
     assert peak * (1 if sys.platform == "darwin" else 1024) < 1e9
 
 
-def test_plain_text_by_file_paragraph_and_line(do, tmp_path):
+def test_plain_text_is_read_by_file_paragraph_or_line(do, tmp_path):
     data = "\ufeffun\r\ndau\r\n \r\ntri\r\n"
     assert kept_texts(ingest(do, tmp_path, "a.txt", data)) == ["un\ndau\n \ntri"]
     assert kept_texts(ingest(do, tmp_path, "a.txt", data, unit="paragraph")) == ["un\ndau", "tri"]
@@ -158,7 +164,7 @@ def test_plain_text_by_file_paragraph_and_line(do, tmp_path):
     assert kept_texts(cut) == ["un dau\n\n", "tri pedwar"]
 
 
-def test_a_legacy_encoding_is_named_never_guessed(do, tmp_path):
+def test_a_legacy_encoding_must_be_given_and_is_never_guessed(do, tmp_path):
     data = "tân".encode("cp1252")
     with pytest.raises(UserError, match=r"a\.txt.*--encoding"):
         ingest(do, tmp_path, "a.txt", data)
@@ -173,7 +179,7 @@ def test_a_named_encoding_leaves_unicode_files_alone(do, tmp_path, unit):
     assert kept_texts(do(Ingest, tmp_path / "in", encoding="cp1252", unit=unit)) == ["Tá sé"] * 3
 
 
-def test_rows_as_other_programs_write_them(do, tmp_path):
+def test_nan_blank_fields_and_binary_ids_from_other_programs_are_handled(do, tmp_path):
     data = '[{"a": 1}]\n{"text": "un", "score": NaN, "lang": "cy"}\n{"content": "", "body": "dau"}'
     rows = kept(ingest(do, tmp_path, "a.jsonl", data))
     assert [(row["text"], row["language"]) for row in rows] == [("un", "cym"), ("dau", None)]
@@ -185,17 +191,17 @@ def test_rows_as_other_programs_write_them(do, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
-def test_a_file_name_that_is_not_unicode(do, tmp_path):
+def test_a_file_name_that_is_not_unicode_is_escaped_in_the_id(do, tmp_path):
     assert kept_ids(ingest(do, tmp_path, "sc\udce9al.txt", "Bore da")) == ["sc\\xe9al.txt"]
 
 
-def test_an_unreadable_file_is_rejected_and_the_rest_arrive(do, tmp_path):
+def test_an_unreadable_file_is_rejected_and_other_files_are_read(do, tmp_path):
     (folder := tmp_path / "in").mkdir()
     for name in ["photo.xyz", "fake.jsonl.gz", "fake.parquet", ".hidden.txt", "good.txt"]:
         (folder / name).write_text("Bore da, bawb")
     corpus = do(Ingest, folder)
     assert kept_ids(corpus) == ["good.txt"]
-    assert {name: fault["reason"] for name, fault in rejected(corpus).items()} == {
+    assert {name: rejection["reason"] for name, rejection in rejected(corpus).items()} == {
         "fake.jsonl.gz": "unreadable_file",
         "fake.parquet": "unreadable_file",
         "photo.xyz": "unknown_format",
@@ -203,7 +209,7 @@ def test_an_unreadable_file_is_rejected_and_the_rest_arrive(do, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["cut.jsonl.gz", "cut.jsonl.zst", "cut.parquet"])
-def test_t14_a_cut_off_shard_stops_the_step(do, tmp_path, name):
+def test_a_truncated_shard_stops_the_step(do, tmp_path, name):
     good = write_jsonl(tmp_path / "in" / "good.jsonl", map(prose, range(50)))
     if name.endswith("parquet"):
         whole = next(do(Ingest, good).path.glob("data/*")).read_bytes()
@@ -214,7 +220,7 @@ def test_t14_a_cut_off_shard_stops_the_step(do, tmp_path, name):
         do(Dedup, good.parent)
 
 
-def test_no_text_names_the_remedy(do):
+def test_a_missing_text_field_suggests_the_text_column_option(do):
     with pytest.raises(UserError, match="--text-column"):
         do(Ingest, [{"testun": "Bore da"}])
     assert kept_texts(do(Ingest, [{"Testun": "Bore da"}], text_column="testun")) == ["Bore da"]
@@ -243,10 +249,10 @@ msgstr ""
 """
 
 
-def test_catalogues_keep_their_english_side(do, tmp_path):
+def test_gettext_catalogues_keep_their_english_side(do, tmp_path):
     corpus = ingest(do, tmp_path, "cy.po", CATALOGUE)
-    found = [(r["text"], r["language"], json.loads(r["metadata"])["english"]) for r in kept(corpus)]
-    assert found == [("Tân", "cym", "Fire"), ("ci\ncŵn", "cym", "dog\ndogs")]
+    pairs = [(r["text"], r["language"], json.loads(r["metadata"])["english"]) for r in kept(corpus)]
+    assert pairs == [("Tân", "cym", "Fire"), ("ci\ncŵn", "cym", "dog\ndogs")]
     assert corpus.manifest.documents.dropped == {"fuzzy": 1, "untranslated": 1}
 
     with (tmp_path / "cy.po").open("rb") as source, (tmp_path / "cy.mo").open("wb") as compiled:
@@ -255,7 +261,7 @@ def test_catalogues_keep_their_english_side(do, tmp_path):
     assert {(r["text"], r["language"]) for r in english} == {("Fire", "eng"), ("dog\ndogs", "eng")}
 
 
-def test_datasets_opens_a_corpus(do, tmp_path):
+def test_the_datasets_library_loads_a_corpus(do, tmp_path):
     datasets = pytest.importorskip("datasets")
     corpus = do(Ingest, ["one", " ", "two"])
     opened = datasets.load_dataset(str(corpus.path), cache_dir=tmp_path / "cache")

@@ -27,7 +27,7 @@ def tables(tmp_path):
         ({"ocr_language": "cym"}, "--ocr-language applies to none"),
     ],
 )
-def test_an_option_that_applies_to_no_input_is_named(do, tables, options, message):
+def test_an_option_that_applies_to_no_input_is_an_error(do, tables, options, message):
     with pytest.raises(UserError, match=message):
         do(Ingest, tables, **options)
 
@@ -56,7 +56,7 @@ def test_markdown_paragraphs_keep_the_licence_and_lose_the_markup(do, tmp_path):
     assert {row["license"] for row in kept(corpus)} == {"CC-BY-NC-4.0"}
 
 
-def test_spaces_around_a_language_or_licence_do_not_count(do):
+def test_spaces_around_a_language_or_licence_are_ignored(do):
     (row,) = kept(do(Ingest, [{"text": "Un", "lang": "cy ", "license": " "}], license="MIT"))
     assert (row["language"], row["license"]) == ("cym", "MIT")
 

@@ -4,7 +4,7 @@ import phonenumbers
 import pytest
 
 from endonym.pipeline import privacy
-from endonym.text.pii import mask
+from endonym.text.pii import mask_pii
 
 
 @pytest.mark.parametrize(
@@ -26,8 +26,8 @@ from endonym.text.pii import mask
         ("Tel.01248 382000/01248 382001", "Tel.[phone]/[phone]"),
     ],
 )
-def test_t16_masked(text, masked):
-    assert mask(text)[0] == masked
+def test_emails_and_phone_numbers_are_masked(text, masked):
+    assert mask_pii(text)[0] == masked
 
 
 @pytest.mark.parametrize(
@@ -41,8 +41,8 @@ def test_t16_masked(text, masked):
         "@enw, logo@2x.png, pris 5@3.50, 1 2 3 4 5 6 7 8 9",
     ],
 )
-def test_t16_untouched(text):
-    assert mask(text, ("GB", "NP", "NO")) == (text, {})
+def test_versions_dates_amounts_and_isbns_are_not_masked(text):
+    assert mask_pii(text, ("GB", "NP", "NO")) == (text, {})
 
 
 @pytest.mark.parametrize("region", ["NO", "NP", "DK", "IS", "ES", "IN", "SG", "ML", "PL", "US"])
@@ -56,8 +56,8 @@ def test_an_excerpt_masks_the_numbers_of_any_country(region):
 def test_an_excerpt_shows_no_part_of_a_contact_wherever_it_is_cut(contact):
     for length in range(170, 200):
         text = f"{'x' * length} {contact} and more words to go past the end"
-        for given in (text, text[:200]):
-            shown = privacy.excerpt(given)
+        for source_text in (text, text[:200]):
+            shown = privacy.excerpt(source_text)
             assert not re.search(r"ani|\d", shown) and len(shown) <= 200
             assert privacy.excerpt(shown) == shown
 
@@ -102,5 +102,5 @@ def test_any_part_of_a_registered_secret_is_masked(monkeypatch):
 
 
 def test_a_number_without_a_trunk_zero_needs_its_country():
-    assert mask("Ring 22 12 34 56")[0] == "Ring 22 12 34 56"
-    assert mask("Ring 22 12 34 56", ("NO",)) == ("Ring [phone]", {"[phone]": 1})
+    assert mask_pii("Ring 22 12 34 56")[0] == "Ring 22 12 34 56"
+    assert mask_pii("Ring 22 12 34 56", ("NO",)) == ("Ring [phone]", {"[phone]": 1})
