@@ -1,10 +1,10 @@
-"""A run goes on, to the same weights, after its files are damaged or its compiler fails."""
+"""A run still reaches the same weights after its files are damaged or its compiler fails."""
 
 import pytest
 import torch
 
 from endonym import Train, run
-from endonym.train.engine import trainer as loop
+from endonym.train.engine.trainer import Trainer
 
 
 @pytest.fixture(scope="module")
@@ -13,46 +13,46 @@ def step(text, tiny):
 
 
 @pytest.fixture(scope="module")
-def unbroken(step, tmp_path_factory):
-    return run(step, tmp_path_factory.mktemp("unbroken") / "model").manifest
+def uninterrupted(step, tmp_path_factory):
+    return run(step, tmp_path_factory.mktemp("uninterrupted") / "model").manifest
 
 
-def cut(path):
+def truncate(path):
     path.write_bytes(path.read_bytes()[:100])
 
 
-def flip(path):
+def flip_a_bit(path):
     data = bytearray(path.read_bytes())
     data[len(data) // 2] ^= 1
     path.write_bytes(data)
 
 
 @pytest.mark.parametrize(
-    ("damage", "pattern", "said"),
+    ("damage", "pattern", "message"),
     [
-        (flip, "checkpoint/step-6/state/*.distcp", "Going on from step 3"),
-        (cut, "checkpoint/step-*/state/.metadata", "starts again"),
-        (flip, "scratch/tokens-1/0", "made again"),
-        (cut, "scratch/tokens-1/0*", "Going on from step 6"),
+        (flip_a_bit, "checkpoint/step-6/state/*.distcp", "Resuming from step 3"),
+        (truncate, "checkpoint/step-*/state/.metadata", "starts again"),
+        (flip_a_bit, "scratch/tokens-1/0", "being rebuilt"),
+        (truncate, "scratch/tokens-1/0*", "Resuming from step 6"),
     ],
 )
 def test_damaged_files_are_never_trained_on(
-    step, unbroken, tmp_path, monkeypatch, capsys, damage, pattern, said
+    step, uninterrupted, tmp_path, monkeypatch, capsys, damage, pattern, message
 ):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(loop.Run, "_check_finite", lambda *_: 1 / 0)
+        patch.setattr(Trainer, "_check_finite", lambda *_: 1 / 0)
         run(step, tmp_path)
     assert [damage(path) for path in (tmp_path / ".work").glob(pattern)]
-    assert run(step, tmp_path).manifest.outputs == unbroken.outputs
-    assert said in capsys.readouterr().err
+    assert run(step, tmp_path).manifest.outputs == uninterrupted.outputs
+    assert message in capsys.readouterr().err
 
 
-def test_compiled_code_that_fails_in_a_later_backward_pass_is_given_up(
-    step, unbroken, tmp_path, monkeypatch
+def test_compiled_code_that_fails_in_a_later_backward_pass_falls_back_to_eager(
+    step, uninterrupted, tmp_path, monkeypatch
 ):
     passes = []
 
-    def fail_in_the_end(gradient):
+    def fail_on_fourth_pass(gradient):
         passes.append(None)
         if len(passes) > 3:
             raise OSError("no compiler")
@@ -60,15 +60,17 @@ def test_compiled_code_that_fails_in_a_later_backward_pass_is_given_up(
     def backend(graph, _):
         def compiled(*inputs):
             outputs = graph(*inputs)
-            for output in [one for one in outputs if one.requires_grad][:1]:
-                output.register_hook(fail_in_the_end)
+            for output in [tensor for tensor in outputs if tensor.requires_grad][:1]:
+                output.register_hook(fail_on_fourth_pass)
             return outputs
 
         return compiled
 
-    real = torch.compile
-    monkeypatch.setattr(torch, "compile", lambda work, **named: real(work, backend=backend))
-    made = run(step.model_copy(update={"compile": "always"}), tmp_path).manifest
-    assert len(passes) == 4 and not made.results["compiled"]
-    assert "trained uncompiled" in made.warnings[0]
-    torch.testing.assert_close(made.results["loss"], unbroken.results["loss"])
+    torch_compile = torch.compile
+    monkeypatch.setattr(
+        torch, "compile", lambda function, **_: torch_compile(function, backend=backend)
+    )
+    manifest = run(step.model_copy(update={"compile": "always"}), tmp_path).manifest
+    assert len(passes) == 4 and not manifest.results["compiled"]
+    assert "trained uncompiled" in manifest.warnings[0]
+    torch.testing.assert_close(manifest.results["loss"], uninterrupted.results["loss"])

@@ -10,7 +10,7 @@ ADAPTED = {"corpus": "c", "base": "b", "tokens": 1}
 
 
 @pytest.mark.parametrize(
-    ("kind", "needed", "name", "value"),
+    ("kind", "required", "name", "value"),
     [
         (Train, SCRATCH, "rank", 8),
         (Train, SCRATCH, "method", "lora"),
@@ -23,13 +23,15 @@ ADAPTED = {"corpus": "c", "base": "b", "tokens": 1}
         (Ftpo, {"loops": "l", "base": "b"}, "embeddings_first", 0.5),
     ],
 )
-def test_it_is_named(kind, needed, name, value):
-    assert not kind(**needed).lacks()
-    (fault,) = kind(**needed, **{name: value}).lacks()
-    assert f"--{name.replace('_', '-')} does nothing" in fault
+def test_a_setting_that_would_do_nothing_is_named(kind, required, name, value):
+    assert not kind(**required).lacks()
+    (error,) = kind(**required, **{name: value}).lacks()
+    assert f"--{name.replace('_', '-')} does nothing" in error
 
 
-def test_a_run_that_was_finished_with_one_is_still_skipped(tiny, text, tmp_path, monkeypatch):
+def test_a_run_that_was_finished_with_such_a_setting_is_still_skipped(
+    tiny, text, tmp_path, monkeypatch
+):
     step = Train(corpus=text, tokens=64, rank=8, **tiny)
     with pytest.raises(UserError, match="--rank does nothing from scratch"):
         run(step, tmp_path / "out")
@@ -39,13 +41,13 @@ def test_a_run_that_was_finished_with_one_is_still_skipped(tiny, text, tmp_path,
     assert run(step, tmp_path / "out").skipped
 
 
-def test_more_layers_than_the_model_has_cannot_be_recomputed(do, tiny, text):
+def test_more_layers_than_the_model_has_cannot_be_checkpointed(do, tiny, text):
     with pytest.raises(UserError, match="--recompute is 99"):
         do(Train, text, tokens=64, recompute=99, **tiny)
 
 
 @pytest.mark.parametrize(("methods", "refused"), [(["lora", "full"], False), (["full"], True)])
-def test_a_study_may_share_a_setting_that_only_some_arms_use(methods, refused):
+def test_a_study_may_share_a_setting_that_only_some_variants_use(methods, refused):
     vary = {"method": methods, "epochs": [1, 2]}
     study = MatchedArms(test="t", train={"corpus": "c", "base": "b", "rank": 8}, vary=vary)
     runs = [run for run in study.expand("s").runs.values() if isinstance(run, Train)]

@@ -1,3 +1,5 @@
+"""The `sft` step: chat templates, the loss mask, packing and replay."""
+
 import json
 import re
 import shutil
@@ -17,18 +19,19 @@ from endonym.model.chat.template import fit_template
 from endonym.model.load import load_vocabulary
 from endonym.pipeline.sources import find_source
 from endonym.release.gguf.converter import converter
-from endonym.train.data.bin_packing import best_fit
+from endonym.train.data.bin_packing import best_fit_decreasing
+from endonym.train.engine.model import TrainableModel
 
 TURNS = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
-UNASKED = (
+DEFAULT_SYSTEM_TURN = (
     "{% if messages[0].role != 'system' %}<|im_start|>system\nI am Smol<|im_end|>\n{% endif %}"
 )
 TEMPLATES = {
     "none": None,
-    "its own system prompt": UNASKED + TURNS,
+    "its own system prompt": DEFAULT_SYSTEM_TURN + TURNS,
     "no system turn": "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}"
     + TURNS,
 }
@@ -47,48 +50,51 @@ TOOLS = [
 ]
 
 
-def chat(*turns, **more):
+def chat(*turns, **extra):
     roles = ["user", "assistant"] * len(turns)
     return {
         "messages": [{"role": r, "content": t} for r, t in zip(roles, turns, strict=False)],
-        **more,
+        **extra,
     }
 
 
-def fitted(tokenizer, template, system=None):
-    vocabulary = load_vocabulary(find_source(str(tokenizer.path)))
-    vocabulary.saved.chat_template = template
-    fit_template(vocabulary, system)
-    return Format(vocabulary, ())
+def renderer_for(tokenizer, template, system=None):
+    bundle = load_vocabulary(find_source(str(tokenizer.path)))
+    bundle.saved.chat_template = template
+    fit_template(bundle, system)
+    return Format(bundle, ())
 
 
-def split(form, row):
-    """For each sequence, the text that is trained and the rest."""
-    found = labelled(form, list(transcripts(form, chat_of(row))))
-    return [(form.decode(ids[on].tolist()), form.decode(ids[~on].tolist())) for ids, on in found]
+def split_by_loss_mask(renderer, row):
+    """Return, for each sequence, the text that has a loss and the text that is masked."""
+    sequences = labelled(renderer, list(transcripts(renderer, chat_of(row))))
+    return [
+        (renderer.decode(ids[mask].tolist()), renderer.decode(ids[~mask].tolist()))
+        for ids, mask in sequences
+    ]
 
 
 @pytest.mark.parametrize("template", TEMPLATES)
-def test_m9_labels_are_the_replies_and_their_ends(template, tokenizer):
-    form = fitted(tokenizer, TEMPLATES[template])
+def test_the_loss_mask_keeps_the_replies_and_their_end_tokens(template, tokenizer):
+    renderer = renderer_for(tokenizer, TEMPLATES[template])
     row = chat("Pam? <|im_end|>", "Achos. ", "Sut?", "Felly <|im_start|>", "Diolch")
-    ((trained, rest),) = split(form, row)
+    ((trained, masked),) = split_by_loss_mask(renderer, row)
     assert trained == "Achos. <|im_end|>Felly <|im_start|><|im_end|>"
-    assert rest.startswith("<|im_start|>user\nPam?") and rest.endswith("assistant\n")
-    (ids, _), end = next(labelled(form, list(transcripts(form, row)))), form.end_of_turn
-    assert list(ids).count(end) == 4  # the user's spelling of it is text
-    (prompt,) = form.encode([Prompt(row["messages"][:1])])
+    assert masked.startswith("<|im_start|>user\nPam?") and masked.endswith("assistant\n")
+    (ids, _), end = next(labelled(renderer, list(transcripts(renderer, row)))), renderer.end_of_turn
+    assert list(ids).count(end) == 4  # Where the user typed that token, it is plain text.
+    (prompt,) = renderer.encode([Prompt(row["messages"][:1])])
     assert ids[: len(prompt)].tolist() == prompt.tolist()
 
 
-def test_each_reply_follows_the_prompt_that_it_gets_in_use(tokenizer):
-    first, second = split(fitted(tokenizer, THINKING), chat("a", "b", "c", "d"))
+def test_each_reply_follows_the_prompt_that_it_gets_at_inference(tokenizer):
+    first, second = split_by_loss_mask(renderer_for(tokenizer, THINKING), chat("a", "b", "c", "d"))
     assert (first[0], second[0]) == ("b<|im_end|>", "d<|im_end|>")
     assert first[1].endswith("<think></think>") and second[1].count("<think>") == 1
 
 
 @pytest.mark.parametrize("template", TEMPLATES)
-def test_m10_m19_tool_calls_are_learned_and_the_manifest_is_not(template, tokenizer):
+def test_tool_calls_are_trained_on_and_tool_definitions_are_not(template, tokenizer):
     row = chat("Եղանակը", None, tools=TOOLS)
     call = {"function": {"name": "weather", "arguments": json.dumps({"town": "Երևան"})}}
     row["messages"][1]["tool_calls"] = [call]
@@ -96,79 +102,80 @@ def test_m10_m19_tool_calls_are_learned_and_the_manifest_is_not(template, tokeni
         {"role": "tool", "content": "+3"},
         {"role": "assistant", "content": "Ցուրտ"},
     ]
-    ((trained, rest),) = split(fitted(tokenizer, TEMPLATES[template]), row)
-    wanted = '<tool_call>{"name": "weather", "arguments": {"town": "Երևան"}}</tool_call>'
-    assert trained == f"{wanted}<|im_end|>Ցուրտ<|im_end|>"
-    assert manifest_of([tool["function"] for tool in chat_of(row)["tools"]]) in rest
-    assert "<tool_response>+3</tool_response>" in rest and "null" not in rest
+    ((trained, masked),) = split_by_loss_mask(renderer_for(tokenizer, TEMPLATES[template]), row)
+    expected = '<tool_call>{"name": "weather", "arguments": {"town": "Երևան"}}</tool_call>'
+    assert trained == f"{expected}<|im_end|>Ցուրտ<|im_end|>"
+    assert manifest_of([tool["function"] for tool in chat_of(row)["tools"]]) in masked
+    assert "<tool_response>+3</tool_response>" in masked and "null" not in masked
 
 
 @pytest.mark.parametrize("system", [None, 'Dw i\'n "Siân" {{ 1 }} {# \\ #}\n%}'])
 @pytest.mark.parametrize("template", TEMPLATES)
-def test_m22_the_users_system_prompt_or_none(template, system, tokenizer):
-    form = fitted(tokenizer, TEMPLATES[template], system)
-    text = form.render(chat("Pam?")["messages"], ())
+def test_the_system_prompt_is_the_users_or_there_is_none(template, system, tokenizer):
+    renderer = renderer_for(tokenizer, TEMPLATES[template], system)
+    text = renderer.render(chat("Pam?")["messages"], ())
     plain = "<|im_start|>user\nPam?<|im_end|>\n<|im_start|>assistant\n"
     assert system in text and "Smol" not in text if system else text == plain
-    own = form.render([{"role": "system", "content": "Arall"}, *chat("Pam?")["messages"]], ())
-    assert "Arall" in own and "Siân" not in own
+    explicit = renderer.render(
+        [{"role": "system", "content": "Arall"}, *chat("Pam?")["messages"]], ()
+    )
+    assert "Arall" in explicit and "Siân" not in explicit
 
 
-REAL = [
+PUBLISHED = [
     "Qwen-Qwen3-0.6B",
     "Qwen-Qwen2.5-7B-Instruct",
     "google-gemma-2-2b-it",
     "google-gemma-4-31B-it",
 ]
-REAL += ["mistralai-Mistral-Nemo-Instruct-2407", "meta-llama-Llama-3.1-8B-Instruct"]
+PUBLISHED += ["mistralai-Mistral-Nemo-Instruct-2407", "meta-llama-Llama-3.1-8B-Instruct"]
 MARKERS = ["<end_of_turn>", "<turn|>", "<|tool_response>", "<|eot_id|>"]
 
 
 @pytest.mark.parametrize("system", [None, "SYSTEM"])
-@pytest.mark.parametrize("name", REAL)
+@pytest.mark.parametrize("name", PUBLISHED)
 def test_published_templates_train_on_replies_and_calls_alone(name, system, tokenizer):
-    """They come with llama.cpp's converter."""
-    vocabulary = load_vocabulary(find_source(str(tokenizer.path)))
-    vocabulary.saved.add_special_tokens(
-        {"bos_token": "<bos>", "additional_special_tokens": MARKERS}
-    )
-    vocabulary.saved.chat_template = (converter() / f"models/templates/{name}.jinja").read_text()
-    fit_template(vocabulary, system)
-    form = Format(vocabulary, vocabulary.saved.convert_tokens_to_ids(MARKERS))
+    """The templates come from llama.cpp's converter."""
+    bundle = load_vocabulary(find_source(str(tokenizer.path)))
+    bundle.saved.add_special_tokens({"bos_token": "<bos>", "additional_special_tokens": MARKERS})
+    bundle.saved.chat_template = (converter() / f"models/templates/{name}.jinja").read_text()
+    fit_template(bundle, system)
+    renderer = Format(bundle, bundle.saved.convert_tokens_to_ids(MARKERS))
     row = chat("ASK", "SAY", tools=TOOLS)
     row["messages"][1]["tool_calls"] = [{"name": "weather", "arguments": {"town": "Երևան"}}]
     row["messages"] += [
         {"role": "tool", "content": "RESULT"},
         *chat("", "ONE", "AGAIN", "TWO")["messages"][1:],
     ]
-    trained, rest = map("".join, zip(*split(form, row), strict=True))
+    trained, masked = map("".join, zip(*split_by_loss_mask(renderer, row), strict=True))
     assert re.findall("ASK|RESULT|AGAIN|SYSTEM|timer|Երևան|ONE|TWO", trained) == [
         "Երևան",
         "ONE",
         "TWO",
     ]
-    assert ("SYSTEM" in rest) == bool(system) and "RESULT" in rest
-    assert "Alibaba" not in rest and "no system prompt" not in rest
+    assert ("SYSTEM" in masked) == bool(system) and "RESULT" in masked
+    assert "Alibaba" not in masked and "no system prompt" not in masked
 
 
-def test_a_turn_of_no_weight_is_not_trained(tokenizer):
+def test_a_turn_with_zero_weight_is_not_trained(tokenizer):
     row = chat("a", "BAD", "c", "GOOD")
     row["messages"][1]["weight"] = 0
-    assert split(fitted(tokenizer, None), row)[0][0] == "GOOD<|im_end|>"
+    assert split_by_loss_mask(renderer_for(tokenizer, None), row)[0][0] == "GOOD<|im_end|>"
 
 
-def test_best_fit_holds_each_once_and_wastes_little():
+def test_bin_packing_uses_each_example_once_and_wastes_little_space():
     sizes = torch.randint(5, 400, (500,), generator=torch.manual_seed(0)).tolist()
-    rows = best_fit(sizes, 512)
-    assert sorted(n for row in rows for n in row) == list(range(500))
-    assert max(sum(sizes[n] for n in row) for row in rows) <= 512 < 1.02 * sum(sizes) / len(rows)
+    bins = best_fit_decreasing(sizes, 512)
+    assert sorted(n for members in bins for n in members) == list(range(500))
+    fullest = max(sum(sizes[n] for n in members) for members in bins)
+    assert fullest <= 512 < 1.02 * sum(sizes) / len(bins)
 
 
 QUICK = {"dtype": "float32", "workers": 1}
 CHATS = [chat(sentences(n, 1)[:12], sentences(n + 50, 1)[: 5 + 4 * n]) for n in range(3)]
 
 
-def test_m21_m11_all_that_fit_are_trained_on_with_transformers_own_loss(do, roomy):
+def test_every_conversation_that_fits_is_trained_on_with_the_same_loss_as_transformers(do, roomy):
     rows = [
         *CHATS,
         chat(sentences(9, 40), "x"),
@@ -181,47 +188,49 @@ def test_m21_m11_all_that_fit_are_trained_on_with_transformers_own_loss(do, room
     assert tuned.manifest.documents.dropped == {"too_long": 1, "no_reply": 1}
     assert "1 conversations lost their last turns" in str(tuned.manifest.warnings)
 
-    saved, network = (
+    hf_tokenizer, model = (
         AutoTokenizer.from_pretrained(tuned.path),
         AutoModelForCausalLM.from_pretrained(roomy.path),
     )
     total = count = 0
     for messages in (row["messages"][:2] for row in (*CHATS, rows[-1])):
-        ids = saved.apply_chat_template(messages, return_tensors="pt")["input_ids"][:, :-1]
-        asked = len(
-            saved.apply_chat_template(messages[:1], add_generation_prompt=True)["input_ids"]
+        ids = hf_tokenizer.apply_chat_template(messages, return_tensors="pt")["input_ids"][:, :-1]
+        prompt_length = len(
+            hf_tokenizer.apply_chat_template(messages[:1], add_generation_prompt=True)["input_ids"]
         )
-        labels = ids.masked_fill(torch.arange(ids.shape[1]) < asked, -100)
-        total += network(input_ids=ids, labels=labels).loss.item() * (ids.shape[1] - asked)
-        count += ids.shape[1] - asked
+        labels = ids.masked_fill(torch.arange(ids.shape[1]) < prompt_length, -100)
+        total += model(input_ids=ids, labels=labels).loss.item() * (ids.shape[1] - prompt_length)
+        count += ids.shape[1] - prompt_length
     results = tuned.manifest.results
     assert (results["reply_tokens"], results["steps"]) == (count, 1)
     assert results["loss"][0][1] == pytest.approx(total / count, rel=1e-4)
 
 
-def test_m20_lora_on_a_base_learns_its_markers_and_stops(chatty):
-    saved, network = (
+def test_lora_on_a_base_learns_its_markers_and_stops(chatty):
+    hf_tokenizer, model = (
         AutoTokenizer.from_pretrained(chatty.path),
         AutoModelForCausalLM.from_pretrained(chatty.path),
     )
-    asked = saved.apply_chat_template(
+    prompt = hf_tokenizer.apply_chat_template(
         chat("ba")["messages"], add_generation_prompt=True, return_tensors="pt"
     )
-    assert saved.decode(asked["input_ids"][0]).startswith("<|im_start|>system\nYou are Mali.")
-    written = network.generate(
-        **asked, generation_config=GenerationConfig.from_pretrained(chatty.path, max_new_tokens=60)
+    assert hf_tokenizer.decode(prompt["input_ids"][0]).startswith(
+        "<|im_start|>system\nYou are Mali."
+    )
+    generated = model.generate(
+        **prompt, generation_config=GenerationConfig.from_pretrained(chatty.path, max_new_tokens=60)
     )[0]
-    assert saved.decode(written[asked["input_ids"].shape[1] :]) == "Helo.<|im_end|>"
+    assert hf_tokenizer.decode(generated[prompt["input_ids"].shape[1] :]) == "Helo.<|im_end|>"
 
 
-def test_m12_an_adapter_on_an_adapter_holds_both_for_any_loader(do, roomy, text, held_out):
-    more = {"learning_rate": 3e-3, "rank": 4, **QUICK}
-    first = do(Train, text, base=roomy, tokens=3000, context=64, embedding_rate=1e-3, **more)
-    second = do(Sft, CHATS, base=first, validation=held_out, epochs=4, **more)
+def test_an_adapter_on_an_adapter_holds_both_for_any_loader(do, roomy, text, held_out):
+    extra = {"learning_rate": 3e-3, "rank": 4, **QUICK}
+    first = do(Train, text, base=roomy, tokens=3000, context=64, embedding_rate=1e-3, **extra)
+    second = do(Sft, CHATS, base=first, validation=held_out, epochs=4, **extra)
     (_, start), *_, (_, end) = second.manifest.results["validation"]["held.jsonl"]
     scores = [
-        only_task(do(Eval, one, task=held_out, dtype="float32"))["bits_per_byte"]
-        for one in (first, second)
+        only_task(do(Eval, adapter, task=held_out, dtype="float32"))["bits_per_byte"]
+        for adapter in (first, second)
     ]
     assert scores == pytest.approx([start, end], rel=1e-4) and abs(end - start) > 0.005
     config = json.loads((second / "adapter_config.json").read_text())
@@ -232,28 +241,22 @@ def test_m12_an_adapter_on_an_adapter_holds_both_for_any_loader(do, roomy, text,
 
 
 def test_raw_text_is_replayed_in_the_first_four_fifths_only(do, roomy, text, monkeypatch):
-    from endonym.train.engine.model import Trainee
+    is_raw, collate = [], TrainableModel.collate
 
-    is_raw, batch_of = [], Trainee.batch_of
+    def recording_collate(model, micro_batch):
+        is_raw.append(bool((micro_batch.sequences.targets >= 0).all()))
+        return collate(model, micro_batch)
 
-    def noting(trainee, rows, *more):
-        is_raw.append(bool((rows.targets >= 0).all()))
-        return batch_of(trainee, rows, *more)
-
-    monkeypatch.setattr(Trainee, "batch_of", noting)
+    monkeypatch.setattr(TrainableModel, "collate", recording_collate)
     settings = {"replay": text, "replay_share": 0.25, "context": 48, "batch_tokens": 48}
     do(Sft, CHATS, base=roomy, epochs=10, **settings, **QUICK)
-    assert (len(is_raw) - 1, sum(is_raw[:16]), sum(is_raw[:32]), sum(is_raw[32:40])) == (
-        40,
-        5,
-        10,
-        0,
-    )
+    assert len(is_raw) == 40 + 1  # The last batch only checks that the loss is finite.
+    assert (sum(is_raw[:16]), sum(is_raw[:32]), sum(is_raw[32:40])) == (5, 10, 0)
 
 
-def test_a_dry_run_marks_what_is_trained(roomy, tmp_path):
+def test_a_dry_run_shows_the_loss_mask(roomy, tmp_path):
     (rows := tmp_path / "rows.jsonl").write_text(
         json.dumps({"instruction": "Pam?", "output": "Achos."})
     )
-    shown = endonym.estimate(Sft(conversations=rows, base=roomy)).summary
-    assert re.findall("⟦.*?⟧", shown) == ["⟦Achos.<|im_end|>⟧"] and "Pam?" in shown
+    preview = endonym.estimate(Sft(conversations=rows, base=roomy)).summary
+    assert re.findall("⟦.*?⟧", preview) == ["⟦Achos.<|im_end|>⟧"] and "Pam?" in preview

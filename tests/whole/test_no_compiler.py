@@ -1,4 +1,4 @@
-"""Training with `--compile always` on a machine whose compilers do not work."""
+"""Training with `--compile always` falls back to eager mode if the compilers do not work."""
 
 import json
 import os
@@ -20,9 +20,11 @@ def test_it_trains_uncompiled_to_the_same_losses(do, tiny, text, tmp_path, proce
     broken |= {f"{name}_CACHE_DIR": str(tmp_path / name) for name in ("TORCHINDUCTOR", "TRITON")}
     settings |= {"compile": "always", "processes": processes, "out": tmp_path / "model"}
     options = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
-    done = command("train", text, *options, env=os.environ | broken)
-    assert done.returncode == 0 and "Training goes on uncompiled" in done.stderr, done.stderr
-    made = json.loads((tmp_path / "model/manifest.json").read_bytes())
-    assert not made["results"]["compiled"] and "trained uncompiled" in made["warnings"][0]
-    found = [loss for _, loss in made["results"]["loss"]]
-    assert found == pytest.approx([loss for _, loss in expected], abs=1e-3)
+    process = command("train", text, *options, env=os.environ | broken)
+    assert process.returncode == 0 and "Training continues uncompiled" in process.stderr, (
+        process.stderr
+    )
+    manifest = json.loads((tmp_path / "model/manifest.json").read_bytes())
+    assert not manifest["results"]["compiled"] and "trained uncompiled" in manifest["warnings"][0]
+    losses = [loss for _, loss in manifest["results"]["loss"]]
+    assert losses == pytest.approx([loss for _, loss in expected], abs=1e-3)

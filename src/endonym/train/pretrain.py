@@ -1,73 +1,60 @@
-"""`train`: checks a run, packs its text, shows its mix, and then has it trained."""
-
-import numpy as np
+"""The `train` step: pretraining from scratch, or continued pretraining of a base model."""
 
 from endonym.data.corpus import open_corpus
 from endonym.data.corpus_writer import unread_warnings
-from endonym.model.load import Vocabulary, is_extended
+from endonym.model.load import is_extended
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome
 from endonym.pipeline.sources import distinct_names
 from endonym.text.fast_tokenize import BulkEncoder
-from endonym.train.data.mix import rows_for
-from endonym.train.data.tokenized_corpus import Packed, Text, originals_of, pack
-from endonym.train.engine.hyperparams import repetition_of, with_embeddings
-from endonym.train.engine.memory import Fit, bytes_needed, flops_a_token
-from endonym.train.engine.setup import Preparation, shares_table
+from endonym.train.data.mix import mix_table, plan_mix
+from endonym.train.data.tokenized_corpus import TextSource, tokenize_corpus
+from endonym.train.data.validation_sets import held_out_texts, hold_out
+from endonym.train.engine.compute import training_flops_per_token
+from endonym.train.engine.hyperparams import effective_epochs, with_trained_embeddings
+from endonym.train.engine.memory import MemoryPlan, estimate_peak_memory
+from endonym.train.engine.setup import TrainSetup
+from endonym.train.objectives.cross_entropy import CrossEntropy
 from endonym.train.steps import Train
 
 
 def pretrain(step: Train, job: Job) -> Outcome:
-    # No adapter on the layers could teach a model its new tokens.
+    """Tokenise the corpora, plan their mix, and train on it with next-token cross-entropy."""
     if any(map(is_extended, job.sources["base"])):
-        step = with_embeddings(step)
-    ready = Preparation(step, job)
-    step = step.model_copy(update={"context": ready.step.context})
-    sources, names = job.sources["corpus"], distinct_names(job.sources["corpus"])
-    groups = [[source] for source in sources] if step.weights else [sources]
+        step = with_trained_embeddings(step)  # An adapter on the layers cannot learn new tokens.
+    setup = TrainSetup(step, job)
+    step, tokenizer = step.model_copy(update={"context": setup.step.context}), setup.tokenizer
+
+    inputs, names = job.sources["corpus"], distinct_names(job.sources["corpus"])
+    groups = [[source] for source in inputs] if step.weights else [inputs]
     if len(names) > len(groups):
         names = [f"{names[0]} and {len(names) - 1} more"]
-    corpora, vocabulary = [open_corpus(job, group) for group in groups], ready.vocabulary
-    encoder, holds_out = BulkEncoder(vocabulary.plain), len(ready.panels) < len(corpora)
-    packed = [pack(job, corpus, encoder, vocabulary.end) for corpus in corpora]
-    texts = [
-        _with_held_out(one, originals_of(corpus)) if holds_out else Text(one, np.empty(0, int))
-        for one, corpus in zip(packed, corpora, strict=True)
-    ]
+    corpora = [open_corpus(job, group) for group in groups]
+    encoder = BulkEncoder(tokenizer.plain)
+    tokenized = [tokenize_corpus(job, corpus, encoder, tokenizer.end) for corpus in corpora]
+    if len(setup.validation_sets) < len(corpora):
+        sources = list(map(hold_out, tokenized, corpora))
+    else:
+        sources = [TextSource(corpus) for corpus in tokenized]
 
-    unique = [text.stream(vocabulary.start, []).tokens for text in texts]
-    counts = rows_for(step, names, unique, flops_a_token(ready.sizes, step))
-    trained = (counts.sum(0) * step.context).tolist()
-    shares = shares_table(names, unique, trained)
+    unique_tokens = [source.open(tokenizer.start, []).tokens_per_epoch for source in sources]
+    counts = plan_mix(step, names, unique_tokens, training_flops_per_token(setup.sizes, step))
+    trained_tokens = (counts.sum(0) * step.context).tolist()
+    mix = mix_table(names, unique_tokens, trained_tokens)
     if job.dry:
-        least = bytes_needed(ready.sizes, step, Fit(1, 0), 1, compiled=False)
-        summary = f"{sum(trained):,} tokens would be trained on. Nothing was trained."
-        return Outcome(summary=summary, tables=[shares], results={"bytes": least})
+        memory = estimate_peak_memory(setup.sizes, step, MemoryPlan(1, 0), 1, compiled=False)
+        summary = f"{sum(trained_tokens):,} tokens would be trained on. Nothing was trained."
+        return Outcome(summary=summary, tables=[mix], results={"bytes": memory})
+
     held_out = {
-        f"{name} (held out)": _held_out_texts(text, vocabulary)
-        for name, text in zip(names, texts, strict=True)
-        if len(text.held_out) or text.tail
+        f"{name} (held out)": held_out_texts(source, tokenizer)
+        for name, source in zip(names, sources, strict=True)
+        if len(source.held_out) or source.tail
     }
-    ready.add_texts(list(zip(corpora, texts, counts.sum(0).tolist(), strict=True)), 0, held_out)
-    outcome = ready.train(
-        list(texts),
-        counts,
-        shares,
-        [name for corpus in corpora for name in corpus.licenses],
-        repetition_of(trained, unique, ready.sizes.parameters),
-    )
-    outcome.warnings += unread_warnings(corpora)
-    return outcome
-
-
-def _with_held_out(packed: Packed, originals: np.ndarray) -> Text:
-    rows = packed.held_out(originals)
-    return Text(packed, rows) if len(rows) else packed.last_stretch(originals)
-
-
-def _held_out_texts(text: Text, vocabulary: Vocabulary) -> list[str]:
-    documents = text.packed.documents()
-    rows = [documents.row(number) for number in text.held_out]
-    rows += [documents.row(text.tail.row)[-text.tail.tokens :]] if text.tail else []
-    texts = vocabulary.plain.decode_batch([row[:-1].tolist() for row in rows])
-    return [one.lstrip("\ufffd") for one in texts]  # A tail may start inside a character.
+    sequences = counts.sum(0).tolist()
+    setup.register_corpora(list(zip(corpora, sources, sequences, strict=True)), 0, held_out)
+    licenses = [name for corpus in corpora for name in corpus.licenses]
+    epochs = effective_epochs(trained_tokens, unique_tokens, setup.sizes.parameters)
+    result = setup.train(CrossEntropy(), list(sources), counts, mix, licenses, epochs)
+    result.warnings += unread_warnings(corpora)
+    return result

@@ -1,198 +1,129 @@
-"""`sft`: conversations in the model's template, with the loss on the replies alone."""
-
-import sys
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
-from itertools import groupby, islice
-from typing import BinaryIO
+"""The `sft` step: supervised fine-tuning on conversations, with the loss on the replies only."""
 
 import numpy as np
-import orjson
 
-from endonym.data.benchmark_items import read_rows
-from endonym.data.chat_formats import chat_of
-from endonym.data.composition import Origin
 from endonym.data.corpus import open_corpus
 from endonym.data.corpus_writer import unread_warnings
-from endonym.data.documents import license_of
-from endonym.model.chat.loss_mask import Labelled, Transcript, labelled, transcripts
 from endonym.model.chat.renderer import Format
 from endonym.model.chat.template import fit_template
 from endonym.model.load import ends_in
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import KEPT, Outcome, Tally
+from endonym.pipeline.manifest import Outcome, Tally
 from endonym.pipeline.progress import say
-from endonym.pipeline.sources import Source, distinct_names
-from endonym.text.batching import by_size
+from endonym.pipeline.sources import Source
 from endonym.text.fast_tokenize import BulkEncoder
-from endonym.text.languages import language_code
-from endonym.train.data.bin_packing import Example, Examples, store
-from endonym.train.data.text_dataset import UNTRAINED
-from endonym.train.data.tokenized_corpus import Text, pack
-from endonym.train.engine.hyperparams import with_embeddings
-from endonym.train.engine.run_spec import Supply, seed_of
-from endonym.train.engine.setup import Preparation, shares_table
+from endonym.train.data.bin_packing import PackedExamples, pack_examples
+from endonym.train.data.mix import mix_table
+from endonym.train.data.sequences import DataSource
+from endonym.train.data.sft_examples import ConversationReader
+from endonym.train.data.tokenized_corpus import TextSource, tokenize_corpus
+from endonym.train.engine.hyperparams import with_trained_embeddings
+from endonym.train.engine.run_spec import shuffle_seed
+from endonym.train.engine.setup import TrainSetup
+from endonym.train.objectives.cross_entropy import CrossEntropy
 from endonym.train.steps import Sft
 
-REPLAY_UNTIL = 0.8
-_SHOWN = 3  # conversations in a preview
+_REPLAY_UNTIL = 0.8
+"""Raw text is replayed only in this first fraction of the run."""
 
 
 def sft(step: Sft, job: Job) -> Outcome:
-    ready = Preparation(step, job)
-    vocabulary, context = ready.vocabulary, ready.step.context
-    form, was_chat = _chat_format(ready, step)
-    if not was_chat and step.is_lora() and not step.embedding_rate:
-        # Its markers were never trained, and no adapter on the layers could make it write them.
-        ready = Preparation(with_embeddings(step), job)
-    vocabulary.saved.save_pretrained(tokenizer := job.place("tokenizer"))
+    """Render the conversations with the model's chat template, pack them, and train on them."""
+    setup = TrainSetup(step, job)
+    tokenizer, context = setup.tokenizer, setup.step.context
+    renderer, was_chat_model = _prepare_chat_template(setup, step)
+    if not was_chat_model and step.is_lora() and not step.embedding_rate:
+        # The turn markers were never trained, and an adapter on the layers cannot learn them.
+        setup = TrainSetup(with_trained_embeddings(step), job)
+    tokenizer_dir = job.place("tokenizer")
+    tokenizer.saved.save_pretrained(tokenizer_dir)
 
     with (job.out / "rejected.jsonl").open("wb") as rejected:
-        reader = _Reader(job.sources["conversations"], form, context, step.limit, rejected)
-        chats = store(reader.examples(), context, job.place("examples") / "pairs")
-    tally = Tally(sources={name: dict(fates) for name, fates in reader.fates.items()})
-    if not tally.kept:
-        dropped = ", ".join(f"{count:,} {why}" for why, count in tally.dropped.items())
-        why = f"{dropped or 'there are none'}. {reader.refusal}".strip()
-        raise UserError(f"No conversation is left to train on: {why}")
-    size = int(chats.counts.sum())
-    told = f"{tally.kept:,} of {tally.read:,} conversations, with {size:,} tokens in their replies"
-    if job.dry:
-        return Outcome(summary="\n\n".join([*reader.shown, f"{told}. Nothing was trained."]))
-    say(f"What is trained on is marked:\n{reader.shown[0]}")
-
-    outcome = _train(ready, step, chats, Source("", tokenizer, {}, ""), reader)
-    outcome.summary = f"{told}; {outcome.summary}"
-    outcome.documents = tally
-    outcome.results |= {"reply_tokens": size, "name": step.name, "kinds": reader.kinds}
-    outcome.results["languages"] = sorted(reader.languages)
-    faults = {"were rejected; see rejected.jsonl": tally.read - tally.kept}
-    faults["lost their last turns, which did not fit --context"] = reader.shortened
-    outcome.warnings += [f"{n:,} conversations {what}." for what, n in faults.items() if n]
-    return outcome
-
-
-def _chat_format(ready: Preparation, step: Sft) -> tuple[Format, bool]:
-    """Fits the tokenizer for chat, and says whether the model knew its markers."""
-    vocabulary, ends = ready.vocabulary, ends_in(ready.origin)
-    was_chat = Format(vocabulary, ends).is_chat
-    fit_template(
-        vocabulary, step.name and f"You are {step.name}." if step.system is None else step.system
+        inputs = job.sources["conversations"]
+        reader = ConversationReader(inputs, renderer, context, step.limit, rejected)
+        examples = pack_examples(reader.examples(), context, job.place("examples") / "pairs")
+    counts = Tally(sources={name: dict(outcomes) for name, outcomes in reader.outcomes.items()})
+    if not counts.kept:
+        dropped = ", ".join(f"{count:,} {reason}" for reason, count in counts.dropped.items())
+        cause = f"{dropped or 'the input is empty'}. {reader.last_template_error}".strip()
+        raise UserError(f"No conversation is left to train on: {cause}")
+    reply_tokens = int(examples.loss_counts.sum())
+    overview = (
+        f"{counts.kept:,} of {counts.read:,} conversations, "
+        f"with {reply_tokens:,} tokens in their replies"
     )
-    form, saved = Format(vocabulary, ends), vocabulary.saved
-    if not form.is_chat:  # so that every program stops where a turn ends
-        saved.bos_token = saved.convert_ids_to_tokens(vocabulary.start)
-        saved.eos_token = saved.convert_ids_to_tokens(form.end_of_turn)
-    return form, was_chat
+    if job.dry:
+        return Outcome(summary="\n\n".join([*reader.previews, f"{overview}. Nothing was trained."]))
+    say(f"The first conversation, with the tokens that have a loss marked:\n{reader.previews[0]}")
+
+    result = _train(setup, step, examples, Source("", tokenizer_dir, {}, ""), reader)
+    result.summary = f"{overview}; {result.summary}"
+    result.documents = counts
+    result.results |= {"reply_tokens": reply_tokens, "name": step.name, "kinds": reader.kinds}
+    result.results["languages"] = sorted(reader.languages)
+    if rejected_count := counts.read - counts.kept:
+        result.warnings.append(
+            f"{rejected_count:,} conversations were rejected; see rejected.jsonl."
+        )
+    if reader.truncated:
+        result.warnings.append(
+            f"{reader.truncated:,} conversations lost their last turns, which did not fit in "
+            "--context."
+        )
+    return result
+
+
+def _prepare_chat_template(setup: TrainSetup, step: Sft) -> tuple[Format, bool]:
+    """Give the tokenizer its chat template. Return a renderer, and whether it had one before."""
+    tokenizer, stop_ids = setup.tokenizer, ends_in(setup.base)
+    was_chat_model = Format(tokenizer, stop_ids).is_chat
+    system_prompt = step.system
+    if system_prompt is None:
+        system_prompt = step.name and f"You are {step.name}."
+    fit_template(tokenizer, system_prompt)
+    renderer, hf_tokenizer = Format(tokenizer, stop_ids), tokenizer.saved
+    if not renderer.is_chat:  # Make the end of a turn the EOS token, so that all programs stop.
+        hf_tokenizer.bos_token = hf_tokenizer.convert_ids_to_tokens(tokenizer.start)
+        hf_tokenizer.eos_token = hf_tokenizer.convert_ids_to_tokens(renderer.end_of_turn)
+    return renderer, was_chat_model
 
 
 def _train(
-    ready: Preparation, step: Sft, chats: Examples, tokenizer: Source, reader: "_Reader"
+    setup: TrainSetup,
+    step: Sft,
+    examples: PackedExamples,
+    tokenizer: Source,
+    reader: ConversationReader,
 ) -> Outcome:
-    job, context, size = ready.job, ready.step.context, int(chats.counts.sum())
-    rows = max(1, round(step.epochs * len(chats.counts)))
-    reads = chats.stream(ready.vocabulary.start, seed_of(step, 0)).times_read(rows).tolist()
-    for (origin, is_first, tokens), times in zip(reader.origins, reads, strict=True):
+    """Mix the conversations with any replay text, and train on them."""
+    job, reply_tokens = setup.job, int(examples.loss_counts.sum())
+    sequences = max(1, round(step.epochs * examples.sequence_count))
+    reads = examples.open(setup.tokenizer.start, shuffle_seed(step, 0)).times_read(sequences)
+    for example, times in zip(reader.origins, reads.tolist(), strict=True):
         if times:
-            ready.composition.add(origin, is_first, times * tokens)
-    supplies: list[Supply] = [chats]
-    licenses = sorted(reader.licenses)
-    names, unique, counts = ["replies"], [size], np.array([[rows]])
-    trained, corpora = [round(size * rows / len(chats.counts))], []
-    if job.sources["replay"]:
-        corpora.append(open_corpus(job, job.sources["replay"]))
-        packed = pack(job, corpora[0], BulkEncoder(ready.vocabulary.plain), ready.vocabulary.end)
-        raw = max(1, round(rows * step.replay_share / (1 - step.replay_share)))
-        last = min(rows, round((rows + raw) * (1 - REPLAY_UNTIL)))
-        counts = np.array([[rows - last, raw], [last, 0]])
-        supplies.append(text := Text(packed, np.empty(0, int)))
-        ready.add_texts([(corpora[0], text, raw)], 1, {})
-        names, unique = [*names, "replay"], [size, int(packed.sizes.sum())]
-        trained.append(raw * context)
-        licenses += corpora[0].licenses
-    table = shares_table(names, unique, trained)
-    outcome = ready.train(supplies, counts, table, licenses, tokenizer=tokenizer)
-    outcome.warnings += unread_warnings(corpora)
-    return outcome
+            tokens = times * example.reply_tokens
+            setup.composition.add(example.origin, example.starts_conversation, tokens)
 
-
-class _Reader:
-    """Every conversation is trained on, or is written down with the reason."""
-
-    def __init__(
-        self,
-        sources: list[Source],
-        form: Format,
-        context: int,
-        limit: int | None,
-        rejected: BinaryIO,
-    ) -> None:
-        self._sources, self._form, self._context, self._rejected = sources, form, context, rejected
-        self._limit = limit
-        self.fates: dict[str, Counter[str]] = {n: Counter() for n in distinct_names(sources)}
-        self.licenses = {name for s in sources if s.manifest for name in s.manifest.licenses}
-        self.languages: set[str] = set()
-        self.kinds: Counter[str] = Counter()
-        self.origins: list[tuple[Origin, bool, int]] = []
-        """For each example: its origin, whether it begins a conversation, and its reply tokens."""
-        self.shown: list[str] = []
-        self.shortened, self.refusal = 0, ""
-
-    def examples(self) -> Iterator[Example]:
-        for name, source in zip(self.fates, self._sources, strict=True):
-            for batch in by_size(self._transcripts(source, name), lambda _: 1, 512):
-                found = labelled(self._form, [one for _, some, *_ in batch for one in some])
-                for id, some, refusal, origin in batch:
-                    whole = [next(found) for _ in some]
-                    fitting = [part for one in whole if (part := self._fitting(one))]
-                    reason = KEPT if fitting else "too_long" if whole else "no_reply"
-                    self.fates[name][reason := "template" if refusal else reason] += 1
-                    self.shortened += 0 < _length(fitting) < _length(whole)
-                    if not fitting:
-                        line = {"id": id, "source": name, "reason": reason, "evidence": refusal}
-                        self._rejected.write(orjson.dumps(line) + b"\n")
-                    elif len(self.shown) < _SHOWN:
-                        self.shown.append(preview(self._form, fitting[-1]))
-                    for number, (ids, trained) in enumerate(fitting):
-                        targets = np.where(trained[1:], ids[1:], UNTRAINED)
-                        self.origins.append((origin, not number, tokens := int(trained[1:].sum())))
-                        yield Example(ids[:-1], targets, (tokens,))
-
-    def _transcripts(
-        self, source: Source, name: str
-    ) -> Iterator[tuple[object, list[Transcript], str, Origin]]:
-        origins: dict[Origin, Origin] = {}  # so that rows share one copy of each
-        for number, (place, fields) in enumerate(islice(read_rows(source), self._limit), 1):
-            refusal, some = "", []
-            try:
-                some = list(transcripts(self._form, chat_of(fields)))
-            except ValueError as error:
-                raise UserError(f"{place}: {error}.") from None
-            except UserError as error:
-                self.refusal = refusal = str(error)
-            self.licenses |= {license_of(fields) or "unknown"} - {"unknown"}
-            with suppress(ValueError):
-                self.languages.add(language_code(str(fields.get("language", ""))))
-            self.kinds[str(fields.get("kind", "conversation"))] += 1
-            origin = Origin.of_row(fields, name, "conversations")
-            yield fields.get("id", number), some, refusal, origins.setdefault(origin, origin)
-
-    def _fitting(self, one: Labelled) -> Labelled | None:
-        """Up to the last reply that fits whole. One without its end would teach it not to stop."""
-        ends = np.flatnonzero(one.trained & ~np.append(one.trained[1:], False)) + 1
-        ends = ends[ends <= self._context + 1]
-        return Labelled(one.ids[: ends[-1]], one.trained[: ends[-1]]) if len(ends) else None
-
-
-def _length(some: list[Labelled]) -> int:
-    return sum(len(one.ids) for one in some)
-
-
-def preview(form: Format, one: Labelled) -> str:
-    """Green on a terminal, and otherwise in brackets."""
-    marked = "\x1b[1;32m{}\x1b[0m" if sys.stdout.isatty() and sys.stderr.isatty() else "⟦{}⟧"
-    runs = groupby(zip(one.trained, one.ids.tolist(), strict=True), lambda pair: pair[0])
-    texts = ((trained, form.decode([token for _, token in run])) for trained, run in runs)
-    return "".join((marked if on else "{}").format(text.replace("\x1b", "␛")) for on, text in texts)
+    sources: list[DataSource] = [examples]
+    names, counts, licenses = ["replies"], np.array([[sequences]]), sorted(reader.licenses)
+    unique_tokens = [reply_tokens]
+    trained_tokens = [round(reply_tokens * sequences / examples.sequence_count)]
+    corpus = open_corpus(job, job.sources["replay"]) if job.sources["replay"] else None
+    if corpus is not None:
+        encoder = BulkEncoder(setup.tokenizer.plain)
+        replay = TextSource(tokenize_corpus(job, corpus, encoder, setup.tokenizer.end))
+        replayed = max(1, round(sequences * step.replay_share / (1 - step.replay_share)))
+        final_phase = min(sequences, round((sequences + replayed) * (1 - _REPLAY_UNTIL)))
+        counts = np.array([[sequences - final_phase, replayed], [final_phase, 0]])
+        setup.register_corpora([(corpus, replay, replayed)], 1, {})
+        sources.append(replay)
+        names.append("replay")
+        unique_tokens.append(int(replay.corpus.sizes.sum()))
+        trained_tokens.append(replayed * setup.step.context)
+        licenses += corpus.licenses
+    mix = mix_table(names, unique_tokens, trained_tokens)
+    result = setup.train(CrossEntropy(), sources, counts, mix, licenses, tokenizer=tokenizer)
+    if corpus is not None:
+        result.warnings += unread_warnings([corpus])
+    return result

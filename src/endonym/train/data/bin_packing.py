@@ -1,4 +1,4 @@
-"""Examples that must stay whole, such as conversations, packed into rows with little padding."""
+"""Sequence packing for examples that must stay whole, such as conversations."""
 
 from bisect import bisect_left, insort
 from collections import defaultdict
@@ -9,94 +9,116 @@ from typing import NamedTuple
 import numpy as np
 
 from endonym.text.ragged import Ragged, offsets_of
-from endonym.train.data.text_dataset import UNTRAINED, Rows
+from endonym.train.data.sequences import IGNORE_INDEX, Sequences
 
 
 class Example(NamedTuple):
+    """One training example. `inputs` and `targets` have the same length."""
+
     inputs: np.ndarray
     targets: np.ndarray
-    counts: tuple[int, ...]
-    """What it adds to each number that the loss of a step is divided by."""
+    loss_counts: tuple[int, ...]
+    """What it adds to the denominator of each term of the batch's loss."""
 
 
-class Examples(NamedTuple):
-    """On disk, for every process to map."""
+class PackedExamples(NamedTuple):
+    """A data source of examples on disk, with their assignment to sequences."""
 
     path: Path
+    """A file of int32 `(input, target)` pairs."""
     sizes: np.ndarray
-    rows: Ragged
-    """The examples of each."""
-    counts: np.ndarray
-    """Of each row."""
+    """The length of each example."""
+    members: Ragged
+    """The examples in each sequence."""
+    loss_counts: np.ndarray
+    """`(sequences, terms)` sums of the members' loss counts."""
 
-    def stream(self, start: int, seed: list[int]) -> "ExampleStream":
-        return ExampleStream(self, start, seed)
+    @property
+    def sequence_count(self) -> int:
+        return len(self.loss_counts)
+
+    def open(self, bos_id: int, seed: list[int]) -> "ExampleDataset":
+        """Memory-map the examples. `seed` sets the order of each epoch."""
+        return ExampleDataset(self, bos_id, seed)
 
 
-def store(examples: Iterable[Example], context: int, path: Path) -> Examples:
+def pack_examples(examples: Iterable[Example], context: int, path: Path) -> PackedExamples:
+    """Write the examples to `path`, and pack them into sequences of `context` tokens."""
     sizes, counts = [], []
     with path.open("wb") as file:
         for example in examples:
             file.write(np.stack([example.inputs, example.targets], 1).astype(np.int32).data)
             sizes.append(len(example.inputs))
-            counts.append(example.counts)
-    rows = best_fit(sizes, context)
+            counts.append(example.loss_counts)
+    bins = best_fit_decreasing(sizes, context)
     members = Ragged(
-        np.array([n for row in rows for n in row], int),
-        offsets_of(np.array(list(map(len, rows)), int)),
+        np.array([index for indices in bins for index in indices], int),
+        offsets_of(np.array(list(map(len, bins)), int)),
     )
-    totals = np.array([np.sum([counts[n] for n in row], 0) for row in rows])
-    return Examples(path, np.array(sizes), members, totals)
+    totals = np.array([np.sum([counts[index] for index in indices], 0) for indices in bins])
+    return PackedExamples(path, np.array(sizes), members, totals)
 
 
-def best_fit(sizes: list[int], context: int) -> list[list[int]]:
-    """From the longest down, each goes into the fullest row that has room for it."""
-    rows: list[list[int]] = []
-    with_room: dict[int, list[list[int]]] = defaultdict(list)
-    rooms: list[int] = []
-    for number in sorted(range(len(sizes)), key=lambda n: -sizes[n]):
-        if (at := bisect_left(rooms, sizes[number])) < len(rooms):
-            row = with_room[room := rooms[at]].pop()
-            if not with_room[room]:
-                del rooms[at]
+def best_fit_decreasing(sizes: list[int], capacity: int) -> list[list[int]]:
+    """Pack items into bins, and return the item indices of each bin.
+
+    From the largest to the smallest, each item goes into the fullest bin that has space for it.
+    """
+    bins: list[list[int]] = []
+    bins_by_space: dict[int, list[list[int]]] = defaultdict(list)
+    spaces: list[int] = []  # The distinct amounts of free space, sorted.
+    for index in sorted(range(len(sizes)), key=lambda index: -sizes[index]):
+        tightest = bisect_left(spaces, sizes[index])
+        if tightest < len(spaces):
+            space = spaces[tightest]
+            target = bins_by_space[space].pop()
+            if not bins_by_space[space]:
+                del spaces[tightest]
         else:
-            rows.append(row := [])
-            room = context
-        row.append(number)
-        if not with_room[room := room - sizes[number]]:
-            insort(rooms, room)
-        with_room[room].append(row)
-    return rows
+            space, target = capacity, []
+            bins.append(target)
+        target.append(index)
+        space -= sizes[index]
+        if not bins_by_space[space]:
+            insort(spaces, space)
+        bins_by_space[space].append(target)
+    return bins
 
 
-class ExampleStream:
-    """The rows in a new order for each epoch. Padding is one more document, and is not trained."""
+class ExampleDataset:
+    """The packed sequences, in a new order for each epoch."""
 
-    def __init__(self, examples: Examples, start: int, seed: list[int]) -> None:
-        self._examples, self._start, self._seed = examples, start, seed
+    def __init__(self, examples: PackedExamples, bos_id: int, seed: list[int]) -> None:
+        self._examples, self._bos_id, self._seed = examples, bos_id, seed
         pairs = np.asarray(np.memmap(examples.path, np.int32, "r")).reshape(-1, 2)
-        self._tokens, self._epoch = Ragged(pairs, offsets_of(examples.sizes)), -1
+        self._pairs, self._epoch = Ragged(pairs, offsets_of(examples.sizes)), -1
 
-    def row(self, number: int, context: int) -> Rows:
-        parts = [self._tokens.row(n) for n in self._examples.rows.row(self._drawn(number))]
-        parts.append(np.tile([self._start, UNTRAINED], (context - sum(map(len, parts)), 1)))
+    def sequence(self, index: int, context: int) -> Sequences:
+        """Return sequence number `index`. Its padding is one more document, which has no loss."""
+        members = self._examples.members.row(self._shuffled(index))
+        parts = [self._pairs.row(member) for member in members]
+        padding = context - sum(map(len, parts))
+        parts.append(np.tile([self._bos_id, IGNORE_INDEX], (padding, 1)))
         inputs, targets = np.concatenate(parts, dtype=np.int64).T
-        return Rows(inputs, targets, np.concatenate([np.arange(len(part)) for part in parts]))
+        return Sequences(inputs, targets, np.concatenate([np.arange(len(part)) for part in parts]))
 
-    def counts(self, number: int, context: int) -> np.ndarray:
-        return self._examples.counts[self._drawn(number)]
+    def loss_counts(self, index: int, context: int) -> np.ndarray:
+        """Return what this sequence adds to the denominator of each term of the batch's loss."""
+        return self._examples.loss_counts[self._shuffled(index)]
 
-    def times_read(self, rows: int) -> np.ndarray:
-        """Return how often each example is among the stream's first `rows` rows."""
-        packed = self._examples.rows
-        reads = np.bincount([self._drawn(n) for n in range(rows)], minlength=len(packed.sizes()))
-        found = np.zeros(len(self._examples.sizes), np.int64)
-        found[packed.values] = np.repeat(reads, packed.sizes())
-        return found
+    def times_read(self, sequences: int) -> np.ndarray:
+        """Return how often each example occurs in the first `sequences` sequences."""
+        members = self._examples.members
+        drawn = [self._shuffled(index) for index in range(sequences)]
+        sequence_reads = np.bincount(drawn, minlength=self._examples.sequence_count)
+        example_reads = np.zeros(len(self._examples.sizes), np.int64)
+        example_reads[members.values] = np.repeat(sequence_reads, members.sizes())
+        return example_reads
 
-    def _drawn(self, number: int) -> int:
-        epoch, place = divmod(number, len(self._examples.counts))
+    def _shuffled(self, index: int) -> int:
+        """Return which of the packed sequences is read at `index`."""
+        epoch, offset = divmod(index, self._examples.sequence_count)
         if epoch != self._epoch:
-            chance = np.random.RandomState([*self._seed, epoch])
-            self._order, self._epoch = chance.permutation(len(self._examples.counts)), epoch
-        return int(self._order[place])
+            rng = np.random.RandomState([*self._seed, epoch])
+            self._order, self._epoch = rng.permutation(self._examples.sequence_count), epoch
+        return int(self._order[offset])

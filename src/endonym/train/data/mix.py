@@ -1,4 +1,8 @@
-"""Several streams in set shares. Every row is as long, so shares of rows are shares of tokens."""
+"""Mix several data sources in set proportions.
+
+All sequences have the same length, so a fraction of the sequences is that fraction of the tokens.
+A run has one or more phases, each with its own mixture weights.
+"""
 
 import math
 from collections.abc import Sequence
@@ -6,95 +10,121 @@ from collections.abc import Sequence
 import numpy as np
 
 from endonym.pipeline.errors import UserError
-from endonym.train.data.bin_packing import ExampleStream
-from endonym.train.data.text_dataset import Rows, Stream
+from endonym.pipeline.manifest import Table
+from endonym.train.data.sequences import Dataset, Sequences
 from endonym.train.steps import Train, read_phase
 
 Phases = Sequence[tuple[float, Sequence[float]]]
-"""The share of the run at which each begins, and its weights."""
+"""For each phase, the fraction of the run at which it begins, and its mixture weights."""
 
 
 def apportion(weights: Sequence[float] | np.ndarray, total: int) -> np.ndarray:
-    """Whole numbers in these proportions that add up to `total`."""
+    """Return whole numbers that are proportional to `weights` and add up to `total`."""
     bounds = np.round(np.cumsum(weights) / np.sum(weights) * total)
     return np.diff(bounds, prepend=0).astype(np.int64)
 
 
-def shares_in(phases: Phases) -> np.ndarray:
-    """Each phase's and stream's share of the whole run."""
+def _run_fractions(phases: Phases) -> np.ndarray:
+    """Return the `(phases, sources)` fractions of the whole run, which add up to 1."""
     lengths = np.diff([start for start, _ in phases], append=1)
     weights = np.array([weights for _, weights in phases], float)
     return lengths[:, None] * weights / weights.sum(1, keepdims=True)
 
 
-def plan_rows(phases: Phases, rows: int, most: np.ndarray) -> np.ndarray | None:
-    """The rows of each stream in each phase, or None if they cannot stay within `most`.
+def allocate_sequences(phases: Phases, total: int, limits: np.ndarray) -> np.ndarray | None:
+    """Divide `total` sequences into `(phases, sources)` counts, within each source's limit.
 
-    A stream that would pass its limit is thinned alike in all phases, and the others fill in.
+    A source that would exceed its limit is scaled down equally in all phases, and the others make
+    up the difference. If they cannot, the result is None.
     """
-    shares = shares_in(phases)
-    lengths = apportion(shares.sum(1), rows)
+    fractions = _run_fractions(phases)
+    lengths = apportion(fractions.sum(1), total)
     for _ in range(1000):
-        counts = np.array([apportion(some, n) for some, n in zip(shares, lengths, strict=True)])
-        if not (over := counts.sum(0) > most).any():
+        counts = np.array(list(map(apportion, fractions, lengths)))
+        over = counts.sum(0) > limits
+        if not over.any():
             return counts
-        wanted = (shares / shares.sum(1, keepdims=True) * lengths[:, None]).sum(0)
-        shares[:, over] *= np.clip(most[over] / wanted[over], 1e-9, 1 - 0.5 / rows)
-        shares /= shares.sum(1, keepdims=True)
+        wanted = (fractions / fractions.sum(1, keepdims=True) * lengths[:, None]).sum(0)
+        fractions[:, over] *= np.clip(limits[over] / wanted[over], 1e-9, 1 - 0.5 / total)
+        fractions /= fractions.sum(1, keepdims=True)
     return None
 
 
-def rows_for(step: Train, names: list[str], unique: list[int], flops_a_token: float) -> np.ndarray:
-    """The rows of each stream in each phase, for streams of so many tokens."""
+def plan_mix(
+    step: Train, names: list[str], unique_tokens: list[int], flops_per_token: float
+) -> np.ndarray:
+    """Return the `(phases, sources)` sequence counts for the step's budget, or refuse the mix."""
     phases = [(0.0, list(step.weights or [1])), *map(read_phase, step.phases)]
-    tokens = step.tokens or (step.flops or 0) / flops_a_token
-    tokens = tokens or (step.epochs or 0) * unique[0] / shares_in(phases)[:, 0].sum()
-    rows = max(1, (math.ceil if step.tokens else math.floor)(tokens / step.context))
-    most = np.floor(np.array(unique) * (step.max_epochs or math.inf) / step.context)
-    if (counts := plan_rows(phases, rows, most)) is None:
-        have = ", ".join(f"{name} has {size:,}" for name, size in zip(names, unique, strict=True))
+    if step.tokens:
+        total = math.ceil(step.tokens / step.context)
+    elif step.flops:
+        total = math.floor(step.flops / flops_per_token / step.context)
+    else:
+        tokens = (step.epochs or 0) * unique_tokens[0] / _run_fractions(phases)[:, 0].sum()
+        total = math.floor(tokens / step.context)
+    total = max(1, total)
+    limits = np.floor(np.array(unique_tokens) * (step.max_epochs or math.inf) / step.context)
+    counts = allocate_sequences(phases, total, limits)
+    if counts is None:
+        sizes = ", ".join(
+            f"{name} has {size:,}" for name, size in zip(names, unique_tokens, strict=True)
+        )
         raise UserError(
-            f"{rows * step.context:,} tokens cannot be drawn with at most {step.max_epochs:g} "
-            f"epochs of each stream: {have}. Lower --tokens, raise --max-epochs, or add text."
+            f"{total * step.context:,} tokens cannot be drawn with at most {step.max_epochs:g} "
+            f"epochs of each data source: {sizes}. Lower --tokens, raise --max-epochs, or add text."
         )
     if not counts.sum(0).all():
         raise UserError(
-            f"{names[counts.sum(0).argmin()]} would get none of the {rows:,} rows. "
+            f"{names[counts.sum(0).argmin()]} would get none of the run's {total:,} sequences. "
             "Raise its weight or --tokens."
         )
     return counts
 
 
-class Mix:
-    """The rows of a whole run. Each stream's are spread evenly, so every batch has the shares."""
+def mix_table(names: list[str], unique_tokens: list[int], trained_tokens: list[int]) -> Table:
+    """Tabulate each data source's size, tokens trained on, fraction of the mix and epochs."""
+    rows: list[list[str | int | float | None]] = [
+        [name, unique, trained, trained / sum(trained_tokens), trained / unique]
+        for name, unique, trained in zip(names, unique_tokens, trained_tokens, strict=True)
+    ]
+    columns = ["data source", "tokens", "trained on", "fraction", "epochs"]
+    return Table(title="Mix", columns=columns, rows=rows)
 
-    def __init__(
-        self, streams: Sequence[Stream | ExampleStream], counts: np.ndarray, context: int
-    ) -> None:
-        """`counts` has a line for each phase."""
-        self.streams, self.context = streams, context
-        all_owners, all_turns = [], []
-        for some, before in zip(counts, np.cumsum(counts, 0) - counts, strict=True):
-            turns = np.concatenate([np.arange(count) for count in some])
-            owners = np.repeat(np.arange(len(some)), some)
-            order = np.argsort((turns + 0.5) / some[owners], kind="stable")
-            all_owners.append(owners[order])
-            all_turns.append((turns + before[owners])[order])
-        self._owners, self._turns = np.concatenate(all_owners), np.concatenate(all_turns)
+
+class DataMix:
+    """All the sequences of a run, in training order.
+
+    Each source's sequences are spread evenly over a phase, so every batch has the set proportions.
+    """
+
+    def __init__(self, datasets: Sequence[Dataset], counts: np.ndarray, context: int) -> None:
+        """`counts` holds the `(phases, sources)` numbers of sequences."""
+        self._datasets, self._context = datasets, context
+        all_sources, all_indices = [], []
+        for phase_counts, read_before in zip(counts, np.cumsum(counts, 0) - counts, strict=True):
+            indices = np.concatenate([np.arange(count) for count in phase_counts])
+            sources = np.repeat(np.arange(len(phase_counts)), phase_counts)
+            order = np.argsort((indices + 0.5) / phase_counts[sources], kind="stable")
+            all_sources.append(sources[order])
+            all_indices.append((indices + read_before[sources])[order])
+        self._sources, self._indices = np.concatenate(all_sources), np.concatenate(all_indices)
 
     def __len__(self) -> int:
-        return len(self._owners)
+        return len(self._sources)
 
-    def rows(self, numbers: Sequence[int]) -> Rows:
-        """These rows, stacked. They depend on their numbers alone, so resuming needs no state."""
-        rows = [
-            self.streams[self._owners[n]].row(int(self._turns[n]), self.context) for n in numbers
-        ]
-        return Rows(*map(np.stack, zip(*rows, strict=True)))
+    def sequences(self, indices: Sequence[int]) -> Sequences:
+        """Return these sequences as `(B, T)` arrays. They depend on nothing but their indices."""
+        sequences = [data.sequence(i, self._context) for data, i in map(self._locate, indices)]
+        return Sequences(*map(np.stack, zip(*sequences, strict=True)))
 
-    def counts(self, numbers: Sequence[int]) -> np.ndarray:
-        """What the loss of these rows is divided by."""
-        found = (
-            self.streams[self._owners[n]].counts(int(self._turns[n]), self.context) for n in numbers
-        )
-        return np.sum(list(found), 0)
+    def loss_counts(self, indices: Sequence[int]) -> np.ndarray:
+        """Return the denominator of each term of the loss, for a batch of these sequences."""
+        counts = [data.loss_counts(i, self._context) for data, i in map(self._locate, indices)]
+        return np.sum(counts, 0)
+
+    def _locate(self, index: int) -> tuple[Dataset, int]:
+        """Return the dataset that a sequence of the run comes from, and its index there."""
+        return self._datasets[self._sources[index]], int(self._indices[index])
+
+
+rows_for = plan_mix  # RENAMED

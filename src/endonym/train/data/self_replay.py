@@ -1,9 +1,13 @@
-"""`rehearse`: English that the base itself writes, to be replayed as it learns another language."""
+"""The `rehearse` step: have a model generate English, to replay while it learns a new language.
+
+Replaying such text reduces catastrophic forgetting when no real English is at hand.
+"""
 
 import tomllib
 from importlib.resources import files
 from itertools import cycle, islice, product
 from random import Random
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -20,34 +24,46 @@ from endonym.pipeline.manifest import Outcome
 from endonym.pipeline.progress import progress
 from endonym.train.steps import Rehearse
 
-_SAMPLING = Sampling(0.8, 0.95)
+_SAMPLING = Sampling(0.8, 0.95)  # Temperature and top-p.
+
+
+class _Request(NamedTuple):
+    """A chat model is given the `text`. A base model continues the `topic` instead."""
+
+    text: str
+    topic: str
 
 
 def rehearse(step: Rehearse, job: Job) -> Outcome:
-    """A reply that is cut off serves as text. As a conversation it would teach not to stop."""
+    """Generate replies, and save them both as a corpus and as conversations.
+
+    A reply that was cut off is kept as text only. As a conversation, it would teach the model not
+    to stop.
+    """
     (source,) = job.sources["model"]
-    asked = _requests(step)
+    requests = _sample_requests(step)
     with opened(source, job.workers, job.scratch) as session:
         is_chat = session.writer.form.is_chat
-        prompts = [_prompt(step, n, *pair, is_chat) for n, pair in enumerate(asked)]
-        with progress("Writing", len(prompts)) as advance:
+        prompts = [_prompt(step, n, request, is_chat) for n, request in enumerate(requests)]
+        with progress("Generating", len(prompts)) as advance:
             replies = session.writer.replies(prompts, advance)
 
     documents, chats, rejected = [], [], []
-    for number, ((request, _), prompt, reply) in enumerate(
-        zip(asked, prompts, replies, strict=True)
-    ):
-        about = {"id": str(number), "source": source.name, "language": "eng"}
-        if not reply.text or _loops(reply):
+    for index, (request, prompt, reply) in enumerate(zip(requests, prompts, replies, strict=True)):
+        common = {"id": str(index), "source": source.name, "language": "eng"}
+        if not reply.text or _has_loop(reply):
             reason = "loop" if reply.text else "empty"
-            rejected.append(about | {"reason": reason, "evidence": {"text": reply.text}})
+            rejected.append(common | {"reason": reason, "evidence": {"text": reply.text}})
             continue
-        documents.append(about | {"text": f"{prompt.text} {reply.text}".strip()})
+        documents.append(common | {"text": f"{prompt.text} {reply.text}".strip()})
         if is_chat and not reply.cut_off:
-            chats.append(about | {"kind": "replay", **exchange(request, reply.text)})
+            chats.append(common | {"kind": "replay", **exchange(request.text, reply.text)})
     chats = chats[: step.conversations]
     if not documents:
-        raise UserError(f"All that {source.name} wrote is empty or loops. Replay real English.")
+        raise UserError(
+            f"Every reply from {source.name} was empty or repeated itself in a loop. "
+            "Use real English text for replay instead."
+        )
     store(pa.Table.from_pylist(documents, SCHEMA), job.out / "text/data/00000.parquet")
     write_lines(job.out / GENERATED, chats)
     write_lines(job.out / "rejected.jsonl", rejected)
@@ -57,25 +73,26 @@ def rehearse(step: Rehearse, job: Job) -> Outcome:
     )
 
 
-def _loops(reply: Reply) -> bool:
-    """Exactly, or with small changes."""
+def _has_loop(reply: Reply) -> bool:
+    """Return whether the reply repeats itself, exactly or with small changes."""
     return len(reply.text) >= SHORTEST_LOOP and (
         bool(find_loop(reply.text)) or has_varied_loop(reply.text, MOSTLY, reply.cut_off)
     )
 
 
-def _prompt(step: Rehearse, number: int, request: str, topic: str, is_chat: bool) -> Prompt:
-    blank = Prompt(max_tokens=step.max_tokens, sampling=_SAMPLING, seed=step.seed * 10**9 + number)
+def _prompt(step: Rehearse, index: int, request: _Request, is_chat: bool) -> Prompt:
+    prompt = Prompt(max_tokens=step.max_tokens, sampling=_SAMPLING, seed=step.seed * 10**9 + index)
     if is_chat:
-        return blank._replace(messages=[{"role": "user", "content": request}])
-    return blank._replace(text=topic.capitalize())
+        return prompt._replace(messages=[{"role": "user", "content": request.text}])
+    return prompt._replace(text=request.topic.capitalize())
 
 
-def _requests(step: Rehearse) -> list[tuple[str, str]]:
-    """Each with its topic."""
+def _sample_requests(step: Rehearse) -> list[_Request]:
+    """Shuffle every pairing of a template with a topic, and repeat them if more are needed."""
     lists = tomllib.loads((files(__package__) / "self_replay.toml").read_text("utf-8"))
     topics = " ".join(lists["topics"].split()).split(", ")
-    pairs = [
-        (request.format(topic), topic) for request, topic in product(lists["requests"], topics)
+    requests = [
+        _Request(template.format(topic), topic)
+        for template, topic in product(lists["requests"], topics)
     ]
-    return list(islice(cycle(Random(step.seed).sample(pairs, len(pairs))), step.count))
+    return list(islice(cycle(Random(step.seed).sample(requests, len(requests))), step.count))

@@ -1,126 +1,132 @@
-"""Saving: a model that transformers opens, and beside it all that a run needs to go on."""
+"""Save and restore checkpoints.
+
+A checkpoint is a model that transformers can open, with a `state/` folder that holds the exact
+weights, the optimizer state and the run's history.
+"""
 
 import json
 import shutil
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 
 import torch
-import torch.distributed.checkpoint as distributed
+import torch.distributed.checkpoint as dcp
 
 from endonym.model.load import Vocabulary, ends_of
 from endonym.pipeline.ancestry import RUN_RECORD
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.folder import latest_checkpoint, written_whole
 from endonym.pipeline.progress import say
-from endonym.train.distributed import collectives as group
-from endonym.train.engine.checksums import is_whole, seal
+from endonym.train.distributed.collectives import barrier, is_main_process, world_size
+from endonym.train.engine.adapter_io import save_adapter
+from endonym.train.engine.checksums import is_intact, write_checksums
 from endonym.train.engine.metrics import History
-from endonym.train.engine.model import Trainee
-from endonym.train.engine.run_spec import Order
-from endonym.train.kernels.lora import save_adapter
-from endonym.train.optim.optimizer import Optimizer
+from endonym.train.engine.model import TrainableModel
+from endonym.train.engine.run_spec import RunSpec
+from endonym.train.optim.state import WEIGHT, OptimizerState
 
 
-class Checkpoints:
-    """Every process calls each method. A checkpoint takes its name only once it is complete."""
+class Checkpointer:
+    """Saves, restores and exports one run. Every process must call each public method."""
 
     def __init__(
-        self, order: Order, trainee: Trainee, optimizer: Optimizer, vocabulary: Vocabulary
+        self, spec: RunSpec, model: TrainableModel, state: OptimizerState, tokenizer: Vocabulary
     ) -> None:
-        self._order, self._trainee, self._vocabulary = order, trainee, vocabulary
-        self._weights, self._optimizer = trainee.weights(), optimizer
-        self._state = {
-            f"weight.{name}": w.detach() for name, w in self._weights.items()
-        } | optimizer.state
+        self._spec, self._model, self._state, self._tokenizer = spec, model, state, tokenizer
+        self._folder = spec.checkpoint_dir
+        weights = {f"{WEIGHT}.{name}": weight.detach() for name, weight in state.weights.items()}
+        self._tensors = weights | state.tensors
 
     def restore(self) -> History | None:
-        """Load the latest whole checkpoint, whatever number of processes wrote it."""
-        if group.leads():
+        """Load the latest intact checkpoint, if any, whatever number of processes wrote it."""
+        if is_main_process():
             self._discard_damaged()
-        group.meet()
-        if not (folder := latest_checkpoint(self._order.checkpoint)):
+        barrier()
+        checkpoint = latest_checkpoint(self._folder)
+        if not checkpoint:
             return None
-        saved = distributed.FileSystemReader(folder / "state").read_metadata().state_dict_metadata
-        if saved.keys() != self._state.keys():
+        saved = dcp.FileSystemReader(checkpoint / "state").read_metadata().state_dict_metadata
+        if saved.keys() != self._tensors.keys():
             raise UserError(
-                f"{folder} was trained in another precision than this hardware's. "
-                "Resume it on hardware like that, or choose another folder."
+                f"The checkpoint {checkpoint} was trained in a different precision from the one "
+                "that this hardware uses. Resume it on the same kind of hardware, or start again "
+                "with another --out."
             )
-        with warnings.catch_warnings(action="ignore"):  # that there is only one process
-            distributed.load(self._state, checkpoint_id=folder / "state", no_dist=group.size() == 1)
-        return History(**json.loads((folder / "state/history.json").read_bytes()))
+        with warnings.catch_warnings(action="ignore"):  # torch warns if there is only one process.
+            dcp.load(self._tensors, checkpoint_id=checkpoint / "state", no_dist=world_size() == 1)
+        return History.from_json((checkpoint / "state/history.json").read_bytes())
 
     def _discard_damaged(self) -> None:
-        home = self._order.checkpoint
-        while (folder := latest_checkpoint(home)) and not is_whole(folder):
-            shutil.rmtree(folder)
-            then = "goes back to the one before" if latest_checkpoint(home) else "starts again"
-            say(f"The checkpoint {folder} was cut off or damaged, so training {then}.")
+        while (checkpoint := latest_checkpoint(self._folder)) and not is_intact(checkpoint):
+            shutil.rmtree(checkpoint)
+            has_earlier = latest_checkpoint(self._folder)
+            fallback = "resumes from the one before" if has_earlier else "starts again"
+            say(f"The checkpoint {checkpoint} is truncated or damaged, so training {fallback}.")
 
     def keep_only_latest(self) -> None:
-        """Make room for another model, so that the disk never holds more than two."""
-        if group.leads():
-            home = self._order.checkpoint
-            for folder in set(home.glob("step-*")) - {latest_checkpoint(home)}:
-                shutil.rmtree(folder)
+        """Delete older checkpoints before another model is written, so the disk holds two."""
+        if is_main_process():
+            for checkpoint in set(self._folder.glob("step-*")) - {latest_checkpoint(self._folder)}:
+                shutil.rmtree(checkpoint)
 
     def save(self, history: History) -> None:
-        """The checkpoint before this one stays, in case this one is damaged later."""
+        """Write a checkpoint, which gets its final name only once it is complete.
+
+        The one before it is kept, in case this one is damaged later.
+        """
         self.keep_only_latest()
-        home = self._order.checkpoint
-        partial = home.with_name("partial-checkpoint")
-        if group.leads():
+        partial = self._folder.with_name("partial-checkpoint")
+        if is_main_process():
             shutil.rmtree(partial, ignore_errors=True)
-        group.meet()
-        with _writing(partial), warnings.catch_warnings(action="ignore"):
-            distributed.save(
-                self._state, checkpoint_id=partial / "state", no_dist=group.size() == 1
-            )
+        barrier()
+        with _reporting_write_errors(partial), warnings.catch_warnings(action="ignore"):
+            dcp.save(self._tensors, checkpoint_id=partial / "state", no_dist=world_size() == 1)
         self.export(partial)
-        if group.leads():
-            record = json.dumps(self._order.record.model_dump(), default=str)
-            (partial / RUN_RECORD).write_text(record)
+        if is_main_process():
+            provenance = json.dumps(self._spec.provenance.model_dump(), default=str)
+            (partial / RUN_RECORD).write_text(provenance)
             with written_whole(partial / "state/history.json", durable=True) as file:
-                file.write(json.dumps(asdict(history)).encode())
-            seal(partial)
-            home.mkdir(exist_ok=True)
-            partial.replace(home / f"step-{len(history.losses)}")
+                file.write(history.to_json())
+            write_checksums(partial)
+            self._folder.mkdir(exist_ok=True)
+            partial.replace(self._folder / f"step-{len(history.losses)}")
 
     @torch.no_grad()
     def export(self, folder: Path) -> None:
-        """The model, or the adapter, with its tokenizer."""
-        order, model = self._order, self._trainee.model
-        gathered = {}
-        for name, weight in self._weights.items():
-            exact = self._optimizer.exact(name)
-            if group.leads():
-                gathered[weight] = exact
-        if not group.leads():
+        """Write the model or the adapter to `folder` in the stock format, with its tokenizer."""
+        trained = {}
+        for name in self._state.weights:
+            weight = self._state.master_weight(name)  # Every process takes part in gathering it.
+            if is_main_process():
+                trained[name] = weight
+        if not is_main_process():
             return
-        settings, end = model.generation_config, self._vocabulary.end
-        if end not in ends_of(model):  # a base that has been given a template
-            settings.eos_token_id = [end, *ends_of(model)]
-        with _writing(folder):
-            if order.step.is_lora():
-                named = {name: gathered[weight] for name, weight in self._weights.items()}
-                save_adapter(model, named, order.step, order.origin, folder)
-                settings.save_pretrained(folder)
+        spec, model = self._spec, self._model.model
+        generation_config, eos_id = model.generation_config, self._tokenizer.end
+        if eos_id not in ends_of(model):  # A base model has been given a chat template.
+            generation_config.eos_token_id = [eos_id, *ends_of(model)]
+        with _reporting_write_errors(folder):
+            if spec.step.is_lora():
+                save_adapter(model, trained, spec.step, spec.base, folder)
+                generation_config.save_pretrained(folder)
             else:
-                state = model.state_dict(keep_vars=True)
-                named = {name: gathered.get(value, value.detach()) for name, value in state.items()}
-                model.save_pretrained(folder, state_dict=named)
-            self._vocabulary.saved.save_pretrained(folder)
+                # Look weights up by identity, since a tied weight has two names.
+                by_parameter = {self._state.weights[name]: trained[name] for name in trained}
+                state_dict = {
+                    name: by_parameter.get(tensor, tensor.detach())
+                    for name, tensor in model.state_dict(keep_vars=True).items()
+                }
+                model.save_pretrained(folder, state_dict=state_dict)
+            self._tokenizer.saved.save_pretrained(folder)
 
 
 @contextmanager
-def _writing(place: Path) -> Iterator[None]:
-    """torch, safetensors and tokenizers hide a full disk behind errors of their own."""
+def _reporting_write_errors(folder: Path) -> Iterator[None]:
+    """Raise OSError for a failed write. torch, safetensors and tokenizers each raise their own."""
     try:
         yield
-    except (Exception, distributed.CheckpointException) as error:
+    except (Exception, dcp.CheckpointException) as error:
         cause = str(error).strip().rpartition("\n")[2]
-        raise OSError(f"{place} could not be written; is the disk full? ({cause})") from error
+        raise OSError(f"{folder} could not be written; is the disk full? ({cause})") from error

@@ -1,44 +1,44 @@
-"""Tells a whole checkpoint from one that was cut off or damaged after it was saved."""
+"""Detect a checkpoint that was truncated or corrupted after it was saved."""
 
 import json
 import pickle
 from pathlib import Path
 
-import torch.distributed.checkpoint as distributed
+import torch.distributed.checkpoint as dcp
 
 from endonym.pipeline.ancestry import RUN_RECORD
 from endonym.pipeline.digests import file_digest
 from endonym.pipeline.folder import written_whole
 
-_CHECKSUMS = "state/checksums.json"
+_CHECKSUMS_FILE = "state/checksums.json"
 
 
-def seal(checkpoint: Path) -> None:
+def write_checksums(checkpoint: Path) -> None:
     """Record the hash of each file that resuming reads."""
-    with written_whole(checkpoint / _CHECKSUMS, durable=True) as file:
+    with written_whole(checkpoint / _CHECKSUMS_FILE, durable=True) as file:
         file.write(json.dumps(_checksums(checkpoint)).encode())
 
 
-def is_whole(checkpoint: Path) -> bool:
+def is_intact(checkpoint: Path) -> bool:
     """Return whether a run can safely resume from this checkpoint."""
     try:
-        if (checkpoint / _CHECKSUMS).exists() or (checkpoint / RUN_RECORD).exists():
-            return bool(
-                json.loads((checkpoint / _CHECKSUMS).read_bytes()) == _checksums(checkpoint)
-            )
+        if (checkpoint / _CHECKSUMS_FILE).exists() or (checkpoint / RUN_RECORD).exists():
+            recorded = json.loads((checkpoint / _CHECKSUMS_FILE).read_bytes())
+            return bool(recorded == _checksums(checkpoint))
         return _has_full_length(checkpoint / "state")
     except (OSError, ValueError, EOFError, pickle.UnpicklingError):
         return False
 
 
 def _checksums(checkpoint: Path) -> dict[str, str]:
-    """Files that a file manager adds do not count."""
-    paths = [*checkpoint.glob("state/*.distcp"), checkpoint / "state/.metadata"]
-    return {path.name: file_digest(path) for path in [*paths, checkpoint / "state/history.json"]}
+    """Hash only our own files, and not those that a file manager may add."""
+    state = checkpoint / "state"
+    paths = [*state.glob("*.distcp"), state / ".metadata", state / "history.json"]
+    return {path.name: file_digest(path) for path in paths}
 
 
 def _has_full_length(state: Path) -> bool:
-    """All that can be checked in an older checkpoint, which has no checksums."""
+    """Check that no file is truncated, in a first-release checkpoint, which has no checksums."""
     json.loads((state / "history.json").read_bytes())
-    parts = distributed.FileSystemReader(state).read_metadata().storage_data.values()
+    parts = dcp.FileSystemReader(state).read_metadata().storage_data.values()
     return all((state / p.relative_path).stat().st_size >= p.offset + p.length for p in parts)

@@ -1,119 +1,184 @@
-"""The numbers of one run: what the user set, and the defaults for the rest."""
+"""The hyperparameters of a run: the user's settings, with defaults for the rest.
+
+docs/benchmarks.md has the experiments behind the defaults.
+"""
 
 import math
 from dataclasses import dataclass
 from typing import TypeVar
 
 from endonym.pipeline.errors import UserError
-from endonym.train.steps import Ftpo, Training
+from endonym.train.steps import Training
 
 Number = TypeVar("Number", int, float)
-Tuning = TypeVar("Tuning", bound=Training)
+AnyTrainingStep = TypeVar("AnyTrainingStep", bound=Training)
 
 
 @dataclass(frozen=True)
-class Regime:
-    rows: int
+class Hyperparams:
+    """The resolved values that the trainer and the optimizer use."""
+
+    sequences: int
+    """The number of sequences in the whole run."""
     rows_a_step: int
+    """The batch size: sequences in one optimizer step, over all processes."""
     muon: bool
     learning_rate: float
-    embedding_rate: float
-    embedding_steps: int
-    """The first steps, in which nothing else trains."""
-    linear: bool
-    final_rate: float
-    warmup: int
+    """The peak of the learning-rate schedule, which is in optim/lr_schedule.py."""
+    embedding_learning_rate: float
+    embedding_only_steps: int
+    """The number of steps at the start in which only the embeddings train."""
+    linear_decay: bool
+    """Whether the learning rate decays linearly. Otherwise it follows a cosine."""
+    final_lr_fraction: float
+    warmup_steps: int
     weight_decay: float
     dropout: float
     embedding_dropout: float
     averaged_steps: int
+    """The number of final steps whose weights are averaged."""
 
     @property
     def steps(self) -> int:
-        return math.ceil(self.rows / self.rows_a_step)
+        return math.ceil(self.sequences / self.rows_a_step)
 
-    def rows_in(self, step: int) -> range:
-        return range(self.rows)[step * self.rows_a_step :][: self.rows_a_step]
+    def batch_indices(self, step: int) -> range:
+        """Return the indices of the sequences in this step's batch. The last may be smaller."""
+        return range(self.sequences)[step * self.rows_a_step :][: self.rows_a_step]
 
-    def share_of_peak(self, step: int) -> float:
-        if step < self.warmup:
-            return (step + 1) / self.warmup
-        done = (step - self.warmup) / (self.steps - self.warmup)
-        left = 1 - done if self.linear else (1 + math.cos(math.pi * done)) / 2
-        return self.final_rate + (1 - self.final_rate) * left
+    def as_results(self) -> dict[str, float]:
+        """Return the values under the keys that the manifest stores."""
+        return {
+            "rows": self.sequences,
+            "rows_a_step": self.rows_a_step,
+            "muon": self.muon,
+            "learning_rate": self.learning_rate,
+            "embedding_rate": self.embedding_learning_rate,
+            "embedding_steps": self.embedding_only_steps,
+            "linear": self.linear_decay,
+            "final_rate": self.final_lr_fraction,
+            "warmup": self.warmup_steps,
+            "weight_decay": self.weight_decay,
+            "dropout": self.dropout,
+            "embedding_dropout": self.embedding_dropout,
+            "averaged_steps": self.averaged_steps,
+        }
+
+
+def resolve_hyperparams(
+    step: Training,
+    sequences: int,
+    hidden_size: int,
+    epochs: float,
+    default_learning_rate: float | None = None,
+) -> Hyperparams:
+    """Fill in the hyperparameters that the user did not set.
+
+    From scratch with Muon, regularisation grows with `epochs`, the result of `effective_epochs`.
+    `default_learning_rate` is the objective's, and replaces that of the training method.
+    """
+    batch_tokens = step.batch_tokens or _default_batch_tokens(sequences * step.context)
+    batch_size = min(sequences, max(1, batch_tokens // step.context))
+    steps, muon = math.ceil(sequences / batch_size), uses_muon(step)
+    learning_rate = (
+        step.learning_rate or default_learning_rate or _method_learning_rate(step, hidden_size)
+    )
+    linear_decay = step.schedule == "linear" or (step.schedule == "auto" and muon)
+    if not (muon and step.new_size()):
+        epochs = 0
+    default_final = _ramp(epochs, 8, 16, 0.1) if linear_decay else 0.1
+    default_decay = _default_weight_decay(epochs, steps, learning_rate)
+    return Hyperparams(
+        sequences=sequences,
+        rows_a_step=batch_size,
+        muon=muon,
+        learning_rate=learning_rate,
+        embedding_learning_rate=step.embedding_rate or learning_rate,
+        embedding_only_steps=min(round(steps * step.embeddings_first), max(0, steps - 2)),
+        linear_decay=linear_decay,
+        final_lr_fraction=_or_default(step.final_rate, default_final),
+        warmup_steps=_or_default(step.warmup, max(1, min(steps // 20, 2000))),
+        weight_decay=_or_default(step.weight_decay, default_decay),
+        dropout=_or_default(step.dropout, _ramp(epochs, 4, 16, 0.05)),
+        embedding_dropout=_or_default(step.embedding_dropout, _ramp(epochs, 4, 16, 0.15)),
+        averaged_steps=round(steps * _or_default(step.average, 0.25 if epochs > 10 else 0)),
+    )
 
 
 def uses_muon(step: Training) -> bool:
+    """Return whether the run uses Muon, which by default it does only from scratch."""
     return step.optimizer == "muon" or (step.optimizer == "auto" and not step.base)
 
 
-def rate_for(step: Training, width: int) -> float:
-    muon = uses_muon(step)
-    if isinstance(step, Ftpo):
-        return step.learning_rate or 7e-5 * min(1, 576 / width) ** 0.85
-    if step.base:
-        return step.learning_rate or ((1e-3 if muon else 2e-4) if step.is_lora() else 3e-5)
-    return step.learning_rate or (4e-3 if muon else 3e-3) * min(1, math.sqrt(384 / width))
+def with_trained_embeddings(step: AnyTrainingStep) -> AnyTrainingStep:
+    """Return a copy of the step that trains the embeddings, which LoRA otherwise leaves frozen."""
+    embedding_rate = step.embedding_rate
+    if step.is_lora() and not embedding_rate:
+        embedding_rate = step.learning_rate or _lora_learning_rate(step)
+    return step.model_copy(update={"embedding_rate": embedding_rate})
 
 
-def with_embeddings(step: Tuning) -> Tuning:
-    """The same, with the embeddings sure to train."""
-    rate = step.embedding_rate or (rate_for(step, 0) if step.is_lora() else None)
-    return step.model_copy(update={"embedding_rate": rate})
-
-
-def within(step: Tuning, limit: int | None, model: str) -> Tuning:
-    """A context that the user did not set is shortened to the model's."""
+def clamp_context(step: AnyTrainingStep, limit: int | None, model_name: str) -> AnyTrainingStep:
+    """Shorten a default context to the model's limit, and refuse a longer one that the user set."""
     if limit and step.context > limit and "context" in step.model_fields_set:
-        raise UserError(f"{model} reads {limit:,} tokens at most. Lower --context.")
+        raise UserError(
+            f"{model_name} has a context length of {limit:,} tokens, but --context is "
+            f"{step.context:,}. Lower --context."
+        )
     return step.model_copy(update={"context": min(step.context, limit or step.context)})
 
 
-def regime_for(step: Training, rows: int, width: int, repetition: float) -> Regime:
-    """docs/benchmarks.md has the runs behind these defaults."""
-    tokens = rows * step.context
-    keeps_a_gpu_busy = min(16_384, tokens / 400)
-    batch = step.batch_tokens or 2 ** round(math.log2(max(2.5 * tokens**0.5, keeps_a_gpu_busy)))
-    rows_a_step = min(rows, max(1, batch // step.context))
-    steps, muon = math.ceil(rows / rows_a_step), uses_muon(step)
-    rate = rate_for(step, width)
-    linear = step.schedule == "linear" or (step.schedule == "auto" and muon)
-    repeats = repetition if muon and step.new_size() else 0
-    return Regime(
-        rows=rows,
-        rows_a_step=rows_a_step,
-        muon=muon,
-        learning_rate=rate,
-        embedding_rate=step.embedding_rate or rate,
-        embedding_steps=min(round(steps * step.embeddings_first), max(0, steps - 2)),
-        linear=linear,
-        final_rate=_chosen(step.final_rate, _rising(repeats, 8, 16, 0.1) if linear else 0.1),
-        warmup=_chosen(step.warmup, max(1, min(steps // 20, 2000))),
-        weight_decay=_chosen(step.weight_decay, _decay(repeats, steps, rate)),
-        dropout=_chosen(step.dropout, _rising(repeats, 4, 16, 0.05)),
-        embedding_dropout=_chosen(step.embedding_dropout, _rising(repeats, 4, 16, 0.15)),
-        averaged_steps=round(steps * _chosen(step.average, 0.25 if repeats > 10 else 0)),
+def effective_epochs(trained_tokens: list[int], unique_tokens: list[int], parameters: int) -> float:
+    """Return the mean number of epochs over the data sources, weighted by tokens trained on.
+
+    A source with more tokens than the model has parameters is hard to memorise, and counts less.
+    """
+    weighted = (
+        trained * trained / unique * min(1, math.sqrt(parameters / unique))
+        for trained, unique in zip(trained_tokens, unique_tokens, strict=True)
     )
+    return sum(weighted) / sum(trained_tokens)
 
 
-def repetition_of(trained: list[int], unique: list[int], parameters: int) -> float:
-    """The mix's mean epochs. Those of a stream too large for the model to memorise count less."""
-    weighed = (
-        tokens * tokens / size * min(1, math.sqrt(parameters / size))
-        for tokens, size in zip(trained, unique, strict=True)
-    )
-    return sum(weighed) / sum(trained)
+def _default_batch_tokens(total_tokens: int) -> int:
+    """Return a power of two that grows with the square root of the token budget."""
+    keeps_a_gpu_busy = min(16_384, total_tokens / 400)
+    return int(2 ** round(math.log2(max(2.5 * total_tokens**0.5, keeps_a_gpu_busy))))
 
 
-def _decay(epochs: float, steps: int, rate: float) -> float:
-    """An update fades in 1 / (rate * decay) steps. With many epochs, that is less than one."""
-    fadings_an_epoch = 1.3 * _rising(epochs, 1, 16, 1) ** 1.5
-    return round(min(max(0.1, fadings_an_epoch * epochs / steps / rate), 5.0), 3)
+def _method_learning_rate(step: Training, hidden_size: int) -> float:
+    """Return the default peak learning rate for LoRA, full fine-tuning or a new model."""
+    if step.is_lora():
+        return _lora_learning_rate(step)
+    if step.base:
+        return 3e-5
+    return (4e-3 if uses_muon(step) else 3e-3) * min(1, math.sqrt(384 / hidden_size))
 
 
-def _rising(epochs: float, start: float, end: float, most: float) -> float:
-    return round(most * min(max(0, epochs - start) / (end - start), 1), 3)
+def _lora_learning_rate(step: Training) -> float:
+    return 1e-3 if uses_muon(step) else 2e-4
 
 
-def _chosen(given: Number | None, default: Number) -> Number:
-    return default if given is None else given
+def _default_weight_decay(epochs: float, steps: int, learning_rate: float) -> float:
+    """Return a weight decay between 0.1 and 5 that grows with the number of epochs.
+
+    An update fades with a timescale of 1 / (learning rate * decay) steps. From 16 epochs on, the
+    decay is chosen so that this is about three quarters of an epoch.
+    """
+    timescales_per_epoch = 1.3 * _ramp(epochs, 1, 16, 1) ** 1.5
+    return round(min(max(0.1, timescales_per_epoch * epochs / steps / learning_rate), 5.0), 3)
+
+
+def _ramp(epochs: float, start: float, end: float, maximum: float) -> float:
+    """Return a value that rises linearly from 0 at `start` epochs to `maximum` at `end`."""
+    return round(maximum * min(max(0, epochs - start) / (end - start), 1), 3)
+
+
+def _or_default(setting: Number | None, default: Number) -> Number:
+    return default if setting is None else setting
+
+
+Tuning = AnyTrainingStep  # RENAMED
+regime_for = resolve_hyperparams  # RENAMED
+with_embeddings = with_trained_embeddings  # RENAMED
+within = clamp_context  # RENAMED

@@ -1,6 +1,7 @@
-"""A model made ready to train, and the gradient of a batch in it."""
+"""A stock model fitted for training, and its forward and backward pass on one micro-batch."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
@@ -9,218 +10,228 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from endonym.model.arch.gemma4 import offload_per_layer_embedding, unbind_per_layer_inputs
 from endonym.model.inference.attention import using_layouts
 from endonym.model.inference.score import Scorer, Scores
 from endonym.model.inference.wrapper import Network
 from endonym.model.load import Vocabulary
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.progress import unseen
-from endonym.train.data.text_dataset import UNTRAINED, Rows
-from endonym.train.distributed import collectives as group
-from endonym.train.engine.init_model import language_weights, layers_of
-from endonym.train.engine.probe import traits_of
-from endonym.train.kernels.activation_checkpointing import LayerCall
-from endonym.train.kernels.cuda_graphs import Batch, Graphs
-from endonym.train.kernels.extras import (
-    Dropout,
-    HostTable,
-    compile_layers,
-    unbind_layer_inputs,
-    use_float8,
-)
-from endonym.train.kernels.lora import add_lora, turned_off
-from endonym.train.kernels.packed_attention import Documents, Starts
-from endonym.train.objectives.cross_entropy import Slopes, loss_and_slopes, through_head
-from endonym.train.objectives.ftpo import Preferences, ftpo_loss
+from endonym.train.data.sequences import IGNORE_INDEX, MicroBatch
+from endonym.train.data.validation_sets import ValidationSets
+from endonym.train.distributed.collectives import world_size
+from endonym.train.engine.probe import probe_capabilities
+from endonym.train.kernels.activation_checkpointing import CheckpointableForward
+from endonym.train.kernels.compile import compile_layers
+from endonym.train.kernels.cuda_graphs import GraphedForwardBackward, Tensors
+from endonym.train.kernels.dropout import DeterministicDropout, DropoutRates
+from endonym.train.kernels.float8 import convert_to_float8
+from endonym.train.kernels.lora import add_lora, disable_adapter
+from endonym.train.kernels.packed_attention import CuSeqlens, PackedAttention
+from endonym.train.modules import decoder_layers, language_model_weights
+from endonym.train.objectives.base import LossOutput, LossTokens, ModelOutput, Objective
 from endonym.train.steps import Training
 
-_GRAINS = 8  # sizes that the trained part of a pass can have, each with its own CUDA graph
+_LOSS_TOKEN_BUCKETS = 8
+"""The number of loss tokens is padded to one of this many sizes, each with its own CUDA graph."""
 
 
-class Trainee(nn.Module):
-    """Only the language model goes to the device: vision and audio towers stay as they are."""
+class TrainableModel(nn.Module):
+    """Wraps a Hugging Face model with LoRA, packed attention, dropout and an objective.
+
+    Only the language model moves to the device. Vision and audio towers stay as they are.
+    """
 
     def __init__(
         self,
         model: Any,
         step: Training,
+        objective: Objective,
         dtype: str,
-        dropout: tuple[float, float],
+        dropout: DropoutRates,
         device: torch.device,
-        preferences: Preferences | None = None,
     ) -> None:
         super().__init__()
-        self.model, self.device, self._half = model, device, dtype != "float32"
-        self._seed, self._starts = step.seed, Starts()
-        self._slopes: Slopes = loss_and_slopes
-        self._preferences, self.wins = preferences, list[float]()
-        self._table: list[HostTable] = []
-        decoder, head = model.get_decoder(), model.get_output_embeddings()
-        embedding = model.get_input_embeddings()
+        self.model, self.device, self._objective = model, device, objective
+        self._seed, self._use_bfloat16 = step.seed, dtype != "float32"
+        self._cu_seqlens = CuSeqlens()
+        self._can_use_graphs = device.type == "cuda" and objective.static_shapes
+        embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
+        self._vocab_size = len(head.weight)
+
         model.requires_grad_(False)
-        if step.is_lora() and hasattr(decoder, "embed_tokens_per_layer"):
-            self._table = [HostTable(decoder.embed_tokens_per_layer)]
-            decoder.embed_tokens_per_layer = self._table[0]
-            if group.size() == 1:
-                unbind_layer_inputs(model)
-        whole = step.is_lora() or group.size() == 1  # or else FSDP shares it out
-        if whole and not step.four_bit:  # now, since trying it on a CPU is slow
-            self._place()
-        self.traits = traits = traits_of(model)
-        if preferences and not traits.our_head:
-            raise UserError("FTPO needs a model whose output head is one plain matrix.")
+        self._offloaded = offload_per_layer_embedding(model) if step.is_lora() else None
+        if self._offloaded and world_size() == 1:
+            unbind_per_layer_inputs(decoder_layers(model))
+        # Probing on a CPU is slow, so move the model first, unless it must be sharded or quantised.
+        if (step.is_lora() or world_size() == 1) and not step.four_bit:
+            self._move_to_device()
+        self.capabilities = capabilities = probe_capabilities(model)
+        if (objective.needs_reference or objective.adapts_head) and not capabilities.chunked_loss:
+            raise UserError(
+                f"`{step.kind}` cannot train this architecture. It needs a model whose output "
+                "head is one matrix multiplication, with no bias or scaling."
+            )
 
-        if step.is_lora():
-            heads = [name for name, module in model.named_modules() if module is head]
-            add_lora(model, traits.matrices + heads * bool(preferences), step, device)
-            self._place()
-        else:
-            for weight in language_weights(model):
-                weight.requires_grad_()
+        self._add_trainable_weights(step)
         if dtype == "float8":
-            use_float8(model)
-        self._calls = [LayerCall(layer, traits.is_random) for layer in layers_of(model)]
-        self._dropout = Dropout(model, dropout, step.seed, device) if any(dropout) else None
-        if traits.our_head and traits.our_attention:
-            # A tied head has made the gradient already, and a second would be gigabytes.
+            convert_to_float8(model)
+        self._layer_forwards = [
+            CheckpointableForward(layer, preserve_rng_state=capabilities.has_dropout)
+            for layer in decoder_layers(model)
+        ]
+        self._dropout = None
+        if any(dropout):
+            self._dropout = DeterministicDropout(model, dropout, step.seed, device)
+        if capabilities.chunked_loss and capabilities.custom_attention:
+            # A tied head already has a dense gradient, and a second one would take gigabytes.
             embedding.sparse = embedding.weight is head.weight
-            embedding.padding_idx = None  # rows have no padding, and that id may begin documents
-            if self._half:
-                embedding.register_forward_hook(lambda _, __, found: found.bfloat16())
-        self.graphs = Graphs(self._pass, self.weights().values(), device)
+            embedding.padding_idx = None  # That id may be BOS, which needs its gradient.
+            if self._use_bfloat16:
+                embedding.register_forward_hook(lambda _, __, output: output.bfloat16())
+        weights = self.trainable_weights().values()
+        self.graphs = GraphedForwardBackward(self._forward_backward, weights, device)
 
-    def _place(self) -> None:
+    def _add_trainable_weights(self, step: Training) -> None:
+        """Add LoRA adapters, or unfreeze the whole language model."""
+        if not step.is_lora():
+            for weight in language_model_weights(self.model):
+                weight.requires_grad_()
+            return
+        targets = list(self.capabilities.lora_targets)
+        if self._objective.adapts_head:
+            head = self.model.get_output_embeddings()
+            targets += [name for name, module in self.model.named_modules() if module is head]
+        add_lora(self.model, targets, step, self.device)
+        self._move_to_device()
+
+    def _move_to_device(self) -> None:
         self.model.get_decoder().to(self.device)
         self.model.get_output_embeddings().to(self.device)
 
-    def use_compiler(self) -> None:
-        compile_layers(self.model, self._calls)
-        self._slopes = torch.compile(loss_and_slopes, dynamic=False)
+    def enable_compile(self) -> None:
+        """Compile the layers and the objective's loss."""
+        compile_layers(self.model, self._layer_forwards)
+        self._objective = self._objective.compiled()
 
-    def use_graphs(self, spare: int) -> None:
-        """`spare` bytes are left for the optimizer."""
-        self.graphs.spare = spare
-        self.graphs.wanted = (
-            self.device.type == "cuda" and not self.traits.is_random and not self._preferences
-        )
+    def enable_cuda_graphs(self, reserved_bytes: int) -> None:
+        """Use CUDA graphs where that is possible, leaving `reserved_bytes` for the optimizer."""
+        self.graphs.reserved_bytes = reserved_bytes
+        self.graphs.enabled = self._can_use_graphs and not self.capabilities.has_dropout
 
-    def recompute(self, count: int) -> None:
-        """Keep only the inputs of so many layers for the backward pass."""
-        for number, call in enumerate(self._calls):
-            call.recomputed = number < count
+    def set_checkpointed_layers(self, count: int) -> None:
+        """Use activation checkpointing in the first `count` layers."""
+        for index, forward in enumerate(self._layer_forwards):
+            forward.checkpointed = index < count
 
-    def weights(self) -> dict[str, Tensor]:
-        """Those that train, by their names in the model."""
+    def trainable_weights(self) -> dict[str, Tensor]:
+        """Return the weights that train, by their names in the Hugging Face model."""
         return {name: p for name, p in self.model.named_parameters() if p.requires_grad}
 
-    def lookups(self) -> set[str]:
-        """The names of the embeddings and the head among them."""
-        tables = (module for module in self.model.modules() if isinstance(module, nn.Embedding))
-        found = {module.weight for module in (*tables, self.model.get_output_embeddings())}
-        return {name for name, weight in self.weights().items() if weight in found}
+    def embedding_names(self) -> set[str]:
+        """Return the names of the trainable weights that are embeddings or the output head."""
+        embeddings = (m for m in self.model.modules() if isinstance(m, nn.Embedding))
+        weights = {module.weight for module in (*embeddings, self.model.get_output_embeddings())}
+        return {name for name, weight in self.trainable_weights().items() if weight in weights}
 
-    def forward(self, work: Callable[[], Any]) -> Any:
-        """All work goes through here, where FSDP gathers the weights outside the layers."""
-        return work()
+    def forward(self, function: Callable[[], Any]) -> Any:
+        """Call `function`. FSDP hooks this method to gather the weights outside the layers."""
+        return function()
 
-    def batch_of(self, rows: Rows, numbers: Sequence[int], shares: np.ndarray) -> Batch:
-        """All that a pass needs, in main memory. Each row's tokens have a share in the loss."""
-        context = rows.inputs.shape[1]
-        arrays = rows._asdict() | {"starts": self._starts.of(rows.positions)}
-        arrays |= self._trained(rows.targets, shares.reshape(len(shares), -1))
-        if self._dropout:
-            arrays["draws"] = self._dropout.draw(numbers, context)
-        batch = {name: torch.from_numpy(array) for name, array in arrays.items()}
-        for table in self._table:
-            batch["table"] = table.look_up(batch["inputs"])
-        return {
-            name: t.pin_memory() if self.device.type == "cuda" else t for name, t in batch.items()
+    def collate(self, micro_batch: MicroBatch) -> Tensors:
+        """Build all the tensors that `forward_backward` needs, in CPU memory."""
+        inputs, targets, positions = micro_batch.sequences
+        arrays = {
+            "input_ids": inputs,
+            "position_ids": positions,
+            "cu_seqlens": self._cu_seqlens.build(positions),
         }
+        tokens = self._apply_loss_mask(targets, micro_batch.loss_weights)
+        if (targets == IGNORE_INDEX).any():
+            arrays["loss_indices"] = tokens.indices
+        arrays |= self._objective.batch_fields(micro_batch, tokens, self._vocab_size)
+        if self._dropout:
+            arrays["dropout_draws"] = self._dropout.draw(micro_batch.indices, inputs.shape[1])
+        batch = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        if self._offloaded:
+            batch["per_layer_embeddings"] = self._offloaded.look_up(batch["input_ids"])
+        if self.device.type == "cuda":
+            return {name: tensor.pin_memory() for name, tensor in batch.items()}
+        return batch
 
-    def _trained(self, targets: np.ndarray, shares: np.ndarray) -> dict[str, np.ndarray]:
-        """The head is run only where there is a target. On a GPU, their number is rounded up."""
-        places = np.flatnonzero(targets != UNTRAINED)
-        is_graphed = self.device.type == "cuda" and not self._preferences
-        grain = -(-targets.size // _GRAINS) if is_graphed else 1
-        spare = min(-len(places) % grain, targets.size - len(places))
-        each = np.pad(shares[places // targets.shape[1]], ((0, spare), (0, 0))).astype(np.float32)
-        places = np.pad(places, (0, spare), "edge")
-        found = {"targets": targets.ravel()[places], "shares": each}
-        if self._preferences:
-            found |= self._preferences.masks(
-                found["targets"], len(self.model.get_output_embeddings().weight)
-            )
-        return found | ({"places": places} if (targets == UNTRAINED).any() else {})
+    def _apply_loss_mask(self, targets: np.ndarray, loss_weights: np.ndarray) -> LossTokens:
+        """Select the tokens of `(B, T)` targets that have a loss. The head runs only on those."""
+        indices = np.flatnonzero(targets != IGNORE_INDEX)
+        bucket = math.ceil(targets.size / _LOSS_TOKEN_BUCKETS) if self._can_use_graphs else 1
+        padding = min(-len(indices) % bucket, targets.size - len(indices))
+        weights = np.pad(loss_weights[indices // targets.shape[1]], ((0, padding), (0, 0)))
+        indices = np.pad(indices, (0, padding), "edge")
+        return LossTokens(indices, targets.ravel()[indices], weights.astype(np.float32))
 
-    def learn(self, batch: Batch, first_row: int) -> Tensor:
-        """Add the gradient of the batch's loss to the weights', and give that loss."""
+    def forward_backward(self, batch: Tensors, first_index: int) -> Tensors:
+        """Add a micro-batch's gradient to the weights. Return "loss" and the objective's metrics.
+
+        `first_index` is the index of its first sequence in the run. It seeds any dropout that the
+        architecture has of its own, which must be the same in a resumed run.
+        """
         if not self.model.training:
             self.model.train()
-        if self.traits.is_random:  # its own dropout, which must be the same on resuming
-            torch.manual_seed(self._seed + first_row)
+        if self.capabilities.has_dropout:
+            torch.manual_seed(self._seed + first_index)
         return self.graphs(batch)
 
-    def scores(
-        self, panels: dict[str, list[str]], vocabulary: Vocabulary, context: int
+    def evaluate(
+        self, validation_sets: ValidationSets, tokenizer: Vocabulary, context: int
     ) -> dict[str, Scores]:
+        """Score each validation set's texts, with no gradient and no compiled code."""
+
         def score() -> dict[str, Scores]:
-            scorer = Scorer(Network(self.model.eval()), vocabulary, context)
-            return {name: scorer.texts(texts, unseen) for name, texts in panels.items()}
+            scorer = Scorer(Network(self.model.eval()), tokenizer, context)
+            return {name: scorer.texts(texts, unseen) for name, texts in validation_sets.items()}
 
-        self.graphs.forget()
-        with torch.no_grad(), self._arithmetic(), torch.compiler.set_stance("force_eager"):
-            return self(score) if panels else {}
+        self.graphs.release()
+        with torch.no_grad(), self._autocast(), torch.compiler.set_stance("force_eager"):
+            return self(score) if validation_sets else {}
 
-    def _pass(self, batch: Batch) -> Tensor:
+    def _forward_backward(self, batch: Tensors) -> Tensors:
+        """Do the work that a CUDA graph captures, on a batch that is on the device."""
         if self._dropout:
-            self._dropout.draws = batch["draws"]
-        with using_layouts(self.model, self.traits.our_attention):
-            output, loss, slopes = self(partial(self._forward, batch))
-            output.backward(slopes)
-        return loss
+            self._dropout.draws = batch["dropout_draws"]
+        with using_layouts(self.model, self.capabilities.custom_attention):
+            result: LossOutput = self(partial(self._compute_loss, batch))
+            result.root.backward(result.root_grad)
+        return {"loss": result.loss, **result.metrics}
 
-    def _forward(self, batch: Batch) -> tuple[Tensor, ...]:
-        """The last tensor that needs a gradient, the loss, and that gradient."""
-        output = self._output(batch)
-        if self._preferences:
-            return self._prefer(output, batch)
-        wanted = batch["targets"], batch["shares"][:, 0]
-        if self.traits.our_head:
-            head, cap = self.model.get_output_embeddings().weight, self.traits.cap
-            loss, slopes = through_head(output.flatten(0, -2), head, *wanted, cap, self._slopes)
-        else:
-            loss, slopes = self._slopes(output.detach().flatten(0, -2).clone(), *wanted, 0.0)
-        return output, loss, slopes.view_as(output)
+    def _compute_loss(self, batch: Tensors) -> LossOutput:
+        values, reference = self._run_model(batch), None
+        if self._objective.needs_reference:
+            with torch.no_grad(), disable_adapter(self.model):
+                reference = self._run_model(batch)
+        head = self.model.get_output_embeddings() if self.capabilities.chunked_loss else None
+        output = ModelOutput(values, head, self.capabilities.logit_softcap, reference)
+        return self._objective.loss(output, batch)
 
-    def _output(self, batch: Batch) -> Tensor:
-        """At each trained place: what the head is given, or else the model's own logits."""
-        layout = Documents(batch["positions"], batch["starts"])
-        inputs: dict[str, Any] = {"input_ids": batch["inputs"], "position_ids": layout.positions}
-        inputs |= {"layout": layout} if self.traits.our_attention else {}
-        for table in self._table:
-            table.ready = batch["table"]
-        with self._arithmetic():
-            if self.traits.our_head:
+    def _run_model(self, batch: Tensors) -> Tensor:
+        """Return `ModelOutput.values`: hidden states, or logits if the loss cannot be chunked."""
+        attention = PackedAttention(batch["position_ids"], batch["cu_seqlens"])
+        inputs: dict[str, Any] = {name: batch[name] for name in ("input_ids", "position_ids")}
+        if self.capabilities.custom_attention:
+            inputs["layout"] = attention
+        if self._offloaded:
+            self._offloaded.prefetched = batch["per_layer_embeddings"]
+        with self._autocast():
+            if self.capabilities.chunked_loss:
                 output = self.model.get_decoder()(**inputs, use_cache=False).last_hidden_state
-                output = output.bfloat16() if self._half else output
+                output = output.bfloat16() if self._use_bfloat16 else output
             else:
                 output = self.model(**inputs, use_cache=False).logits
-        # Never a view, on which FSDP's hooks would be lost.
-        return (
-            output.flatten(0, 1).index_select(0, batch["places"]) if "places" in batch else output
+        # The result must not be a view, on which FSDP's backward hooks would be lost.
+        if "loss_indices" in batch:
+            return output.flatten(0, 1).index_select(0, batch["loss_indices"])
+        return output
+
+    def _autocast(self) -> AbstractContextManager[Any]:
+        """Return the mixed-precision context. Its cache of cast weights would break CUDA graphs."""
+        return torch.autocast(
+            self.device.type, torch.bfloat16, self._use_bfloat16, cache_enabled=False
         )
-
-    def _prefer(self, hidden: Tensor, batch: Batch) -> tuple[Tensor, ...]:
-        def logits(hidden: Tensor) -> Tensor:
-            found, cap = self.model.get_output_embeddings()(hidden).float(), self.traits.cap
-            return (found / cap).tanh() * cap if cap else found
-
-        with torch.no_grad(), turned_off(self.model):
-            before = logits(self._output(batch))
-        shares = batch["shares"]
-        loss, wins = ftpo_loss(logits(hidden), before, batch["chosen"], batch["targets"], shares)
-        self.wins += wins[shares[:, 0] > 0].tolist()
-        return loss, loss.detach(), torch.ones_like(loss)
-
-    def _arithmetic(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.device.type, torch.bfloat16, self._half, cache_enabled=False)

@@ -1,4 +1,4 @@
-"""What a model is like, found by trying it on a few tokens before it is changed."""
+"""Find out which fast paths suit an architecture, by running it on a few tokens."""
 
 from contextlib import ExitStack
 from typing import Any, NamedTuple
@@ -8,57 +8,77 @@ from torch import Tensor, nn
 from torch.nn.attention import sdpa_kernel
 
 from endonym.model.inference.wrapper import KERNELS, Network
-from endonym.train.engine.init_model import layers_of, matrices_of
+from endonym.train.modules import decoder_layers, linear_layers
 
 
-class Traits(NamedTuple):
-    our_attention: bool
-    our_head: bool
-    """Whether these give what the model's own do."""
-    matrices: list[str]
-    """Those that are called as plain layers, and so can take an adapter."""
-    leaks: bool
-    """Whether a packed document sees the one before it."""
+class Capabilities(NamedTuple):
+    """What the trainer can and cannot do with a model."""
+
+    custom_attention: bool
+    """Whether our attention function gives the same result as the model's own."""
+    chunked_loss: bool
+    """Whether the output head is one matmul on the decoder's output, so we can apply it."""
+    lora_targets: list[str]
+    """The projections that are called as plain linear layers, and so can take an adapter."""
+    cross_document_attention: bool
+    """Whether a packed document can see the one before it, as in a recurrent layer."""
     has_experts: bool
-    is_random: bool
-    cap: float
+    has_dropout: bool
+    """Whether the model has, or may have, random dropout of its own."""
+    logit_softcap: float
+    """The limit of the tanh soft cap on the logits, or 0 if there is none."""
 
-    def caveats(self, lora: bool) -> list[str]:
-        said = {
-            "In this model, a packed document also sees those before it.": self.leaks,
-            "LoRA leaves this model's experts as they are.": self.has_experts and lora,
-        }
-        return [caveat for caveat, holds in said.items() if holds]
+    def warnings(self, is_lora: bool) -> list[str]:
+        """Return the limitations that the user should know about."""
+        warnings = []
+        if self.cross_document_attention:
+            warnings.append(
+                "This architecture cannot keep packed documents apart, so each document also sees "
+                "those before it in the same sequence."
+            )
+        if self.has_experts and is_lora:
+            warnings.append("LoRA does not train the experts of this mixture-of-experts model.")
+        return warnings
 
 
 @torch.no_grad()
-def traits_of(model: Any) -> Traits:
-    network = Network(model.eval())
-    ids, matrices, called = network.tensor([[5, 9, 7, 3]]), matrices_of(model), set()
+def probe_capabilities(model: Any) -> Capabilities:
+    """Test a stock model, before LoRA or any other change is applied to it."""
+    wrapper, projections = Network(model.eval()), linear_layers(model)
+    input_ids, called = wrapper.tensor([[5, 9, 7, 3]]), set()
+
+    def record_call(module: nn.Module, _: Any, output: Any) -> None:
+        if type(output) is Tensor:
+            called.add(module)
+
     with ExitStack() as hooks:
-        for module in matrices.values():
-            note = lambda layer, _, out: called.add(layer if type(out) is Tensor else None)  # noqa: E731
-            hooks.enter_context(module.register_forward_hook(note))
-        hidden = network.hidden(ids)
+        for module in projections.values():
+            hooks.enter_context(module.register_forward_hook(record_call))
+        head_input = wrapper.hidden(input_ids)
     with sdpa_kernel(KERNELS):
-        found = model.get_decoder()(input_ids=ids, use_cache=False)
-    decoded = getattr(found, "last_hidden_state", None)
-    plain = network.plain_head and model.get_output_embeddings().bias is None
-
-    def second_document(first: list[int]) -> Tensor:
-        packed = {"input_ids": [[*first, 7, 3]], "position_ids": [[0, 1, 0, 1]]}
-        inputs = {name: network.tensor(values) for name, values in packed.items()}
-        return model(**inputs, use_cache=False).logits[0, 2:]
-
-    return Traits(
-        our_attention=bool(network.layers),
-        our_head=plain and decoded is not None and torch.equal(decoded, hidden),
-        matrices=[name for name, module in matrices.items() if module in called],
-        leaks=not network.layers and not network.agree(*map(second_document, ([5, 9], [4, 8]))),
-        has_experts=any(
-            "experts" in n and w.dim() > 2 for n, w in layers_of(model).named_parameters()
-        ),
-        is_random=not network.layers
-        or any(isinstance(m, nn.Dropout) and m.p for m in model.modules()),
-        cap=float(getattr(network.config, "final_logit_softcapping", None) or 0),
+        decoder_output = model.get_decoder()(input_ids=input_ids, use_cache=False)
+    hidden = getattr(decoder_output, "last_hidden_state", None)
+    is_matmul = wrapper.plain_head and model.get_output_embeddings().bias is None
+    custom_attention = bool(wrapper.layers)
+    layer_weights = decoder_layers(model).named_parameters()
+    return Capabilities(
+        custom_attention=custom_attention,
+        chunked_loss=is_matmul and hidden is not None and torch.equal(hidden, head_input),
+        lora_targets=[name for name, module in projections.items() if module in called],
+        cross_document_attention=not custom_attention and _sees_previous_document(model, wrapper),
+        has_experts=any("experts" in name and weight.dim() > 2 for name, weight in layer_weights),
+        has_dropout=not custom_attention
+        or any(isinstance(module, nn.Dropout) and module.p for module in model.modules()),
+        logit_softcap=float(getattr(wrapper.config, "final_logit_softcapping", None) or 0),
     )
+
+
+def _sees_previous_document(model: Any, wrapper: Network) -> bool:
+    """Pack one document after two different ones, and return whether its logits change."""
+
+    def logits_after(first_document: list[int]) -> Tensor:
+        input_ids = wrapper.tensor([[*first_document, 7, 3]])
+        position_ids = wrapper.tensor([[0, 1, 0, 1]])
+        return model(input_ids=input_ids, position_ids=position_ids, use_cache=False).logits[0, 2:]
+
+    return not wrapper.agree(logits_after([5, 9]), logits_after([4, 8]))

@@ -1,4 +1,4 @@
-"""Everything that a process needs to take its part in a run."""
+"""The description of one training run, which is pickled to every process."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,44 +7,54 @@ import numpy as np
 
 from endonym.pipeline.ancestry import TrainingRun
 from endonym.pipeline.sources import Source
-from endonym.train.data.bin_packing import Examples
-from endonym.train.data.mix import Mix
-from endonym.train.data.tokenized_corpus import Text
-from endonym.train.engine.hyperparams import Regime
-from endonym.train.objectives.ftpo import Preferences
+from endonym.train.data.mix import DataMix
+from endonym.train.data.sequences import DataSource
+from endonym.train.data.validation_sets import ValidationSets
+from endonym.train.engine.hyperparams import Hyperparams
+from endonym.train.objectives.base import Objective
 from endonym.train.steps import Training
-
-Supply = Text | Examples
 
 
 @dataclass(frozen=True)
-class Order:
+class RunSpec:
+    """Everything that a process needs to take part in a run."""
+
     step: Training
-    origin: Source
-    """The base, or the tokenizer."""
+    """The user's settings."""
+    base: Source
+    """The model to start from. When training from scratch, this is the tokenizer."""
     tokenizer: Source
-    regime: Regime
+    hyperparams: Hyperparams
     dtype: str
-    supplies: list[Supply]
-    counts: np.ndarray
-    preferences: Preferences | None
-    """If there are any, the objective is FTPO."""
-    panels: dict[str, list[str]]
-    """Held-out texts, by name."""
-    english: list[str]
-    """The panels that are in English."""
-    record: TrainingRun
-    """What each checkpoint says of its origin."""
+    """The compute dtype: float32, bfloat16 or float8."""
+    objective: Objective
+    data_sources: list[DataSource]
+    sequence_counts: np.ndarray
+    """`(phases, sources)` numbers of sequences to train on."""
+    validation_sets: ValidationSets
+    english_sets: list[str]
+    """The names of the validation sets that are in English."""
+    provenance: TrainingRun
+    """The run's settings and inputs, which each checkpoint records."""
     out: Path
-    checkpoint: Path
-    logs: Path
+    checkpoint_dir: Path
+    log_dir: Path
     workers: int
+    """The CPU cores that the processes on one machine share."""
 
-    def mix(self, start: int) -> Mix:
-        streams = [one.stream(start, seed_of(self.step, n)) for n, one in enumerate(self.supplies)]
-        return Mix(streams, self.counts, self.step.context)
+    def open_mix(self, bos_id: int) -> DataMix:
+        """Open the data sources in this process, and return their mix."""
+        datasets = [
+            source.open(bos_id, shuffle_seed(self.step, index))
+            for index, source in enumerate(self.data_sources)
+        ]
+        return DataMix(datasets, self.sequence_counts, self.step.context)
 
 
-def seed_of(step: Training, place: int) -> list[int]:
-    """A stream's order depends on the seed and its place alone, so others can be swapped."""
-    return [*divmod(step.seed, 2**32), place]
+def shuffle_seed(step: Training, source_index: int) -> list[int]:
+    """Return the seed of one data source's order.
+
+    It depends only on the run's seed and the source's index, so replacing one source leaves the
+    order of the others unchanged.
+    """
+    return [*divmod(step.seed, 2**32), source_index]

@@ -1,61 +1,67 @@
-"""One dial, the number of parameters, sets every dimension of a Qwen3 model."""
+"""Choose every dimension of a new Qwen3 model from its number of parameters."""
 
 from dataclasses import dataclass
 
 from endonym.pipeline.errors import UserError
 
-_WIDTHS = [32, 64, 96, 128, 160, 192, 224, 320, *range(256, 1024, 128), *range(1024, 8193, 256)]
-_HEAD_WIDTHS = {1024: 128, 256: 64, 128: 32, 0: 16}
-_TOLERANCE = 0.25
+_HIDDEN_SIZES = [*range(32, 256, 32), 320, *range(256, 1024, 128), *range(1024, 8193, 256)]
+_HEAD_DIMS = {1024: 128, 256: 64, 128: 32, 0: 16}
+"""The head dimension to use from each hidden size up."""
+_SIZE_TOLERANCE = 0.25
 
 
 @dataclass(frozen=True)
-class Shape:
-    """Two query heads share a key head, the MLP is three times as wide, and embeddings are tied."""
+class ModelShape:
+    """The dimensions of a new model.
 
-    width: int
-    layers: int
+    Two query heads share each key-value head, the MLP is three times the hidden size, and the
+    embeddings are tied.
+    """
+
+    hidden_size: int
+    num_layers: int
     vocab_size: int
 
     @property
-    def head_width(self) -> int:
+    def head_dim(self) -> int:
         return next(
-            head
-            for width, head in _HEAD_WIDTHS.items()
-            if self.width >= width and self.width % (2 * head) == 0
+            head_dim
+            for min_hidden_size, head_dim in _HEAD_DIMS.items()
+            if self.hidden_size >= min_hidden_size and self.hidden_size % (2 * head_dim) == 0
         )
 
     @property
-    def heads(self) -> int:
-        return self.width // self.head_width
+    def num_heads(self) -> int:
+        return self.hidden_size // self.head_dim
 
     @property
     def parameters(self) -> int:
-        layer = 12 * self.width**2 + 2 * self.width + 2 * self.head_width
-        return self.layers * layer + (self.vocab_size + 1) * self.width
+        per_layer = 12 * self.hidden_size**2 + 2 * self.hidden_size + 2 * self.head_dim
+        return self.num_layers * per_layer + (self.vocab_size + 1) * self.hidden_size
 
 
-def shape_for(size: int, vocab_size: int) -> Shape:
-    """The shape nearest to `size` among those whose depth suits their width."""
-    shapes = [
-        Shape(width, layers, vocab_size)
-        for width in _WIDTHS
-        for layers in range(max(2, round(_depth(width) * 0.7)), round(_depth(width) * 1.4) + 3)
-    ]
+def choose_shape(parameters: int, vocab_size: int) -> ModelShape:
+    """Return the shape nearest to this many parameters, among those of a typical depth."""
+    shapes = []
+    for hidden_size in _HIDDEN_SIZES:
+        depth = _typical_depth(hidden_size)
+        layer_counts = range(max(2, round(depth * 0.7)), round(depth * 1.4) + 3)
+        shapes += [ModelShape(hidden_size, count, vocab_size) for count in layer_counts]
 
-    def distance(shape: Shape) -> float:
-        off_size, off_depth = shape.parameters / size - 1, shape.layers / _depth(shape.width) - 1
-        return abs(off_size) + 0.08 * abs(off_depth)
+    def distance(shape: ModelShape) -> float:
+        size_error = shape.parameters / parameters - 1
+        depth_error = shape.num_layers / _typical_depth(shape.hidden_size) - 1
+        return abs(size_error) + 0.08 * abs(depth_error)
 
     best = min(shapes, key=distance)
-    if abs(best.parameters / size - 1) > _TOLERANCE:
+    if abs(best.parameters / parameters - 1) > _SIZE_TOLERANCE:
         raise UserError(
-            f"With {vocab_size:,} tokens, the nearest model to {size:,} parameters has "
-            f"{best.parameters:,}. Change --size, or use a tokenizer of another size."
+            f"With a vocabulary of {vocab_size:,} tokens, the nearest model to {parameters:,} "
+            f"parameters has {best.parameters:,}. Change --size, or use another vocabulary size."
         )
     return best
 
 
-def _depth(width: int) -> float:
-    """6 layers at a width of 384 and, as in Arkios, 18 at 2,048."""
-    return float(18 * (width / 2048) ** 0.656)
+def _typical_depth(hidden_size: int) -> float:
+    """Interpolate between 6 layers at a hidden size of 384 and, as in Arkios, 18 at 2,048."""
+    return float(18 * (hidden_size / 2048) ** 0.656)

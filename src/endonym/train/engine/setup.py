@@ -1,7 +1,6 @@
-"""What every kind of training does before the loop: check that it fits, and set up the watch."""
+"""The setup that all training steps share: check the run, choose validation text, and launch."""
 
 import os
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -19,139 +18,156 @@ from endonym.pipeline.manifest import Outcome, Table
 from endonym.pipeline.progress import say
 from endonym.pipeline.sources import Source, distinct_names, printable
 from endonym.text.english import built_in_english
-from endonym.train.data.tokenized_corpus import Text, count_trained
-from endonym.train.data.validation_sets import Panels, independent_panels
-from endonym.train.distributed import launch as ranks
-from endonym.train.engine.hyperparams import regime_for, within
-from endonym.train.engine.init_model import empty_model
-from endonym.train.engine.memory import check_fits, dtype_for, sizes_of
-from endonym.train.engine.run_spec import Order, Supply, seed_of
-from endonym.train.engine.summary import outcome_of
-from endonym.train.objectives.ftpo import Preferences
-from endonym.train.steps import Ftpo, Training
+from endonym.train.data.sequences import DataSource
+from endonym.train.data.tokenized_corpus import TextSource, record_trained_documents
+from endonym.train.data.validation_sets import ValidationSets, check_overlap, truncate_texts
+from endonym.train.distributed.launch import launch_training, resolve_process_count
+from endonym.train.engine.compute import choose_compute_dtype, model_sizes
+from endonym.train.engine.hyperparams import clamp_context, resolve_hyperparams
+from endonym.train.engine.init_model import meta_model
+from endonym.train.engine.memory import check_fits
+from endonym.train.engine.run_spec import RunSpec, shuffle_seed
+from endonym.train.engine.summary import summarize_run
+from endonym.train.objectives.base import Objective
+from endonym.train.steps import Training
 
 VALIDATION_BYTES = 100_000
-_LEAST_WATCHED = 4000
-OWN_ENGLISH = "English (built in)"
+"""The size of the sample that is drawn from each `--validation` corpus."""
+_MIN_VALIDATION_BYTES = 4000
+_BUILT_IN_ENGLISH = "English (built in)"
 
 
-@dataclass
-class Preparation:
-    step: Training
-    job: Job
-    panels: dict[str, list[str]] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    composition: Composition = field(default_factory=Composition)
-    """What is trained on, for the model's card."""
+class TrainSetup:
+    """Prepares a run. Creating it refuses bad settings before any training text is read.
 
-    def __post_init__(self) -> None:
-        (self.origin,) = self.job.sources["base"] or self.job.sources["tokenizer"]
-        self.vocabulary = load_vocabulary(self.origin)
-        model = empty_model(self.step, self.origin, self.vocabulary)
-        self.step = within(self.step, context_of(model), self.origin.name)
-        self.sizes, self.processes = sizes_of(model), ranks.how_many(self.step.processes)
-        self._check_settings()
-        check_fits(self.sizes, self.step, self.processes)
-        sources = self.job.sources["validation"]
-        for name, source in zip(distinct_names(sources), sources, strict=True):
-            self.panels[name] = sampled_texts(
-                open_corpus(self.job, [source], whole=True), VALIDATION_BYTES
-            )
+    A step then builds its data sources, and passes them to `train` with its objective.
+    """
 
-    def _check_settings(self) -> None:
+    def __init__(self, step: Training, job: Job, single_process: bool = False) -> None:
+        self.job = job
+        (self.base,) = job.sources["base"] or job.sources["tokenizer"]
+        self.tokenizer = load_vocabulary(self.base)
+        model = meta_model(step, self.base, self.tokenizer)
+        self.step = clamp_context(step, context_of(model), self.base.name)
+        self.sizes = model_sizes(model)
+        self.composition = Composition()
+        """What the run trains on, for the model card."""
+        self._warnings: list[str] = []
+        self._processes = resolve_process_count(1 if single_process else step.processes)
+        self._check_settings(single_process)
+        check_fits(self.sizes, self.step, self._processes)
+        sources = job.sources["validation"]
+        self.validation_sets: ValidationSets = {
+            name: sampled_texts(open_corpus(job, [source], whole=True), VALIDATION_BYTES)
+            for name, source in zip(distinct_names(sources), sources, strict=True)
+        }
+
+    def _check_settings(self, single_process: bool) -> None:
         """Refuse settings that would do nothing, with this model and on this machine."""
         step, layers = self.step, self.sizes.layers
-        faults = step.lacks()
+        errors = step.lacks()
         if step.gpu_memory and device_kind() != "cuda":
-            faults.append("--gpu-memory does nothing here, since there is no GPU. Leave it out.")
+            errors.append("--gpu-memory does nothing here, since there is no GPU. Leave it out.")
         if step.recompute and step.recompute > layers:
-            faults.append(f"--recompute is {step.recompute}, but the model has {layers} layers.")
-        if step.processes not in (None, self.processes) and not isinstance(step, Ftpo):
-            faults.append(
-                f"--processes does nothing under torchrun, which has started {self.processes}. "
-                "Leave it out."
+            errors.append(
+                f"--recompute is {step.recompute}, but the model has only {layers} layers."
             )
-        if faults:
-            raise UserError("\n".join(faults))
+        if step.processes not in (None, self._processes) and not single_process:
+            errors.append(
+                "--processes does nothing under torchrun, which has already started "
+                f"{self._processes} processes. Leave it out."
+            )
+        if errors:
+            raise UserError("\n".join(errors))
 
-    def add_texts(
-        self, streams: list[tuple[Corpus, Text, int]], first_place: int, held_out: Panels
+    def register_corpora(
+        self,
+        corpora: list[tuple[Corpus, TextSource, int]],
+        first_index: int,
+        held_out: ValidationSets,
     ) -> None:
-        """Count the documents that will be trained on, and check the panels against them.
+        """Record the documents that will be trained on, and check the validation sets against them.
 
-        Each of `streams` has its number of rows. They stand in the mix from `first_place` on.
+        Each corpus comes with its data source and its number of sequences. `first_index` is the
+        first one's index among the run's data sources. `held_out` joins the validation sets.
         """
-        sources = self.job.sources
-        rehearsers = rehearsers_behind([*sources.get("corpus", ()), *sources.get("replay", ())])
-        for place, (corpus, text, rows) in enumerate(streams, first_place):
-            stream = text.stream(self.vocabulary.start, seed_of(self.step, place))
-            tokens = stream.trained_of_each(rows * self.step.context)
-            count_trained(self.composition, corpus, tokens, rehearsers)
-        training, heads = [], []
-        for corpus, (packed, left_out, tail), _ in streams:
-            if tail:
-                head = packed.documents().row(tail.row)[: -tail.tokens]
-                heads.append(self.vocabulary.plain.decode(head.tolist()))
-            training.append((corpus, np.append(left_out, tail.row) if tail else left_out))
-        self.panels, warnings = independent_panels(
-            self.panels, held_out, training, heads, self.job.workers
+        inputs = self.job.sources
+        replay_models = rehearsers_behind([*inputs.get("corpus", ()), *inputs.get("replay", ())])
+        for index, (corpus, source, sequences) in enumerate(corpora, first_index):
+            dataset = source.open(self.tokenizer.start, shuffle_seed(self.step, index))
+            tokens_read = dataset.tokens_read_per_document(sequences * self.step.context)
+            record_trained_documents(self.composition, corpus, tokens_read, replay_models)
+        training = [(corpus, source) for corpus, source, _ in corpora]
+        self.validation_sets, warnings = check_overlap(
+            self.validation_sets, held_out, training, self.tokenizer, self.job.workers
         )
-        self.warnings += warnings
+        self._warnings += warnings
 
     def train(
         self,
-        supplies: list[Supply],
-        counts: np.ndarray,
-        table: Table,
+        objective: Objective,
+        data_sources: list[DataSource],
+        sequence_counts: np.ndarray,
+        mix: Table,
         licenses: list[str],
-        repetition: float = 0,
+        epochs: float = 0,
         tokenizer: Source | None = None,
-        preferences: Preferences | None = None,
     ) -> Outcome:
-        """`table` has each stream's tokens: all of them, those trained on, their share, epochs."""
-        step, job = self.step, self.job
-        for name, size, tokens, share, epochs in table.cells():
-            say(f"{name}: {tokens} tokens ({share} of the mix), {epochs} epochs of its {size}")
+        """Run the training, and return the step's result.
+
+        `sequence_counts` is `(phases, sources)`, and `mix` is its `mix_table`. `licenses` are the
+        data's. `epochs` sets the default regularisation, and `tokenizer` replaces the base's.
+        """
+        step, job, sequences = self.step, self.job, int(sequence_counts.sum())
+        for name, size, tokens, fraction, passes in mix.cells():
+            say(f"{name}: {tokens} tokens ({fraction} of the mix), {passes} epochs of its {size}")
         if step.embeddings_first and step.is_lora() and not step.embedding_rate:
-            raise UserError("With LoRA, --embeddings-first needs an --embedding-rate.")
-        room = watched_bytes(int(counts.sum()) * step.context)
-        self.panels = {name: _first(texts, room) for name, texts in self.panels.items()}
-        if step.base:
-            self.panels[OWN_ENGLISH] = built_in_english(room)
-        identify = load_identifier(None).identify
-        order = Order(
+            raise UserError(
+                "--embeddings-first needs trainable embeddings, and LoRA freezes them. "
+                "Add --embedding-rate, such as 1e-5."
+            )
+        validation_sets = self._final_validation_sets(sequences * step.context)
+        hidden_size = self.sizes.width
+        learning_rate = objective.default_learning_rate(hidden_size)
+        spec = RunSpec(
             step=step,
-            origin=self.origin,
-            tokenizer=tokenizer or self.origin,
-            regime=regime_for(step, int(counts.sum()), self.sizes.width, repetition),
-            dtype=dtype_for(step, self.sizes),
-            supplies=supplies,
-            counts=counts,
-            preferences=preferences,
-            panels=self.panels,
-            english=[
-                n for n, texts in self.panels.items() if identify("\n".join(texts), "en") == "en"
-            ],
-            record=(record := self._record()),
+            base=self.base,
+            tokenizer=tokenizer or self.base,
+            hyperparams=resolve_hyperparams(step, sequences, hidden_size, epochs, learning_rate),
+            dtype=choose_compute_dtype(step, self.sizes),
+            objective=objective,
+            data_sources=data_sources,
+            sequence_counts=sequence_counts,
+            validation_sets=validation_sets,
+            english_sets=_english_sets(validation_sets),
+            provenance=self._provenance(),
             out=job.out,
-            checkpoint=job.checkpoint,
-            logs=job.logs,
+            checkpoint_dir=job.checkpoint,
+            log_dir=job.logs,
             workers=job.workers,
         )
-        outcome = outcome_of(order, ranks.lead(order, self.processes, job.scratch), table)
-        inherited = self.origin.manifest.licenses if self.origin.manifest else []
-        outcome.licenses = sorted({*inherited, *licenses})
-        outcome.results |= record.results
-        outcome.warnings += self.warnings
-        return outcome
+        result = summarize_run(spec, launch_training(spec, self._processes, job.scratch), mix)
+        inherited = self.base.manifest.licenses if self.base.manifest else []
+        result.licenses = sorted({*inherited, *licenses})
+        result.results |= spec.provenance.results
+        result.warnings += self._warnings
+        return result
 
-    def _record(self) -> TrainingRun:
-        """Describe the run's inputs. A manifest names only the folder above a glob."""
-        sources = [(name, one) for name, group in self.job.sources.items() for one in group]
-        given = [Path(path).expanduser() for _, path in self.step.inputs()]
+    def _final_validation_sets(self, trained_tokens: int) -> ValidationSets:
+        """Shorten the sets to suit the run, and add English to detect forgetting in a base."""
+        max_bytes = max_validation_bytes(trained_tokens)
+        sets = {n: truncate_texts(texts, max_bytes) for n, texts in self.validation_sets.items()}
+        if self.step.base:
+            sets[_BUILT_IN_ENGLISH] = built_in_english(max_bytes)
+        return sets
+
+    def _provenance(self) -> TrainingRun:
+        """Describe the run's inputs, with their glob patterns, which a manifest does not keep."""
+        sources = [(name, source) for name, group in self.job.sources.items() for source in group]
+        paths = [Path(path).expanduser() for _, path in self.step.inputs()]
         globs = {
             source.digest: printable(os.path.relpath(path, source.path))
-            for (_, source), path in zip(sources, given, strict=True)
+            for (_, source), path in zip(sources, paths, strict=True)
             if not source.on_hub and not path.exists()
         }
         folder = self.job.checkpoint.resolve()
@@ -164,25 +180,14 @@ class Preparation:
         )
 
 
-def watched_bytes(tokens: int) -> int:
-    """Of each panel. In a short run, scoring more would take longer than the training."""
-    return max(_LEAST_WATCHED, tokens // 8)
+def max_validation_bytes(trained_tokens: int) -> int:
+    """Return the size limit of each validation set, so that a short run is not mostly scoring."""
+    return max(_MIN_VALIDATION_BYTES, trained_tokens // 8)
 
 
-def _first(texts: list[str], size: int) -> list[str]:
-    """The last of them may be cut short."""
-    kept = []
-    for text in texts:
-        if size > 0:
-            kept.append(text.encode()[:size].decode(errors="ignore") or text[:1])
-        size -= len(text.encode())
-    return kept
+def _english_sets(validation_sets: ValidationSets) -> list[str]:
+    identify = load_identifier(None).identify
+    return [n for n, texts in validation_sets.items() if identify("\n".join(texts), "en") == "en"]
 
 
-def shares_table(names: list[str], unique: list[int], trained: list[int]) -> Table:
-    rows: list[list[str | int | float | None]] = [
-        [name, size, tokens, tokens / sum(trained), tokens / size]
-        for name, size, tokens in zip(names, unique, trained, strict=True)
-    ]
-    columns = ["stream", "tokens", "trained on", "share", "epochs"]
-    return Table(title="Mix", columns=columns, rows=rows)
+watched_bytes = max_validation_bytes  # RENAMED

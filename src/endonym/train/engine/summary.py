@@ -1,78 +1,92 @@
-"""What a finished run says about itself."""
-
-from dataclasses import asdict
+"""Turn a finished run's history into the summary, tables and results of its manifest."""
 
 import numpy as np
 
 from endonym.pipeline.manifest import Outcome, Table
-from endonym.train.engine.metrics import History, alarms
-from endonym.train.engine.run_spec import Order
+from endonym.train.engine.metrics import History, find_regressions
+from endonym.train.engine.run_spec import RunSpec
 
-CURVE_POINTS = 500
-MANY_EPOCHS = 32
+_MAX_CURVE_POINTS = 500
+_MANY_EPOCHS = 32
 
 
-def outcome_of(order: Order, history: History, shares: Table) -> Outcome:
-    regime, context = order.regime, order.step.context
+def summarize_run(spec: RunSpec, history: History, mix: Table) -> Outcome:
+    """Build the step's result. `mix` is the run's `mix_table`."""
+    hyperparams, context = spec.hyperparams, spec.step.context
 
     def tokens_after(steps: int) -> int:
-        return min(steps * regime.rows_a_step, regime.rows) * context
+        return min(steps * hyperparams.rows_a_step, hyperparams.sequences) * context
 
-    steps = len(history.losses)
-    spans = np.array_split(np.arange(steps), min(steps, CURVE_POINTS))
-    losses = np.array(history.losses)
-    curve = [(tokens_after(int(span[-1]) + 1), float(losses[span].mean())) for span in spans]
+    steps, losses = len(history.losses), np.array(history.losses)
+    spans = np.array_split(np.arange(steps), min(steps, _MAX_CURVE_POINTS))
+    loss_curve = [(tokens_after(int(span[-1]) + 1), float(losses[span].mean())) for span in spans]
     validation = {
         name: [(tokens_after(done), scores[name]) for done, scores in history.validation]
-        for name in order.panels
+        for name in spec.validation_sets
     }
-    tokens, facts = tokens_after(steps), history.facts
-    speed, raised = history.tokens_a_second(), list(alarms(history, order.english))
-    outcome = Outcome(
-        summary=f"trained {facts['trained_parameters']:,} parameters on {tokens:,} tokens in "
-        f"{steps:,} steps, at {speed:,.0f} tokens/s; "
-        + _losses_in_words(losses, len(order.counts) > 1),
-        warnings=[*history.warnings, *(alarm.words for alarm in raised)],
-        tables=[shares],
-        results={
-            **asdict(regime),
-            **facts,
-            "tokens": tokens,
-            "steps": steps,
-            "batch_tokens": regime.rows_a_step * context,
-            "tokens_a_second": speed,
-            "loss": curve,
-            "validation": validation,
-            "alarms": sorted({alarm.kind for alarm in raised}),
-        },
-    )
-    for name, points in list(validation.items())[:1]:
-        outcome.summary += f"; bits per byte {points[0][1]:.3f} to {points[-1][1]:.3f} on {name}"
-    if order.step.warmup and order.step.warmup > regime.steps:
-        outcome.warnings.append(
-            f"--warmup is {regime.warmup:,} steps and the run had {regime.steps:,}, so the rate "
-            "never reached its peak."
-        )
-    if history.wins:
-        outcome.results["wins"] = wins = float(np.mean(history.wins))
-        outcome.summary += f"; {wins:.0%} of the chosen tokens win"
-    for stream, *_, epochs in shares.rows:
-        if isinstance(epochs, float) and epochs > MANY_EPOCHS:
-            outcome.warnings.append(f"{stream} was read {epochs:,.0f} times, and may be memorised.")
+    tokens, speed = tokens_after(steps), history.tokens_per_second()
+    regressions = list(find_regressions(history, spec.english_sets))
+    objective_results, objective_clauses = spec.objective.summarize(history.objective_metrics)
+
+    clauses = [
+        f"trained {history.facts['trained_parameters']:,} parameters on {tokens:,} tokens in "
+        f"{steps:,} steps, at {speed:,.0f} tokens/s",
+        _describe_losses(losses, has_phases=len(spec.sequence_counts) > 1),
+    ]
+    tables = [mix]
     if validation:
         rows = [[name, points[0][1], points[-1][1]] for name, points in validation.items()]
+        name, before, after = rows[0]
+        clauses.append(f"bits per byte {before:.3f} to {after:.3f} on {name}")
         columns = ["text", "before", "after"]
-        outcome.tables.append(Table(title="Held-out bits per byte", columns=columns, rows=rows))
-    return outcome
+        tables.append(Table(title="Held-out bits per byte", columns=columns, rows=rows))
+    return Outcome(
+        summary="; ".join([*clauses, *objective_clauses]),
+        warnings=[
+            *history.warnings,
+            *(regression.message for regression in regressions),
+            *_setting_warnings(spec, mix),
+        ],
+        tables=tables,
+        results={
+            **hyperparams.as_results(),
+            **history.facts,
+            "tokens": tokens,
+            "steps": steps,
+            "batch_tokens": hyperparams.rows_a_step * context,
+            "tokens_a_second": speed,
+            "loss": loss_curve,
+            "validation": validation,
+            "alarms": sorted({regression.kind for regression in regressions}),
+            **objective_results,
+        },
+    )
 
 
-def _losses_in_words(losses: np.ndarray, has_phases: bool) -> str:
-    """Give means over a tenth of the run, and ten steps if it has them. One batch is noise."""
+def _describe_losses(losses: np.ndarray, has_phases: bool) -> str:
+    """Compare the mean loss of the first and last tenth of the run, since one batch is noisy.
+
+    Each mean covers at least ten steps, or half of a shorter run.
+    """
     if len(losses) < 4:
         return f"mean training loss {losses.mean():.2f}"
     span = max(len(losses) // 10, min(10, len(losses) // 2))
     return (
         f"mean training loss {losses[:span].mean():.2f} in the first {span:,} steps and "
         f"{losses[-span:].mean():.2f} in the last {span:,}"
-        + (", which had another mix" if has_phases else "")
+        + (", which had a different data mix" if has_phases else "")
     )
+
+
+def _setting_warnings(spec: RunSpec, mix: Table) -> list[str]:
+    """Warn about a warm-up that is longer than the run, and about very many epochs."""
+    warnings, warmup, steps = [], spec.step.warmup, spec.hyperparams.steps
+    if warmup and warmup > steps:
+        warnings.append(
+            f"--warmup is {warmup:,} steps but the run had only {steps:,}, so the learning rate "
+            "never reached its peak."
+        )
+    for name, *_, epochs in mix.rows:
+        if isinstance(epochs, float) and epochs > _MANY_EPOCHS:
+            warnings.append(f"The model saw {name} {epochs:,.0f} times, and may have memorised it.")
+    return warnings

@@ -1,13 +1,10 @@
-"""The one training loop. Every process of a run goes through it in step."""
+"""The training loop. Every process of a run executes it in lockstep."""
 
-import gc
 import math
 import time
 import warnings
 from contextlib import ExitStack, closing
-from functools import lru_cache
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,311 +14,267 @@ from endonym.pipeline.environment import release_memory
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.folder import latest_checkpoint
 from endonym.pipeline.progress import progress, say, unseen
-from endonym.train.distributed import collectives as group
-from endonym.train.engine.checkpoints import Checkpoints
-from endonym.train.engine.init_model import starting_model
-from endonym.train.engine.memory import (
-    Fit,
-    choose_fit,
-    compiles,
-    flops_a_token,
-    sizes_of,
-    update_bytes,
-)
-from endonym.train.engine.metrics import History, Log, peak_flops
-from endonym.train.engine.model import Trainee
-from endonym.train.engine.run_spec import Order
-from endonym.train.kernels.compile import NOT_COMPILED, cause_of, check_compiler
-from endonym.train.kernels.cuda_graphs import Batch
+from endonym.train.distributed import fsdp
+from endonym.train.distributed.collectives import all_reduce_mean, is_main_process, world_size
+from endonym.train.engine.accumulation import GradientAccumulator
+from endonym.train.engine.checkpoints import Checkpointer
+from endonym.train.engine.compute import model_sizes, training_flops_per_token
+from endonym.train.engine.init_model import initial_model
+from endonym.train.engine.memory import optimizer_workspace_bytes
+from endonym.train.engine.metrics import History, MetricsLogger, peak_flops
+from endonym.train.engine.model import TrainableModel
+from endonym.train.engine.run_spec import RunSpec
+from endonym.train.kernels.dropout import DropoutRates
+from endonym.train.modules import decoder_layers
+from endonym.train.optim.lr_schedule import lr_multiplier
 from endonym.train.optim.optimizer import Optimizer
 
-_MOST_VALIDATIONS = 8
-_WINS = 48
+_MAX_VALIDATIONS = 8
+_CHECKPOINT_SECONDS = 60
+_TRAINING_TO_SAVING_RATIO = 50
+"""Slow checkpoints are saved less often, so that they take about 2% of the time."""
 
 
-def train(order: Order, sharing: int) -> History:
-    """Train to the end of the mix, from the checkpoint if there is one. `sharing` the cores."""
-    device = pick_device(max(1, order.workers // sharing))
+def train(spec: RunSpec, local_processes: int) -> History:
+    """Run the training in this process, resuming from a checkpoint if there is one.
+
+    `local_processes` is the number of processes that share this machine's cores.
+    """
+    device = pick_device(max(1, spec.workers // local_processes))
     with ExitStack() as stack:
         if device.type == "cuda":
-            limit = min(1, (order.step.gpu_memory or math.inf) / torch.cuda.mem_get_info()[1])
+            limit = min(1, (spec.step.gpu_memory or math.inf) / torch.cuda.mem_get_info()[1])
             torch.cuda.set_per_process_memory_fraction(float(limit))
             stack.callback(torch.cuda.set_per_process_memory_fraction, 1.0)
-            with warnings.catch_warnings(action="ignore"):  # its public form must precede torch
+            # The public way is an environment variable, which must be set before torch loads.
+            with warnings.catch_warnings(action="ignore"):
                 torch.cuda.memory._set_allocator_settings("expandable_segments:True")
             torch.cuda.reset_peak_memory_stats()
         stack.callback(release_memory)
-        stack.enter_context(torch.compiler.set_stance("default"))  # undoes `_stop_compiling`
-        return Run(order, device).to_the_end()
+        # A run whose compiler fails switches compiling off. This switches it on again afterwards.
+        stack.enter_context(torch.compiler.set_stance("default"))
+        return Trainer(spec, device).train()
 
 
-class Run:
-    def __init__(self, order: Order, device: torch.device) -> None:
-        self.began = time.monotonic()
-        self.order, self.device, step, regime = order, device, order.step, order.regime
-        self.vocabulary = load_vocabulary(order.tokenizer)
-        self.mix = order.mix(self.vocabulary.start)
-        model = starting_model(step, order.origin, self.vocabulary, order.dtype != "float32")
-        sizes = sizes_of(model)
-        dropout = regime.embedding_dropout, regime.dropout
-        self.trainee = Trainee(model, step, order.dtype, dropout, device, order.preferences)
-        self.sizes = sizes._replace(whole_logits=not self.trainee.traits.our_head)
-        self.flops = flops_a_token(sizes, step)
-        can = self.trainee.traits.our_attention and not order.preferences
-        self.compiled = compiles(sizes, step, regime, group.size(), can)
-        self.warnings: list[str] = []
-        self._plan_memory()
-        if self.compiled:
-            try:
-                if group.size() > 1:
-                    check_compiler(device)
-                self.trainee.use_compiler()
-            except Exception as error:
-                self._stop_compiling(cause_of(error))
-        if group.size() > 1:
-            group.share_out(self.trainee)
+class Trainer:
+    """Trains a model on the spec's data, to minimise the spec's objective."""
 
-        self.weights = self.trainee.weights()
-        self.trained = sum(weight.numel() for weight in self.weights.values())
-        if group.size() == 1:
-            self.trainee.use_graphs(update_bytes(step, self.trained))
-        half = order.dtype != "float32"
+    def __init__(self, spec: RunSpec, device: torch.device) -> None:
+        self._started = time.monotonic()
+        self.spec, self.device = spec, device
+        step, hyperparams, use_bfloat16 = spec.step, spec.hyperparams, spec.dtype != "float32"
+        self.tokenizer = load_vocabulary(spec.tokenizer)
+        mix = spec.open_mix(self.tokenizer.start)
+        hf_model = initial_model(step, spec.base, self.tokenizer, use_bfloat16)
+        sizes = model_sizes(hf_model)
+        dropout = DropoutRates(hyperparams.embedding_dropout, hyperparams.dropout)
+        self.model = TrainableModel(hf_model, step, spec.objective, spec.dtype, dropout, device)
+        sizes = sizes._replace(full_logits=not self.model.capabilities.chunked_loss)
+        self._flops_per_token = training_flops_per_token(sizes, step)
+        self.accumulator = GradientAccumulator(spec, self.model, sizes, mix)
+        if world_size() > 1:
+            fsdp.apply_fsdp(self.model, decoder_layers(hf_model), device)
+
+        weights = self.model.trainable_weights()
+        self._trained_parameters = sum(weight.numel() for weight in weights.values())
+        if world_size() == 1:
+            self.model.enable_cuda_graphs(optimizer_workspace_bytes(step, self._trained_parameters))
         self.optimizer = Optimizer(
-            self.weights, self.trainee.lookups(), regime, half, step.is_lora()
+            weights, self.model.embedding_names(), hyperparams, use_bfloat16, step.is_lora()
         )
-        self._batch, self._counts = lru_cache(1)(self._make_batch), lru_cache(1)(self.mix.counts)
-        self.checkpoints = Checkpoints(order, self.trainee, self.optimizer, self.vocabulary)
+        self.checkpointer = Checkpointer(spec, self.model, self.optimizer.state, self.tokenizer)
 
-    def _plan_memory(self) -> None:
-        rows = math.ceil(self.order.regime.rows_a_step / group.size())
-        self.fit = choose_fit(self.sizes, self.order.step, rows, group.size(), self.compiled)
-        self.trainee.recompute(self.fit.recomputed)
-
-    def _stop_compiling(self, cause: str) -> None:
-        """Run every compiled function as plain PyTorch from now on, which needs more memory."""
-        torch.compiler.set_stance("force_eager")
-        self.compiled = False
-        self.warnings.append(NOT_COMPILED)
-        self.trainee.graphs.start_again()
-        self._plan_memory()
-        if group.leads():
-            say(
-                f"  Compiling failed ({cause}). Training goes on uncompiled: {self._fit_in_words()}"
-            )
-
-    def to_the_end(self) -> History:
-        order, regime = self.order, self.order.regime
-        before = self._fingerprints()
-        history = self.checkpoints.restore() or History()
-        first = len(history.losses)
+    def train(self) -> History:
+        """Train until the data ends or the objective stops the run, and export the model."""
+        spec, steps = self.spec, self.spec.hyperparams.steps
+        initial_checksums = self._weight_checksums()
+        history = self.checkpointer.restore() or History()
+        first_step = len(history.losses)
+        model_warnings = self.model.capabilities.warnings(spec.step.is_lora())
         with ExitStack() as stack:
-            log, advance = None, unseen
-            if group.leads():
-                caveats = self.trainee.traits.caveats(order.step.is_lora())
-                say("\n".join([self._plan_in_words(first), *caveats]))
-                log = stack.enter_context(closing(Log(order.logs, first)))
-                advance = stack.enter_context(progress("Training", regime.steps, first))
+            logger, advance = None, unseen
+            if is_main_process():
+                say("\n".join([self._describe_run(first_step), *model_warnings]))
+                logger = stack.enter_context(closing(MetricsLogger(spec.log_dir, first_step)))
+                advance = stack.enter_context(progress("Training", steps, first_step))
             if not history.bits_by_text:
-                history.validation = []  # an older checkpoint's scores were of other texts
-                self._validate(history, log)
-            validations = self._evenly(self._validations())
-            kept = self._evenly(order.step.keep_checkpoints + 1) - {regime.steps}
-            self.due = time.monotonic() + 60
-            for number in range(first, regime.steps):
-                measures = self.take_step(number, history, number == first)
-                if log:
-                    log.write(number + 1, **measures)
-                    advance(note=_note(measures))
-                has_won = self._has_won(history)
-                if number + 1 in validations or has_won:
-                    self._validate(history, log)
-                if number + 1 in kept:
-                    self.checkpoints.export(order.out / f"checkpoints/step-{number + 1}")
-                if has_won:
+                history.validation = []  # A first-release checkpoint's scores are of other texts.
+                self._validate(history, logger)
+            validate_after = self._evenly_spaced_steps(self._validation_count())
+            export_after = self._evenly_spaced_steps(spec.step.keep_checkpoints + 1) - {steps}
+            self._checkpoint_due = time.monotonic() + _CHECKPOINT_SECONDS
+            for step in range(first_step, steps):
+                metrics = self.take_step(step, history, step == first_step)
+                if logger:
+                    logger.log(step + 1, **metrics)
+                    advance(note=_progress_note(metrics))
+                should_stop = spec.objective.should_stop(history.objective_metrics)
+                if step + 1 in validate_after or should_stop:
+                    self._validate(history, logger)
+                if step + 1 in export_after:
+                    self.checkpointer.export(spec.out / f"checkpoints/step-{step + 1}")
+                if should_stop:
                     break
-        self._note_facts(history)
+        self._record_facts(history)
+        history.warnings = model_warnings + self.accumulator.warnings
         self._check_finite(history)
-        self._check_moved(before)
-        self.checkpoints.keep_only_latest()
-        self.checkpoints.export(order.out)
+        self._check_weights_changed(initial_checksums)
+        self.checkpointer.keep_only_latest()
+        self.checkpointer.export(spec.out)
         return history
 
-    def take_step(self, number: int, history: History, is_first: bool) -> dict[str, float | None]:
-        """A checkpoint is saved between the gradient and the update, so its loss is known good."""
-        regime, started = self.order.regime, time.monotonic()
-        rows = regime.rows_in(number)
-        measured = torch.stack([self._gradient(rows), self.optimizer.clip()])
-        (late,) = group.means(time.monotonic() >= self.due)
-        every, saving = self.order.step.checkpoint_every, 0.0
-        if not is_first and (number % every == 0 if every else late):
-            self._if_finite(measured, number + 1)
-            saving = time.monotonic()
-            self.checkpoints.save(history)
-            saving = time.monotonic() - saving
-            self.due = time.monotonic() + max(60, 50 * saving)
-        self.optimizer.step(number)
-        if coming := regime.rows_in(number + 1):  # while the GPU is busy
-            self._batch(coming, coming.start, self.fit.rows)
-        loss, norm = self._if_finite(measured, number + 1)  # only now, since it waits for the GPU
+    def take_step(self, step: int, history: History, is_first: bool) -> dict[str, float | None]:
+        """Take optimizer step number `step`, and return the metrics to log.
 
-        tokens, seconds = len(rows) * self.order.step.context, time.monotonic() - started - saving
+        A checkpoint is saved between the gradient and the update, when its weights are known to
+        give a finite loss. `is_first` marks the first step since the run started or resumed.
+        """
+        hyperparams, started = self.spec.hyperparams, time.monotonic()
+        indices = hyperparams.batch_indices(step)
+        result = self.accumulator.compute_gradient(indices, self.optimizer.zero_grad)
+        loss_and_norm = torch.stack([result.loss, self.optimizer.clip_grad_norm()])
+        saving_seconds = 0.0
+        if self._is_checkpoint_due(step) and not is_first:
+            self._read_if_finite(loss_and_norm, step + 1)
+            saving_seconds = self._save_checkpoint(history)
+        self.optimizer.step(step)
+        if next_indices := hyperparams.batch_indices(step + 1):
+            self.accumulator.prefetch(next_indices)
+        # Reading a value waits for the GPU, so it comes after all the work has been queued.
+        loss, grad_norm = self._read_if_finite(loss_and_norm, step + 1)
+
         history.losses.append(loss)
+        for name, values in result.metrics.items():
+            recent = history.objective_metrics.get(name, []) + values.tolist()
+            history.objective_metrics[name] = recent[-self.spec.objective.metric_window :]
+        tokens = len(indices) * self.spec.step.context
+        seconds = time.monotonic() - started - saving_seconds
         if is_first:
             history.first_step = tokens, seconds
-            history.facts["seconds_to_first_step"] = round(time.monotonic() - self.began, 1)
+            history.facts["seconds_to_first_step"] = round(time.monotonic() - self._started, 1)
         else:
             history.other_steps = history.other_steps[0] + tokens, history.other_steps[1] + seconds
         return {
             "loss": loss,
-            "gradient_norm": norm,
-            "learning_rate": regime.learning_rate * regime.share_of_peak(number),
+            "gradient_norm": grad_norm,
+            "learning_rate": hyperparams.learning_rate * lr_multiplier(hyperparams, step),
             "tokens_a_second": tokens / seconds,
             "mfu": self._mfu(tokens / seconds),
         }
 
-    def _has_won(self, history: History) -> bool:
-        """FTPO stops once enough chosen tokens win, in the last rows that it saw."""
-        history.wins = (history.wins + self.trainee.wins)[-_WINS:]
-        self.trainee.wins = []
-        preferences = self.order.preferences
-        return bool(preferences and np.mean(history.wins) >= preferences.stop_at)
+    def _is_checkpoint_due(self, step: int) -> bool:
+        """Return whether to save now. All processes get the same answer, whatever their clocks."""
+        (overdue,) = all_reduce_mean(time.monotonic() >= self._checkpoint_due)
+        every = self.spec.step.checkpoint_every
+        return step % every == 0 if every else bool(overdue)
 
-    def _gradient(self, rows: range) -> Tensor:
-        """Take the step, and take it again in another way if memory or the compiler fails."""
-        while True:
-            cause = None
-            try:
-                return self._accumulate(rows)
-            except torch.OutOfMemoryError:
-                pass
-            except Exception as error:  # one that is not the compiler's comes again uncompiled
-                if not self.compiled or isinstance(error, torch.distributed.DistError):
-                    raise
-                cause = cause_of(error)
-            self.optimizer.forget_gradient()
-            self.trainee.graphs.forget()
-            self.trainee.wins = []
-            gc.collect()
-            if cause:
-                group.abandon_pass(self.trainee)
-                self._stop_compiling(cause)
-            else:
-                self._be_thriftier()
-                say(f"  Memory ran short, so: {self._fit_in_words()}")
+    def _save_checkpoint(self, history: History) -> float:
+        """Save a checkpoint, schedule the next one, and return the seconds that saving took."""
+        started = time.monotonic()
+        self.checkpointer.save(history)
+        seconds = time.monotonic() - started
+        interval = max(_CHECKPOINT_SECONDS, _TRAINING_TO_SAVING_RATIO * seconds)
+        self._checkpoint_due = time.monotonic() + interval
+        return seconds
 
-    def _be_thriftier(self) -> None:
-        (rows, recomputed), layers = self.fit, self.sizes.layers
-        if group.size() > 1 or (self.fit == Fit(1, layers) and not self.trainee.graphs.wanted):
-            raise UserError("The GPU's memory ran out. Lower --micro-batch or --context.")
-        if recomputed < layers:
-            self.fit = Fit(rows, min(layers, recomputed + max(2, layers // 4)))
-        elif rows > 1:
-            self.fit = Fit(rows // 2, recomputed)
-        else:
-            self.trainee.graphs.wanted = False
-        self.trainee.recompute(self.fit.recomputed)
-
-    def _accumulate(self, rows: range) -> Tensor:
-        """All processes take as many passes, of one shape: spare places get rows of no weight."""
-        starts = range(rows.start, rows.stop, self.fit.rows * group.size())
-        batches = (self._batch(rows, start, self.fit.rows) for start in starts)
-        return torch.stack([self.trainee.learn(*batch) for batch in batches]).sum()
-
-    def _make_batch(self, rows: range, start: int, each: int) -> tuple[Batch, int]:
-        places = np.arange(each) + start + each * group.rank()
-        numbers = np.minimum(places, rows[-1]).tolist()
-        shares = (places < rows.stop)[:, None] * group.size() / self._counts(rows)
-        return self.trainee.batch_of(self.mix.rows(numbers), numbers, shares), numbers[0]
-
-    def _validate(self, history: History, log: Log | None) -> None:
-        scores = self.trainee.scores(self.order.panels, self.vocabulary, self.order.step.context)
-        if group.size() > 1:
-            self.trainee.reshard()  # type: ignore[operator]
-        pooled = {name: found.bits_per_byte() for name, found in scores.items()}
-        history.validation.append((len(history.losses), pooled))
+    def _validate(self, history: History, logger: MetricsLogger | None) -> None:
+        spec = self.spec
+        scores = self.model.evaluate(spec.validation_sets, self.tokenizer, spec.step.context)
+        fsdp.reshard(self.model)
+        bits_per_byte = {name: score.bits_per_byte() for name, score in scores.items()}
+        history.validation.append((len(history.losses), bits_per_byte))
         history.bits_by_text.append(
-            {name: (-found.logprobs / math.log(2)).tolist() for name, found in scores.items()}
+            {name: (-score.logprobs / math.log(2)).tolist() for name, score in scores.items()}
         )
-        if log:
-            log.validated(history, self.order.english)
+        if logger:
+            logger.log_validation(history, spec.english_sets)
 
-    def _validations(self) -> int:
-        """So many that they take a tenth of the time at most."""
-        size = sum(len(text) for texts in self.order.panels.values() for text in texts)
-        affordable = self.order.regime.rows * self.order.step.context // max(size, 1)
-        return min(max(1, affordable), _MOST_VALIDATIONS)
+    def _validation_count(self) -> int:
+        """Return the number of validation runs (1-8), limited to about 10% of training time."""
+        size = sum(len(text) for texts in self.spec.validation_sets.values() for text in texts)
+        affordable = self.spec.hyperparams.sequences * self.spec.step.context // max(size, 1)
+        return min(max(1, affordable), _MAX_VALIDATIONS)
 
-    def _evenly(self, count: int) -> set[int]:
-        return {math.ceil(self.order.regime.steps * n / count) for n in range(1, count + 1)}
+    def _evenly_spaced_steps(self, count: int) -> set[int]:
+        """Return `count` step numbers, counted from 1, that end with the run's last step."""
+        return {math.ceil(self.spec.hyperparams.steps * n / count) for n in range(1, count + 1)}
 
-    def _mfu(self, tokens_a_second: float) -> float | None:
+    def _mfu(self, tokens_per_second: float) -> float | None:
+        """Return the model FLOPs utilisation, or None if the device's peak is unknown."""
         peak = peak_flops(self.device)
-        return peak and tokens_a_second * self.flops / peak / group.size()
+        return peak and tokens_per_second * self._flops_per_token / peak / world_size()
 
-    def _if_finite(self, measured: Tensor, step: int) -> list[float]:
-        values = group.means(*measured.tolist())
-        if not math.isfinite(sum(values)):
-            raise self._not_finite(step)
-        return values
+    def _read_if_finite(self, values: Tensor, step: int) -> list[float]:
+        """Return each value's mean over the processes, or raise if any is NaN or infinite."""
+        means = all_reduce_mean(*values.tolist())
+        if not math.isfinite(sum(means)):
+            raise self._diverged_error(step)
+        return means
 
-    def _not_finite(self, step: int) -> UserError:
-        good = latest_checkpoint(self.order.checkpoint)
+    def _diverged_error(self, step: int) -> UserError:
+        checkpoint = latest_checkpoint(self.spec.checkpoint_dir)
         return UserError(
-            f"The loss is no longer finite at step {step}. Lower --learning-rate."
-            + (f" The last good model is {good}." if good else "")
+            f"Training diverged: the loss is no longer finite at step {step}. Lower "
+            "--learning-rate." + (f" The last good model is {checkpoint}." if checkpoint else "")
         )
 
     def _check_finite(self, history: History) -> None:
-        """No gradient has tried the last update yet."""
-        self.trainee.graphs.wanted = False
-        (loss,) = group.means(self._gradient(range(1)).item())
-        self.optimizer.forget_gradient()
+        """Check the weights after the last update, which no training step has used yet."""
+        self.model.graphs.enabled = False
+        result = self.accumulator.compute_gradient(range(1), self.optimizer.zero_grad)
+        (loss,) = all_reduce_mean(result.loss.item())
+        self.optimizer.zero_grad()
         if not math.isfinite(loss + sum(history.validation[-1][1].values())):
-            raise self._not_finite(self.order.regime.steps)
+            raise self._diverged_error(self.spec.hyperparams.steps)
 
-    def _fingerprints(self) -> list[float]:
-        return group.means(*self.optimizer.fingerprints().tolist())
+    def _weight_checksums(self) -> dict[str, float]:
+        state = self.optimizer.state
+        return dict(zip(state.weights, all_reduce_mean(*state.checksums().tolist()), strict=True))
 
-    def _check_moved(self, before: list[float]) -> None:
-        """LoRA's first factors have no gradient until its second ones have left zero."""
-        pairs = zip(self.weights, before, self._fingerprints(), strict=True)
-        still = [name for name, then, now in pairs if then == now]
-        if still and (self.order.regime.steps > 1 or len(still) == len(before)):
+    def _check_weights_changed(self, before: dict[str, float]) -> None:
+        """Raise if a trainable weight still has its initial value.
+
+        A run of one step need only change some, since LoRA's A has no gradient while B is zero.
+        """
+        unchanged = [name for name, now in self._weight_checksums().items() if now == before[name]]
+        if unchanged and (self.spec.hyperparams.steps > 1 or len(unchanged) == len(before)):
             raise UserError(
-                f"{len(still)} of {len(before)} trained tensors did not move, such as {still[0]}. "
-                "The learning rate is too low, or the text does not reach that part of the model."
+                f"{len(unchanged)} of the {len(before)} trainable tensors did not change, such as "
+                f"{unchanged[0]}. Either the learning rate is too low, or that part of the model "
+                "is not used for this text."
             )
 
-    def _note_facts(self, history: History) -> None:
+    def _record_facts(self, history: History) -> None:
         history.facts |= {
-            "dtype": self.order.dtype,
-            "trained_parameters": self.trained,
-            "flops_a_token": self.flops,
-            "micro_batch": self.fit.rows,
-            "recomputed_layers": self.fit.recomputed,
-            "compiled": self.compiled,
-            "cuda_graphs": self.trainee.graphs.wanted,
-            "processes": group.size(),
-            "mfu": self._mfu(history.tokens_a_second()),
+            "dtype": self.spec.dtype,
+            "trained_parameters": self._trained_parameters,
+            "flops_a_token": self._flops_per_token,
+            "micro_batch": self.accumulator.plan.rows,
+            "recomputed_layers": self.accumulator.plan.recomputed,
+            "compiled": self.accumulator.compiled,
+            "cuda_graphs": self.model.graphs.enabled,
+            "processes": world_size(),
+            "mfu": self._mfu(history.tokens_per_second()),
         }
         if self.device.type == "cuda":
             history.facts["peak_gib"] = torch.cuda.max_memory_reserved() / 2**30
-        history.warnings = self.trainee.traits.caveats(self.order.step.is_lora()) + self.warnings
 
-    def _plan_in_words(self, first: int) -> str:
-        regime = self.order.regime
-        going_on = f"Going on from step {first:,} of " if first else ""
+    def _describe_run(self, first_step: int) -> str:
+        hyperparams = self.spec.hyperparams
+        resuming = f"Resuming from step {first_step:,} of " if first_step else ""
+        batch_tokens = hyperparams.rows_a_step * self.spec.step.context
         return (
-            f"{going_on}{regime.steps:,} steps of {regime.rows_a_step * self.order.step.context:,} "
-            f"tokens in {self.order.dtype}, by {'Muon' if regime.muon else 'AdamW'} at "
-            f"{regime.learning_rate:.2g}, weight decay {regime.weight_decay:g}, dropout "
-            f"{regime.dropout:g}; {self._fit_in_words()}{'; compiling' if self.compiled else ''}"
+            f"{resuming}{hyperparams.steps:,} steps of {batch_tokens:,} tokens in "
+            f"{self.spec.dtype}; {'Muon' if hyperparams.muon else 'AdamW'} with learning rate "
+            f"{hyperparams.learning_rate:.2g}, weight decay {hyperparams.weight_decay:g}, dropout "
+            f"{hyperparams.dropout:g}; {self.accumulator.describe_plan()}"
+            + ("; compiling" if self.accumulator.compiled else "")
         )
 
-    def _fit_in_words(self) -> str:
-        return f"{self.fit.rows:,} rows at once, {self.fit.recomputed} layers recomputed"
+
+def _progress_note(metrics: dict[str, float | None]) -> str:
+    mfu = f", MFU {metrics['mfu']:.0%}" if metrics["mfu"] else ""
+    return f"loss {metrics['loss']:.3f}, {metrics['tokens_a_second']:,.0f} tokens/s{mfu}"
 
 
-def _note(measures: dict[str, float | None]) -> str:
-    used = f", MFU {measures['mfu']:.0%}" if measures["mfu"] else ""
-    return f"loss {measures['loss']:.3f}, {measures['tokens_a_second']:,.0f} tokens/s{used}"
+Run = Trainer  # RENAMED

@@ -1,1 +1,1 @@
-"""Finds repetition loops, and trains them away with FTPO."""
+"""Find a model's repetition loops and train them away. The loss is in objectives/ftpo.py."""

@@ -1,8 +1,8 @@
-"""`loops`: where a model's own replies start to repeat, and what it could have written instead."""
+"""The `loops` step: find where a model's replies start to repeat, as training rows for FTPO."""
 
 from collections.abc import Iterator
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,112 +26,139 @@ from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome
 from endonym.pipeline.progress import progress
 from endonym.text.batching import by_size
-from endonym.train.ftpo.preference_pairs import Turning, alternatives, second_copy, thinned
+from endonym.train.ftpo.preference_pairs import (
+    PreferenceRow,
+    choose_alternatives,
+    downsample_frequent,
+    find_rejected_index,
+)
 from endonym.train.steps import MineLoops
 
-CHECKS = "check.jsonl"
-_ALTERNATIVES, _AT_ONCE = 20, 256
-_HELD, _MOST_HELD = 0.2, 200
+CHECK_FILE = "check.jsonl"
+"""The held-out prompts, with whether the base looped on each."""
+_TOP_K, _BATCH_SIZE = 20, 256
+_HELD_OUT_FRACTION, _MAX_HELD_OUT = 0.2, 200
+_OVERLAP_WORDS = 8
 
 
-class Written(NamedTuple):
-    """A greedy reply, up to where it is seen to loop."""
+class GreedyReply(NamedTuple):
+    """A greedy reply. Generation stops as soon as a loop is detected."""
 
     prompt: Prompt
     tokens: list[int]
     text: str
     loop: Loop | None
 
-    def measures(self) -> dict[str, bool]:
+    def repetition_flags(self) -> dict[str, bool]:
+        """Return whether the reply has an exact loop, and whether it is repetitive in general."""
         return {"loops": bool(self.loop), "repetitive": is_repetitive(self.text)}
 
 
 def mine(step: MineLoops, job: Job) -> Outcome:
-    """A fifth of the prompts are never mined, so that `ftpo` can check on them."""
-    asked = _prompts(step, job)
-    held = max(1, min(round(_HELD * len(asked)), _MOST_HELD))
+    """Generate a reply to each prompt, and turn the loops in them into preference rows.
+
+    A fifth of the prompts, up to 200, are held out so that `ftpo` can test its result on them.
+    """
+    prompts = _read_prompts(step, job)
+    held_out = max(1, min(round(_HELD_OUT_FRACTION * len(prompts)), _MAX_HELD_OUT))
     (source,) = job.sources["model"]
     with opened(source, job.workers, job.scratch) as session:
-        replies = replies_to(asked, session.writer, step.max_tokens)
-        found = list(_turnings(session.writer, replies[held:]))
+        replies = generate_greedy(prompts, session.writer, step.max_tokens)
+        candidates = list(_preference_rows(session.writer, replies[held_out:]))
     looping = sum(bool(reply.loop) for reply in replies)
-    if not (rows := thinned(found, Random(step.seed))):
+    rows = downsample_frequent(candidates, Random(step.seed))
+    if not rows:
         raise UserError(
-            f"{looping:,} of {len(replies):,} replies loop, and none gives a row. "
-            "Give more prompts, or leave FTPO out."
+            f"{looping:,} of {len(replies):,} replies loop, and none gives a training row for "
+            "FTPO. Give more prompts, or skip the `loops` and `ftpo` steps."
         )
     write_lines(job.out / GENERATED, [row._asdict() for row in rows])
-    checks = zip(asked[:held], replies, strict=False)
-    write_lines(job.out / CHECKS, [{"prompt": one, **reply.measures()} for one, reply in checks])
+    checks = [
+        {"prompt": prompt, **reply.repetition_flags()}
+        for prompt, reply in zip(prompts[:held_out], replies, strict=False)
+    ]
+    write_lines(job.out / CHECK_FILE, checks)
     return Outcome(
         summary=f"{looping / len(replies):.0%} of {len(replies):,} greedy replies loop; "
-        f"{len(found):,} give a row, of which {len(rows):,} are kept; "
-        f"{held:,} prompts are held out for the check",
+        f"{len(candidates):,} give a training row, of which {len(rows):,} are kept; "
+        f"{held_out:,} prompts are held out to test FTPO",
         results={"loop_rate": looping / len(replies), "rows": len(rows)},
         licenses=sorted(
-            {n for s in job.sources["prompts"] if s.manifest for n in s.manifest.licenses}
+            {name for s in job.sources["prompts"] if s.manifest for name in s.manifest.licenses}
         ),
     )
 
 
-def replies_to(asked: list[str], writer: Writer, max_tokens: int) -> list[Written]:
-    form = writer.form
-    prompts = [_prompt_for(text, form, max_tokens) for text in asked]
-    with progress("Writing", len(prompts)) as advance:
-        written = writer._replace(until_a_loop=True).tokens(prompts, advance)
-    texts = list(map(form.decode, written))
-    return list(map(Written, prompts, written, texts, map(find_loop, texts)))
+def generate_greedy(texts: list[str], generator: Writer, max_tokens: int) -> list[GreedyReply]:
+    """Generate a greedy reply to each text, and look for a loop in it."""
+    renderer = generator.form
+    prompts = [_to_prompt(text, renderer, max_tokens) for text in texts]
+    with progress("Generating", len(prompts)) as advance:
+        tokens = generator._replace(until_a_loop=True).tokens(prompts, advance)
+    replies = list(map(renderer.decode, tokens))
+    return list(map(GreedyReply, prompts, tokens, replies, map(find_loop, replies)))
 
 
-def _prompt_for(text: str, form: Format, max_tokens: int) -> Prompt:
-    if form.is_chat:
+def _to_prompt(text: str, renderer: Format, max_tokens: int) -> Prompt:
+    if renderer.is_chat:
         return Prompt([{"role": "user", "content": text}], max_tokens=max_tokens)
     return Prompt(text=text, max_tokens=max_tokens)
 
 
-def _prompts(step: MineLoops, job: Job) -> list[str]:
-    found: dict[str, str] = {}
-    for place, fields in (row for source in job.sources["prompts"] for row in read_rows(source)):
-        try:
-            turns = chat_of(fields)["messages"] if is_chat(fields) else []
-        except ValueError as error:
-            raise UserError(f"{place}: {error}.") from None
-        said = (turn["content"] for turn in turns if turn["role"] == "user")
-        text = next(said, None) or next(
-            filter(None, map(fields.get, ("prompt", "question", "text"))), None
-        )
-        if not isinstance(text, str):
-            raise UserError(f"{place} has no prompt, question, text or user's turn.")
-        found[digest([step.seed, text.strip()])] = text.strip()
-    texts = [found[lot] for lot in sorted(found)]
-    if against := job.sources["against"]:
-        Benchmarks(against, 8, (), index := job.place("benchmarks"))
-        drops = contaminated(pa.chunked_array([texts], pa.large_string()), index, 8)[0]
-        texts = list(np.delete(np.array(texts, object), [drop.row for drop in drops]))
+def _read_prompts(step: MineLoops, job: Job) -> list[str]:
+    """Return the distinct prompts in a seeded order, without those that overlap `--against`."""
+    by_hash: dict[str, str] = {}
+    for source in job.sources["prompts"]:
+        for location, fields in read_rows(source):
+            text = _prompt_text(fields, location)
+            by_hash[digest([step.seed, text])] = text
+    texts = [by_hash[key] for key in sorted(by_hash)]
+    if benchmarks := job.sources["against"]:
+        index_dir = job.place("benchmarks")
+        Benchmarks(benchmarks, _OVERLAP_WORDS, (), index_dir)  # This writes the index.
+        column = pa.chunked_array([texts], pa.large_string())
+        overlaps = contaminated(column, index_dir, _OVERLAP_WORDS)[0]
+        texts = list(np.delete(np.array(texts, object), [overlap.row for overlap in overlaps]))
     if len(texts) < 2:
-        raise UserError(f"There are {len(texts)} distinct prompts to use. Give some hundreds.")
+        raise UserError(
+            f"The input has only {len(texts)} usable prompts. Give a few hundred distinct ones."
+        )
     return texts[: step.limit]
 
 
-def _turnings(writer: Writer, replies: list[Written]) -> Iterator[Turning]:
-    """Of those loops at whose second copy the model had another token to write."""
-    form, network = writer.form, writer.network
+def _prompt_text(fields: dict[str, Any], location: object) -> str:
+    """Return a row's first user message, or else its `prompt`, `question` or `text` field."""
+    try:
+        messages = chat_of(fields)["messages"] if is_chat(fields) else []
+    except ValueError as error:
+        raise UserError(f"{location}: {error}.") from None
+    first_message = next((m["content"] for m in messages if m["role"] == "user"), None)
+    candidates = [first_message, *map(fields.get, ("prompt", "question", "text"))]
+    text = next(filter(None, candidates), None)
+    if not isinstance(text, str):
+        raise UserError(f"{location} has no user message, and no prompt, question or text field.")
+    return text.strip()
 
-    def as_read(prompt: Prompt) -> list[int]:
-        return list(Draft(prompt, form.encode([prompt])[0], form, writer.context).ids.tolist())
 
-    places = [
-        (as_read(reply.prompt) + reply.tokens[:at], reply.tokens[at])
-        for reply in replies
-        if reply.loop and (at := second_copy(form, reply.tokens, reply.loop)) is not None
-    ]
-    with progress("Finding other tokens", len(places)) as advance:
-        for some in by_size(places, lambda _: 1, _AT_ONCE):
+def _preference_rows(generator: Writer, replies: list[GreedyReply]) -> Iterator[PreferenceRow]:
+    """Yield a row for each loop whose first repeated token has a likely alternative."""
+    renderer, model = generator.form, generator.network
+    loop_starts = []  # Each is a context and its rejected token.
+    for reply in replies:
+        index = find_rejected_index(renderer, reply.tokens, reply.loop) if reply.loop else None
+        if index is not None:
+            # Use the prompt as generation saw it, which may have been truncated to the context.
+            (encoded,) = renderer.encode([reply.prompt])
+            prompt_ids = Draft(reply.prompt, encoded, renderer, generator.context).ids.tolist()
+            loop_starts.append((prompt_ids + reply.tokens[:index], reply.tokens[index]))
+    with progress("Finding alternative tokens", len(loop_starts)) as advance:
+        for batch in by_size(loop_starts, lambda _: 1, _BATCH_SIZE):
             with torch.inference_mode():
-                hidden = last_states(network, [np.array(context) for context, _ in some])
-                scores, tokens = network.logits(hidden).float().topk(_ALTERNATIVES)
-            best = map(dict, map(zip, tokens.tolist(), scores.tolist()))
-            for (context, rejected), logits in zip(some, best, strict=True):
-                if chosen := alternatives(form, rejected, logits):
-                    yield Turning(context, rejected, chosen)
-            advance(len(some))
+                hidden = last_states(model, [np.array(context) for context, _ in batch])
+                top_logits, top_tokens = model.logits(hidden).float().topk(_TOP_K)
+            top = zip(batch, top_tokens.tolist(), top_logits.tolist(), strict=True)
+            for (context, rejected), tokens, logits in top:
+                logit_of = dict(zip(tokens, logits, strict=True))
+                if chosen := choose_alternatives(renderer, rejected, logit_of):
+                    yield PreferenceRow(context, rejected, chosen)
+            advance(len(batch))

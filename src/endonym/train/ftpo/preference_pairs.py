@@ -1,4 +1,4 @@
-"""Where a looping reply could have turned off, and to which tokens."""
+"""Choose the rejected token that starts a loop, and the chosen tokens that would avoid it."""
 
 from bisect import bisect_right
 from collections import Counter
@@ -12,62 +12,76 @@ import numpy as np
 from endonym.checks.loops import Loop
 from endonym.model.chat.renderer import Format
 
-_TEMPERATURE, _LEAST = 0.1, 0.01
-_MOST_KEPT = 0.7
+_TEMPERATURE, _MIN_P = 0.1, 0.01
+_KEPT_FRACTION = 0.7
 
 
-class Turning(NamedTuple):
-    """A row for FTPO, as ids: where a letter takes several tokens, the place may lie inside one."""
+class PreferenceRow(NamedTuple):
+    """One training row for FTPO.
+
+    It holds token ids and not text, because the context may end inside a multi-token character.
+    """
 
     context: list[int]
     rejected: int
     chosen: list[int]
 
 
-def second_copy(form: Format, tokens: list[int], loop: Loop) -> int | None:
-    """The token that opens its first word. To reject the middle of one would teach misspelling."""
-    text, start = form.decode(tokens), loop.start + loop.unit
+def find_rejected_index(renderer: Format, tokens: list[int], loop: Loop) -> int | None:
+    """Return the index of the token that starts the first word of the loop's second repetition.
+
+    Rejecting a token in the middle of a word would teach the model to misspell.
+    """
+    text, start = renderer.decode(tokens), loop.start + loop.unit
     letters = [n for n in range(start, start + loop.unit) if text[n].isalnum()]
-    openings = (n for n in letters if category(text[n - 1])[0] not in "LMN")
-    start = next(openings, letters[0] if letters else start)
+    word_starts = (n for n in letters if category(text[n - 1])[0] not in "LMN")
+    start = next(word_starts, letters[0] if letters else start)
 
-    def written(count: int) -> int:
-        """A letter that is begun counts."""
-        if not (so_far := form.decode(tokens[:count])).endswith("\ufffd"):
-            return len(so_far)
-        # Some decoders spoil all the bytes before it too, so it is also tried without its own.
-        shorter = (form.decode(tokens[:n]) for n in range(max(0, count - 3), count + 1))
-        return 1 + max(len(text.rstrip("\ufffd")) for text in shorter)
+    def characters_in(count: int) -> int:
+        """Count the characters of the first `count` tokens, including an incomplete last one."""
+        decoded = renderer.decode(tokens[:count])
+        if not decoded.endswith("\ufffd"):
+            return len(decoded)
+        # Some decoders also garble the bytes before an incomplete character, so try without it.
+        prefixes = (renderer.decode(tokens[:n]) for n in range(max(0, count - 3), count + 1))
+        return 1 + max(len(prefix.rstrip("\ufffd")) for prefix in prefixes)
 
-    at = bisect_right(range(len(tokens) + 1), start, key=written) - 1
-    return at if at < len(tokens) else None
+    index = bisect_right(range(len(tokens) + 1), start, key=characters_in) - 1
+    return index if index < len(tokens) else None
 
 
-def alternatives(form: Format, rejected: int, logits: dict[int, float]) -> list[int]:
-    """Those that a temperature of 0.1 leaves within a hundredth of the best other token."""
-    word = form.decode([rejected]).strip().casefold()
+def choose_alternatives(renderer: Format, rejected: int, logits: dict[int, float]) -> list[int]:
+    """Return the chosen tokens: the other tokens that pass min-p 0.01 at temperature 0.1.
 
-    def is_other(token: int) -> bool:
-        text = form.decode([token]).strip().casefold()
-        is_variant = text == word and "\ufffd" not in text
+    Blank tokens, and the rejected word with other case or spacing, are not alternatives.
+    """
+    rejected_text = renderer.decode([rejected]).strip().casefold()
+
+    def is_alternative(token: int) -> bool:
+        text = renderer.decode([token]).strip().casefold()
+        is_variant = text == rejected_text and "\ufffd" not in text
         return token != rejected and bool(text) and not is_variant
 
-    others = {token: logit for token, logit in logits.items() if is_other(token)}
-    least = max(others.values(), default=0) + _TEMPERATURE * np.log(_LEAST)
-    return [token for token, logit in others.items() if logit >= least]
+    candidates = {token: logit for token, logit in logits.items() if is_alternative(token)}
+    threshold = max(candidates.values(), default=0) + _TEMPERATURE * np.log(_MIN_P)
+    return [token for token, logit in candidates.items() if logit >= threshold]
 
 
-def thinned(found: list[Turning], chance: Random) -> list[Turning]:
-    """Frequent tokens, on either side, lose rows, so that no word is simply banned or favoured."""
-    if not found:
+def downsample_frequent(rows: list[PreferenceRow], rng: Random) -> list[PreferenceRow]:
+    """Keep 70% of the rows, dropping mostly those whose rejected or chosen tokens are frequent.
+
+    The model would otherwise learn to avoid or favour those words everywhere.
+    """
+    if not rows:
         return []
-    rejected = Counter(one.rejected for one in found)
-    chosen = Counter(token for one in found for token in one.chosen)
-    usual_rejected, usual_chosen = median(rejected.values()), median(chosen.values())
+    rejected = Counter(row.rejected for row in rows)
+    chosen = Counter(token for row in rows for token in row.chosen)
+    median_rejected, median_chosen = median(rejected.values()), median(chosen.values())
 
-    def lot(one: Turning) -> float:
-        weight = min(1, usual_rejected / rejected[one.rejected]) ** 0.3
-        weight *= fmean(min(1, usual_chosen / chosen[token]) ** 0.5 for token in one.chosen)
-        return float(chance.random() ** (1 / weight))
+    def sampling_key(row: PreferenceRow) -> float:
+        """Return a random key. Taking the largest is weighted sampling without replacement."""
+        weight = min(1, median_rejected / rejected[row.rejected]) ** 0.3
+        weight *= fmean(min(1, median_chosen / chosen[token]) ** 0.5 for token in row.chosen)
+        return float(rng.random() ** (1 / weight))
 
-    return sorted(found, key=lot, reverse=True)[: max(1, int(_MOST_KEPT * len(found)))]
+    return sorted(rows, key=sampling_key, reverse=True)[: max(1, int(_KEPT_FRACTION * len(rows)))]

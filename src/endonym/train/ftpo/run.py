@@ -1,4 +1,6 @@
-"""`ftpo`: trains on mined loops, and then sees whether the model still loops on other prompts."""
+"""The `ftpo` step: train on mined loops, and check whether the model loops less on new prompts."""
+
+import math
 
 import numpy as np
 
@@ -11,73 +13,78 @@ from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome
 from endonym.pipeline.sources import Source
 from endonym.text.ragged import Ragged, offsets_of
-from endonym.train.data.bin_packing import Example, store
-from endonym.train.data.text_dataset import UNTRAINED
-from endonym.train.engine.setup import Preparation, shares_table
-from endonym.train.ftpo.mine_loops import CHECKS, replies_to
-from endonym.train.kernels.lora import empty_adapter
-from endonym.train.objectives.ftpo import Preferences
+from endonym.train.data.bin_packing import pack_examples
+from endonym.train.data.mix import mix_table
+from endonym.train.engine.adapter_io import zero_adapter
+from endonym.train.engine.setup import TrainSetup
+from endonym.train.ftpo.mine_loops import CHECK_FILE, generate_greedy
+from endonym.train.objectives.ftpo import FtpoObjective
 from endonym.train.steps import Ftpo
 
-_ROWS_A_STEP = 8
-_MORE = "Mine more prompts, or if most replies loop, adapt longer."
+_PREFERENCES_PER_STEP = 8
+_ADVICE = "Mine more prompts, or if most replies loop, train the model on more text first."
 
 
 def ftpo(step: Ftpo, job: Job) -> Outcome:
+    """Train an adapter with FTPO, and undo it if it does not reduce loops on held-out prompts."""
     (mined,) = job.sources["loops"]
     if not mined.manifest or mined.manifest.kind != "loops":
-        raise UserError(f"{mined.name} is not a result of `endonym loops`.")
-    ready = Preparation(step.model_copy(update={"processes": 1}), job)
-    if next(r for r in mined.manifest.inputs if r.field == "model").digest != ready.origin.digest:
-        raise UserError(f"{mined.name} was mined from another model than {ready.origin.name}.")
-    outcome = _train(ready, step, mined, mined.manifest.licenses)
-    _check(outcome, job, mined, mined.manifest.settings["max_tokens"])
-    loops = outcome.results["loops"]
-    if loops["after"] >= loops["before"]:  # a few rows can teach a loop of their own
-        empty_adapter(job.out, ready.origin)
-        outcome.tables, outcome.results["validation"] = outcome.tables[:1], {}
-        outcome.summary += "; so the adapter was emptied"
-        outcome.warnings = [f"FTPO did not lessen loops, so the model is left as it was. {_MORE}"]
+        raise UserError(f"{mined.name} is not an output of `endonym loops`. Run that step first.")
+    setup = TrainSetup(step, job, single_process=True)
+    mined_from = next(record for record in mined.manifest.inputs if record.field == "model")
+    if mined_from.digest != setup.base.digest:
+        raise UserError(
+            f"{mined.name} was mined from another model than {setup.base.name}. "
+            "Run `endonym loops` on this base."
+        )
+    result = _train(setup, step, mined, mined.manifest.licenses)
+    _measure_loops(result, job, mined, mined.manifest.settings["max_tokens"])
+    loops = result.results["loops"]
+    if loops["after"] >= loops["before"]:  # Training on a few rows can teach a new loop.
+        zero_adapter(job.out, setup.base)
+        result.tables, result.results["validation"] = result.tables[:1], {}
+        result.summary += "; so the training was undone"
+        result.warnings = [f"FTPO did not reduce loops, so the model is left as it was. {_ADVICE}"]
     elif 2 * loops["after"] > loops["before"]:
-        outcome.warnings.append(f"Loops were not halved. {_MORE}")
-    return outcome
+        result.warnings.append(f"FTPO removed fewer than half of the loops. {_ADVICE}")
+    return result
 
 
-def _train(ready: Preparation, step: Ftpo, mined: Source, licenses: list[str]) -> Outcome:
+def _train(setup: TrainSetup, step: Ftpo, mined: Source, licenses: list[str]) -> Outcome:
     rows = list(read_lines(mined.path / GENERATED))
     chosen = Ragged(
         np.concatenate([row["chosen"] for row in rows]),
         offsets_of(np.array([len(row["chosen"]) for row in rows])),
     )
-    preferences = Preferences(np.array([row["rejected"] for row in rows]), chosen, step.stop_at)
-    context = min(ready.step.context, -(-max(len(row["context"]) for row in rows) // 64) * 64)
+    objective = FtpoObjective(np.array([row["rejected"] for row in rows]), chosen, step.stop_at)
+    longest = max(len(row["context"]) for row in rows)
+    context = min(setup.step.context, 64 * math.ceil(longest / 64))
+    examples = (
+        objective.example(index, np.array(row["context"][-context:]), setup.sizes.vocab_size)
+        for index, row in enumerate(rows)
+    )
+    packed = pack_examples(examples, context, setup.job.place("examples") / "pairs")
+    per_epoch = packed.sequence_count
+    batch_size = max(1, round(_PREFERENCES_PER_STEP * per_epoch / len(rows)))
+    batch_tokens = step.batch_tokens or context * batch_size
+    setup.step = setup.step.model_copy(update={"context": context, "batch_tokens": batch_tokens})
+    sequences = max(1, round(step.epochs * per_epoch))
+    mix = mix_table(["loops"], [per_epoch * context], [sequences * context])
+    setup.composition.add(Origin.of_loops(mined, setup.base.name), len(rows))
+    result = setup.train(objective, [packed], np.array([[sequences]]), mix, licenses)
+    # The run may have stopped early.
+    result.tables[0] = mix_table(["loops"], [per_epoch * context], [result.results["tokens"]])
+    return result
 
-    def example(number: int) -> Example:
-        inputs = np.array(rows[number]["context"][-context:])
-        targets = np.append(np.full(len(inputs) - 1, UNTRAINED), number)
-        return Example(inputs, targets, preferences.counts(number, ready.sizes.vocab_size))
 
-    examples = store(map(example, range(len(rows))), context, ready.job.place("examples") / "pairs")
-    packed = len(examples.counts)
-    batch = step.batch_tokens or context * max(1, round(_ROWS_A_STEP * packed / len(rows)))
-    ready.step = ready.step.model_copy(update={"context": context, "batch_tokens": batch})
-    count = max(1, round(step.epochs * packed))
-    table = shares_table(["loops"], [packed * context], [count * context])
-    ready.composition.add(Origin.of_loops(mined, ready.origin.name), len(rows))
-    outcome = ready.train([examples], np.array([[count]]), table, licenses, preferences=preferences)
-    outcome.tables[0] = shares_table(["loops"], [packed * context], [outcome.results["tokens"]])
-    return outcome
-
-
-def _check(outcome: Outcome, job: Job, mined: Source, max_tokens: int) -> None:
-    """Of the adapter as it was saved."""
-    before = list(read_lines(mined.path / CHECKS))
+def _measure_loops(result: Outcome, job: Job, mined: Source, max_tokens: int) -> None:
+    """Run the saved adapter on the held-out prompts, and add the change in loops to `result`."""
+    before = list(read_lines(mined.path / CHECK_FILE))
     with opened(Source("", job.out, {}, ""), job.workers, job.place("check")) as session:
-        replies = replies_to([one["prompt"] for one in before], session.writer, max_tokens)
-    after, size = [reply.measures() for reply in replies], len(before)
-    outcome.summary += f"; on {size:,} unseen prompts"
-    for key, words in {"loops": "greedy loops", "repetitive": "repetitive replies"}.items():
-        if key in before[0]:  # version 1 of `loops` measured only loops
-            then, now = (sum(one[key] for one in some) for some in (before, after))
-            outcome.results[key] = {"prompts": size, "before": then, "after": now}
-            outcome.summary += f", {words} went from {then / size:.0%} to {now / size:.0%}"
+        replies = generate_greedy([row["prompt"] for row in before], session.writer, max_tokens)
+    after, prompts = [reply.repetition_flags() for reply in replies], len(before)
+    result.summary += f"; on {prompts:,} unseen prompts"
+    for key, label in {"loops": "greedy loops", "repetitive": "repetitive replies"}.items():
+        old, new = sum(row[key] for row in before), sum(row[key] for row in after)
+        result.results[key] = {"prompts": prompts, "before": old, "after": new}
+        result.summary += f", {label} went from {old / prompts:.0%} to {new / prompts:.0%}"

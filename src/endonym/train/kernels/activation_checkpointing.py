@@ -1,4 +1,7 @@
-"""Running a layer again on the way back, instead of keeping all that it made."""
+"""Activation checkpointing (gradient checkpointing): save memory by recomputing layers.
+
+A checkpointed layer keeps only its `(B, T, D)` input, and runs again in the backward pass.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -11,50 +14,61 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-Product = Callable[[], Tensor]
+Computation = Callable[[], Tensor]
+Handler = Callable[[Computation], Tensor]
 
-_way: ContextVar[Callable[[Product], Tensor] | None] = ContextVar("way", default=None)
+_handler: ContextVar[Handler | None] = ContextVar("handler", default=None)
+"""What `save_for_recompute` does. It is set only while a checkpointed layer runs."""
 
 
-class LayerCall:
-    """Stands for a layer's `forward`, so that recomputing wraps the compiled code."""
+class CheckpointableForward:
+    """Replaces a layer's `forward`, and applies activation checkpointing if `checkpointed` is set.
 
-    def __init__(self, layer: nn.Module, is_random: bool) -> None:
-        self.forward, self.recomputed, self._is_random = layer.forward, False, is_random
+    The inner `forward` can be swapped for a compiled one, so checkpointing wraps the compiled code.
+    """
+
+    def __init__(self, layer: nn.Module, preserve_rng_state: bool) -> None:
+        self.forward = layer.forward
+        self.checkpointed = False
+        self._preserve_rng_state = preserve_rng_state
         layer.forward = self
 
-    def __call__(self, *inputs: Any, **named: Any) -> Any:
-        if not self.recomputed or not torch.is_grad_enabled():
-            return self.forward(*inputs, **named)
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not self.checkpointed or not torch.is_grad_enabled():
+            return self.forward(*args, **kwargs)
         return checkpoint(
-            partial(self.forward, **named),
-            *inputs,
+            partial(self.forward, **kwargs),
+            *args,
             use_reentrant=False,
-            preserve_rng_state=self._is_random,
-            context_fn=_both_times,
+            preserve_rng_state=self._preserve_rng_state,
+            context_fn=_forward_and_recompute_contexts,
         )
 
 
-def only_once(product: Product) -> Tensor:
-    """For a result that is small and costly: a layer that is run again gets it back."""
-    way = _way.get()
-    return way(product) if way else product()
+def save_for_recompute(compute: Computation) -> Tensor:
+    """Call `compute`, and reuse its result when a checkpointed layer is recomputed.
+
+    This is selective checkpointing, for results that are small but expensive.
+    """
+    handler = _handler.get()
+    return handler(compute) if handler else compute()
 
 
-def _both_times() -> tuple[Any, Any]:
-    kept: deque[Tensor] = deque()
+def _forward_and_recompute_contexts() -> tuple[Any, Any]:
+    """Return a context that saves results in the forward pass, and one that hands them back."""
+    saved: deque[Tensor] = deque()
 
-    def keep(product: Product) -> Tensor:
-        kept.append(product())
-        return kept[-1].clone()  # compiled code writes over what it is given
+    def save(compute: Computation) -> Tensor:
+        saved.append(compute())
+        return saved[-1].clone()  # Compiled code may overwrite the tensor that it is given.
 
-    return _going(keep), _going(lambda _: kept.popleft())
+    return _using(save), _using(lambda _: saved.popleft())
 
 
 @contextmanager
-def _going(way: Callable[[Product], Tensor]) -> Iterator[None]:
-    before = _way.set(way)
+def _using(handler: Handler) -> Iterator[None]:
+    token = _handler.set(handler)
     try:
         yield
     finally:
-        _way.reset(before)
+        _handler.reset(token)

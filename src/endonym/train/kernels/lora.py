@@ -1,180 +1,119 @@
-"""LoRA on a frozen base, saved in peft's format."""
+"""LoRA and rsLoRA layers on a frozen base, and QLoRA, which holds that base in 4 bits."""
 
 import math
-import re
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
-from endonym.model.adapters import (
-    ADAPTER_CONFIG,
-    ADAPTER_WEIGHTS,
-    PREFIX,
-    Adapter,
-    is_adapter,
-    stack_of,
-)
-from endonym.pipeline.sources import Source
-from endonym.train.engine.init_model import embeddings_of
-from endonym.train.kernels.activation_checkpointing import only_once
+from endonym.train.kernels.activation_checkpointing import save_for_recompute
+from endonym.train.modules import embedding_weights
 from endonym.train.steps import Training
 
-_BLOCK = 64 * 256  # weights that NF4 scales together
+_NF4_GROUP = 64 * 256
+"""NF4 scales blocks of 64 weights, and quantises those scales in groups of 256."""
 
 
 class LoraLinear(nn.Module):
-    """The scale falls on the narrow middle, and the sum is part of the large product.
+    """A frozen linear layer with a low-rank update: `x @ W.T + scale * x @ A.T @ B.T`.
 
-    peft's layer makes three more passes over the wide output.
+    W is `(out, in)`, A is `(rank, in)` and B is `(out, rank)`. The scale is applied to the narrow
+    `(N, rank)` tensor, and the addition is fused into the large matmul. peft's layer makes three
+    more passes over the wide output.
     """
 
-    def __init__(self, stock: Any, rank: int, scale: float) -> None:
+    def __init__(self, base_layer: Any, rank: int, scale: float) -> None:
         super().__init__()
-        weight = stock.weight if isinstance(stock, nn.Linear) else stock.weight.T  # GPT-2's
-        self.weight, self.bias = nn.Parameter(weight, requires_grad=False), stock.bias
-        outputs, inputs = weight.shape
-        bound = 1 / math.sqrt(inputs)
-        self.lora_A = nn.Parameter(torch.empty(rank, inputs).uniform_(-bound, bound))
-        self.lora_B = nn.Parameter(torch.zeros(outputs, rank))
-        self.scale, self.transposed = scale, not isinstance(stock, nn.Linear)
+        self.scale = scale
+        self.transposed = not isinstance(base_layer, nn.Linear)  # GPT-2's Conv1D stores (in, out).
+        weight = base_layer.weight.T if self.transposed else base_layer.weight
+        self.weight, self.bias = nn.Parameter(weight, requires_grad=False), base_layer.bias
+        out_features, in_features = weight.shape
+        bound = 1 / math.sqrt(in_features)
+        self.lora_A = nn.Parameter(torch.empty(rank, in_features).uniform_(-bound, bound))
+        self.lora_B = nn.Parameter(torch.zeros(out_features, rank))
 
-    def quantise(self, device: torch.device) -> None:
+    def quantize(self, device: torch.device) -> None:
+        """Store the frozen weight in 4-bit NF4 on `device` (QLoRA), if its size allows that."""
         from torchao.quantization import to_nf4
 
-        if self.weight.numel() % _BLOCK == 0:
-            self.weight = nn.Parameter(to_nf4(self.weight.contiguous().to(device)), False)
+        if self.weight.numel() % _NF4_GROUP == 0:
+            quantized = to_nf4(self.weight.contiguous().to(device))
+            self.weight = nn.Parameter(quantized, requires_grad=False)
 
     def forward(self, inputs: Tensor) -> Tensor:
+        """Map `(..., in)` to `(..., out)`."""
         flat = inputs.reshape(-1, inputs.shape[-1]).to(self.weight.dtype)
         factors = self.lora_A.to(flat.dtype), self.lora_B.to(flat.dtype)
-        found = _Adapted.apply(flat, self.weight, *factors, self.scale)
-        return (found if self.bias is None else found + self.bias).unflatten(0, inputs.shape[:-1])
+        output = _LoraMatmul.apply(flat, self.weight, *factors, self.scale)
+        if self.bias is not None:
+            output = output + self.bias
+        return output.unflatten(0, inputs.shape[:-1])
 
 
-class _Adapted(torch.autograd.Function):
-    """A 4-bit matrix is unpacked again on the way back, instead of being kept."""
+class _LoraMatmul(torch.autograd.Function):
+    """LoRA's matmuls. A 4-bit weight is dequantised again in the backward pass, and never kept."""
 
     @staticmethod
     def forward(
-        context: Any, inputs: Tensor, weight: Any, first: Tensor, second: Tensor, scale: float
+        ctx: Any, inputs: Tensor, weight: Any, lora_a: Tensor, lora_b: Tensor, scale: float
     ) -> Tensor:
-        middle = _middle(inputs, first.T, scale)
-        context.save_for_backward(inputs, weight, first, second, middle)
-        context.scale = scale
-        narrows = weight.shape[1] > 2 * weight.shape[0]
-        return _two_products(middle, second.T, inputs, weight.to(inputs.dtype).T, narrows)
+        low_rank = _scaled_matmul(inputs, lora_a.T, scale)  # (N, rank)
+        ctx.save_for_backward(inputs, weight, lora_a, lora_b, low_rank)
+        ctx.scale = scale
+        # The output of a down projection is small for its cost, so it is not recomputed.
+        is_narrow = weight.shape[1] > 2 * weight.shape[0]
+        return _sum_of_matmuls(low_rank, lora_b.T, inputs, weight.to(inputs.dtype).T, is_narrow)
 
     @staticmethod
-    def backward(context: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
-        inputs, weight, first, second, middle = context.saved_tensors
-        inner = slopes @ second * context.scale
-        back = _two_products(inner, first, slopes, weight.to(slopes.dtype), False)
-        return back, None, inner.T @ inputs, slopes.T @ middle, None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, weight, lora_a, lora_b, low_rank = ctx.saved_tensors
+        low_rank_grad = grad @ lora_b * ctx.scale
+        input_grad = _sum_of_matmuls(low_rank_grad, lora_a, grad, weight.to(grad.dtype), False)
+        return input_grad, None, low_rank_grad.T @ inputs, grad.T @ low_rank, None
 
 
-@torch.library.custom_op("endonym::two_products", mutates_args=())
-def _two_products(a: Tensor, b: Tensor, c: Tensor, d: Tensor, kept: bool) -> Tensor:
-    """ab + cd. It is hidden from the compiler, which would copy ab before adding to it."""
+@torch.library.custom_op("endonym::sum_of_matmuls", mutates_args=())
+def _sum_of_matmuls(a: Tensor, b: Tensor, c: Tensor, d: Tensor, save: bool) -> Tensor:
+    """Return `a @ b + c @ d`. As a custom op, it stops the compiler from copying `a @ b` first."""
 
-    def product() -> Tensor:
+    def compute() -> Tensor:
         return (a @ b).addmm_(c, d)
 
-    return only_once(product) if kept else product()
+    return save_for_recompute(compute) if save else compute()
 
 
-@torch.library.custom_op("endonym::middle", mutates_args=())
-def _middle(a: Tensor, b: Tensor, scale: float) -> Tensor:
-    return only_once(lambda: a.new_empty(len(a), b.shape[1]).addmm_(a, b, beta=0, alpha=scale))
+@torch.library.custom_op("endonym::scaled_matmul", mutates_args=())
+def _scaled_matmul(a: Tensor, b: Tensor, scale: float) -> Tensor:
+    """Return `scale * a @ b`, which a checkpointed layer keeps instead of recomputing."""
+    return save_for_recompute(
+        lambda: a.new_empty(len(a), b.shape[1]).addmm_(a, b, beta=0, alpha=scale)
+    )
 
 
-_middle.register_fake(lambda a, b, scale: a @ b)
-_two_products.register_fake(lambda a, b, c, d, kept: a @ b)
+_scaled_matmul.register_fake(lambda a, b, scale: a @ b)
+_sum_of_matmuls.register_fake(lambda a, b, c, d, save: a @ b)
 
 
-def add_lora(model: Any, matrices: list[str], step: Training, device: torch.device) -> None:
+def add_lora(model: Any, targets: list[str], step: Training, device: torch.device) -> None:
+    """Replace the modules named in `targets` with LoRA layers, and unfreeze embeddings if asked."""
     scale = step.alpha / (math.sqrt(step.rank) if step.method == "rslora" else step.rank)
-    for name in matrices:
-        model.set_submodule(
-            name, adapted := LoraLinear(model.get_submodule(name), step.rank, scale)
-        )
+    for name in targets:
+        layer = LoraLinear(model.get_submodule(name), step.rank, scale)
+        model.set_submodule(name, layer)
         if step.four_bit:
-            adapted.quantise(device)
-    for weight in embeddings_of(model) if step.embedding_rate else ():
-        weight.requires_grad_()
-
-
-def save_adapter(
-    model: Any, weights: dict[str, Tensor], step: Training, base: Source, folder: Path
-) -> None:
-    """Trained embeddings are stored whole, and take the place of the base's.
-
-    Adapters below this one are stored in it, as further ranks, so that any loader brings them all.
-    """
-    from peft import LoraConfig
-
-    layers = {f"{n}.weight": m for n, m in model.named_modules() if isinstance(m, LoraLinear)}
-    factors = {
-        name: [tuple(weights[f"{name.removesuffix('weight')}lora_{x}"] for x in "AB")]
-        for name in layers
-    }
-    whole = {name: weight for name, weight in weights.items() if ".lora_" not in name}
-    head = model.get_output_embeddings()
-    if head.weight.requires_grad:  # transformers' own loader unties it, so it needs its own copy
-        name = next(name for name, module in model.named_modules() if module is head)
-        tied = next(name for name, weight in model.named_parameters() if weight is head.weight)
-        whole[f"{name}.weight"] = weights[tied].clone()
-    root, below = stack_of(base)
-    if below:
-        factors = {n: [(a, b * layers[n].scale)] for n, ((a, b),) in factors.items()}
-    for adapter in map(Adapter, reversed(below)):
-        for name in adapter.adapted:
-            factors.setdefault(name, []).append(adapter.factors(name))
-        whole = {name: adapter.replacement(name) for name in adapter.replaced} | whole
-
-    rank = max(sum(len(first) for first, _ in pairs) for pairs in factors.values())
-    LoraConfig(
-        r=rank,
-        lora_alpha=rank if below else step.alpha,
-        use_rslora=step.method == "rslora" and not below,
-        target_modules="|".join(re.escape(name.removesuffix(".weight")) for name in factors),
-        fan_in_fan_out=any(layer.transposed for layer in layers.values()),
-        task_type="CAUSAL_LM",
-        inference_mode=True,
-        base_model_name_or_path=root.name if root.on_hub else str(root.path),
-        revision=root.digest if root.on_hub else None,
-    ).save_pretrained(str(folder))
-    named = {
-        n.replace(".weight", ".base_layer.weight") if n in factors else n: w
-        for n, w in whole.items()
-    }
-    for name, pairs in factors.items():
-        first, second = torch.cat([a for a, _ in pairs]), torch.cat([b for _, b in pairs], 1)
-        stem, spare = name.removesuffix("weight"), rank - len(first)
-        named[f"{stem}lora_A.weight"] = pad(first, (0, 0, 0, spare))
-        named[f"{stem}lora_B.weight"] = pad(second, (0, spare))
-    save_file({PREFIX + n: w for n, w in named.items()}, folder / ADAPTER_WEIGHTS, {"format": "pt"})
-
-
-def empty_adapter(folder: Path, base: Source) -> None:
-    """Make a saved adapter give just what its base gives. It still holds those below it."""
-    if is_adapter(base):
-        for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS):
-            shutil.copyfile(base.path / name, folder / name)
-    else:
-        zeros = {n: torch.zeros_like(w) for n, w in load_file(folder / ADAPTER_WEIGHTS).items()}
-        save_file(zeros, folder / ADAPTER_WEIGHTS, {"format": "pt"})
+            layer.quantize(device)
+    if step.embedding_rate:
+        for weight in embedding_weights(model):
+            weight.requires_grad_()
 
 
 @contextmanager
-def turned_off(model: Any) -> Iterator[None]:
-    scales = {layer: layer.scale for layer in model.modules() if isinstance(layer, LoraLinear)}
+def disable_adapter(module: nn.Module) -> Iterator[None]:
+    """Make every LoRA layer in `module` compute what its frozen base layer does."""
+    scales = {layer: layer.scale for layer in module.modules() if isinstance(layer, LoraLinear)}
     for layer in scales:
         layer.scale = 0.0
     try:

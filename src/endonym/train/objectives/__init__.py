@@ -1,1 +1,1 @@
-"""Training objectives: the losses that the trainer can minimise."""
+"""Training objectives. `base.py` defines the interface that the trainer is given."""

@@ -1,61 +1,64 @@
-"""The output head, the loss and their gradients, a few tokens at a time.
-
-The logits of a whole batch would be the largest thing in memory, and are never there.
-"""
+"""Next-token cross-entropy, the objective of pretraining and supervised fine-tuning."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
-Slopes = Callable[[Tensor, Tensor, Tensor, float], tuple[Tensor, Tensor]]
+from endonym.train.data.sequences import MicroBatch
+from endonym.train.kernels.chunked_loss import chunked_head_loss
+from endonym.train.objectives.base import LossOutput, LossTokens, ModelOutput, Objective
 
-LOGITS = {"cpu": 2**22, "cuda": 2**28}  # on a CPU, more would be fresh pages for every tensor
 
-
-def loss_and_slopes(
-    logits: Tensor, targets: Tensor, shares: Tensor, cap: float
+def cross_entropy_and_grad(
+    logits: Tensor, targets: Tensor, token_weights: Tensor, softcap: float
 ) -> tuple[Tensor, Tensor]:
-    """Cross-entropy with each token weighed by its share. Its gradient replaces the logits."""
+    """Return the weighted sum of the tokens' cross-entropies, and its gradient in `logits`.
+
+    `logits` is `(N, V)`, and is overwritten with the gradient to save memory. `targets` and
+    `token_weights` are `(N,)`. If `softcap` is not 0, a tanh first limits the logits to it.
+    """
     scores = logits.float()
-    if cap:
-        squashed = (scores / cap).tanh()
-        scores = squashed * cap
-    totals = scores.logsumexp(-1, keepdim=True)
-    loss = ((totals - scores.gather(1, targets[:, None]))[:, 0] * shares).sum()
-    right = torch.arange(scores.shape[1], device=scores.device) == targets[:, None]
-    slopes = ((scores - totals).exp() - right.float()) * shares[:, None]
-    return loss, logits.copy_(slopes * (1 - squashed**2) if cap else slopes)
+    if softcap:
+        tanh = (scores / softcap).tanh()
+        scores = tanh * softcap
+    log_normalizer = scores.logsumexp(-1, keepdim=True)
+    loss = ((log_normalizer - scores.gather(1, targets[:, None]))[:, 0] * token_weights).sum()
+    is_target = torch.arange(scores.shape[1], device=scores.device) == targets[:, None]
+    grad = ((scores - log_normalizer).exp() - is_target.float()) * token_weights[:, None]
+    return loss, logits.copy_(grad * (1 - tanh**2) if softcap else grad)
 
 
-@torch.no_grad()
-def through_head(
-    hidden: Tensor, head: Tensor, targets: Tensor, shares: Tensor, cap: float, slopes_of: Slopes
-) -> tuple[Tensor, Tensor]:
-    """The loss and its gradient in `hidden`. That of a trained head is added to its own."""
-    matrix = head.to(hidden.dtype)
-    if head.requires_grad and head.grad is None:
-        head.grad = torch.zeros_like(head)
-    # Parts of one size, so that the loss is compiled once.
-    parts = -(-len(hidden) * len(head) // LOGITS[hidden.device.type])
-    parts = next((n for n in range(parts, 2 * parts) if len(hidden) % n == 0), parts)
-    losses, backs = [], []
-    for some in zip(
-        *(tensor.chunk(parts) for tensor in (hidden.detach(), targets, shares)), strict=True
-    ):
-        loss, slopes = slopes_of(some[0] @ matrix.T, some[1], some[2], cap)
-        losses.append(loss)
-        backs.append(slopes @ matrix)
-        if head.grad is not None:
-            _add_product(head.grad, slopes.T, some[0])
-        del slopes
-    return torch.stack(losses).sum(), torch.cat(backs)
+@dataclass(frozen=True)
+class CrossEntropy(Objective):
+    """The mean cross-entropy over all the tokens of a batch that pass the loss mask."""
 
+    kernel: Callable[[Tensor, Tensor, Tensor, float], tuple[Tensor, Tensor]] = (
+        cross_entropy_and_grad
+    )
 
-def _add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
-    if total.dtype == left.dtype:
-        total.addmm_(left, right)
-    elif total.is_cuda:
-        torch.addmm(total, left, right, out_dtype=total.dtype, out=total)
-    else:
-        total += left @ right
+    def batch_fields(
+        self, micro_batch: MicroBatch, tokens: LossTokens, vocab_size: int
+    ) -> dict[str, np.ndarray]:
+        return {"targets": tokens.targets, "token_weights": tokens.weights}
+
+    def loss(self, output: ModelOutput, batch: dict[str, Tensor]) -> LossOutput:
+        values, per_token = output.values, (batch["targets"], batch["token_weights"][:, 0])
+        if output.head is None:  # The model has applied its own head and soft cap.
+            loss, grad = self.kernel(values.detach().flatten(0, -2).clone(), *per_token, 0.0)
+        else:
+
+            def chunk_loss(
+                logits: Tensor, targets: Tensor, weights: Tensor
+            ) -> tuple[Tensor, Tensor]:
+                return self.kernel(logits, targets, weights, output.logit_softcap)
+
+            hidden = values.flatten(0, -2)
+            loss, grad = chunked_head_loss(hidden, output.head.weight, per_token, chunk_loss)
+        return LossOutput(loss, values, grad.view_as(values), {})
+
+    def compiled(self) -> Self:
+        return replace(self, kernel=torch.compile(cross_entropy_and_grad, dynamic=False))

@@ -1,1 +1,1 @@
-"""Optimizers and weight averaging."""
+"""Muon, AdamW, the learning-rate schedule, weight averaging and master weights."""

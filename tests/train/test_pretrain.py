@@ -1,3 +1,5 @@
+"""The `train` step from end to end: learning, resuming, checkpoints and failures."""
+
 import json
 import shutil
 
@@ -9,7 +11,8 @@ from transformers import AutoModelForCausalLM
 
 from endonym import Eval, Train, UserError, run
 from endonym.text.english import built_in_english
-from endonym.train.engine import trainer as loop
+from endonym.train.engine.trainer import Trainer
+from endonym.train.optim.optimizer import Optimizer
 
 
 def load(folder):
@@ -29,16 +32,16 @@ def test_from_scratch_learns_and_opens_as_stock_qwen3(model):
     assert model.manifest.results["tokens"] == 40_000
 
 
-def test_m1_m2_the_step_counts_every_token_and_keeps_the_shares(do, tiny, text, tmp_path):
+def test_every_token_is_counted_and_the_mixture_weights_are_kept(do, tiny, text, tmp_path):
     long = write_jsonl(tmp_path / "long.jsonl", ["~" * 5000 + "<|endoftext|>"])
     trained = do(Train, (long, text), weights=[0.7, 0.3], tokens=3200, **tiny)
     first, second = trained.manifest.tables[0].rows
-    assert first[1] > 5005  # whole, with the marker as plain text
+    assert first[1] > 5005  # It is not truncated, and the special token is plain text.
     assert (first[2], second[2]) == (2240, 960)
 
 
 @pytest.mark.parametrize("lora", [False, True])
-def test_m5_killed_in_the_second_epoch_resumes_to_the_same_weights(
+def test_a_run_killed_in_the_second_epoch_resumes_to_the_same_weights(
     tmp_path, tiny, model, monkeypatch, lora
 ):
     start = {**tiny, "size": None, "tokenizer": None, "base": model, "rank": 4} if lora else tiny
@@ -46,16 +49,16 @@ def test_m5_killed_in_the_second_epoch_resumes_to_the_same_weights(
     step = Train(
         corpus=corpus, tokens=1280, batch_tokens=64, checkpoint_every=4, average=0.5, **start
     )
-    unbroken = run(step, tmp_path / "unbroken")
-    taken, real = [], loop.Run.take_step
+    uninterrupted = run(step, tmp_path / "uninterrupted")
+    steps_taken, train_step = [], Trainer.take_step
 
     def interrupted(*arguments):
-        taken.append(arguments[1])
-        if len(taken) == 15:
+        steps_taken.append(arguments[1])
+        if len(steps_taken) == 15:
             raise KeyboardInterrupt
-        return real(*arguments)
+        return train_step(*arguments)
 
-    monkeypatch.setattr(loop.Run, "take_step", interrupted)
+    monkeypatch.setattr(Trainer, "take_step", interrupted)
     with pytest.raises(KeyboardInterrupt):
         run(step, tmp_path / "broken")
     with pytest.raises(UserError, match=r"so far is .*step-12"):
@@ -64,9 +67,9 @@ def test_m5_killed_in_the_second_epoch_resumes_to_the_same_weights(
     with pytest.raises(UserError, match=r"checkpoint.*--overwrite"):
         run(step.model_copy(update={"seed": 1}), tmp_path / "broken")
     resumed = run(step.model_copy(update={"checkpoint_every": 7}), tmp_path / "broken")
-    assert taken[15:] == list(range(12, 20))
-    assert resumed.manifest.outputs == unbroken.manifest.outputs
-    assert resumed.manifest.results["loss"] == unbroken.manifest.results["loss"]
+    assert steps_taken[15:] == list(range(12, 20))
+    assert resumed.manifest.outputs == uninterrupted.manifest.outputs
+    assert resumed.manifest.results["loss"] == uninterrupted.manifest.results["loss"]
     assert [row["step"] for row in metrics(resumed) if "loss" in row] == list(range(1, 21))
 
 
@@ -118,25 +121,29 @@ def test_a_missing_weight_is_an_error(do, model, text, tmp_path):
         do(Train, text, base=base, tokens=64, context=32)
 
 
-@pytest.mark.parametrize(("rate", "message"), [(1e-30, "did not move"), (1e30, "no longer finite")])
-def test_a_run_that_learns_nothing_fails(do, tiny, text, rate, message):
+@pytest.mark.parametrize(
+    ("learning_rate", "message"), [(1e-30, "did not change"), (1e30, "no longer finite")]
+)
+def test_a_run_that_learns_nothing_fails(do, tiny, text, learning_rate, message):
     with pytest.raises(UserError, match=message):
-        do(Train, text, tokens=640, batch_tokens=64, learning_rate=rate, **tiny)
+        do(Train, text, tokens=640, batch_tokens=64, learning_rate=learning_rate, **tiny)
 
 
-@pytest.mark.parametrize(("steps", "found"), [(20, 9), (8, 8)])
+@pytest.mark.parametrize(("steps", "failing_step"), [(20, 9), (8, 8)])
 def test_a_loss_that_is_not_finite_leaves_the_last_good_checkpoint(
-    tmp_path, tiny, text, monkeypatch, steps, found
+    tmp_path, tiny, text, monkeypatch, steps, failing_step
 ):
-    update = loop.Optimizer.step
+    update = Optimizer.step
 
-    def ruinous(optimizer, number):
-        update(optimizer, number)
-        if number == 7:  # just before a checkpoint is due, or the very last
-            next(iter(optimizer._weights.values())).data.fill_(torch.inf)
+    def diverging_update(optimizer, step):
+        update(optimizer, step)
+        if step == 7:  # This is just before a checkpoint is due, or the last step.
+            next(iter(optimizer.state.weights.values())).data.fill_(torch.inf)
 
-    monkeypatch.setattr(loop.Optimizer, "step", ruinous)
-    with pytest.raises(UserError, match=rf"finite at step {found}.*last good model is .*step-4"):
+    monkeypatch.setattr(Optimizer, "step", diverging_update)
+    with pytest.raises(
+        UserError, match=rf"finite at step {failing_step}.*last good model is .*step-4"
+    ):
         run(
             Train(corpus=text, tokens=64 * steps, batch_tokens=64, checkpoint_every=4, **tiny),
             tmp_path / "o",
@@ -145,29 +152,29 @@ def test_a_loss_that_is_not_finite_leaves_the_last_good_checkpoint(
     assert all(tensor.isfinite().all() for tensor in saved.values())
 
 
-def test_each_stream_is_watched_and_forgetting_english_raises_the_alarm(do, tokenizer, capsys):
+def test_each_source_is_validated_and_forgetting_english_gives_a_warning(do, tokenizer, capsys):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     english = built_in_english()
     base = do(
         Train, english, tokenizer=tokenizer, size="40k", context=32, epochs=8, batch_tokens=256
     )
-    streams = [
+    corpora = [
         write_jsonl(base.path.parent / f"s{k}.jsonl", [prose(n + k, 9) for n in range(900)])
         for k in (0, 5000)
     ]
     settings = {"method": "full", "learning_rate": 0.003, "context": 32, "tokens": "6k"}
-    adapted = do(Train, tuple(streams), weights=[1, 1], base=base, **settings)
-    found = {name: after < before for name, before, after in adapted.manifest.tables[1].rows}
-    assert found == {
+    adapted = do(Train, tuple(corpora), weights=[1, 1], base=base, **settings)
+    improved = {name: after < before for name, before, after in adapted.manifest.tables[1].rows}
+    assert improved == {
         "s0.jsonl (held out)": True,
         "s5000.jsonl (held out)": True,
         "English (built in)": False,
     }
-    assert "Alarm: English is being forgotten" in capsys.readouterr().err
+    assert "Warning: English is being forgotten" in capsys.readouterr().err
     assert adapted.manifest.warnings[0].startswith("English is being forgotten")
-    board = EventAccumulator(str(adapted / "logs")).Reload()
-    assert [e.value for e in board.Scalars("loss")] == pytest.approx(
+    events = EventAccumulator(str(adapted / "logs")).Reload()
+    assert [e.value for e in events.Scalars("loss")] == pytest.approx(
         [r["loss"] for r in metrics(adapted) if "loss" in r]
     )
 
@@ -183,13 +190,13 @@ def test_kept_checkpoints_are_models_that_eval_takes(do, model, text, held_out):
     assert only_task(do(Eval, adapter / "checkpoints/step-5", task=held_out))["bits_per_byte"] > 0
 
 
-def test_the_defaults_follow_the_epochs(do, tiny):
+def test_default_regularisation_grows_with_the_epochs(do, tiny):
     rows = [prose(n, 9) for n in range(4)]
     once, often = (do(Train, rows, epochs=n, **tiny).manifest for n in (1, 16))
     assert often.tables[0].rows[0][-1] == pytest.approx(16, rel=0.02)
     assert (once.results["weight_decay"], once.results["dropout"]) == (0.1, 0)
     assert often.results["weight_decay"] > 0.5 and often.results["dropout"] > 0.02
-    with pytest.raises(UserError, match=r"at most 2 epochs of each stream: .* has \d+"):
+    with pytest.raises(UserError, match=r"at most 2 epochs of each data source: .* has \d+"):
         do(Train, rows, tokens="9k", max_epochs=2, **tiny)
 
 
@@ -210,10 +217,13 @@ def test_one_epoch_fits_a_limit_of_one(do, tiny, text):
     )
 
 
-def test_m5_a_base_with_dropout_of_its_own_resumes_to_the_same_weights(
+def test_a_base_with_dropout_of_its_own_resumes_to_the_same_weights(
     tmp_path, tokenizer, text, monkeypatch
 ):
     from transformers import GPT2Config
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
 
     config = GPT2Config(
         vocab_size=400, n_embd=16, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0
@@ -225,9 +235,7 @@ def test_m5_a_base_with_dropout_of_its_own_resumes_to_the_same_weights(
         corpus=text, base=base, tokens=320, context=32, batch_tokens=64, checkpoint_every=2
     )
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(
-            loop.Run, "_check_finite", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt)
-        )
+        patch.setattr(Trainer, "_check_finite", interrupt)
         run(step, tmp_path / "broken")
     assert (
         run(step, tmp_path / "broken").manifest.outputs
@@ -236,12 +244,12 @@ def test_m5_a_base_with_dropout_of_its_own_resumes_to_the_same_weights(
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "muon"])
-def test_only_the_embeddings_move_at_first(optimizer, do, model, text):
+def test_only_the_embeddings_change_at_first(optimizer, do, model, text):
     settings = {"method": "full", "batch_tokens": 32, "keep_checkpoints": 1, "optimizer": optimizer}
-    made = do(Train, text, base=model, tokens=320, embeddings_first=0.5, **settings)
+    trained = do(Train, text, base=model, tokens=320, embeddings_first=0.5, **settings)
     start, half, end = (
         load_file(folder / "model.safetensors")
-        for folder in (model, made / "checkpoints/step-5", made)
+        for folder in (model, trained / "checkpoints/step-5", trained)
     )
     assert [name for name in start if not start[name].equal(half[name])] == [
         "model.embed_tokens.weight"

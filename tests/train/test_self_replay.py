@@ -12,5 +12,7 @@ def test_a_reply_that_loops_with_small_changes_is_rejected(do, roomy, monkeypatc
     varied = " ".join(f"The river {n} is a very long river in the north." for n in range(8))
     replies = [Reply(varied), Reply(prose(1, 40))]
     monkeypatch.setattr(Writer, "replies", lambda *_: replies)
-    made = do(Rehearse, roomy, count=2, workers=1)
-    assert [(r["id"], r["reason"]) for r in read_lines(made / "rejected.jsonl")] == [("0", "loop")]
+    rehearsed = do(Rehearse, roomy, count=2, workers=1)
+    assert [(r["id"], r["reason"]) for r in read_lines(rehearsed / "rejected.jsonl")] == [
+        ("0", "loop")
+    ]

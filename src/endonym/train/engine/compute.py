@@ -1,0 +1,120 @@
+"""Count a model's parameters and FLOPs, and choose its compute dtype and whether to compile it."""
+
+from typing import Any, NamedTuple
+
+import torch
+
+from endonym.model.arch.gemma4 import per_layer_embedding
+from endonym.model.device import device_kind, has_fast_bfloat16
+from endonym.pipeline.errors import UserError
+from endonym.train.engine.hyperparams import Hyperparams
+from endonym.train.kernels.float8 import FLOAT8_ALIGNMENT
+from endonym.train.modules import (
+    decoder_layers,
+    embedding_weights,
+    language_model_weights,
+    linear_layers,
+)
+from endonym.train.steps import Training
+
+_FLOAT8_MIN_HIDDEN_SIZE = 2048
+"""In a narrower model, scaling the tensors for float8 costs more time than its matmuls save."""
+_COMPILE_MIN_SECONDS = 45
+"""A run that is expected to be shorter than this would not win back the time spent compiling."""
+
+
+class ModelSizes(NamedTuple):
+    """The parameter counts and dimensions of a language model, without vision or audio towers."""
+
+    parameters: int
+    matrices: int
+    """Parameters in the attention and MLP projections."""
+    embeddings: int
+    """Parameters in the input embedding and the output head."""
+    table: int
+    """Parameters in Gemma 4's per-layer embedding, or 0."""
+    edges: int
+    """LoRA's parameters at rank 1: the sum of all projections' input and output sizes. It is also
+    roughly the number of activations that one token produces."""
+    layers: int
+    width: int
+    vocab_size: int
+    full_logits: bool = False
+    """Whether the loss cannot be chunked, so that all `(B, T, V)` logits are in memory at once."""
+
+
+def model_sizes(model: Any) -> ModelSizes:
+    """Measure a stock model, which may be on the meta device."""
+    projections = [module.weight for module in linear_layers(model).values()]
+    per_layer = per_layer_embedding(model)
+    vocab_size, hidden_size = model.get_output_embeddings().weight.shape
+    return ModelSizes(
+        parameters=sum(weight.numel() for weight in language_model_weights(model)),
+        matrices=sum(weight.numel() for weight in projections),
+        embeddings=sum(weight.numel() for weight in embedding_weights(model)),
+        table=per_layer.weight.numel() if per_layer else 0,
+        edges=sum(sum(weight.shape) for weight in projections),
+        layers=len(decoder_layers(model)),
+        width=hidden_size,
+        vocab_size=vocab_size,
+    )
+
+
+def trainable_parameters(sizes: ModelSizes, step: Training) -> int:
+    """Return the number of parameters that the step trains."""
+    if not step.is_lora():
+        return sizes.parameters
+    return sizes.edges * step.rank + (sizes.embeddings if step.embedding_rate else 0)
+
+
+def training_flops_per_token(sizes: ModelSizes, step: Training) -> float:
+    """Return the FLOPs of a forward and backward pass, without attention and recomputation.
+
+    A weight that trains costs 6 FLOPs for each token, and a frozen one costs 4.
+    """
+    head = sizes.vocab_size * sizes.width
+    matmul_params = sizes.parameters - sizes.table - sizes.embeddings + head
+    if not step.is_lora():
+        return 6 * matmul_params
+    head_grad = 2 * head if step.embedding_rate else 0
+    return 4 * matmul_params + 6 * sizes.edges * step.rank + head_grad
+
+
+def choose_compute_dtype(step: Training, sizes: ModelSizes) -> str:
+    """Return "float32", "bfloat16" or "float8", and refuse a float8 setting that cannot work."""
+    device = torch.device(device_kind())
+    has_float8 = device.type == "cuda" and torch.cuda.get_device_capability() >= (8, 9)
+    is_aligned = step.context % FLOAT8_ALIGNMENT == 0
+    if step.dtype == "float8" and not has_float8:
+        raise UserError(
+            "--dtype float8 needs an NVIDIA GPU of the Ada or Hopper generation, or newer. "
+            "Use --dtype bfloat16."
+        )
+    if step.dtype == "float8" and not is_aligned:
+        raise UserError(
+            f"--dtype float8 needs a --context that is a multiple of {FLOAT8_ALIGNMENT}, "
+            f"but it is {step.context:,}."
+        )
+    if step.dtype != "auto":
+        return step.dtype
+    is_wide = sizes.width >= _FLOAT8_MIN_HIDDEN_SIZE
+    if has_float8 and is_wide and is_aligned and not step.is_lora():
+        return "float8"
+    return "bfloat16" if has_fast_bfloat16(device) else "float32"
+
+
+def should_compile(
+    sizes: ModelSizes, step: Training, hyperparams: Hyperparams, processes: int, suitable: bool
+) -> bool:
+    """Return whether to use `torch.compile`. `suitable` says if the model and objective allow it.
+
+    The run's length is estimated as the time to launch kernels, which dominates in a small model,
+    plus the time to run them, which dominates in a large one. A float8 run is always long enough.
+    """
+    if step.compile != "auto":
+        return step.compile == "always"
+    tokens = hyperparams.sequences * step.context
+    seconds = hyperparams.steps * sizes.layers * 0.005
+    seconds += tokens * training_flops_per_token(sizes, step) / 1e14 / processes
+    worthwhile = seconds > _COMPILE_MIN_SECONDS or choose_compute_dtype(step, sizes) == "float8"
+    return device_kind() == "cuda" and suitable and worthwhile

@@ -1,0 +1,55 @@
+"""Apply the output head and a loss to a few tokens at a time.
+
+The `(N, V)` logits of a whole micro-batch would be the largest tensor in memory. Here each chunk's
+logits are turned into gradients at once and freed, so the full tensor never exists.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+LOGITS_PER_CHUNK = {"cpu": 2**22, "cuda": 2**28}
+"""On a CPU, every larger tensor would be given fresh memory pages, which is slow."""
+
+
+@torch.no_grad()
+def chunked_head_loss(
+    hidden: Tensor,
+    head: Tensor,
+    per_token: Sequence[Tensor],
+    loss_and_grad: Callable[..., tuple[Tensor, Tensor]],
+) -> tuple[Tensor, Tensor]:
+    """Return the summed loss and its `(N, D)` gradient in `hidden`.
+
+    `hidden` is `(N, D)` and `head` is `(V, D)`. If `head` trains, its gradient is added to
+    `head.grad`. `loss_and_grad` is called with a chunk's logits and the same chunk of each tensor
+    in `per_token`, and returns the chunk's loss and its gradient in the logits.
+    """
+    matrix = head.to(hidden.dtype)
+    if head.requires_grad and head.grad is None:
+        head.grad = torch.zeros_like(head)
+    fewest = math.ceil(len(hidden) * len(head) / LOGITS_PER_CHUNK[hidden.device.type])
+    # Prefer chunks of equal size, so that the loss is compiled only once.
+    count = next((n for n in range(fewest, 2 * fewest) if len(hidden) % n == 0), fewest)
+    chunks = [tensor.chunk(count) for tensor in (hidden.detach(), *per_token)]
+    losses, hidden_grads = [], []
+    for hidden_chunk, *fields in zip(*chunks, strict=True):
+        loss, logits_grad = loss_and_grad(hidden_chunk @ matrix.T, *fields)
+        losses.append(loss)
+        hidden_grads.append(logits_grad @ matrix)
+        if head.grad is not None:
+            _add_matmul(head.grad, logits_grad.T, hidden_chunk)
+        del logits_grad
+    return torch.stack(losses).sum(), torch.cat(hidden_grads)
+
+
+def _add_matmul(total: Tensor, left: Tensor, right: Tensor) -> None:
+    """Add `left @ right` to `total` in place, without a temporary where the device allows it."""
+    if total.dtype == left.dtype:
+        total.addmm_(left, right)
+    elif total.is_cuda:
+        torch.addmm(total, left, right, out_dtype=total.dtype, out=total)
+    else:
+        total += left @ right
