@@ -1,3 +1,5 @@
+"""Tests of the `boilerplate` step: shared lines, running heads, and verse that must stay."""
+
 import random
 import textwrap
 from collections import Counter
@@ -12,9 +14,7 @@ def stanza(seed, lines=4):
     return "\n".join(prose(f"{seed} {n}", 6) for n in range(lines))
 
 
-def test_a_shared_paragraph_stays_once_from_ten_documents_up_however_it_is_wrapped(
-    do, small_shards
-):
+def test_a_paragraph_in_ten_documents_is_kept_once_however_it_is_wrapped(do, small_shards):
     footer, rare = prose(-1, 13), prose(-2, 13)
     bodies = [prose(n) + (f"\n{rare}" if n < 9 else "") for n in range(100)]
     texts = [
@@ -33,7 +33,7 @@ def test_a_document_of_nothing_but_boilerplate_is_rejected(do):
     assert rejected(corpus)["30"]["reason"] == "boilerplate"
 
 
-def test_a_short_line_goes_only_where_it_is_a_menu(do):
+def test_a_short_line_is_cut_only_if_it_is_common_within_its_source(do):
     rows = [{"text": f"Hafan | Cysylltu\n{prose(n)}", "source": "site"} for n in range(12)]
     rows += [
         {"text": ("Cyflwyniad\n" if n < 12 else "") + prose(100 + n), "source": "books"}
@@ -51,18 +51,18 @@ def test_copies_of_one_document_are_not_boilerplate_and_a_running_head_stays_onc
     assert (texts[20].count("Adroddiad"), texts[20].count("Ie\n")) == (1, 6)
 
 
-def test_boilerplate_equals_counting_by_hand(do, small_shards):
-    chance = random.Random(0)
+def test_the_result_matches_a_naive_line_count(do, small_shards):
+    rng = random.Random(0)
     pool = [prose(n, 14) for n in range(150)]
-    documents = [[prose(-n - 1), *chance.sample(pool, 6)] for n in range(200)]
+    documents = [[prose(-n - 1), *rng.sample(pool, 6)] for n in range(200)]
     counts = Counter(line for lines in documents for line in lines)
-    left = [
+    remaining = [
         text.split("\n") for text in kept_texts(do(Boilerplate, list(map("\n".join, documents))))
     ]
-    assert Counter(line for lines in left for line in lines) == {
+    assert Counter(line for lines in remaining for line in lines) == {
         line: count if count < 10 else 1 for line, count in counts.items()
     }
-    for before, after in zip(documents, left, strict=True):
+    for before, after in zip(documents, remaining, strict=True):
         assert after == [line for line in before if counts[line] < 10 or line in after]
 
 
@@ -94,7 +94,7 @@ def test_songs_keep_a_stanza_that_they_share_and_lose_the_footer(do):
     assert sum("Hafan" in text for text in texts) == 1
 
 
-def test_a_running_head_goes_from_pages_of_wrapped_lines(do):
+def test_a_running_head_is_cut_from_pages_of_wrapped_lines(do):
     pages = [textwrap.fill(prose(n, 200 + 9 * n), 70) for n in range(6)]
     paged = "\n\n".join(f"Adroddiad blynyddol y cyngor\n{page}" for page in pages)
     assert kept_texts(do(Boilerplate, [paged])) == [

@@ -1,3 +1,5 @@
+"""Tests of the `decontaminate` step: n-gram overlap with benchmarks and held-out sets."""
+
 import random
 
 import pytest
@@ -6,26 +8,30 @@ from kit import kept_ids, kept_texts, prose, rejected, write_jsonl
 from endonym import Decontaminate, Ingest, UserError
 
 
-def within(text, seed=99):
+def embedded(text, seed=99):
+    """Return `text` surrounded by unrelated words."""
     return f"{prose(seed, 20)} {text} {prose(seed + 1, 20)}"
 
 
 def test_one_shared_13_gram_drops_a_document(do):
     item = prose(1, 30).split()
-    documents = [within(" ".join(item[5:17])), within(", ".join(item[5:18]).upper())]
+    documents = [embedded(" ".join(item[5:17])), embedded(", ".join(item[5:18]).upper())]
     corpus = do(Decontaminate, documents, against=[{"question": " ".join(item)}])
     assert kept_ids(corpus) == ["0"]
-    found = rejected(corpus)["1"]
-    assert (found["item"], found["shared"]) == ("rows0.jsonl:1", ", ".join(item[5:18]).upper())
+    evidence = rejected(corpus)["1"]
+    assert (evidence["item"], evidence["shared"]) == (
+        "rows0.jsonl:1",
+        ", ".join(item[5:18]).upper(),
+    )
 
 
-def test_t15_a_short_item_is_found_whole_from_five_words(do):
+def test_an_item_shorter_than_the_ngram_is_matched_whole_if_it_has_five_words(do):
     items = ["Beth yw prifddinas hen Cymru?", "Ble mae'r gath", prose(3, 12)]
-    documents = [within(item) for item in items] + [within(prose(3, 11)), items[0]]
+    documents = [embedded(item) for item in items] + [embedded(prose(3, 11)), items[0]]
     corpus = do(Decontaminate, documents, against=[{"question": item} for item in items])
     assert kept_ids(corpus) == ["1", "3"]
-    (line,) = corpus.manifest.results["benchmarks"]
-    assert (line["items"], line["too_short"], line["items_found"], line["documents"]) == (
+    (entry,) = corpus.manifest.results["benchmarks"]
+    assert (entry["items"], entry["too_short"], entry["items_found"], entry["documents"]) == (
         3,
         1,
         2,
@@ -40,7 +46,7 @@ def test_nested_fields_count_but_short_choices_and_links_do_not(do):
         "link": "https://example.org/a/b c/d/e",
     }
     documents = [prose(1, 7), "none of the above is true", prose(2, 14), item["link"]]
-    assert kept_ids(do(Decontaminate, [within(text) for text in documents], against=[item])) == [
+    assert kept_ids(do(Decontaminate, [embedded(text) for text in documents], against=[item])) == [
         "1",
         "3",
     ]
@@ -60,31 +66,31 @@ def test_each_benchmark_is_counted_even_for_the_same_document(do, tmp_path):
     held_out = do(Ingest, [prose(4)])
     corpus = do(Decontaminate, [prose(n) for n in (1, 3, 4, 5)], against=(first, second, held_out))
     report = {
-        line["benchmark"]: line["documents"] for line in corpus.manifest.results["benchmarks"]
+        entry["benchmark"]: entry["documents"] for entry in corpus.manifest.results["benchmarks"]
     }
     assert report == {"a/test.jsonl": 1, "b/test.jsonl": 2, held_out.path.name: 1}
 
 
 @pytest.mark.parametrize("n", [5, 8, 13])
-def test_equals_brute_force(do, small_shards, n):
-    chance = random.Random(n)
-    items = [prose(seed, chance.randint(3, 30)).split() for seed in range(60)]
+def test_the_result_matches_a_brute_force_search(do, small_shards, n):
+    rng = random.Random(n)
+    items = [prose(seed, rng.randint(3, 30)).split() for seed in range(60)]
     documents = []
     for seed in range(300):
-        item = chance.choice(items)
+        item = rng.choice(items)
         documents.append(
-            within(" ".join(item[chance.randrange(3) :][: chance.randint(3, 20)]), 1000 + 2 * seed)
+            embedded(" ".join(item[rng.randrange(3) :][: rng.randint(3, 20)]), 1000 + 2 * seed)
         )
-    sought = [
-        " ".join(i[at : at + n])
-        for i in items
-        if len(i) >= 5
-        for at in range(max(1, len(i) - n + 1))
+    ngrams = [
+        " ".join(words[i : i + n])
+        for words in items
+        if len(words) >= 5
+        for i in range(max(1, len(words) - n + 1))
     ]
-    clean = [str(at) for at, text in enumerate(documents) if not any(run in text for run in sought)]
+    clean = [str(i) for i, text in enumerate(documents) if not any(run in text for run in ngrams)]
     corpus = do(Decontaminate, documents, against=[" ".join(item) for item in items], ngram=n)
     assert kept_ids(corpus) == clean
-    assert all(found["shared"] in sought for found in rejected(corpus).values())
+    assert all(evidence["shared"] in ngrams for evidence in rejected(corpus).values())
 
 
 def test_a_broken_or_useless_benchmark_is_refused(do, tmp_path):
@@ -97,14 +103,14 @@ def test_a_broken_or_useless_benchmark_is_refused(do, tmp_path):
         do(Decontaminate, [prose(1)], against=[{"source": prose(2)}], fields=["sourse"])
 
 
-def test_a_field_named_source_and_one_in_a_corpus_metadata(do):
+def test_a_field_named_source_and_a_metadata_field_are_both_indexed(do):
     texts = [prose(1), prose(2)]
     assert kept_ids(do(Decontaminate, texts, against=[{"source": prose(1)}])) == ["1"]
     ingested = do(Ingest, [{"text": prose(3), "question": prose(2)}])
     assert kept_ids(do(Decontaminate, texts, against=ingested, fields=["question"])) == ["0"]
 
 
-def test_leaving_nothing_fails_and_names_the_rule(do):
+def test_dropping_every_document_fails_and_names_the_reason(do):
     with pytest.raises(UserError, match=r"Nothing is left.*contaminated"):
         do(Decontaminate, [prose(1)], against=[prose(1)])
 
@@ -116,7 +122,7 @@ def test_only_the_sentences_shared_with_held_out_text_are_cut(do, small_shards):
         f"{first} {stock} {last}",
         f"{first}\n\n{stock[:34]}\n{stock[35:]}\n\n{last}",
         stock,
-        f"{stock} {within(prose(6, 8))}",  # a short item cannot be cut out
+        f"{stock} {embedded(prose(6, 8))}",  # a short item cannot be cut out
         f"{stock} {first} {prose(7, 13).capitalize()}.",
     ]
     benchmark = write_jsonl(held_out.path.parent / "quiz.jsonl", [prose(7, 13)])

@@ -1,3 +1,5 @@
+"""Tests of the `dedup` step, with exact Jaccard similarity as the reference."""
+
 import gzip
 import json
 import random
@@ -14,6 +16,7 @@ from endonym.data.grouping import Room, repeats
 
 
 def jaccard(a, b):
+    """Return the Jaccard similarity of the word 5-grams of two texts."""
     first, second = (
         {tuple(w[n : n + 5]) for n in range(len(w) - 4)} for w in (a.split(), b.split())
     )
@@ -21,9 +24,10 @@ def jaccard(a, b):
 
 
 def edited(text, seed, edits):
-    chance, words = random.Random(seed), text.split()
+    """Return `text` with up to `edits` words replaced at random."""
+    rng, words = random.Random(seed), text.split()
     for n in range(edits):
-        words[chance.randrange(len(words))] = prose(f"{seed}/{n}", 1) + "x" * chance.randrange(4)
+        words[rng.randrange(len(words))] = prose(f"{seed}/{n}", 1) + "x" * rng.randrange(4)
     return " ".join(words)
 
 
@@ -36,18 +40,18 @@ def test_the_longest_copy_stays_and_is_named(do):
         assert evidence["similarity"] == pytest.approx(jaccard(text, longer), abs=1e-4)
 
 
-def test_t3_sums_that_differ_in_their_numbers(do):
+def test_texts_that_differ_in_numbers_are_duplicates_only_with_zero_digits(do):
     sums = ["Siân has 12 apples and buys 30 more", "Siân has 14 apples and buys 31 more"]
     assert kept_texts(do(Dedup, sums)) == sums
     assert kept_texts(do(Dedup, sums, zero_digits=True)) == sums[:1]
 
 
-def test_t3_sums_that_differ_in_their_signs(do):
+def test_texts_that_differ_in_maths_or_currency_signs_are_not_duplicates(do):
     sums = ["Beth yw 12 + 4?", "Beth yw 12 - 4?", "Beth yw 12 × 4?", "Mae'n £50", "Mae'n €50"]
     assert kept_texts(do(Dedup, sums)) == sums
 
 
-def test_t4_short_and_unspaced_documents(do):
+def test_short_documents_and_scripts_without_spaces_are_deduplicated(do):
     thai = "ภาษาไทยเป็นภาษาที่มีระดับเสียงของคำแน่นอนและเขียนติดกันโดยไม่เว้นวรรคระหว่างคำ"
     chinese = "这是一段没有空格的中文文字我们用它来检查重复的文章是否能够被正确地找到并且去掉"
     texts = ["un dau tri", thai, chinese, "Bore da", "👍", "👎"]
@@ -55,7 +59,7 @@ def test_t4_short_and_unspaced_documents(do):
     assert kept_texts(corpus) == [*texts[1:], "Un, dau, tri"]
 
 
-def test_t5_similarity_does_not_chain(do):
+def test_matching_is_not_transitive(do):
     words = prose(1, 130).split()
     a, b, c = (
         " ".join(words[start : start + size]) for start, size in [(0, 102), (12, 101), (24, 100)]
@@ -64,7 +68,7 @@ def test_t5_similarity_does_not_chain(do):
     assert kept_texts(do(Dedup, [a, b, c])) == [a, c]
 
 
-def test_t6_no_duplicates_and_copies_in_different_shards(do, small_shards):
+def test_distinct_documents_stay_and_duplicates_are_found_across_shards(do, small_shards):
     texts = [prose(n) for n in range(100)]
     assert kept_texts(corpus := do(Dedup, texts)) == texts
     assert rejected(corpus) == {}
@@ -72,29 +76,29 @@ def test_t6_no_duplicates_and_copies_in_different_shards(do, small_shards):
     assert kept_texts(do(Dedup, texts + texts[::-1])) == texts
 
 
-def test_t6_a_hundred_thousand_copies_are_never_compared(do, monkeypatch):
-    monkeypatch.setattr("endonym.corpus.dedup.find_duplicates.judge", None)
+def test_exact_duplicates_are_removed_without_pairwise_comparison(do, monkeypatch):
+    monkeypatch.setattr("endonym.corpus.dedup.find_duplicates.match_candidates", None)
     corpus = do(Dedup, [prose(1)] * 100_000)
     assert kept_ids(corpus) == ["0"]
     assert corpus.manifest.documents.dropped == {"exact_duplicate": 99_999}
 
 
-def test_t6_pages_of_one_template_stay_and_their_copies_go(do):
+def test_pages_of_one_template_are_kept_and_their_near_duplicates_removed(do):
     """Comparing all pairs here would take a quarter of an hour."""
     template = prose(0, 150)
-    own = np.random.default_rng(0).integers(10**6, size=(100_000, 50)).astype(str).tolist()
-    pages = [f"{template} {' '.join(words)}" for words in own]
+    unique_words = np.random.default_rng(0).integers(10**6, size=(100_000, 50)).astype(str).tolist()
+    pages = [f"{template} {' '.join(words)}" for words in unique_words]
     copies = [page.rsplit(" ", 3)[0] for page in pages[::1000]]
     corpus = do(Dedup, pages + copies)
-    assert {name: found["kept"] for name, found in rejected(corpus).items()} == {
+    assert {name: evidence["kept"] for name, evidence in rejected(corpus).items()} == {
         str(100_000 + n): str(1000 * n) for n in range(100)
     }
 
 
 @pytest.mark.parametrize("threshold", [0.4, 0.72, 0.9, 1])
-def test_equals_brute_force(do, small_shards, monkeypatch, threshold):
-    monkeypatch.setattr("endonym.corpus.dedup.find_duplicates._BATCH", 2000)
-    monkeypatch.setattr("endonym.corpus.dedup.find_duplicates._IN_MEMORY", 1000)
+def test_the_result_matches_comparing_all_pairs(do, small_shards, monkeypatch, threshold):
+    monkeypatch.setattr("endonym.corpus.dedup.find_duplicates._BATCH_SHINGLES", 2000)
+    monkeypatch.setattr("endonym.corpus.dedup.find_duplicates._MAX_SHINGLES_IN_MEMORY", 1000)
     texts = [edited(prose(n % 25, 80), n, n % 6) for n in range(200)]
     survivors = []
     for n in sorted(range(len(texts)), key=lambda n: -len(texts[n])):
@@ -102,47 +106,47 @@ def test_equals_brute_force(do, small_shards, monkeypatch, threshold):
             survivors.append(n)
     corpus = do(Dedup, texts, threshold=threshold)
     assert kept_ids(corpus) == [str(n) for n in sorted(survivors)]
-    for name, found in rejected(corpus).items():
-        assert int(found["kept"]) in survivors
-        truth = jaccard(texts[int(name)], texts[int(found["kept"])])
-        assert found["similarity"] == pytest.approx(truth, abs=1e-4)
+    for name, evidence in rejected(corpus).items():
+        assert int(evidence["kept"]) in survivors
+        truth = jaccard(texts[int(name)], texts[int(evidence["kept"])])
+        assert evidence["similarity"] == pytest.approx(truth, abs=1e-4)
 
 
-def test_against_an_older_corpus_even_if_ours_is_longer(do):
+def test_a_duplicate_of_an_older_corpus_is_removed_even_if_it_is_longer(do):
     older = [{"id": "old", "text": prose(1)}, {"id": "twin", "text": prose(1)}]
     corpus = do(Dedup, [prose(1) + " more", prose(2)], against=older)
     assert kept_ids(corpus) == ["1"]
     assert (rejected(corpus)["0"]["kept"], rejected(corpus)["0"]["kept_in"]) == ("old", "against")
 
 
-def test_workers_do_not_change_a_byte(do, small_shards):
+def test_the_output_does_not_depend_on_the_number_of_workers(do, small_shards):
     texts = [edited(prose(n % 40), n, n % 3) for n in range(200)]
-    one, three = (
+    serial, parallel = (
         do(Dedup, [{"text": t, "id": n, "source": "s"} for n, t in enumerate(texts)], workers=w)
         for w in (1, 3)
     )
-    assert one.manifest.outputs == three.manifest.outputs
-    assert one.manifest.key == three.manifest.key
+    assert serial.manifest.outputs == parallel.manifest.outputs
+    assert serial.manifest.key == parallel.manifest.key
 
 
 @pytest.mark.parametrize("claimed", [1, 10**9], ids=["in memory", "in DuckDB"])
 @settings(max_examples=20)
 @given(st.lists(st.integers(0, 9), min_size=1))
-def test_repeats(tmp_path_factory, claimed, keys):
+def test_repeated_keys_are_paired_with_their_first_occurrence(tmp_path_factory, claimed, keys):
     blocks = np.array_split(np.array(keys, np.uint64) << np.uint64(60), 3)
     later, firsts = repeats(blocks, claimed, Room(64_000_000, tmp_path_factory.getbasetemp()))
-    expected = {at: keys.index(key) for at, key in enumerate(keys) if keys.index(key) != at}
+    expected = {i: keys.index(key) for i, key in enumerate(keys) if keys.index(key) != i}
     assert dict(zip(later.tolist(), firsts.tolist(), strict=True)) == expected
 
 
 @given(st.lists(st.tuples(st.integers(0, 11), st.integers(0, 11)), min_size=1))
-def test_join_finds_connected_groups(pairs):
+def test_union_find_gives_the_connected_components(pairs):
     groups = [{n} for n in range(12)]
     for a, b in pairs:
         for member in (merged := groups[a] | groups[b]):
             groups[member] = merged
     parent = np.arange(12)
-    minhash.join(parent, *np.array(pairs).T.copy())
+    minhash.union_pairs(parent, *np.array(pairs).T.copy())
     for _ in range(12):
         parent = parent[parent]
     assert parent.tolist() == [min(group) for group in groups]
@@ -150,7 +154,7 @@ def test_join_finds_connected_groups(pairs):
 
 @needs_shared
 @pytest.mark.parametrize("language", ["npi", "gle"])
-def test_real_text_against_brute_force(do, language):
+def test_precision_and_recall_on_real_text_reach_99_percent(do, language):
     pytest.importorskip("scipy")
     import brute_force
 
@@ -166,5 +170,5 @@ def test_real_text_against_brute_force(do, language):
     truth = brute_force.removed(
         brute_force.similar_pairs(texts, 0.72), brute_force.longest_first(texts)
     )
-    found = set(map(int, rejected(do(Dedup, texts))))
-    assert len(found & truth) >= 0.99 * max(len(found), len(truth)) > 0
+    removed = set(map(int, rejected(do(Dedup, texts))))
+    assert len(removed & truth) >= 0.99 * max(len(removed), len(truth)) > 0

@@ -1,3 +1,5 @@
+"""Tests of the `split` step: stable held-out splits, books, small corpora and leakage."""
+
 import random
 import re
 from collections import Counter
@@ -20,18 +22,19 @@ def named(texts):
 
 
 def documents(corpus):
+    """Return the ids of the documents that have a chunk in this corpus."""
     return {name.partition("/")[0] for name in kept_ids(corpus)}
 
 
-def stretches(corpus):
-    """For each document, the numbers of its pieces here."""
-    found = {}
+def chunk_numbers(corpus):
+    """Return, for each document, the numbers of its chunks that are in this corpus."""
+    numbers_by_document = {}
     for name, _, number in (name.partition("/") for name in kept_ids(corpus)):
-        found.setdefault(name, []).append(int(number or 0))
-    return found
+        numbers_by_document.setdefault(name, []).append(int(number or 0))
+    return numbers_by_document
 
 
-def is_unbroken(numbers):
+def is_contiguous(numbers):
     return numbers == list(range(numbers[0], numbers[-1] + 1))
 
 
@@ -47,16 +50,18 @@ def dated(count):
     ]
 
 
-def test_every_source_and_month_gives_about_its_share(do, small_shards):
+def test_every_source_and_month_is_held_out_in_proportion(do, small_shards):
     split = do(Split, rows := dated(2000), validation=0.05, test=0.1, latest=0)
 
     def strata(documents):
         return Counter((row["source"], row["date"][:7]) for row in documents)
 
-    for part, share in [("validation", 0.05), ("test", 0.1)]:
+    for part, fraction in [("validation", 0.05), ("test", 0.1)]:
         drawn = strata(kept(split / part))
         for key, size in strata(rows).items():  # to within three standard deviations
-            assert abs(drawn[key] - share * size) <= 3 * (size * share * (1 - share)) ** 0.5
+            assert (
+                abs(drawn[key] - fraction * size) <= 3 * (size * fraction * (1 - fraction)) ** 0.5
+            )
     ids = [name for part in SETS for name in kept_ids(split / part)]
     assert sorted(ids, key=int) == [str(n) for n in range(2000)]
 
@@ -83,11 +88,11 @@ def test_ambiguous_dates_are_never_guessed(do):
     assert {row["date"][:7] for row in kept(split / "latest")} == {"2024-11"}
 
 
-def test_the_seed_chooses_and_the_order_of_rows_does_not(do):
+def test_the_split_depends_on_the_seed_and_not_on_row_order(do):
     rows = dated(300)
     first, backwards, other = (
-        set(kept_ids(do(Split, given, test=0.1, seed=seed) / "test"))
-        for given, seed in [(rows, 0), (rows[::-1], 0), (rows, 1)]
+        set(kept_ids(do(Split, ordered_rows, test=0.1, seed=seed) / "test"))
+        for ordered_rows, seed in [(rows, 0), (rows[::-1], 0), (rows, 1)]
     )
     assert first == backwards != other
 
@@ -104,7 +109,7 @@ def test_a_rare_near_leak_is_dropped_from_the_held_out_side(do):
     rows = [{"id": n, "text": prose(n, 20), "date": "2020-01-01"} for n in range(3000)]
     late = {"id": "late", "text": prose(7, 21), "date": "2021-01-01"}
     split = do(Split, [*rows, late], test=0.5, latest=0.0001)
-    assert [found["reason"] for found in rejected(split).values()] == ["leak"]
+    assert [evidence["reason"] for evidence in rejected(split).values()] == ["leak"]
     assert split.manifest.documents.kept == 3000
 
 
@@ -113,13 +118,13 @@ def test_a_whole_split_is_not_a_corpus(do):
         do(Dedup, do(Split, dated(100)))
 
 
-def test_too_few_documents(do):
+def test_a_corpus_with_too_few_documents_is_refused(do):
     with pytest.raises(UserError, match="--max-chars"):
         do(Split, [prose(1), prose(2)])
 
 
 @pytest.mark.parametrize("cut", [{"max_chars": 300}, {"unit": "paragraph"}])
-def test_the_pieces_of_a_document_stay_together(do, tmp_path, small_shards, cut):
+def test_the_chunks_of_a_document_stay_in_one_split(do, tmp_path, small_shards, cut):
     (folder := tmp_path / "texts").mkdir()
     for n in range(40):
         (folder / f"{n}.txt").write_text(article(n))
@@ -132,12 +137,12 @@ def test_the_pieces_of_a_document_stay_together(do, tmp_path, small_shards, cut)
     assert set(sides) == {(4, 0), (0, 4)}
 
 
-def test_pieces_without_a_mark_are_known_by_their_ids(do, monkeypatch):
-    """As version 1 of ingest stored them. The ids of the short documents only look like theirs."""
+def test_chunks_without_origin_metadata_are_grouped_by_their_ids(do, monkeypatch):
+    """Version 1 of ingest stored chunks this way. The short documents only have similar ids."""
     rows = [
-        {"id": f"{n}/{at + 1}", "text": part}
+        {"id": f"{n}/{i + 1}", "text": part}
         for n in range(40)
-        for at, part in enumerate(article(n).split("\n\n"))
+        for i, part in enumerate(article(n).split("\n\n"))
     ]
     rows += [{"id": f"short/{n + 1}", "text": prose(n, 3)} for n in range(50)]
     monkeypatch.setattr(Ingest, "version", 1)
@@ -146,18 +151,18 @@ def test_pieces_without_a_mark_are_known_by_their_ids(do, monkeypatch):
 
 
 @pytest.mark.parametrize(("books", "paragraphs"), [(1, 100), (1, 500), (3, 500)])
-def test_a_book_gives_one_unbroken_stretch_to_each_set(do, books, paragraphs):
-    pieces = do(Ingest, [article(n, paragraphs) for n in range(books)], max_chars=500)
-    split = do(Split, pieces, test=0.1, validation=0.04)
-    for name, share in [("test", 0.1), ("validation", 0.04)]:
-        found = stretches(split / name)
-        assert len(found) == books
-        for numbers in found.values():
-            assert is_unbroken(numbers) and abs(len(numbers) - share * paragraphs / 2) <= 1
+def test_a_book_gives_one_contiguous_span_to_each_split(do, books, paragraphs):
+    chunks = do(Ingest, [article(n, paragraphs) for n in range(books)], max_chars=500)
+    split = do(Split, chunks, test=0.1, validation=0.04)
+    for name, fraction in [("test", 0.1), ("validation", 0.04)]:
+        numbers_by_document = chunk_numbers(split / name)
+        assert len(numbers_by_document) == books
+        for numbers in numbers_by_document.values():
+            assert is_contiguous(numbers) and abs(len(numbers) - fraction * paragraphs / 2) <= 1
 
 
 @pytest.mark.parametrize("max_chars", [None, 2000])
-def test_a_giant_document_does_not_swamp_the_test_set(do, max_chars):
+def test_a_giant_document_does_not_dominate_the_test_set(do, max_chars):
     giant = article("giant", 500)
     corpus = do(Ingest, [giant, *map(prose, range(20))], max_chars=max_chars)
     for seed in range(4):
@@ -165,19 +170,19 @@ def test_a_giant_document_does_not_swamp_the_test_set(do, max_chars):
         assert sum(map(len, kept_texts(test))) < 0.5 * len(giant)
 
 
-def test_one_share_leaves_the_other_set_alone(do):
+def test_changing_the_test_fraction_leaves_the_validation_set_unchanged(do):
     corpus = do(Ingest, dated(400))
-    small, large = (do(Split, corpus, test=share, validation=0.1) for share in (0.05, 0.2))
+    small, large = (do(Split, corpus, test=fraction, validation=0.1) for fraction in (0.05, 0.2))
     assert kept_ids(small / "validation") == kept_ids(large / "validation")
     assert set(kept_ids(small / "test")) < set(kept_ids(large / "test"))
 
 
-def test_a_small_corpus_names_the_share_that_keeps_its_test_set(do):
+def test_a_small_corpus_warns_with_the_fraction_that_keeps_its_test_set(do):
     texts = [prose(n) for n in range(12)]
     split = do(Split, texts, test=0.001, min_chars=1000, **ONLY_TEST)
     assert len(kept(split / "test")) == 3  # of 419 characters each
-    share = float(re.search(r"set test = (.*)\.$", split.manifest.warnings[0])[1])
-    pinned = do(Split, texts, test=share, **ONLY_TEST)
+    fraction = float(re.search(r"set test = (.*)\.$", split.manifest.warnings[0])[1])
+    pinned = do(Split, texts, test=fraction, **ONLY_TEST)
     assert kept_ids(pinned / "test") == kept_ids(split / "test") and not pinned.manifest.warnings
 
 
@@ -187,11 +192,11 @@ def test_removing_the_test_set_does_not_hold_out_training_text_instead(do):
         do(Split, split / "train", test=0.1, **ONLY_TEST)
 
 
-def test_a_fixed_first_day_keeps_the_latest_set_still(do):
+def test_a_fixed_first_day_keeps_the_latest_set_stable(do):
     rows = dated(200)
-    for some in (rows, rows[:90]):
-        split = do(Split, some, latest_from="2024-04-10")
-        late = [str(row["id"]) for row in some if row["date"] >= "2024-04-10"]
+    for subset in (rows, rows[:90]):
+        split = do(Split, subset, latest_from="2024-04-10")
+        late = [str(row["id"]) for row in subset if row["date"] >= "2024-04-10"]
         assert kept_ids(split / "latest") == late
 
 
@@ -212,16 +217,14 @@ def test_a_test_set_that_was_all_copies_is_filled_again(do):
 
 
 def test_no_document_moves_out_of_training_when_others_come_or_go(do):
-    """Through boilerplate and split, with footers that are common in only some corpora."""
-    chance = random.Random(0)
-    texts = {
-        str(n): f"{article(n, chance.choice([1, 4]))}\n\n{prose(n % 5, 14)}" for n in range(90)
-    }
+    """Runs boilerplate and split, with footers that count as boilerplate in only some corpora."""
+    rng = random.Random(0)
+    texts = {str(n): f"{article(n, rng.choice([1, 4]))}\n\n{prose(n % 5, 14)}" for n in range(90)}
     texts |= {f"copy of {n}": texts[str(n)] + " eto" for n in range(30)}
     texts["book"] = article("book", 500)
     trained, held_out, cut = set(), set(), set()
     for size in (len(texts), 100, 75, 50, 35):
-        rows = named(dict(chance.sample(sorted(texts.items()), size)))
+        rows = named(dict(rng.sample(sorted(texts.items()), size)))
         bare = do(Boilerplate, do(Ingest, rows, max_chars=600))
         split = do(Split, bare, test=0.2, copies="drop", **ONLY_TEST)
         trained |= set(kept_ids(split / "train"))

@@ -1,1 +1,1 @@
-"""From raw text to a curated corpus."""
+"""The steps that turn raw text into a curated corpus: ingest, filter, deduplicate and split."""

@@ -1,4 +1,4 @@
-"""`ingest`: files in, a corpus out."""
+"""The `ingest` step: read files of any supported format, and store them as a corpus."""
 
 from pathlib import PurePosixPath
 
@@ -16,37 +16,56 @@ from endonym.text.cer import character_errors
 
 
 def ingest(step: Ingest, job: Job) -> Outcome:
-    """Read with the step's own settings, and store what was read."""
+    """Read the inputs with the step's reading options, and write every document that was read.
+
+    With `known_text`, also report the character error rate (CER) of OCR or PDF extraction.
+    """
     sources, english = job.sources["corpus"], job.sources["english"]
     corpus = open_corpus(
         job, sources, step, as_files=True, english=english, max_bytes=step.max_bytes
     )
-    outcome, _ = sift(job, with_unique_ids(job, corpus), "Writing", _keep_all)
+    result, _ = sift(job, with_unique_ids(job, corpus), "Writing", _keep_all)
     if step.known_text:
-        rates = _character_error(job, corpus, step.encoding)
-        rows = [[name, size, f"{rate:.2%}"] for name, (size, rate) in rates.items()]
-        columns = ["known text", "characters", "character error"]
-        outcome.tables = [Table(title="Against known text", columns=columns, rows=rows)]
-        outcome.results = {"character_error": {name: rate for name, (_, rate) in rates.items()}}
-    return outcome
+        error_rates = _character_error_rates(job, corpus, step.encoding)
+        rows = [[name, num_chars, f"{cer:.2%}"] for name, (num_chars, cer) in error_rates.items()]
+        columns = ["known text", "characters", "character error rate"]
+        result.tables = [Table(title="Accuracy of extraction", columns=columns, rows=rows)]
+        result.results = {"character_error": {name: cer for name, (_, cer) in error_rates.items()}}
+    return result
 
 
 def _keep_all(table: pa.Table) -> Verdicts:
     return Verdicts()
 
 
-def _character_error(
+def _character_error_rates(
     job: Job, corpus: Corpus, encoding: str | None
 ) -> dict[str, tuple[int, float]]:
-    """`page1.txt`, or `page1.gt.txt` as Tesseract's tools name it, is the text of `page1.*`."""
-    rates = {}
-    for piece in (piece for source in job.sources["known_text"] for piece in files_of(source)):
-        stem = PurePosixPath(piece.name).stem.removesuffix(".gt")
-        pattern = rf"(^|/)\Q{stem}\E\.(?i:pdf|png|jpe?g|tiff?|webp|bmp)(/\d+)?$"
-        tables = (shard.read(["id", "text"]) for shard in corpus.shards)
-        found = [t.filter(pc.match_substring_regex(t["id"], pattern))["text"] for t in tables]
-        if not (text := "".join(part for texts in found for part in texts.to_pylist())):
-            raise UserError(f"{piece.path} is the known text of no scan or PDF that was read.")
-        errors, size = character_errors(text, required_text(piece, encoding))
-        rates[piece.name] = size, errors / max(size, 1)
-    return rates
+    """Return `(number of characters, character error rate)` for each ground-truth file.
+
+    The ground truth of `page1.png` or `page1.pdf` is named `page1.txt`, or `page1.gt.txt` as in
+    Tesseract's tools.
+    """
+    error_rates = {}
+    truth_files = (file for source in job.sources["known_text"] for file in files_of(source))
+    for file in truth_files:
+        stem = PurePosixPath(file.name).stem.removesuffix(".gt")
+        extracted = _extracted_text(corpus, stem)
+        if not extracted:
+            raise UserError(
+                f"{file.path} was given as `known_text`, but no text was read from a scan or PDF "
+                f"named {stem}. Give the two files the same name, like page1.txt and page1.png."
+            )
+        num_errors, num_chars = character_errors(extracted, required_text(file, encoding))
+        error_rates[file.name] = num_chars, num_errors / max(num_chars, 1)
+    return error_rates
+
+
+def _extracted_text(corpus: Corpus, stem: str) -> str:
+    """Return all the text that was read from the scan or PDF whose file name has this stem."""
+    id_pattern = rf"(^|/)\Q{stem}\E\.(?i:pdf|png|jpe?g|tiff?|webp|bmp)(/\d+)?$"
+    texts = []
+    for shard in corpus.shards:
+        table = shard.read(["id", "text"])
+        texts += table.filter(pc.match_substring_regex(table["id"], id_pattern))["text"].to_pylist()
+    return "".join(texts)

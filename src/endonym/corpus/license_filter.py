@@ -1,4 +1,4 @@
-"""`gate`: keeps the documents whose licence allows a model to be released."""
+"""The `gate` step: a licence filter that keeps the text that a released model may be trained on."""
 
 from collections import Counter
 from functools import partial
@@ -12,17 +12,21 @@ from endonym.pipeline.job import Job
 from endonym.pipeline.licenses import Terms, may_release, share_alike, terms_of
 from endonym.pipeline.manifest import Outcome, Table
 
-_BARRED = {
+_DROP_REASONS = {
     Terms.NON_COMMERCIAL: "non_commercial",
     Terms.NO_DERIVATIVES: "no_derivatives",
     Terms.RESERVED: "rights_reserved",
 }
 
 
-def gate(step: Gate, job: Job) -> Outcome:
-    """Show how each licence was understood, and what the result is bound by."""
+def filter_by_license(step: Gate, job: Job) -> Outcome:
+    """Drop the documents whose licence does not allow a release.
+
+    The result has a table of how each licence name was classified, so that the user can check it.
+    It warns about share-alike terms and about unknown licences among the kept documents.
+    """
     corpus = with_unique_ids(job, open_corpus(job, job.sources["corpus"]))
-    outcome, counts = sift(job, corpus, "Checking licences", partial(_judge, step))
+    result, counts = sift(job, corpus, "Checking licences", partial(_filter_shard, step))
     rows = [
         [
             name or "(none)",
@@ -32,21 +36,25 @@ def gate(step: Gate, job: Job) -> Outcome:
         ]
         for name, count in counts.most_common()
     ]
-    outcome.tables = [
-        Table.of_largest("Licences", ["licence", "terms", "verdict", "documents"], rows)
+    result.tables = [
+        Table.of_largest("Licences", ["licence", "terms", "decision", "documents"], rows)
     ]
-    if binding := share_alike(outcome.licenses):
-        outcome.warnings.append(f"Share-alike terms carry forward from {', '.join(binding)}.")
-    kept = (name for name in counts if not drop_reason(step, name) and name not in step.allow)
-    if unknown := sum(counts[name] for name in kept if terms_of(name) is Terms.UNKNOWN):
-        outcome.warnings.append(
-            f"{unknown:,} documents stay with no known licence. --unknown drop removes them."
+    if share_alike_names := share_alike(result.licenses):
+        result.warnings.append(
+            f"The corpus has text under share-alike licences: {', '.join(share_alike_names)}. "
+            "Their terms carry forward to what you make from it."
         )
-    return outcome
+    kept_names = (name for name in counts if not drop_reason(step, name) and name not in step.allow)
+    if num_unknown := sum(counts[name] for name in kept_names if terms_of(name) is Terms.UNKNOWN):
+        result.warnings.append(
+            f"{num_unknown:,} documents have no known licence and were kept. To remove them, "
+            "pass --unknown drop."
+        )
+    return result
 
 
 def drop_reason(step: Gate, name: str | None) -> str | None:
-    """Return why text under this licence is dropped, or None if it is kept."""
+    """Return why text under the licence called `name` is dropped, or None if it is kept."""
     terms = terms_of(name)
     if name in step.allow:
         return None
@@ -54,16 +62,21 @@ def drop_reason(step: Gate, name: str | None) -> str | None:
         return "unknown_license"
     if terms is Terms.SHARE_ALIKE and step.release_under:
         return None if may_release(name or "", step.release_under) else "incompatible_license"
-    return _BARRED.get(terms)
+    return _DROP_REASONS.get(terms)
 
 
-def _judge(step: Gate, table: pa.Table) -> Verdicts:
+def _filter_shard(step: Gate, table: pa.Table) -> Verdicts:
+    """Find the documents of one shard to drop, and count the documents under each licence."""
     names = table["license"].to_pylist()
     counts = Counter(names)
     reasons = {name: drop_reason(step, name) for name in counts}
     drops = [
-        Drop(row, reason, {"license": name, "text": ""})  # text that may not be used is not quoted
+        # The evidence has no excerpt, because the licence does not allow the text to be used.
+        Drop(row, reason, {"license": name, "text": ""})
         for row, name in enumerate(names)
         if (reason := reasons[name])
     ]
     return Verdicts(drops, counts=counts)
+
+
+gate = filter_by_license  # RENAMED

@@ -1,4 +1,4 @@
-"""`redact`: counts or masks e-mail addresses and phone numbers."""
+"""The `redact` step: mask or count personal data (PII): e-mail addresses and phone numbers."""
 
 from collections import Counter
 from pathlib import Path
@@ -15,57 +15,74 @@ from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome, Table
 from endonym.text.pii import EMAIL, PHONE
 
+PiiCounts = Counter[tuple[str, str]]
+"""Counts by `(source, kind)`. The kind is `EMAIL`, `PHONE`, or `_DOCUMENTS` that have either."""
+
+_DOCUMENTS = "documents"
 _COLUMNS = ("text", "id", "language", "source", "license", "url", "date", "metadata")
-DOCUMENTS = "documents"
 
 
 def redact(step: Redact, job: Job) -> Outcome:
-    """What is found is counted, and never written down."""
+    """Mask or count the PII in a corpus. Only counts are reported, never the matches themselves."""
     corpus = with_unique_ids(job, open_corpus(job, job.sources["corpus"]))
     starts = corpus.starts().tolist()
     tasks = [(shard, step, job.out, n, starts[n]) for n, shard in enumerate(corpus.shards)]
-    written = job.map("Searching", _redact_shard, tasks, in_python=True)
-    outcome, counts = finish_corpus(job, corpus, written), sum_counts(w.counts for w in written)
-    outcome.results = totals = contact_totals(counts)
-    outcome.summary += f"; {step.mode}ed {contacts_in_words(totals)}"
-    outcome.tables = contact_tables(counts)
-    return outcome
+    shard_results = job.map("Finding personal data", _redact_shard, tasks, in_python=True)
+    result = finish_corpus(job, corpus, shard_results)
+    counts = sum_counts(shard_result.counts for shard_result in shard_results)
+    result.results = totals = pii_totals(counts)
+    result.summary += f"; {step.mode}ed {describe_pii(totals)}"
+    result.tables = pii_tables(counts)
+    return result
 
 
-def _redact_shard(shard: Shard, step: Redact, out: Path, number: int, first: int) -> Written:
+def _redact_shard(
+    shard: Shard, step: Redact, out: Path, shard_index: int, first_row: int
+) -> Written:
     table = shard.read()
-    verdicts = find_contacts(table, step.region, step.mode == "mask", first)
-    return write_shard(table, verdicts, out, number)
+    changes = find_pii(table, step.region, step.mode == "mask", first_row)
+    return write_shard(table, changes, out, shard_index)
 
 
-def find_contacts(
-    table: pa.Table, regions: tuple[str, ...], replace: bool, first: int = 0
+def find_pii(
+    table: pa.Table, regions: tuple[str, ...], replace: bool, first_row: int = 0
 ) -> Verdicts:
-    """Search every column: an id may be an address, and the metadata may name an author."""
-    columns, found = mask_columns(table, _COLUMNS, regions, first)
-    sources = columns.get("source", table["source"]).to_pylist()
-    counts: Counter[tuple[str, str]] = Counter()
-    for row, kinds in found.items():
-        counts.update({(sources[row], kind): count for kind, count in kinds.items()})
-        counts[sources[row], DOCUMENTS] += 1
-    return Verdicts(columns=columns if replace else None, counts=counts)
+    """Count the PII in one shard and, if `replace` is true, return the masked columns too.
+
+    Every column is searched, because an id may be an e-mail address and the metadata may have an
+    author's details. `first_row` is the shard's offset in the corpus; it keeps masked ids unique.
+    """
+    masked_columns, counts_by_row = mask_columns(table, _COLUMNS, regions, first_row)
+    sources = masked_columns.get("source", table["source"]).to_pylist()
+    counts: PiiCounts = Counter()
+    for row, row_counts in counts_by_row.items():
+        counts.update({(sources[row], kind): count for kind, count in row_counts.items()})
+        counts[sources[row], _DOCUMENTS] += 1
+    return Verdicts(columns=masked_columns if replace else None, counts=counts)
 
 
-def contact_totals(counts: Counter[tuple[str, str]]) -> dict[str, Any]:
-    """Over all sources."""
-    kinds = {"emails": EMAIL, "phones": PHONE, "documents": DOCUMENTS}
-    return {
-        name: sum(n for (_, k), n in counts.items() if k == kind) for name, kind in kinds.items()
-    }
+def pii_totals(counts: PiiCounts) -> dict[str, Any]:
+    """Sum the counts over all sources, as `emails`, `phones` and `documents`."""
+
+    def total(wanted_kind: str) -> int:
+        return sum(count for (_, kind), count in counts.items() if kind == wanted_kind)
+
+    return {"emails": total(EMAIL), "phones": total(PHONE), "documents": total(_DOCUMENTS)}
 
 
-def contacts_in_words(totals: dict[str, Any]) -> str:
+def describe_pii(totals: dict[str, Any]) -> str:
+    """Return the result of `pii_totals` as a phrase for a summary or a datasheet."""
     return f"{totals['emails']:,} e-mail addresses and {totals['phones']:,} phone numbers"
 
 
-def contact_tables(counts: Counter[tuple[str, str]]) -> list[Table]:
-    """By source, if anything was found."""
-    sources = sorted({source for source, _ in counts}, key=lambda s: (-counts[s, DOCUMENTS], s))
-    rows = [[s, counts[s, DOCUMENTS], counts[s, EMAIL], counts[s, PHONE]] for s in sources]
+def pii_tables(counts: PiiCounts) -> list[Table]:
+    """Return one table of the counts by source, or no table if nothing was found."""
+    sources = sorted(
+        {source for source, _ in counts}, key=lambda source: (-counts[source, _DOCUMENTS], source)
+    )
+    rows = [
+        [source, counts[source, _DOCUMENTS], counts[source, EMAIL], counts[source, PHONE]]
+        for source in sources
+    ]
     columns = ["source", "documents", "e-mail addresses", "phone numbers"]
     return [Table.of_largest("Personal data", columns, rows)] if rows else []

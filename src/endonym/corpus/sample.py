@@ -1,4 +1,4 @@
-"""`sample`: a set amount of a corpus, so that corpora can be compared at one size."""
+"""The `sample` step: subsample a corpus to a given size, so that corpora can be compared fairly."""
 
 from pathlib import Path
 
@@ -21,20 +21,32 @@ from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome
 
 
-def keep_a_sample(step: Sample, job: Job) -> Outcome:
+def sample_corpus(step: Sample, job: Job) -> Outcome:
+    """Keep whole documents, chosen by their hash, until they add up to the requested bytes."""
     corpus = with_unique_ids(job, open_corpus(job, job.sources["corpus"]))
-    others = (bytes_in(open_corpus(job, [one], whole=True)) for one in job.sources["like"])
-    wanted, size = max(1, round((step.size or min(others)) * step.share)), bytes_in(corpus)
-    if wanted > size:
-        raise UserError(f"{wanted:,} bytes of text are wanted, and there are {size:,}.")
-    masks = drawn(corpus, wanted) or []
-    tasks = [(*pair, job.out, n) for n, pair in enumerate(zip(corpus.shards, masks, strict=True))]
-    outcome = finish_corpus(job, corpus, job.map("Drawing", _write, tasks))
-    outcome.summary = f"{wanted:,} of {size:,} bytes: {outcome.summary}"
-    outcome.warnings = unread_warnings([corpus])  # heavy losses are meant
-    return outcome
+    like_sizes = (bytes_in(open_corpus(job, [like], whole=True)) for like in job.sources["like"])
+    target_bytes = max(1, round((step.size or min(like_sizes)) * step.share))
+    corpus_bytes = bytes_in(corpus)
+    if target_bytes > corpus_bytes:
+        raise UserError(
+            f"{target_bytes:,} bytes of text are wanted, and there are {corpus_bytes:,} in the "
+            "corpus. Ask for a smaller sample, or add text."
+        )
+    masks = drawn(corpus, target_bytes) or []
+    tasks = [
+        (shard, keep, job.out, n)
+        for n, (shard, keep) in enumerate(zip(corpus.shards, masks, strict=True))
+    ]
+    result = finish_corpus(job, corpus, job.map("Sampling", _write_sample, tasks))
+    result.summary = f"{target_bytes:,} of {corpus_bytes:,} bytes: {result.summary}"
+    # Dropping most documents is intended here, so the usual warnings about losses are left out.
+    result.warnings = unread_warnings([corpus])
+    return result
 
 
-def _write(shard: Shard, kept: np.ndarray, out: Path, number: int) -> Written:
-    drops = [Drop(row, "not_drawn", {"text": ""}) for row in np.flatnonzero(~kept).tolist()]
-    return write_shard(shard.read(), Verdicts(drops), out, number)
+def _write_sample(shard: Shard, keep: np.ndarray, out: Path, shard_index: int) -> Written:
+    drops = [Drop(row, "not_drawn", {"text": ""}) for row in np.flatnonzero(~keep).tolist()]
+    return write_shard(shard.read(), Verdicts(drops), out, shard_index)
+
+
+keep_a_sample = sample_corpus  # RENAMED

@@ -1,1 +1,1 @@
-"""Describes a corpus in a datasheet."""
+"""The `audit` step, which describes a corpus in a datasheet."""

@@ -1,8 +1,8 @@
-"""A corpus's datasheet, in Markdown, from an audit and the manifests of the steps before it."""
+"""Render a corpus's datasheet in Markdown, from an audit and the manifests of earlier steps."""
 
 from collections.abc import Iterator
 
-from endonym.corpus.redact import contacts_in_words
+from endonym.corpus.redact import describe_pii
 from endonym.pipeline.licenses import share_alike
 from endonym.pipeline.lineage import Entry
 from endonym.pipeline.manifest import Example, Outcome, Tally
@@ -10,31 +10,39 @@ from endonym.pipeline.markdown import plain, tabled
 from endonym.pipeline.sharing import Boundary
 
 
-def datasheet(title: str, audit: Outcome, history: list[Entry], unread: Tally) -> str:
-    """Return the datasheet. All that it shows is masked, and escaped so that it stays text."""
-    boundary = Boundary(history)
-    said = {
-        name: boundary.shown(getattr(audit, name)) for name in ("warnings", "tables", "licenses")
+def render_datasheet(title: str, audit: Outcome, history: list[Entry], unread: Tally) -> str:
+    """Return the Markdown of the datasheet.
+
+    A datasheet is meant to be published. So private details are masked in everything that it
+    shows, and text from the corpus is escaped so that it cannot act as Markdown or HTML.
+    `unread` counts the documents that were dropped while the audit's inputs were read.
+    """
+    privacy = Boundary(history)
+    masked_fields = {
+        name: privacy.shown(getattr(audit, name)) for name in ("warnings", "tables", "licenses")
     }
-    blocks = _blocks(
-        boundary.text(title),
-        audit.model_copy(update=said),
-        boundary.entries(),
-        boundary.tally(unread),
+    blocks = _markdown_blocks(
+        privacy.text(title),
+        audit.model_copy(update=masked_fields),
+        privacy.entries(),
+        privacy.tally(unread),
     )
     return "\n\n".join(blocks) + "\n"
 
 
-def _blocks(title: str, audit: Outcome, history: list[Entry], unread: Tally) -> Iterator[str]:
-    results, personal = audit.results, audit.results["personal_data"]
+def _markdown_blocks(
+    title: str, audit: Outcome, history: list[Entry], unread: Tally
+) -> Iterator[str]:
+    """Yield the headings, paragraphs and tables of the datasheet, in order."""
+    results, pii = audit.results, audit.results["personal_data"]
     yield f"# {plain(title)}"
     yield f"{results['documents']:,} documents, {results['bytes'] / 1e6:,.1f} MB of text."
     yield (
-        f"{contacts_in_words(personal)} were found, in {personal['documents']:,} documents. "
+        f"{describe_pii(pii)} were found, in {pii['documents']:,} documents. "
         "Names and postal addresses were not sought."
     )
-    if binding := share_alike(audit.licenses):
-        yield f"Share-alike terms carry forward from {plain(', '.join(binding))}."
+    if share_alike_names := share_alike(audit.licenses):
+        yield f"Share-alike terms carry forward from {plain(', '.join(share_alike_names))}."
     if not results["benchmarks"]:
         yield "It was not checked against any benchmark."
     yield from (f"**Warning:** {plain(warning)}" for warning in audit.warnings)
@@ -44,33 +52,42 @@ def _blocks(title: str, audit: Outcome, history: list[Entry], unread: Tally) -> 
 
     if history or unread.dropped:
         yield "## How it was made, and what was left out"
-    yield from _samples("dropped", unread)
+    yield from _drop_examples("dropped", unread)
     for entry in history:
         manifest = entry.manifest
         yield f"### {plain(entry.name)} ({manifest.kind})"
         inputs = ", ".join(record.name for record in manifest.inputs)
         settings = ", ".join(
-            f"{k} {v}" for k, v in manifest.settings.items() if v not in (None, [])
+            f"{name} {value}"
+            for name, value in manifest.settings.items()
+            if value not in (None, [])
         )
-        yield plain(f"From {inputs}{f', with {settings}' if settings else ''}: {manifest.summary}.")
-        yield from _samples("dropped", manifest.documents)
-        yield from _samples("cut", manifest.passages)
+        with_settings = f", with {settings}" if settings else ""
+        yield plain(f"From {inputs}{with_settings}: {manifest.summary}.")
+        yield from _drop_examples("dropped", manifest.documents)
+        yield from _drop_examples("cut", manifest.passages)
 
 
-def _samples(verb: str, tally: Tally | None) -> Iterator[str]:
-    if not tally:
+def _drop_examples(verb: str, drop_counts: Tally | None) -> Iterator[str]:
+    """For each reason for dropping or cutting text, yield its count and a list of examples."""
+    if not drop_counts:
         return
-    for reason, count in tally.dropped.items():
-        lines = dict.fromkeys(filter(None, map(_sample, tally.examples.get(reason, []))))
+    for reason, count in drop_counts.dropped.items():
+        examples = drop_counts.examples.get(reason, [])
+        lines = dict.fromkeys(filter(None, map(_format_example, examples)))  # distinct, in order
         heading = f"**{count:,} {verb} as {plain(reason.replace('_', ' '))}**"
         yield heading + (", such as:" if lines else ".")
         if lines:
             yield "\n".join(f"- {plain(line)}" for line in lines)
 
 
-def _sample(example: Example) -> str:
-    facts = ", ".join(f"{k} {v}" for k, v in example.evidence.items() if k != "text")
+def _format_example(example: Example) -> str:
+    """Return `id (evidence): “excerpt”`, leaving out the parts that the example lacks."""
+    evidence = ", ".join(
+        f"{name} {value}" for name, value in example.evidence.items() if name != "text"
+    )
     if not example.id:
-        return facts
-    quoted = f": “{text}”" if (text := example.evidence.get("text")) else ""
-    return f"{example.id}{f' ({facts})' if facts else ''}{quoted}"
+        return evidence
+    line = f"{example.id} ({evidence})" if evidence else example.id
+    excerpt = example.evidence.get("text")
+    return f"{line}: “{excerpt}”" if excerpt else line

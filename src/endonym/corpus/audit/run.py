@@ -1,4 +1,8 @@
-"""`audit`: what corpora are made of, what they overlap, and what was left out of them."""
+"""The `audit` step: report the composition, duplicates, contamination and PII of corpora.
+
+The tables and warnings made here are also written into `datasheet.md`, so their wording is part of
+the step's output.
+"""
 
 from collections import Counter
 from pathlib import Path
@@ -8,9 +12,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from endonym.checks.benchmarks import Benchmarks, Hits, contaminated, overlap_table
-from endonym.corpus.audit.datasheet import datasheet
-from endonym.corpus.dedup.find_duplicates import find_copies, sketch
-from endonym.corpus.redact import contact_tables, contact_totals, contacts_in_words, find_contacts
+from endonym.corpus.audit.datasheet import render_datasheet
+from endonym.corpus.dedup.find_duplicates import find_duplicates, sketch_shards
+from endonym.corpus.redact import PiiCounts, describe_pii, find_pii, pii_tables, pii_totals
 from endonym.corpus.steps import Audit
 from endonym.data.corpus import Corpus, open_corpus
 from endonym.data.corpus_writer import sum_counts, unread_warnings
@@ -22,129 +26,148 @@ from endonym.pipeline.lineage import lineage
 from endonym.pipeline.manifest import Outcome, Table, Tally
 from endonym.pipeline.sources import distinct_names
 
-FACETS = ("source", "language", "license", "date")
-NONE = "(none)"
+_FACETS = ("source", "language", "license", "date")  # the columns to group documents by
+_MISSING = "(none)"
+
+_FacetCounts = Counter[tuple[str, str]]
+"""Counts by `(facet, value)`, such as `("language", "cym")`."""
 
 
-class _Survey(NamedTuple):
-    documents: Counter[tuple[str, str]]
-    """By facet and value."""
-    bytes: Counter[tuple[str, str]]
-    contacts: Counter[tuple[str, str]]
-    hits: Hits | None
+class _ShardStats(NamedTuple):
+    """What the audit counts in one shard."""
+
+    documents: _FacetCounts
+    bytes: _FacetCounts
+    pii: PiiCounts
+    benchmark_hits: Hits | None
 
 
 def audit(step: Audit, job: Job) -> Outcome:
     """Read every document, change none, and write `datasheet.md`."""
-    sources, index = job.sources["corpus"], job.place("index") if step.against else None
-    benchmarks = index and Benchmarks(job.sources["against"], step.ngram, (), index)
+    sources = job.sources["corpus"]
+    index_dir = job.place("index") if step.against else None
+    benchmarks = index_dir and Benchmarks(job.sources["against"], step.ngram, (), index_dir)
     corpora = [open_corpus(job, [source]) for source in sources]
-    tasks = [(shard, step, index) for corpus in corpora for shard in corpus.shards]
-    surveys = job.map("Surveying", _survey, tasks, in_python=True)
-    documents = sum_counts(survey.documents for survey in surveys)
-    sizes = sum_counts(survey.bytes for survey in surveys)
-    contacts = sum_counts(survey.contacts for survey in surveys)
+    tasks = [(shard, step, index_dir) for corpus in corpora for shard in corpus.shards]
+    shard_stats = job.map("Collecting statistics", _shard_stats, tasks, in_python=True)
+    document_counts = sum_counts(stats.documents for stats in shard_stats)
+    byte_counts = sum_counts(stats.bytes for stats in shard_stats)
+    pii_counts = sum_counts(stats.pii for stats in shard_stats)
 
-    copies = _copies(job, corpora, distinct_names(sources), step.threshold)
-    overlap = benchmarks.overlap([s.hits for s in surveys if s.hits]) if benchmarks else []
-    count, size = (sum(n for (f, _), n in c.items() if f == "source") for c in (documents, sizes))
-    personal = contact_totals(contacts)
-    outcome = Outcome(
-        summary=f"{count:,} documents, {size / 1e6:,.1f} MB, with {contacts_in_words(personal)}; "
-        "see datasheet.md",
+    duplicates = _count_duplicates(job, corpora, distinct_names(sources), step.threshold)
+    hits = [stats.benchmark_hits for stats in shard_stats if stats.benchmark_hits]
+    overlap = benchmarks.overlap(hits) if benchmarks else []
+    num_documents = sum(_counts_of(document_counts, "source").values())
+    num_bytes = sum(_counts_of(byte_counts, "source").values())
+    pii = pii_totals(pii_counts)
+    result = Outcome(
+        summary=f"{num_documents:,} documents, {num_bytes / 1e6:,.1f} MB, "
+        f"with {describe_pii(pii)}; see datasheet.md",
         warnings=unread_warnings(corpora),
         tables=[
-            *(_composition(facet, documents, sizes, size) for facet in FACETS),
-            _copies_table(copies),
+            *(_facet_table(facet, document_counts, byte_counts, num_bytes) for facet in _FACETS),
+            _duplicates_table(duplicates),
             *([overlap_table(overlap)] if overlap else []),
-            *contact_tables(contacts),
+            *pii_tables(pii_counts),
         ],
         licenses=sorted({name for corpus in corpora for name in corpus.licenses}),
         results={
-            "documents": count,
-            "bytes": size,
-            **{
-                f"by_{f}": {v: n for (g, v), n in sorted(documents.items()) if g == f}
-                for f in FACETS
-            },
-            "copies": copies,
+            "documents": num_documents,
+            "bytes": num_bytes,
+            **{f"by_{facet}": _counts_of(document_counts, facet) for facet in _FACETS},
+            "copies": duplicates,
             "benchmarks": overlap,
-            "personal_data": personal,
+            "personal_data": pii,
         },
     )
-    if leaking := [line["benchmark"] for line in overlap if line["documents"]]:
-        outcome.warnings.append(f"Some documents overlap {', '.join(leaking)}. Run decontaminate.")
+    if leaked := [entry["benchmark"] for entry in overlap if entry["documents"]]:
+        result.warnings.append(f"Some documents overlap {', '.join(leaked)}. Run decontaminate.")
     history = lineage([source for source in sources if source.artifact])
     unread = Tally.sum(corpus.unread for corpus in corpora)
-    (job.out / "datasheet.md").write_text(datasheet(step.title, outcome, history, unread), "utf-8")
-    return outcome
+    datasheet = render_datasheet(step.title, result, history, unread)
+    (job.out / "datasheet.md").write_text(datasheet, "utf-8")
+    return result
 
 
-def _survey(shard: Shard, step: Audit, index: Path | None) -> _Survey:
+def _shard_stats(shard: Shard, step: Audit, index_dir: Path | None) -> _ShardStats:
     table = shard.read()
-    facts = table.select(FACETS).append_column("size", pc.binary_length(table["text"]))
-    documents, sizes = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
-    for facet in FACETS:
-        groups = facts.group_by(facet, use_threads=False).aggregate(
+    sized = table.select(_FACETS).append_column("size", pc.binary_length(table["text"]))
+    document_counts: _FacetCounts = Counter()
+    byte_counts: _FacetCounts = Counter()
+    for facet in _FACETS:
+        groups = sized.group_by(facet, use_threads=False).aggregate(
             [("size", "sum"), ("size", "count")]
         )
         for group in groups.to_pylist():
-            value = (
-                str(day_number(group[facet] or "") // 10_000 or "")
-                if facet == "date"
-                else group[facet]
-            )
-            documents[facet, value or NONE] += group["size_count"]
-            sizes[facet, value or NONE] += group["size_sum"]
-    contacts = find_contacts(table, step.region, replace=False).counts or Counter()
-    hits = contaminated(table["text"], index, step.ngram)[1] if index else None
-    return _Survey(documents, sizes, contacts, hits)
+            value = _year(group[facet]) if facet == "date" else group[facet]
+            document_counts[facet, value or _MISSING] += group["size_count"]
+            byte_counts[facet, value or _MISSING] += group["size_sum"]
+    pii_counts = find_pii(table, step.region, replace=False).counts or Counter()
+    hits = contaminated(table["text"], index_dir, step.ngram)[1] if index_dir else None
+    return _ShardStats(document_counts, byte_counts, pii_counts, hits)
 
 
-def _composition(facet: str, documents: Counter[Any], sizes: Counter[Any], total: int) -> Table:
-    values = [value for (own, value), _ in sizes.most_common() if own == facet]
-    rows = [
-        [
-            f"{value} ({terms_of(value).value})" if facet == "license" and value != NONE else value,
-            documents[facet, value],
-            sizes[facet, value] / 1e6,
-            f"{sizes[facet, value] / total:.1%}",
-        ]
-        for value in (sorted(values, reverse=True) if facet == "date" else values)
-    ]
-    name = {"date": "year", "license": "licence"}.get(facet, facet)
-    return Table.of_largest(f"By {name}", [name, "documents", "MB", "share"], rows)
+def _year(date: str | None) -> str:
+    """Return the year of a date, or an empty string if it is missing or cannot be parsed."""
+    year = day_number(date or "") // 10_000  # a day number is YYYYMMDD
+    return str(year) if year else ""
 
 
-def _copies(
+def _counts_of(counts: _FacetCounts, facet: str) -> dict[str, int]:
+    """Return the count for each value of one facet, sorted by value."""
+    return {value: count for (name, value), count in sorted(counts.items()) if name == facet}
+
+
+def _facet_table(
+    facet: str, document_counts: _FacetCounts, byte_counts: _FacetCounts, total_bytes: int
+) -> Table:
+    """Tabulate the documents and bytes for each value of a facet: largest first, or newest year."""
+    values = [value for (name, value), _ in byte_counts.most_common() if name == facet]
+    if facet == "date":
+        values.sort(reverse=True)
+    rows = []
+    for value in values:
+        is_license = facet == "license" and value != _MISSING
+        label = f"{value} ({terms_of(value).value})" if is_license else value
+        size = byte_counts[facet, value]
+        rows.append([label, document_counts[facet, value], size / 1e6, f"{size / total_bytes:.1%}"])
+    heading = {"date": "year", "license": "licence"}.get(facet, facet)
+    return Table.of_largest(f"By {heading}", [heading, "documents", "MB", "share"], rows)
+
+
+def _count_duplicates(
     job: Job, corpora: list[Corpus], names: list[str], threshold: float
 ) -> list[dict[str, Any]]:
-    """For each corpus, its documents whose nearest copy is in each corpus, itself included."""
-    sketches = sketch(job, [shard for corpus in corpora for shard in corpus.shards], threshold)
+    """Count the duplicates within each corpus and between each pair of corpora.
+
+    Each corpus is deduplicated in turn, with all the others protected. A duplicate is counted
+    under the corpus that holds its most similar kept document.
+    """
+    shards = [shard for corpus in corpora for shard in corpus.shards]
+    sketches = sketch_shards(job, shards, threshold)
     sizes = [int(corpus.starts()[-1]) for corpus in corpora]
-    owner = np.repeat(np.arange(len(corpora), dtype=np.int32), sizes)
-    found = []
-    for at, name in enumerate(names):
-        counts = np.bincount(
-            owner[find_copies(job, sketches, owner != at).keepers], minlength=len(names)
-        )
-        found += [
-            {"corpus": name, "copy_in": other, "documents": int(count), "share": count / sizes[at]}
+    corpus_of_row = np.repeat(np.arange(len(corpora), dtype=np.int32), sizes)
+    entries = []
+    for index, (name, size) in enumerate(zip(names, sizes, strict=True)):
+        duplicates = find_duplicates(job, sketches, protected=corpus_of_row != index)
+        counts = np.bincount(corpus_of_row[duplicates.kept_rows], minlength=len(names))
+        entries += [
+            {"corpus": name, "copy_in": other, "documents": int(count), "share": count / size}
             for other, count in zip(names, counts, strict=True)
             if count or other == name
         ]
-    return found
+    return entries
 
 
-def _copies_table(copies: list[dict[str, Any]]) -> Table:
+def _duplicates_table(entries: list[dict[str, Any]]) -> Table:
     rows = [
         [
-            c["corpus"],
-            "itself" if c["copy_in"] == c["corpus"] else c["copy_in"],
-            c["documents"],
-            f"{c['share']:.1%}",
+            entry["corpus"],
+            "itself" if entry["copy_in"] == entry["corpus"] else entry["copy_in"],
+            entry["documents"],
+            f"{entry['share']:.1%}",
         ]
-        for c in copies
+        for entry in entries
     ]
     return Table(
         title="Copies", columns=["corpus", "has a copy in", "documents", "share"], rows=rows

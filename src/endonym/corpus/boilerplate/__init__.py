@@ -1,1 +1,1 @@
-"""Removes lines that many documents share."""
+"""The `boilerplate` step: line-level and paragraph-level deduplication."""

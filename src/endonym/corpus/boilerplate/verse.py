@@ -1,7 +1,7 @@
-"""Tells verse from boilerplate by the layout of a document's lines.
+"""Distinguish verse from boilerplate by the layout of a document's lines.
 
-A refrain repeats as a menu or a running head does, but it is part of the text. `sizes` is the
-number of words in each line.
+The refrain of a song repeats just as a menu or a running head does, but it is part of the text and
+must stay. In this module, `word_counts` holds the number of words in each line of the document.
 """
 
 import re
@@ -10,49 +10,64 @@ from itertools import groupby
 
 import numpy as np
 
-_VERSE_WORDS = 12  # the most in a line of verse
-_VERSE_WIDTH = 55  # characters, on average; prose is wrapped wider
-_PROSE_WORDS = 20  # a longer line is a paragraph of prose
-_SHORT_PAGE, _FULL_PAGE = 40, 150  # words
+_MAX_VERSE_WORDS = 12  # in one line
+_MIN_MEAN_VERSE_WORDS = 2.5  # per line of a stanza; menu items are shorter
+_MAX_MEAN_VERSE_CHARS = 55  # per line of a stanza; prose is wrapped wider
+_PROSE_LINE_WORDS = 20  # a longer line is a paragraph of prose
+_SHORT_PAGE_WORDS = 40
+_FULL_PAGE_WORDS = 150
 _MARKUP = re.compile(r"[|<>©]|://|\]\(|^\s*[#*•+-]+\s")
 
 
-def is_running_head(sizes: np.ndarray, firsts: np.ndarray, afters: np.ndarray) -> bool:
-    """Whether a passage that stands at the lines `firsts` to `afters` returns with each page.
+def is_running_head(word_counts: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> bool:
+    """Return whether a repeated passage is a page header or footer, rather than a refrain.
 
-    Between running heads lie paragraphs of prose, or full pages of about equal length. Between
-    refrains lie a few short lines.
+    Occurrence `i` of the passage covers the lines `starts[i]:ends[i]`. Running heads are separated
+    by paragraphs of prose, or by full pages of about equal length. Refrains are separated by a few
+    short lines.
     """
-    between = sizes[afters[0] : firsts[-1]]
-    before = np.concatenate([[0], np.cumsum(between)])
-    gaps = before[firsts[1:] - afters[0]] - before[afters[:-1] - afters[0]]
-    lower, middle, upper = np.percentile(gaps, [25, 50, 75])
-    if 2 * between[between > _PROSE_WORDS].sum() > between.sum():
-        return bool(middle >= _SHORT_PAGE)
-    return bool(lower >= _FULL_PAGE and upper <= 3 * lower)
+    between = word_counts[ends[0] : starts[-1]]
+    words_before = np.concatenate([[0], np.cumsum(between)])
+    gaps = words_before[starts[1:] - ends[0]] - words_before[ends[:-1] - ends[0]]
+    lower_quartile, median, upper_quartile = np.percentile(gaps, [25, 50, 75])
+    is_mostly_prose = 2 * between[between > _PROSE_LINE_WORDS].sum() > between.sum()
+    if is_mostly_prose:
+        return bool(median >= _SHORT_PAGE_WORDS)
+    return bool(lower_quartile >= _FULL_PAGE_WORDS and upper_quartile <= 3 * lower_quartile)
 
 
-def verse_lines(lines: list[str], sizes: list[float], keys: list[int]) -> set[int]:
-    """The numbers of a poem's stanza lines and refrains; none if the document is not mostly verse.
+def verse_lines(lines: list[str], word_counts: list[float], keys: list[int]) -> set[int]:
+    """Return the indices of a poem's stanza lines and refrains, or none if it is not a poem.
 
-    Equal lines have equal `keys`. One block of short lines could be a menu, so a poem needs two
-    stanzas or a line that returns.
+    Equal lines have equal `keys`. A document is a poem if over half of its words are in such
+    lines. One block of short lines could be a menu, so a poem also needs two stanzas or a refrain.
     """
-    half = sum(sizes) / 2
-    short = [at for at, size in enumerate(sizes) if 0 < size <= _VERSE_WORDS]
-    if sum(sizes[at] for at in short) <= half:
+    half_of_words = sum(word_counts) / 2
+    short_lines = [n for n, count in enumerate(word_counts) if 0 < count <= _MAX_VERSE_WORDS]
+    if sum(word_counts[n] for n in short_lines) <= half_of_words:
         return set()
-    plain = [at for at in short if not _MARKUP.search(lines[at])]
-    runs = ([at for _, at in run] for _, run in groupby(enumerate(plain), lambda at: at[1] - at[0]))
-    stanzas = [
-        run
-        for run in runs
-        if len(run) > 1
-        and sum(sizes[at] for at in run) >= 2.5 * len(run)
-        and sum(len(lines[at].strip()) for at in run[:-1]) <= _VERSE_WIDTH * (len(run) - 1)
-    ]
-    verse = {at for stanza in stanzas for at in stanza}
-    counts = Counter(keys[at] for at in plain)
-    refrains = {at for at in plain if counts[keys[at]] > 1}
-    is_poem = sum(sizes[at] for at in verse | refrains) > half and (len(stanzas) > 1 or refrains)
-    return verse | refrains if is_poem else set()
+    candidates = [n for n in short_lines if not _MARKUP.search(lines[n])]
+    stanzas = [run for run in _consecutive_runs(candidates) if _is_stanza(run, lines, word_counts)]
+    key_counts = Counter(keys[n] for n in candidates)
+    refrains = {n for n in candidates if key_counts[keys[n]] > 1}
+    verse = {n for stanza in stanzas for n in stanza} | refrains
+    is_mostly_verse = sum(word_counts[n] for n in verse) > half_of_words
+    return verse if is_mostly_verse and (len(stanzas) > 1 or refrains) else set()
+
+
+def _consecutive_runs(indices: list[int]) -> list[list[int]]:
+    """Group ascending indices into runs: `[1, 2, 5]` gives `[[1, 2], [5]]`."""
+    groups = groupby(enumerate(indices), lambda pair: pair[1] - pair[0])
+    return [[index for _, index in group] for _, group in groups]
+
+
+def _is_stanza(run: list[int], lines: list[str], word_counts: list[float]) -> bool:
+    """Return whether consecutive lines are too long for a menu and too short for wrapped prose.
+
+    The last line is left out of the width, because it is short in wrapped prose too.
+    """
+    return (
+        len(run) > 1
+        and sum(word_counts[n] for n in run) >= _MIN_MEAN_VERSE_WORDS * len(run)
+        and sum(len(lines[n].strip()) for n in run[:-1]) <= _MAX_MEAN_VERSE_CHARS * (len(run) - 1)
+    )

@@ -1,1 +1,1 @@
-"""Removes benchmark and test text from a corpus."""
+"""The `decontaminate` step, which removes benchmark and held-out text by n-gram overlap."""

@@ -1,4 +1,4 @@
-"""`decontaminate`: no document shares an n-gram with a benchmark or a held-out set."""
+"""The `decontaminate` step: remove text that shares an n-gram with a benchmark or held-out set."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from endonym.checks.benchmarks import Benchmarks, Hits, contaminated, overlap_table
 from endonym.checks.ngram_index import Index, search
-from endonym.corpus.decontaminate.shared_sentences import without_shared_sentences
+from endonym.corpus.decontaminate.shared_sentences import cut_shared_sentences
 from endonym.corpus.steps import Decontaminate
 from endonym.data.corpus import is_corpus, open_corpus, with_unique_ids
 from endonym.data.corpus_writer import Drop, Verdicts, Written, finish_corpus, write_shard
@@ -17,45 +17,56 @@ from endonym.pipeline.manifest import Outcome
 
 
 def decontaminate(step: Decontaminate, job: Job) -> Outcome:
-    """Index the benchmarks, search each shard, and count the overlap."""
-    place = job.place("index")
-    benchmarks = Benchmarks(job.sources["against"], step.ngram, step.fields, place)
+    """Index the n-grams of `step.against`, remove what overlaps them, and report the overlap."""
+    index_dir = job.place("index")
+    benchmarks = Benchmarks(job.sources["against"], step.ngram, step.fields, index_dir)
     corpus = with_unique_ids(job, open_corpus(job, job.sources["corpus"]))
-    may_cut = np.array([step.cut_sentences and is_corpus(one) for one in job.sources["against"]])
+    # Sentences may be cut only for a held-out corpus. Overlap with a benchmark drops the document.
+    may_cut = np.array(
+        [step.cut_sentences and is_corpus(source) for source in job.sources["against"]]
+    )
     tasks = [
-        (shard, place, step.ngram, may_cut, job.out, n) for n, shard in enumerate(corpus.shards)
+        (shard, index_dir, step.ngram, may_cut, job.out, n) for n, shard in enumerate(corpus.shards)
     ]
-    written, hits = zip(*job.map("Searching", _search, tasks), strict=True)
-    outcome = finish_corpus(job, corpus, written)
-    outcome.results = {"benchmarks": benchmarks.overlap(hits)}
-    outcome.tables = [overlap_table(outcome.results["benchmarks"])]
-    return outcome
+    shard_results, hits = zip(*job.map("Decontaminating", _decontaminate_shard, tasks), strict=True)
+    result = finish_corpus(job, corpus, shard_results)
+    result.results = {"benchmarks": benchmarks.overlap(hits)}
+    result.tables = [overlap_table(result.results["benchmarks"])]
+    return result
 
 
-def _search(
-    shard: Shard, place: Path, n: int, may_cut: np.ndarray, out: Path, number: int
+def _decontaminate_shard(
+    shard: Shard, index_dir: Path, n: int, may_cut: np.ndarray, out: Path, shard_index: int
 ) -> tuple[Written, Hits]:
     table = shard.read()
-    drops, hits = contaminated(table["text"], place, n)
-    verdicts = _cut(table, drops, place, n, may_cut) if drops and may_cut.any() else Verdicts(drops)
-    return write_shard(table, verdicts, out, number), hits
+    overlaps, hits = contaminated(table["text"], index_dir, n)
+    if overlaps and may_cut.any():
+        changes = _cut_or_drop(table, overlaps, index_dir, n, may_cut)
+    else:
+        changes = Verdicts(overlaps)
+    return write_shard(table, changes, out, shard_index), hits
 
 
-def _cut(table: pa.Table, found: list[Drop], place: Path, n: int, may_cut: np.ndarray) -> Verdicts:
-    """Cut the shared sentences from the documents that overlap only the `may_cut` sources.
+def _cut_or_drop(
+    table: pa.Table, overlaps: list[Drop], index_dir: Path, n: int, may_cut: np.ndarray
+) -> Verdicts:
+    """Cut the shared sentences from contaminated documents where possible, and drop the others.
 
-    What is left is searched again, and the document is dropped if it still overlaps.
+    `may_cut` has one entry for each source in `against`. A document is dropped if it overlaps any
+    other source, if it still overlaps after the cut, or if the cut leaves no words.
     """
-    index, texts = Index.load(place), table["text"].to_pylist()
-    matched = pa.chunked_array([[texts[drop.row] for drop in found]], pa.string())
-    must_go = search(index, matched, n).groups[:, ~may_cut].any(axis=1)
-    rests, passages = zip(*without_shared_sentences(matched, index, n), strict=True)
-    must_go |= search(index, pa.chunked_array([rests], pa.string()), n).groups.any(axis=1)
+    index, texts = Index.load(index_dir), table["text"].to_pylist()
+    overlapping = pa.chunked_array([[texts[overlap.row] for overlap in overlaps]], pa.string())
+    must_drop = search(index, overlapping, n).groups[:, ~may_cut].any(axis=1)
+    remainders, passages = zip(*cut_shared_sentences(overlapping, index, n), strict=True)
+    must_drop |= search(index, pa.chunked_array([remainders], pa.string()), n).groups.any(axis=1)
     drops, cuts = [], []
-    for drop, goes, rest, passage in zip(found, np.asarray(must_go), rests, passages, strict=True):
-        if goes or not any(map(str.isalnum, rest)):
-            drops.append(drop)
+    for overlap, is_dropped, remainder, passage in zip(
+        overlaps, np.asarray(must_drop), remainders, passages, strict=True
+    ):
+        if is_dropped or not any(map(str.isalnum, remainder)):
+            drops.append(overlap)
         else:
-            texts[drop.row] = rest
-            cuts.append(drop._replace(evidence={**drop.evidence, "text": passage}))
+            texts[overlap.row] = remainder
+            cuts.append(overlap._replace(evidence={**overlap.evidence, "text": passage}))
     return Verdicts(drops, cuts, {"text": texts})

@@ -1,4 +1,4 @@
-"""Cuts from texts the sentences that share an n-gram with an index."""
+"""Sentence-level decontamination: cut only the sentences that share an n-gram with an index."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -13,49 +13,56 @@ from endonym.text.dedup_normalize import WORD, weight, words
 from endonym.text.ragged import Ragged, offsets_of
 from endonym.text.whitespace import CLOSING, tidy
 
-# A line break before a small letter is a wrapped line, and no end.
-_END = regex.compile(
+# A line break before a lower-case letter is a wrapped line, so it does not end a sentence.
+_SENTENCE_END = regex.compile(
     rf"(?:\p{{Sentence_Terminal}}|\p{{Armenian}}:)[{CLOSING}]*\s+|[。！？]|\n\s*+(?!\p{{Ll}})|\n\s*\n"
 )
-_WEIGHTS = np.array([weight.py_func(np.uint64(bits)) for bits in range(3)])
+# A word's weight (how much of an n-gram it fills), by the two lowest bits of its hash.
+_WORD_WEIGHTS = np.array([weight.py_func(np.uint64(bits)) for bits in range(3)])
 
 
-def without_shared_sentences(
-    texts: pa.ChunkedArray, index: Index, n: int
-) -> Iterator[tuple[str, str]]:
-    """Yield for each text what is left of it, and the sentences that were cut.
+def cut_shared_sentences(texts: pa.ChunkedArray, index: Index, n: int) -> Iterator[tuple[str, str]]:
+    """For each text, yield what remains of it and the sentences that were cut.
 
-    Only full n-grams are found. A shorter item of the index may still be in what is left.
+    Every sentence that a shared n-gram touches is cut. Only full n-grams are found, so an indexed
+    item of fewer than `n` words may remain; the caller must search the remainder again.
     """
-    listed = ngrams(texts, n, np.zeros(len(texts), bool))  # one from each word, in order
-    is_shared = (
-        index.keys[np.searchsorted(index.keys, listed.keys) % len(index.keys)] == listed.keys
-    )
-    by_text = np.split(is_shared, np.searchsorted(listed.rows, np.arange(1, len(texts))))
-    for text, shared, (places, weights) in zip(
-        texts.to_pylist(), by_text, _words(texts), strict=True
+    text_ngrams = ngrams(texts, n, np.zeros(len(texts), bool))  # one starts at each word, in order
+    positions = np.searchsorted(index.keys, text_ngrams.keys) % len(index.keys)
+    text_starts = np.searchsorted(text_ngrams.rows, np.arange(1, len(texts)))
+    shared_masks = np.split(index.keys[positions] == text_ngrams.keys, text_starts)
+    for text, is_shared, (word_starts, weights) in zip(
+        texts.to_pylist(), shared_masks, _word_starts_and_weights(texts), strict=True
     ):
-        firsts, before = np.flatnonzero(shared), offsets_of(weights)
-        lasts = np.searchsorted(before, before[firsts] + n * WORD) - 1
-        bounds = [0, *(end.end() for end in _END.finditer(text)), len(text)]
-        sentence_of = np.searchsorted(bounds, places, "right") - 1
-        spans = set(zip(sentence_of[firsts].tolist(), sentence_of[lasts].tolist(), strict=True))
-        gone = {at for first, last in spans for at in range(first, last + 1)}
-        sentences = [text[start:end] for start, end in pairwise(bounds)]
-        rest = (_line_breaks(one) if at in gone else one for at, one in enumerate(sentences))
-        yield tidy("".join(rest)), "".join(sentences[at] for at in sorted(gone)).strip()
+        first_words = np.flatnonzero(is_shared)
+        weight_before = offsets_of(weights)
+        last_words = np.searchsorted(weight_before, weight_before[first_words] + n * WORD) - 1
+
+        boundaries = [0, *(match.end() for match in _SENTENCE_END.finditer(text)), len(text)]
+        sentence_of = np.searchsorted(boundaries, word_starts, "right") - 1  # for each word
+        spans = set(
+            zip(sentence_of[first_words].tolist(), sentence_of[last_words].tolist(), strict=True)
+        )
+        to_cut = {i for first, last in spans for i in range(first, last + 1)}
+
+        sentences = [text[start:end] for start, end in pairwise(boundaries)]
+        remainder = "".join(
+            _trailing_newlines(sentence) if i in to_cut else sentence
+            for i, sentence in enumerate(sentences)
+        )
+        yield tidy(remainder), "".join(sentences[i] for i in sorted(to_cut)).strip()
 
 
-def _words(texts: pa.ChunkedArray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each text, where its words start and what they weigh."""
-    for part in characters(texts):
-        starts = np.empty(len(part.values) + 1, np.int64)
-        hashes = words(part, starts=starts)
-        places = Ragged(starts, hashes.offsets)
-        for row in range(len(part.offsets) - 1):
-            yield places.row(row), _WEIGHTS[hashes.row(row) & np.uint64(3)]
+def _word_starts_and_weights(texts: pa.ChunkedArray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each text, yield the character offset and the weight of each of its words."""
+    for batch in characters(texts):
+        starts = np.empty(len(batch.values) + 1, np.int64)
+        hashes = words(batch, starts=starts)
+        word_starts = Ragged(starts, hashes.offsets)
+        for row in range(len(batch.offsets) - 1):
+            yield word_starts.row(row), _WORD_WEIGHTS[hashes.row(row) & np.uint64(3)]
 
 
-def _line_breaks(sentence: str) -> str:
-    """Those at its end, which must stay so that two paragraphs do not become one."""
+def _trailing_newlines(sentence: str) -> str:
+    """Return the line breaks that end a sentence. They stay, so that paragraphs do not merge."""
     return "\n" * sentence[len(sentence.rstrip()) :].count("\n")

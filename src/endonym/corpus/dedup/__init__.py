@@ -1,1 +1,1 @@
-"""Exact and near deduplication, by MinHash."""
+"""The `dedup` step: exact and near deduplication of documents, with MinHash LSH."""

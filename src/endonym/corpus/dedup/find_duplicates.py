@@ -1,9 +1,12 @@
-"""Finds the copies in a whole corpus, while no worker holds more than a shard's worth of it.
+"""Find the duplicates in a whole corpus with MinHash LSH, about one shard per worker at a time.
 
-1. Each shard is sketched: its shingles and band keys go to disk.
-2. Exact copies are set aside, so that a page seen a million times costs no more than one.
-3. Documents that share a band key are linked. No copy can cross from one group to another.
-4. Batches of whole groups are judged side by side, the longest documents first.
+1. Sketch each shard: write its shingles and LSH band keys to disk.
+2. Set exact duplicates aside, so that a page seen a million times costs no more than one.
+3. Join the candidate pairs (documents that share a band key) into clusters, with union-find.
+4. Compare the candidates by exact Jaccard similarity, longest document first. No pair crosses from
+   one cluster to another, so batches of whole clusters run in parallel.
+
+Documents are identified by their row, counted across all the shards.
 """
 
 from collections.abc import Sequence
@@ -15,13 +18,13 @@ import numpy as np
 import pyarrow as pa
 
 from endonym.corpus.dedup.minhash import (
-    HASHES,
-    Verdicts,
+    NUM_HASHES,
+    Matches,
     band_keys,
-    band_width,
-    gather,
-    join,
-    judge,
+    gather_rows,
+    hashes_per_band,
+    match_candidates,
+    union_pairs,
 )
 from endonym.data.corpus_writer import Drop
 from endonym.data.grouping import Room, repeats
@@ -31,188 +34,227 @@ from endonym.text.characters import characters
 from endonym.text.ngrams import shingles
 from endonym.text.ragged import Ragged, offsets_of
 
-_BATCH = 2**21  # shingles
-_IN_MEMORY = 2**24  # shingles; a larger group is judged from a mapped file
+_BATCH_SHINGLES = 2**21
+_MAX_SHINGLES_IN_MEMORY = 2**24  # a larger batch is compared in a memory-mapped file
+
+# The rows of a shard's features file. Band b is in row `_FIRST_BAND + b`.
+_NUM_SHINGLES, _NUM_CHARS, _EXACT_KEY, _FIRST_BAND = range(4)
 
 
-class Copies(NamedTuple):
-    """Documents that copy a kept one. All are numbered through the shards; `rows` ascends."""
+class Duplicates(NamedTuple):
+    """The documents that duplicate a kept one. Each array has shape `(num_duplicates,)`."""
 
     rows: np.ndarray
-    keepers: np.ndarray
+    """In ascending order."""
+    kept_rows: np.ndarray
     similarity: np.ndarray
-    exact: np.ndarray
-    keeper_ids: pa.Array
+    is_exact: np.ndarray
+    kept_ids: pa.Array
 
-    def where(self, chosen: np.ndarray) -> "Copies":
-        """The copies at these positions."""
-        return Copies(*(column.take(chosen) for column in self))
+    def take(self, indices: np.ndarray) -> "Duplicates":
+        """Return the duplicates at these positions in the arrays."""
+        return Duplicates(*(column.take(indices) for column in self))
 
-    def within(self, start: int, end: int) -> "Copies":
-        """The copies in one shard, numbered from its start."""
-        copies = self.where(np.arange(*np.searchsorted(self.rows, [start, end])))
-        return copies._replace(rows=copies.rows - start)
+    def in_shard(self, start: int, end: int) -> "Duplicates":
+        """Return the duplicates in the rows `start:end`, with `rows` counted from `start`."""
+        duplicates = self.take(np.arange(*np.searchsorted(self.rows, [start, end])))
+        return duplicates._replace(rows=duplicates.rows - start)
 
-    def drops(self, exact_reason: str, near_reason: str) -> list[Drop]:
-        """Each copy with its evidence."""
-        columns = (self.rows, self.exact, self.similarity.round(4), self.keeper_ids)
+    def to_drops(self, exact_reason: str, near_reason: str) -> list[Drop]:
+        """Return a drop for each duplicate, with the kept id and the similarity as evidence."""
+        columns = (self.rows, self.is_exact, self.similarity.round(4), self.kept_ids)
+        records = zip(*(column.tolist() for column in columns), strict=True)
         return [
             Drop(row, exact_reason if exact else near_reason, {"kept": kept, "similarity": score})
-            for row, exact, score, kept in zip(*(c.tolist() for c in columns), strict=True)
+            for row, exact, score, kept in records
         ]
 
 
-class _Sketch(NamedTuple):
-    shingles: Path
-    documents: int
-    facts: Path
-    """An array with a column for each document. Its rows are those named below."""
+class _ShardSketch(NamedTuple):
+    """The scratch files of one shard."""
 
-    def fact(self, row: int) -> np.ndarray:
-        return np.fromfile(self.facts, np.uint64, self.documents, offset=8 * row * self.documents)
+    shingles_path: Path
+    num_documents: int
+    features_path: Path
+    """A uint64 array of shape `(_FIRST_BAND + num_bands, num_documents)`."""
+
+    def read_feature(self, feature: int) -> np.ndarray:
+        """Read one row of the features file."""
+        count = self.num_documents
+        return np.fromfile(self.features_path, np.uint64, count, offset=8 * feature * count)
 
 
-_SHINGLE_COUNT, _LENGTH, _EXACT_KEY, _FIRST_BAND = range(4)
-
-
-class Sketches(NamedTuple):
-    """A corpus, ready to be searched for copies."""
+class CorpusSketch(NamedTuple):
+    """The shingles and band keys of a corpus, on disk. It can be searched more than once."""
 
     shards: Sequence[Shard]
-    files: list[_Sketch]
+    shard_sketches: list[_ShardSketch]
     threshold: float
 
 
-def sketch(
+def sketch_shards(
     job: Job, shards: Sequence[Shard], threshold: float, zero_digits: bool = False
-) -> Sketches:
-    """Write each shard's shingles and keys to scratch files."""
-    place, width = job.place("sketches"), band_width(threshold)
-    tasks = [(shard, place / str(n), width, zero_digits) for n, shard in enumerate(shards)]
-    return Sketches(shards, job.map("Sketching", _sketch, tasks), threshold)
+) -> CorpusSketch:
+    """Write each shard's shingles and LSH band keys to scratch files."""
+    scratch, band_width = job.place("sketches"), hashes_per_band(threshold)
+    tasks = [(shard, scratch / str(n), band_width, zero_digits) for n, shard in enumerate(shards)]
+    return CorpusSketch(shards, job.map("Computing MinHash signatures", _sketch, tasks), threshold)
 
 
-def find_copies(job: Job, sketched: Sketches, protected: np.ndarray) -> Copies:
-    """Every document that is at least the threshold similar to a kept one.
+def find_duplicates(job: Job, corpus_sketch: CorpusSketch, protected: np.ndarray) -> Duplicates:
+    """Return every document whose Jaccard similarity to a kept one reaches the threshold.
 
-    `protected` documents are always kept. Of the others, the longer is kept, then the earlier.
+    `protected` is a mask of the documents that are always kept. Among the others, the longer
+    document is kept, and then the earlier one.
     """
-    shards, sketches, threshold = sketched
-    starts = offsets_of(np.array([shard.rows for shard in shards]))
-    ranked = np.lexsort([-_fact(sketches, _LENGTH).astype(np.int64), ~protected])
+    shards, sketches, threshold = corpus_sketch
+    shard_starts = offsets_of(np.array([shard.rows for shard in shards]))
+    by_priority = np.lexsort([-_read_feature(sketches, _NUM_CHARS).astype(np.int64), ~protected])
+    num_documents = len(by_priority)
 
-    exact_keys, room = _fact(sketches, _EXACT_KEY)[ranked], Room(job.memory, job.scratch)
-    twins, originals = (ranked[at] for at in repeats([exact_keys], len(ranked), room))
-    distinct = np.ones(len(ranked), bool)
-    distinct[twins] = False
-    groups = _link(job, sketches, distinct, HASHES // band_width(threshold))
-    keeper, similarity = _judge_groups(job, sketches, starts, groups, ranked, protected, threshold)
+    exact_keys = _read_feature(sketches, _EXACT_KEY)[by_priority]
+    later, first = repeats([exact_keys], num_documents, Room(job.memory, job.scratch))
+    copies, originals = by_priority[later], by_priority[first]
+    del later, first  # they can be as long as the corpus
+    is_distinct = np.ones(num_documents, bool)
+    is_distinct[copies] = False
 
-    # An exact copy goes with its original: to the document that the original copies, if any.
-    twins, originals = twins[~protected[twins]], originals[~protected[twins]]
-    exact = np.zeros(len(ranked), bool)
-    exact[twins] = keeper[originals] < 0
-    keeper[twins] = np.where(exact[twins], originals, keeper[originals])
-    similarity[twins] = np.where(exact[twins], 1.0, similarity[originals])
-    rows = np.flatnonzero(keeper >= 0)
-    ids = _ids(job, shards, starts, keeper[rows])
-    return Copies(rows, keeper[rows], similarity[rows], exact[rows], ids)
+    num_bands = NUM_HASHES // hashes_per_band(threshold)
+    clusters = _cluster_candidates(job, sketches, is_distinct, num_bands)
+    kept_row, similarity = _match_clusters(
+        job, sketches, shard_starts, clusters, by_priority, protected, threshold
+    )
+
+    # If the original of an exact copy was itself removed as a near duplicate, the copy is a near
+    # duplicate of the same kept document.
+    copies, originals = copies[~protected[copies]], originals[~protected[copies]]
+    is_exact = np.zeros(num_documents, bool)
+    is_exact[copies] = kept_row[originals] < 0
+    kept_row[copies] = np.where(is_exact[copies], originals, kept_row[originals])
+    similarity[copies] = np.where(is_exact[copies], 1.0, similarity[originals])
+    rows = np.flatnonzero(kept_row >= 0)
+    kept_ids = _read_ids(job, shards, shard_starts, kept_row[rows])
+    return Duplicates(rows, kept_row[rows], similarity[rows], is_exact[rows], kept_ids)
 
 
-def _sketch(shard: Shard, stem: Path, width: int, zero_digits: bool) -> _Sketch:
-    files = _Sketch(stem.with_suffix(".shingles"), shard.rows, stem.with_suffix(".facts"))
-    facts = []
-    with files.shingles.open("wb") as file:
+def _sketch(shard: Shard, stem: Path, band_width: int, zero_digits: bool) -> _ShardSketch:
+    """Write the shingles and the features of one shard."""
+    sketch = _ShardSketch(stem.with_suffix(".shingles"), shard.rows, stem.with_suffix(".features"))
+    features = []
+    with sketch.shingles_path.open("wb") as file:
         for texts in characters(shard.read(["text"])["text"]):
             hashes = shingles(texts, zero_digits)
             file.write(hashes.values.data)
             sizes = np.array([hashes.sizes(), texts.sizes()], np.uint64)
-            facts.append(np.vstack([sizes, band_keys(hashes, width)]))
-    files.facts.write_bytes(np.hstack(facts).data)
-    return files
+            features.append(np.vstack([sizes, band_keys(hashes, band_width)]))
+    sketch.features_path.write_bytes(np.hstack(features).data)
+    return sketch
 
 
-def _fact(sketches: list[_Sketch], row: int) -> np.ndarray:
-    return np.concatenate([sketch.fact(row) for sketch in sketches])
+def _read_feature(sketches: list[_ShardSketch], feature: int) -> np.ndarray:
+    return np.concatenate([sketch.read_feature(feature) for sketch in sketches])
 
 
-def _link(job: Job, sketches: list[_Sketch], distinct: np.ndarray, bands: int) -> np.ndarray:
-    """Each document's group, named by its first member."""
-    place = job.place("links")
-    np.save(place / "distinct.npy", distinct)
-    tasks = [(sketches, band, Room(job.memory, place)) for band in range(bands)]
-    parent = np.arange(len(distinct))
-    for path in job.map("Finding candidates", _link_band, tasks):
-        join(parent, *np.load(path))
-    while not np.array_equal(parent, roots := parent[parent]):
-        parent = roots
+def _cluster_candidates(
+    job: Job, sketches: list[_ShardSketch], is_distinct: np.ndarray, num_bands: int
+) -> np.ndarray:
+    """Return each document's cluster: the lowest row that candidate pairs connect it to."""
+    scratch = job.place("links")
+    np.save(scratch / "distinct.npy", is_distinct)
+    tasks = [(sketches, band, Room(job.memory, scratch)) for band in range(num_bands)]
+    parent = np.arange(len(is_distinct))
+    for path in job.map("Finding candidate pairs", _write_candidate_pairs, tasks):
+        union_pairs(parent, *np.load(path))
+    while not np.array_equal(parent, grandparent := parent[parent]):  # until all point at roots
+        parent = grandparent
     return parent
 
 
-def _link_band(sketches: list[_Sketch], band: int, room: Room) -> Path:
-    distinct = np.load(room.spill / "distinct.npy")
-    masks = np.split(distinct, np.cumsum([sketch.documents for sketch in sketches]))
-    keys = (s.fact(_FIRST_BAND + band)[mask] for s, mask in zip(sketches, masks, strict=False))
-    pairs = np.array(repeats(keys, int(distinct.sum()), room))
-    np.save(path := room.spill / f"{band}.npy", np.flatnonzero(distinct)[pairs])
+def _write_candidate_pairs(sketches: list[_ShardSketch], band: int, spill_config: Room) -> Path:
+    """Pair each document with the first in its bucket of one band. Save as `(2, num_pairs)`."""
+    is_distinct = np.load(spill_config.spill / "distinct.npy")
+    masks = np.split(is_distinct, np.cumsum([sketch.num_documents for sketch in sketches]))
+    keys = (
+        sketch.read_feature(_FIRST_BAND + band)[mask]
+        for sketch, mask in zip(sketches, masks, strict=False)
+    )
+    pairs = np.array(repeats(keys, int(is_distinct.sum()), spill_config))
+    path = spill_config.spill / f"{band}.npy"
+    np.save(path, np.flatnonzero(is_distinct)[pairs])
     return path
 
 
-def _judge_groups(
+def _match_clusters(
     job: Job,
-    sketches: list[_Sketch],
-    starts: np.ndarray,
-    groups: np.ndarray,
-    ranked: np.ndarray,
+    sketches: list[_ShardSketch],
+    shard_starts: np.ndarray,
+    clusters: np.ndarray,
+    by_priority: np.ndarray,
     protected: np.ndarray,
     threshold: float,
-) -> Verdicts:
-    contested = (np.bincount(groups) > 1) & (np.bincount(groups, ~protected) > 0)
-    members = ranked[contested[groups[ranked]]]
-    members = members[np.argsort(groups[members], kind="stable")]
-    sizes = _fact(sketches, _SHINGLE_COUNT).astype(np.int64)
+) -> Matches:
+    """Compare the candidates within each cluster, in parallel batches of whole clusters."""
+    # A cluster can lose a document only if it has several, and not all of them are protected.
+    needs_check = (np.bincount(clusters) > 1) & (np.bincount(clusters, ~protected) > 0)
+    members = by_priority[needs_check[clusters[by_priority]]]
+    members = members[np.argsort(clusters[members], kind="stable")]
+    sizes = _read_feature(sketches, _NUM_SHINGLES).astype(np.int64)
     offsets = offsets_of(sizes)
 
-    firsts = np.flatnonzero(np.diff(groups[members], prepend=-1))
-    work_before = offsets_of(sizes[members] + HASHES)[firsts]
-    cuts = [*firsts[np.unique(work_before // _BATCH, return_index=True)[1]], len(members)]
-    batches = [members[start:end] for start, end in pairwise(cuts)]
-    files, place = [sketch.shingles for sketch in sketches], job.place("groups")
+    cluster_starts = np.flatnonzero(np.diff(clusters[members], prepend=-1))
+    work_before = offsets_of(sizes[members] + NUM_HASHES)[cluster_starts]
+    _, first_clusters = np.unique(work_before // _BATCH_SHINGLES, return_index=True)
+    batch_bounds = [*cluster_starts[first_clusters], len(members)]
+    batches = [members[start:end] for start, end in pairwise(batch_bounds)]
+    shingle_paths, scratch = [sketch.shingles_path for sketch in sketches], job.place("groups")
     tasks = []
     for n, rows in enumerate(batches):
-        shard = np.searchsorted(starts, rows, side="right") - 1
-        spans = np.array([shard, offsets[rows] - offsets[starts[shard]], sizes[rows]])
-        tasks.append((files, spans, protected[rows], threshold, place / str(n)))
+        shard = np.searchsorted(shard_starts, rows, side="right") - 1
+        spans = np.array([shard, offsets[rows] - offsets[shard_starts[shard]], sizes[rows]])
+        tasks.append((shingle_paths, spans, protected[rows], threshold, scratch / str(n)))
 
-    verdicts = Verdicts(np.full(len(groups), -1), np.zeros(len(groups)))
-    for rows, found in zip(batches, job.map("Comparing", _judge_batch, tasks), strict=True):
-        verdicts.keeper[rows] = np.where(found.keeper < 0, -1, rows[found.keeper])
-        verdicts.similarity[rows] = found.similarity
-    return verdicts
+    matches = Matches(np.full(len(clusters), -1), np.zeros(len(clusters)))
+    batch_matches = job.map("Comparing candidates", _match_batch, tasks)
+    for rows, batch in zip(batches, batch_matches, strict=True):
+        matches.kept_row[rows] = np.where(batch.kept_row < 0, -1, rows[batch.kept_row])
+        matches.similarity[rows] = batch.similarity
+    return matches
 
 
-def _judge_batch(
-    files: list[Path], spans: np.ndarray, protected: np.ndarray, threshold: float, spill: Path
-) -> Verdicts:
-    shard, begins, sizes = spans
+def _match_batch(
+    shingle_paths: list[Path],
+    spans: np.ndarray,
+    protected: np.ndarray,
+    threshold: float,
+    spill_path: Path,
+) -> Matches:
+    """Load the shingles of one batch of documents, and compare its candidate pairs.
+
+    `spans` has shape `(3, batch_size)`: each document's shard, and the start and the number of its
+    shingles in that shard's file.
+    """
+    shard, starts, sizes = spans
     offsets = offsets_of(sizes)
-    if offsets[-1] > _IN_MEMORY:
-        values = np.memmap(spill, np.uint64, "w+", shape=offsets[-1]).view(np.ndarray)
+    if offsets[-1] > _MAX_SHINGLES_IN_MEMORY:
+        values = np.memmap(spill_path, np.uint64, "w+", shape=offsets[-1]).view(np.ndarray)
     else:
         values = np.empty(offsets[-1], np.uint64)
-    order = np.argsort(shard)
-    for rows in np.split(order, np.flatnonzero(np.diff(shard[order])) + 1):
-        source = np.memmap(files[shard[rows[0]]], np.uint64, "r").view(np.ndarray)
-        gather(source, begins[rows], rows, values, offsets)
-    return judge(Ragged(values, offsets), protected, threshold)
+    by_shard = np.argsort(shard)
+    for rows in np.split(by_shard, np.flatnonzero(np.diff(shard[by_shard])) + 1):
+        source = np.memmap(shingle_paths[shard[rows[0]]], np.uint64, "r").view(np.ndarray)
+        gather_rows(source, starts[rows], rows, values, offsets)
+    return match_candidates(Ragged(values, offsets), protected, threshold)
 
 
-def _ids(job: Job, shards: Sequence[Shard], starts: np.ndarray, rows: np.ndarray) -> pa.Array:
-    wanted, positions = np.unique(rows, return_inverse=True)
-    parts = np.split(wanted, np.searchsorted(wanted, starts[1:-1]))
-    tasks = [(shard, parts[n] - starts[n]) for n, shard in enumerate(shards)]
-    return pa.concat_arrays(job.map("Naming", _shard_ids, tasks)).take(positions)
+def _read_ids(
+    job: Job, shards: Sequence[Shard], shard_starts: np.ndarray, rows: np.ndarray
+) -> pa.Array:
+    """Return the ids of these rows, which may repeat and be in any order."""
+    unique_rows, inverse = np.unique(rows, return_inverse=True)
+    rows_by_shard = np.split(unique_rows, np.searchsorted(unique_rows, shard_starts[1:-1]))
+    tasks = [(shard, rows_by_shard[n] - shard_starts[n]) for n, shard in enumerate(shards)]
+    return pa.concat_arrays(job.map("Reading ids", _read_shard_ids, tasks)).take(inverse)
 
 
-def _shard_ids(shard: Shard, rows: np.ndarray) -> pa.Array:
+def _read_shard_ids(shard: Shard, rows: np.ndarray) -> pa.Array:
     return shard.read(["id"])["id"].take(rows).combine_chunks().cast(pa.large_string())

@@ -1,4 +1,9 @@
-"""Kernels for near duplicates: MinHash proposes pairs, and exact Jaccard similarity decides."""
+"""MinHash LSH kernels for finding near duplicates.
+
+A document is a set of shingles (hashed word 5-grams). Its MinHash signature is cut into bands, and
+two documents that agree in a whole band are a candidate pair. Every candidate pair is then checked
+with the exact Jaccard similarity of the two shingle sets, so there are no false positives.
+"""
 
 from hashlib import shake_128
 from typing import NamedTuple
@@ -10,77 +15,98 @@ from endonym.text.hash_set import as_set, slot_of, table_size
 from endonym.text.ngrams import extend, run_hash
 from endonym.text.ragged import Ragged
 
-HASHES = 112
-MISS_RATE = 1e-3
-"""The most that banding may miss of pairs right at the threshold."""
-DEPTH = 16
-"""How many kept documents of one bucket a document is compared with: those nearest in length.
+NUM_HASHES = 112
+"""The length of a MinHash signature: the number of permutations."""
+MAX_FALSE_NEGATIVE_RATE = 1e-3
+"""The fraction of pairs with a similarity exactly at the threshold that banding may miss."""
+MAX_BUCKET_COMPARISONS = 16
+"""How many kept documents in one LSH bucket a document is compared with: the nearest in length.
 
-Pages of one template share buckets by the thousand, and comparing them all would be quadratic.
+Thousands of pages made from one template can share a bucket, and comparing all of them would take
+quadratic time.
 """
 
-_TIMES, _PLUS = np.frombuffer(shake_128().digest(8 * HASHES), "<u4").reshape(2, -1) | np.uint32(1)
+# Hash function k maps x to `_MULTIPLIERS[k] * x + _INCREMENTS[k]`, modulo 2**32.
+_RANDOM_WORDS = np.frombuffer(shake_128().digest(8 * NUM_HASHES), "<u4")
+_MULTIPLIERS, _INCREMENTS = _RANDOM_WORDS.reshape(2, -1) | np.uint32(1)
 
 
-class Verdicts(NamedTuple):
-    """For each document, the kept one that it is a copy of (or -1), and how similar they are."""
+class Matches(NamedTuple):
+    """The result of comparing candidate pairs. Both arrays have shape `(num_documents,)`."""
 
-    keeper: np.ndarray
+    kept_row: np.ndarray
+    """The kept document that each document duplicates, or -1 if it is kept itself."""
     similarity: np.ndarray
+    """The Jaccard similarity of the two."""
 
 
-def band_width(threshold: float) -> int:
-    """The most hashes in a band, hence the fewest false pairs, that still finds the true ones."""
-    missed = {width: (1 - threshold**width) ** (HASHES // width) for width in range(1, 17)}
-    return max(width for width, rate in missed.items() if rate <= MISS_RATE)
+def hashes_per_band(threshold: float) -> int:
+    """Return the widest band that keeps false negatives within `MAX_FALSE_NEGATIVE_RATE`.
+
+    With b bands of r hashes, LSH misses a pair of similarity s with probability `(1 - s**r)**b`.
+    Wider bands give fewer false candidates to check.
+    """
+    miss_rates = {width: (1 - threshold**width) ** (NUM_HASHES // width) for width in range(1, 17)}
+    return max(width for width, rate in miss_rates.items() if rate <= MAX_FALSE_NEGATIVE_RATE)
 
 
-def band_keys(shingles: Ragged, width: int) -> np.ndarray:
-    """A row of keys that are equal only for exact copies, then a row for each band."""
-    keys = np.empty((HASHES // width + 1, len(shingles.offsets) - 1), np.uint64)
-    _band_keys(*shingles, _TIMES, _PLUS, width, keys)
+def band_keys(shingles: Ragged, band_width: int) -> np.ndarray:
+    """Return the LSH bucket keys of each document, with shape `(1 + num_bands, num_documents)`.
+
+    Row 0 is a hash of all the shingles in order, which is equal only for exact duplicates. Each
+    further row is the hash of one band of the MinHash signature.
+    """
+    keys = np.empty((NUM_HASHES // band_width + 1, len(shingles.offsets) - 1), np.uint64)
+    _band_keys(*shingles, _MULTIPLIERS, _INCREMENTS, band_width, keys)
     return keys
 
 
 @njit(cache=True, nogil=True)
 def _band_keys(
     shingles: np.ndarray,
-    bounds: np.ndarray,
-    times: np.ndarray,
-    plus: np.ndarray,
-    width: int,
+    offsets: np.ndarray,
+    multipliers: np.ndarray,
+    increments: np.ndarray,
+    band_width: int,
     keys: np.ndarray,
 ) -> None:
-    least = np.empty(HASHES, np.uint32)
-    for row in range(len(bounds) - 1):
-        text = shingles[bounds[row] : bounds[row + 1]]
-        least[:] = 0xFFFFFFFF
-        last = len(text) - 1
-        for at in range(0, len(text), 4):  # four at once saves loads and stores of `least`
-            a, b = _top(text[at]), _top(text[min(at + 1, last)])
-            c, d = _top(text[min(at + 2, last)]), _top(text[min(at + 3, last)])
-            for k in range(HASHES):  # in 32 bits, so that this loop runs on vector units
-                t, p = times[k], plus[k]
-                ab = min(np.uint32(t * a + p), np.uint32(t * b + p))
-                least[k] = min(least[k], ab, np.uint32(t * c + p), np.uint32(t * d + p))
+    """Compute each document's MinHash signature, and write the hash of each band into `keys`."""
+    signature = np.empty(NUM_HASHES, np.uint32)
+    for row in range(len(offsets) - 1):
+        document = shingles[offsets[row] : offsets[row + 1]]
+        signature[:] = 0xFFFFFFFF
+        last = len(document) - 1
+        # Taking four shingles at a time saves loads and stores of the signature.
+        for i in range(0, len(document), 4):
+            a, b = _high_bits(document[i]), _high_bits(document[min(i + 1, last)])
+            c, d = _high_bits(document[min(i + 2, last)]), _high_bits(document[min(i + 3, last)])
+            for k in range(NUM_HASHES):  # in 32 bits, so that this loop compiles to SIMD
+                mul, add = multipliers[k], increments[k]
+                min_ab = min(np.uint32(mul * a + add), np.uint32(mul * b + add))
+                signature[k] = min(
+                    signature[k], min_ab, np.uint32(mul * c + add), np.uint32(mul * d + add)
+                )
         for band in range(1, len(keys)):
             key = np.uint64(band)
-            for k in range((band - 1) * width, band * width):
-                key = extend(key, np.uint64(least[k]))
+            for k in range((band - 1) * band_width, band * band_width):
+                key = extend(key, np.uint64(signature[k]))
             keys[band, row] = key
-        keys[0, row] = run_hash(text, 0, len(text))
+        keys[0, row] = run_hash(document, 0, len(document))
 
 
 @njit(inline="always")
-def _top(shingle: np.uint64) -> np.uint32:
+def _high_bits(shingle: np.uint64) -> np.uint32:
     return np.uint32(shingle >> np.uint64(32))
 
 
 @njit(cache=True, nogil=True)
-def join(parent: np.ndarray, these: np.ndarray, those: np.ndarray) -> None:
-    """Put each pair into one group of a union-find forest. A group's root is its lowest member."""
-    for pair in range(len(these)):
-        a, b = these[pair], those[pair]
+def union_pairs(parent: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
+    """Merge the sets of `left[i]` and `right[i]` in the union-find forest `parent`, in place.
+
+    The root of each set is its lowest member.
+    """
+    for pair in range(len(left)):
+        a, b = left[pair], right[pair]
         while parent[a] != parent[b]:
             if parent[a] < parent[b]:
                 a, b = b, a
@@ -88,74 +114,81 @@ def join(parent: np.ndarray, these: np.ndarray, those: np.ndarray) -> None:
 
 
 @njit(cache=True, nogil=True)
-def gather(
+def gather_rows(
     source: np.ndarray, starts: np.ndarray, rows: np.ndarray, out: np.ndarray, offsets: np.ndarray
 ) -> None:
-    """Fill these rows of a ragged array from these places in `source`."""
-    for at in range(len(rows)):
-        into = out[offsets[rows[at]] : offsets[rows[at] + 1]]
-        for k in range(len(into)):
-            into[k] = source[starts[at] + k]
+    """Fill row `rows[i]` of the ragged array `(out, offsets)` from `source[starts[i]:]`."""
+    for i in range(len(rows)):
+        destination = out[offsets[rows[i]] : offsets[rows[i] + 1]]
+        for k in range(len(destination)):
+            destination[k] = source[starts[i] + k]
 
 
-def judge(shingles: Ragged, protected: np.ndarray, threshold: float) -> Verdicts:
-    """Go through the documents in order, and keep each that is not a copy of one already kept.
+def match_candidates(shingles: Ragged, protected: np.ndarray, threshold: float) -> Matches:
+    """Go through the documents in order, and keep each one that duplicates no kept document.
 
-    Similarity does not chain: a removed document is never a reason to remove another.
+    `protected` documents are always kept. Matching is not transitive: a removed document never
+    causes another to be removed. The values of `shingles` are overwritten.
     """
-    count = len(protected)
-    keys = band_keys(shingles, band_width(threshold))[1:]
-    buckets = np.unique(keys.T, return_inverse=True)[1].reshape(count, -1)
-    verdicts = Verdicts(np.full(count, -1), np.zeros(count))
-    table = np.empty(table_size(np.diff(shingles.offsets).max()), np.uint64)
-    _judge(*shingles, buckets, protected, threshold, table, *verdicts)
-    return verdicts
+    num_documents = len(protected)
+    keys = band_keys(shingles, hashes_per_band(threshold))[1:]
+    buckets = np.unique(keys.T, return_inverse=True)[1].reshape(num_documents, -1)
+    matches = Matches(np.full(num_documents, -1), np.zeros(num_documents))
+    table_buffer = np.empty(table_size(np.diff(shingles.offsets).max()), np.uint64)
+    _match_candidates(*shingles, buckets, protected, threshold, table_buffer, *matches)
+    return matches
 
 
 @njit(inline="always")
 def _jaccard(table: np.ndarray, size: int, other: np.ndarray, threshold: float) -> float:
-    """The similarity of two sets, or 0 as soon as it cannot reach `threshold`."""
-    needed = int(threshold * (size + len(other)) / (1 + threshold))
-    shared = len(other)
-    if size < needed:
+    """Return the Jaccard similarity of two sets, or 0 as soon as it cannot reach `threshold`.
+
+    One set is the hash table `table`, with `size` members. The other is an array without repeats.
+    """
+    min_intersection = int(threshold * (size + len(other)) / (1 + threshold))
+    intersection = len(other)  # an upper bound, lowered for each shingle that `table` lacks
+    if size < min_intersection:
         return 0.0
     for shingle in other:
-        shared -= table[slot_of(table, shingle)] == 0
-        if shared < needed:
+        intersection -= table[slot_of(table, shingle)] == 0  # without a branch, for speed
+        if intersection < min_intersection:
             return 0.0
-    return shared / (size + len(other) - shared)
+    return intersection / (size + len(other) - intersection)
 
 
 @njit(cache=True, nogil=True)
-def _judge(
+def _match_candidates(
     shingles: np.ndarray,
-    bounds: np.ndarray,
+    offsets: np.ndarray,
     buckets: np.ndarray,
     protected: np.ndarray,
     threshold: float,
-    room: np.ndarray,
-    keeper: np.ndarray,
+    table_buffer: np.ndarray,
+    kept_row: np.ndarray,
     similarity: np.ndarray,
 ) -> None:
-    count, bands = buckets.shape
-    newest = np.full(count * bands, -1, np.int32)  # each bucket is a list of its kept documents
-    older = np.empty((count, bands), np.int32)
-    sizes = np.empty(count, np.int64)
-    compared = np.full(count, -1)
-    for row in range(count):
-        text = shingles[bounds[row] : bounds[row + 1]]
-        table = room[: table_size(len(text))]
-        sizes[row] = as_set(text, table)
-        for band in range(0 if protected[row] else bands):
-            other, depth = newest[buckets[row, band]], 0
-            while other >= 0 and depth < DEPTH:
-                if compared[other] != row:
-                    compared[other] = row
-                    distinct = shingles[bounds[other] : bounds[other] + sizes[other]]
-                    score = _jaccard(table, sizes[row], distinct, threshold)
+    """Fill `kept_row` and `similarity`. `buckets` has shape `(num_documents, num_bands)`."""
+    num_documents, num_bands = buckets.shape
+    # Each bucket is a linked list of its kept documents, with the newest at the head.
+    heads = np.full(num_documents * num_bands, -1, np.int32)
+    next_in_bucket = np.empty((num_documents, num_bands), np.int32)
+    set_sizes = np.empty(num_documents, np.int64)
+    last_compared_with = np.full(num_documents, -1)
+    for row in range(num_documents):
+        document = shingles[offsets[row] : offsets[row + 1]]
+        table = table_buffer[: table_size(len(document))]
+        set_sizes[row] = as_set(document, table)  # also moves the distinct shingles to the front
+        for band in range(0 if protected[row] else num_bands):
+            other, depth = heads[buckets[row, band]], 0
+            while other >= 0 and depth < MAX_BUCKET_COMPARISONS:
+                if last_compared_with[other] != row:
+                    last_compared_with[other] = row
+                    other_set = shingles[offsets[other] : offsets[other] + set_sizes[other]]
+                    score = _jaccard(table, set_sizes[row], other_set, threshold)
                     if score >= threshold and score > similarity[row]:
-                        keeper[row], similarity[row] = other, score
-                other, depth = older[other, band], depth + 1
-        if keeper[row] < 0:
-            for band in range(bands):
-                older[row, band], newest[buckets[row, band]] = newest[buckets[row, band]], row
+                        kept_row[row], similarity[row] = other, score
+                other, depth = next_in_bucket[other, band], depth + 1
+        if kept_row[row] < 0:
+            for band in range(num_bands):
+                next_in_bucket[row, band] = heads[buckets[row, band]]
+                heads[buckets[row, band]] = row

@@ -1,10 +1,10 @@
-"""`dedup`: one copy of each document."""
+"""The `dedup` step: remove exact and near duplicates, and keep the longest copy of each."""
 
 from pathlib import Path
 
 import numpy as np
 
-from endonym.corpus.dedup.find_duplicates import Copies, find_copies, sketch
+from endonym.corpus.dedup.find_duplicates import Duplicates, find_duplicates, sketch_shards
 from endonym.corpus.steps import Dedup
 from endonym.data.corpus import open_corpus, with_unique_ids
 from endonym.data.corpus_writer import Verdicts, Written, finish_corpus, write_shard
@@ -14,22 +14,29 @@ from endonym.pipeline.manifest import Outcome
 
 
 def dedup(step: Dedup, job: Job) -> Outcome:
-    """Older corpora come after the new one in the numbering, and lose nothing."""
+    """Deduplicate the corpus against itself, and against the older corpora in `step.against`.
+
+    The rows of the older corpora are numbered after the corpus's own. They are protected, so they
+    count as kept, but they are not written to the output.
+    """
     corpus = with_unique_ids(job, open_corpus(job, job.sources["corpus"]))
     older = open_corpus(job, job.sources["against"], whole=True).shards if step.against else []
     starts = corpus.starts()
-    protected = np.arange(starts[-1] + sum(shard.rows for shard in older)) >= starts[-1]
-    sketches = sketch(job, corpus.shards + older, step.threshold, step.zero_digits)
-    copies = find_copies(job, sketches, protected)
+    first_older_row = starts[-1]
+    protected = np.arange(first_older_row + sum(shard.rows for shard in older)) >= first_older_row
+    sketch = sketch_shards(job, corpus.shards + older, step.threshold, step.zero_digits)
+    duplicates = find_duplicates(job, sketch, protected)
     tasks = [
-        (shard, copies.within(starts[n], starts[n + 1]), starts[-1], job.out, n)
+        (shard, duplicates.in_shard(starts[n], starts[n + 1]), first_older_row, job.out, n)
         for n, shard in enumerate(corpus.shards)
     ]
-    return finish_corpus(job, corpus, job.map("Writing", _write, tasks))
+    return finish_corpus(job, corpus, job.map("Writing", _write_unique, tasks))
 
 
-def _write(shard: Shard, copies: Copies, first_older: int, out: Path, number: int) -> Written:
-    drops = copies.drops("exact_duplicate", "near_duplicate")
-    for at in np.flatnonzero(copies.keepers >= first_older):
-        drops[at].evidence["kept_in"] = "against"
-    return write_shard(shard.read(), Verdicts(drops), out, number)
+def _write_unique(
+    shard: Shard, duplicates: Duplicates, first_older_row: int, out: Path, shard_index: int
+) -> Written:
+    drops = duplicates.to_drops("exact_duplicate", "near_duplicate")
+    for index in np.flatnonzero(duplicates.kept_rows >= first_older_row):
+        drops[index].evidence["kept_in"] = "against"
+    return write_shard(shard.read(), Verdicts(drops), out, shard_index)

@@ -1,1 +1,1 @@
-"""Text cleaning, language filtering and quality filtering."""
+"""Text cleaning, language identification and quality filtering: `clean`, `filter`, `profile`."""

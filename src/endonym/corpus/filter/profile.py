@@ -1,4 +1,8 @@
-"""`profile`, and the profile that `clean` and `filter` work from."""
+"""The `profile` step, and the choice of the language profile that `clean` and `filter` use.
+
+A profile holds what the filters know about one language: its scripts, the labels that language
+identification gives it, and the stop words and thresholds learned from a reference sample.
+"""
 
 from collections.abc import Sequence
 
@@ -16,104 +20,132 @@ from endonym.pipeline.sources import Source
 from endonym.text.cleaning import clean
 from endonym.text.languages import language_name
 
-SAMPLE_BYTES = 3_000_000
+_SAMPLE_BYTES = 3_000_000  # the most text to learn from
 
 
 def learn_profile(step: LearnProfile, job: Job) -> Outcome:
-    """Learn from a sample once, to read it and to filter several corpora alike."""
+    """Learn a profile from trusted text and save it, to inspect it or reuse it on other corpora."""
     corpus = open_corpus(job, job.sources["corpus"], Reading(language=step.language))
-    profile = _from_reference(step, step.language, job, corpus)
+    profile = _learn_from_reference(step, step.language, job, corpus)
     profile.save(job.out)
     return Outcome(
         summary=f"a profile of {language_name(step.language)}",
-        warnings=[*caveats(profile), *unread_warnings([corpus])],
-        tables=[describe(profile)],
+        warnings=[*profile_warnings(profile), *unread_warnings([corpus])],
+        tables=[profile_table(profile)],
         licenses=corpus.licenses,
     )
 
 
-def profile_for(step: LanguageStep, language: str, job: Job, corpus: Corpus) -> Profile:
-    """A stored profile, one learned from the reference, or what the code alone says."""
+def resolve_profile(step: LanguageStep, language: str, job: Job, corpus: Corpus) -> Profile:
+    """Return the profile to filter `corpus` with.
+
+    If `reference` is a saved profile, load it. If it is text, learn from it. Without a reference,
+    build the profile from the language code alone.
+    """
     references = job.sources["reference"]
     if len(references) == 1 and references[0].manifest and references[0].manifest.kind == "profile":
-        return _stored(references[0], step, language, job)
+        return _load_saved(references[0], step, language, job)
     if references:
         reference = open_corpus(job, references, Reading(language=language), whole=True)
-        return _from_reference(step, language, job, reference)
+        return _learn_from_reference(step, language, job, reference)
     profile = from_code(language, step.script, load_identifier(identifier_file(job)))
-    # For a language that CLDR does not know, the corpus says how it is written.
-    profile.scripts = profile.scripts or main_scripts(_texts(corpus))
+    # If CLDR lists no script for the language, take the scripts from the corpus itself.
+    profile.scripts = profile.scripts or main_scripts(_cleaned_sample(corpus))
     return profile
 
 
-def _stored(source: Source, step: LanguageStep, language: str, job: Job) -> Profile:
+def _load_saved(source: Source, step: LanguageStep, language: str, job: Job) -> Profile:
+    """Load the output of a `profile` step, and check that it fits this step's settings."""
     profile = Profile.load(source.path)
     identifier = load_identifier(identifier_file(job)).name
     if (profile.language, profile.identifier) != (language, identifier):
         raise UserError(
-            f"{source.name} is a profile of {profile.language} for {profile.identifier}, "
-            f"not of {language} for {identifier}."
+            f"{source.name} is a profile of {profile.language} for the language identifier "
+            f"{profile.identifier}, but this step filters {language} with {identifier}. Use the "
+            "same --language and --identifier in both steps."
         )
     if step.script or step.unlike:
-        raise UserError(f"{source.name} is a finished profile: give --script and --unlike to that.")
+        raise UserError(
+            f"{source.name} is a saved profile, so --script and --unlike cannot change it. Pass "
+            "them to the `profile` step that makes it."
+        )
     return profile
 
 
-def _from_reference(step: LanguageStep, language: str, job: Job, reference: Corpus) -> Profile:
-    identifier, texts = load_identifier(identifier_file(job)), _texts(reference)
-    known = from_code(language, step.script, identifier)
+def _learn_from_reference(
+    step: LanguageStep, language: str, job: Job, reference: Corpus
+) -> Profile:
+    identifier = load_identifier(identifier_file(job))
+    texts = _cleaned_sample(reference)
+    profile = from_code(language, step.script, identifier)
     if not step.script:
-        found = main_scripts(texts)
-        # A sample with much English in it must not make Latin a script of Armenian.
-        extra = found[:1] if known.scripts else found
-        known.scripts = tuple(dict.fromkeys([*extra, *known.scripts]))
-    unlike = {s.name: _texts(open_corpus(job, [s], whole=True)) for s in job.sources["unlike"]}
-    return from_sample(known, texts, unlike, identifier)
+        sample_scripts = main_scripts(texts)
+        # If the language has known scripts, add only the sample's most common one. Otherwise a
+        # sample with much English in it would make Latin a script of Armenian.
+        added_scripts = sample_scripts[:1] if profile.scripts else sample_scripts
+        profile.scripts = tuple(dict.fromkeys([*added_scripts, *profile.scripts]))
+    close_language_samples = {
+        source.name: _cleaned_sample(open_corpus(job, [source], whole=True))
+        for source in job.sources["unlike"]
+    }
+    return from_sample(profile, texts, close_language_samples, identifier)
 
 
-def _texts(corpus: Corpus) -> list[str]:
-    return [clean(text[:SAMPLE_BYTES]) for text in sampled_texts(corpus, SAMPLE_BYTES)]
+def _cleaned_sample(corpus: Corpus) -> list[str]:
+    return [clean(text[:_SAMPLE_BYTES]) for text in sampled_texts(corpus, _SAMPLE_BYTES)]
 
 
-def caveats(profile: Profile) -> list[str]:
-    """What this profile cannot tell, and what would help."""
-    name = language_name(profile.language)
+def profile_warnings(profile: Profile) -> list[str]:
+    """Return a warning about the languages that this profile cannot filter out, if any."""
     if not profile.uses_identifier:
-        dropped, related = _names(profile.distant_languages()), _names(profile.mistaken_for)
-        return [
-            f"{profile.identifier} does not know {name}, so it is judged by script "
-            f"({', '.join(profile.scripts)}). "
-            + (f"Text in {dropped} is dropped. " if dropped else "")
-            + "Other languages in that script stay"
-            + (f", and so does {related}, which is too like {name}" if related else "")
-            + ". Give a --reference sample of good text to tell them apart."
-        ]
-    untold = [tag for tag in profile.mistaken_for if tag not in profile.unlike]
-    if not untold or set(profile.unlike) - {"en"}:
+        return [_unsupported_language_warning(profile)]
+    confused = [tag for tag in profile.mistaken_for if tag not in profile.unlike]
+    has_unlike_sample = bool(set(profile.unlike) - {"en"})  # the English sample is built in
+    if not confused or has_unlike_sample:
         return []
-    remedy = "Give a sample of that as --unlike" if profile.words else "Give a --reference sample"
+    if profile.words:
+        checks, remedy = "script and spelling", "pass a sample of it as --unlike"
+    else:
+        checks, remedy = "script", "pass a sample of good text as --reference"
     return [
-        f"{profile.identifier} takes {name} for {_names(untold)}, so those are judged by script "
-        f"{'and spelling ' if profile.words else ''}alone, and may stay. {remedy}."
+        f"The language identifier {profile.identifier} mistakes {language_name(profile.language)} "
+        f"for {_language_names(confused)}. Text with that label is checked only by {checks}, so "
+        f"foreign text may be kept. To remove it, {remedy}."
     ]
 
 
-def describe(profile: Profile) -> Table:
-    """The profile, for people."""
-    facts = {
+def _unsupported_language_warning(profile: Profile) -> str:
+    name = language_name(profile.language)
+    sentences = [
+        f"The language identifier {profile.identifier} does not know {name}, so the text is "
+        f"filtered by script ({', '.join(profile.scripts)})."
+    ]
+    if dropped := _language_names(profile.distant_languages()):
+        sentences.append(f"Text in {dropped} is dropped.")
+    sentences.append("Other languages in that script are kept.")
+    if related := _language_names(profile.mistaken_for):
+        sentences.append(f"That includes {related}, which is too similar to {name}.")
+    sentences.append("To remove them, pass a sample of good text as --reference.")
+    return " ".join(sentences)
+
+
+def profile_table(profile: Profile) -> Table:
+    """Return a table of the profile's settings and thresholds, without the rows that are empty."""
+    settings = {
         "scripts": ", ".join(profile.scripts),
-        "identifier": profile.identifier if profile.uses_identifier else "none",
-        "taken for": _names(profile.mistaken_for),
-        "told by their stop words": _names(profile.distant_languages()),
-        "told by its words from": _names(list(profile.unlike)),
-        "commonest words": " ".join(profile.stop_words()[:12]),
-        "letters, at least": f"{profile.min_letters:.0%}",
-        "stop words, at least": profile.words and f"{profile.min_stop_words:.1%}",
-        "unlikely letters, at most": profile.words and f"{profile.max_surprises:.1%}",
+        "language identifier": profile.identifier if profile.uses_identifier else "none",
+        "mistaken for": _language_names(profile.mistaken_for),
+        "detected by their stop words": _language_names(profile.distant_languages()),
+        "separated by word frequencies from": _language_names(list(profile.unlike)),
+        "most common words": " ".join(profile.stop_words()[:12]),
+        "minimum fraction of letters": f"{profile.min_letters:.0%}",
     }
-    rows = [[name, value] for name, value in facts.items() if value]
+    if profile.words:
+        settings["minimum fraction of stop words"] = f"{profile.min_stop_words:.1%}"
+        settings["maximum fraction of unlikely letters"] = f"{profile.max_surprises:.1%}"
+    rows = [[name, value] for name, value in settings.items() if value]
     return Table(title="Profile", columns=["language", language_name(profile.language)], rows=rows)
 
 
-def _names(tags: Sequence[str]) -> str:
+def _language_names(tags: Sequence[str]) -> str:
     return ", ".join(map(language_name, tags))

@@ -1,4 +1,8 @@
-"""`clean` and `filter`. Filtering is cleaning, and then judging the cleaned text."""
+"""The `clean` and `filter` steps.
+
+Both strip markup and cut bylines and foreign passages. `filter` then drops the documents that fail
+language identification or the heuristic quality filters.
+"""
 
 import unicodedata
 from collections.abc import Iterator
@@ -12,7 +16,7 @@ from endonym.checks.langid import identifier_file, load_identifier
 from endonym.checks.language import LanguageCheck
 from endonym.checks.profile import Profile
 from endonym.checks.quality_rules import Failure, ProseCheck
-from endonym.corpus.filter.profile import caveats, describe, profile_for
+from endonym.corpus.filter.profile import profile_table, profile_warnings, resolve_profile
 from endonym.corpus.language_steps import Cleaning, Filter
 from endonym.data.corpus import open_corpus, with_unique_ids
 from endonym.data.corpus_writer import Drop, Verdicts, sift
@@ -26,84 +30,98 @@ from endonym.text.cleaning import clean
 from endonym.text.languages import language_name
 from endonym.text.whitespace import tidy
 
-_BATCH = 2**18  # characters
+_BATCH_CHARS = 2**18
 
 
 def clean_and_filter(step: Cleaning, job: Job) -> Outcome:
-    """Settle the profile once, and give every shard the same one."""
+    """Run `clean` or `filter`. The profile is built once, so every shard is treated alike."""
     corpus = open_corpus(job, job.sources["corpus"], Reading(language=step.language))
     corpus = with_unique_ids(job, corpus)
-    profile = profile_for(step, step.language, job, corpus) if step.language else None
-    judge = _Judge(step, profile, identifier_file(job))
+    profile = resolve_profile(step, step.language, job, corpus) if step.language else None
+    shard_filter = _ShardFilter(step, profile, identifier_file(job))
     remedies = {"script": "If the language is written in that script too, pass --script."}
-    outcome, _ = sift(job, corpus, f"{step.kind.title()}ing", judge, True, remedies)
+    label = f"{step.kind.title()}ing"  # "Cleaning" or "Filtering"
+    result, _ = sift(job, corpus, label, shard_filter, in_python=True, remedies=remedies)
     if profile:
-        outcome.warnings[:0] = caveats(profile)
-        outcome.tables = [describe(profile)]
-    return outcome
+        result.warnings = [*profile_warnings(profile), *result.warnings]
+        result.tables = [profile_table(profile)]
+    return result
 
 
 @dataclass
-class _Judge:
+class _ShardFilter:
+    """Cleans and filters one shard at a time. It is pickled and sent to the worker processes."""
+
     step: Cleaning
     profile: Profile | None
-    identifier: Path | None
+    identifier_path: Path | None
+    """A fastText model for language identification, or None for pycld2."""
 
     def __call__(self, table: pa.Table) -> Verdicts:
         step, profile = self.step, self.profile
-        language = profile and LanguageCheck(profile, load_identifier(self.identifier))
-        rules = None
-        if profile and isinstance(step, Filter):
-            rules = ProseCheck(profile, step.min_words, step.min_chars)
+        language_check = quality_filter = None
+        if profile:
+            language_check = LanguageCheck(profile, load_identifier(self.identifier_path))
+            if isinstance(step, Filter):
+                quality_filter = ProseCheck(profile, step.min_words, step.min_chars)
 
         drops: list[Drop] = []
         cuts: list[Drop] = []
         cleaned: list[str] = []
         for batch in _batches(table):
-            first = len(cleaned)
-            texts = [self._clean(row, *document, cuts) for row, document in enumerate(batch, first)]
-            failed: dict[int, Failure] = {
-                at: ("empty", {}) for at, text in enumerate(texts) if not text.strip()
+            first_row = len(cleaned)
+            texts = [
+                self._clean(row, text, language, cuts)
+                for row, (text, language) in enumerate(batch, first_row)
+            ]
+            failures: dict[int, Failure] = {
+                index: ("empty", {}) for index, text in enumerate(texts) if not text.strip()
             }
-            for at, parting in enumerate(language.part(texts) if language else []):
-                if parting.foreign and rules:
-                    failed[at] = _other(parting.foreign)
-                elif parting.cut and not parting.foreign:
-                    texts[at] = tidy(parting.text)
-                    for label, passage in parting.cut:
-                        reason, evidence = _other(label)
-                        cuts.append(Drop(first + at, reason, {**evidence, "text": passage}))
-            failed = (rules.failures(texts) if rules else {}) | failed
-            for at, (reason, evidence) in sorted(failed.items()):
-                quoted = {"text": texts[at][:EXCERPT]} if texts[at] else {}
-                drops.append(Drop(first + at, reason, evidence | quoted))
+            for index, checked in enumerate(language_check.part(texts) if language_check else []):
+                # Only `filter` drops a document that is foreign as a whole. `clean` leaves it.
+                if checked.foreign and quality_filter:
+                    failures[index] = _foreign_failure(checked.foreign)
+                elif checked.cut and not checked.foreign:
+                    texts[index] = tidy(checked.text)
+                    for label, passage in checked.cut:
+                        reason, evidence = _foreign_failure(label)
+                        cuts.append(Drop(first_row + index, reason, {**evidence, "text": passage}))
+            if quality_filter:
+                failures = quality_filter.failures(texts) | failures  # the earlier reason wins
+            for index, (reason, evidence) in sorted(failures.items()):
+                excerpt = {"text": texts[index][:EXCERPT]} if texts[index] else {}
+                drops.append(Drop(first_row + index, reason, evidence | excerpt))
             cleaned += texts
-        named = {"language": [step.language] * len(table)} if rules else {}
-        return Verdicts(drops, cuts, {"text": cleaned, **named})
+        language_column = {"language": [step.language] * len(table)} if quality_filter else {}
+        return Verdicts(drops, cuts, {"text": cleaned, **language_column})
 
     def _clean(self, row: int, text: str, language: str | None, cuts: list[Drop]) -> str:
+        """Return the cleaned text without its bylines, and append the bylines to `cuts`."""
         text = clean(text)
         if self.step.nfc:
             text = unicodedata.normalize("NFC", text)
         if "\n" not in text:
             return text
         lines = text.split("\n")
-        if not (found := bylines(lines, self.step.language or language, self.step.byline)):
+        byline_indices = bylines(lines, self.step.language or language, self.step.byline)
+        if not byline_indices:
             return text
-        cuts += [Drop(row, "byline", {"text": lines[at]}) for at in found]
-        return tidy("\n".join(line for at, line in enumerate(lines) if at not in found))
+        cuts += [Drop(row, "byline", {"text": lines[n]}) for n in byline_indices]
+        return tidy("\n".join(line for n, line in enumerate(lines) if n not in byline_indices))
 
 
 def _batches(table: pa.Table) -> Iterator[list[tuple[str, str | None]]]:
-    """Texts with their languages, a few at a time, so that the kernels' arrays stay small."""
-    parts = table.select(["text", "language"]).to_batches(256)
-    columns = ([column.to_pylist() for column in part.columns] for part in parts)
-    documents = (document for both in columns for document in zip(*both, strict=True))
-    return by_size(documents, lambda document: len(document[0]), _BATCH)
+    """Yield small batches of `(text, language)`, so that the kernels' arrays stay small."""
+    documents = (
+        document
+        for batch in table.select(["text", "language"]).to_batches(256)
+        for document in zip(batch["text"].to_pylist(), batch["language"].to_pylist(), strict=True)
+    )
+    return by_size(documents, lambda document: len(document[0]), _BATCH_CHARS)
 
 
-def _other(label: str) -> Failure:
-    """The reason and the evidence for a label, which is a script's code or a language's."""
+def _foreign_failure(label: str) -> Failure:
+    """Return the reason and evidence for foreign text. `label` is a script or a language code."""
     if len(label) == 4 and script_name(label, ""):
         return "script", {"found": label}
     return "language", {"found": language_name(label)}

@@ -1,1 +1,1 @@
-"""Splits a corpus into training, validation and test sets."""
+"""The `split` step, which divides a corpus into a training set and held-out splits."""

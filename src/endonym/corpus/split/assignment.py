@@ -1,9 +1,11 @@
-"""Chooses the set of each row for `split`.
+"""Assign each row of a corpus to the training set or to a held-out split, by hashing.
 
-Each document gets a position between 0 and 1 from its own hash. The test set is all that lies
-below `test`, and the validation set all that lies above 1 - `validation`. So no document depends on
-another, and a change of one share leaves the other set alone. The pieces of a book get
-consecutive positions instead, so that each set takes one unbroken stretch of it.
+Each document gets a position between 0 and 1 from its own hash. The test set is everything below
+`test`, and the validation set is everything above `1 - validation`. So a document's split does not
+depend on any other document, and changing one fraction leaves the other split as it is.
+
+A row is a whole document or one chunk of it. The chunks of a book get consecutive positions
+instead, so that each held-out split takes one contiguous span of the book.
 """
 
 from typing import NamedTuple
@@ -16,111 +18,142 @@ from endonym.data.origins import Origins, uniform
 from endonym.pipeline.errors import UserError
 
 TRAIN, VALIDATION, TEST, LATEST = range(len(SETS))
-BOOK = 100_000
-"""A document of more characters is never held out whole, because it would swamp its set."""
-MAX_LATEST = 0.2
-"""Unless more was asked for, the latest dates may take this share of the dated documents."""
-_SURELY_SOME = 7  # documents expected; chance then leaves a set empty once in a thousand times
+BOOK_CHARS = 100_000
+"""A longer document is a book. It is not held out whole, because it would dominate its split."""
+MAX_LATEST_FRACTION = 0.2
+"""The most of the dated documents that `latest` may take, unless the user asked for more."""
+_MIN_EXPECTED_DOCUMENTS = 7
+"""If this many documents are expected in a split, it is empty by chance once in 1,000 times."""
 
 
-class Choice(NamedTuple):
-    """The set of each row, and what had to be done because the corpus is small."""
+class Assignment(NamedTuple):
+    """The split of each row, and the adjustments that were needed because the corpus is small."""
 
-    parts: np.ndarray
-    raised: dict[str, float]
-    """For each set that came out too small: the share that filled it."""
-    cuts_short_documents: bool = False
+    splits: np.ndarray
+    """`TRAIN`, `VALIDATION`, `TEST` or `LATEST` for each row."""
+    raised_fractions: dict[str, float]
+    """For each split that came out too small, the larger fraction that filled it."""
+    divides_short_documents: bool = False
+    """Whether every chunked document was treated as a book, because there are too few."""
 
 
-def choose_sets(step: Split, origins: Origins, days: np.ndarray, usable: np.ndarray) -> Choice:
-    """Choose by hash, and take stretches of all documents if there are too few to do that.
+def assign_splits(
+    step: Split, origins: Origins, days: np.ndarray, usable: np.ndarray
+) -> Assignment:
+    """Assign whole documents by hash. If they are too few, hold out a span of each one instead.
 
-    Only `usable` rows count towards the size of a held-out set.
+    `days` holds each row's date as YYYYMMDD, or 0. Only the rows in the mask `usable` count
+    towards the size of a held-out split; the others will be dropped as leaks.
     """
-    _, document, present = np.unique(origins.document, return_inverse=True, return_counts=True)
-    # From the mean, so that a piece that was dropped or is there twice changes little.
-    lengths = (np.bincount(document, origins.chars) / present)[document] * origins.pieces
-    is_book, is_cut = lengths > BOOK, origins.pieces > 1
-    latest = _latest(step, days)
+    _, document, num_rows = np.unique(origins.document, return_inverse=True, return_counts=True)
+    # Estimate a document's length from its mean chunk, so that a chunk that was dropped or occurs
+    # twice makes little difference.
+    lengths = (np.bincount(document, origins.chars) / num_rows)[document] * origins.pieces
+    is_book, is_chunked = lengths > BOOK_CHARS, origins.pieces > 1
+    is_latest = _latest_mask(step, days)
 
-    choice = _choose(step, origins, _positions(step, origins, is_book), latest, usable)
-    if (is_cut & ~is_book).any() and _is_lopsided(step, choice, origins.chars):
-        positions = _positions(step, origins, is_book | is_cut)
-        choice = _choose(step, origins, positions, latest, usable)
-        choice = choice._replace(cuts_short_documents=True)
+    assignment = _assign(step, origins, _positions(step, origins, is_book), is_latest, usable)
+    if (is_chunked & ~is_book).any() and _is_unbalanced(step, assignment, origins.chars):
+        positions = _positions(step, origins, is_book | is_chunked)
+        assignment = _assign(step, origins, positions, is_latest, usable)
+        assignment = assignment._replace(divides_short_documents=True)
 
-    for part, share in _shares(step):
-        was_empty = SETS[part] in choice.raised and not choice.cuts_short_documents
-        if was_empty and share * len(np.unique(document[~is_book & ~latest])) >= _SURELY_SOME:
-            drawn = _distances(_positions(step, origins, is_book), part) < share
-            if not drawn.any():
-                raise UserError(
-                    f"No document falls into the {SETS[part]} set. Were its documents removed, or "
-                    "is this the training set of an earlier split? Give another --seed to hold "
-                    "out other documents. Models trained on this corpus have seen those."
-                )
-    if not all((choice.parts == part).any() for part in (TRAIN, *dict(_shares(step)))):
+    # A split that is empty although many documents were expected in it is not bad luck: they were
+    # removed. Filling it from the training set would hold out text that models have seen.
+    for split, fraction in _held_out_fractions(step):
+        if SETS[split] not in assignment.raised_fractions or assignment.divides_short_documents:
+            continue
+        expected = fraction * len(np.unique(document[~is_book & ~is_latest]))
+        if expected < _MIN_EXPECTED_DOCUMENTS:
+            continue
+        if not (_entry_fractions(_positions(step, origins, is_book), split) < fraction).any():
+            raise UserError(
+                f"No document falls into the {SETS[split]} set. Either its documents were "
+                "removed, or this corpus is the training set of an earlier split. Give another "
+                "--seed to hold out other documents, but note that models already trained on "
+                "this corpus have seen those."
+            )
+    required = [TRAIN, *(split for split, _ in _held_out_fractions(step))]
+    if not all((assignment.splits == split).any() for split in required):
         raise UserError(
-            f"Too few documents ({len(present):,}) to hold some out and train on the rest. "
-            "Add text, or cut long documents into pieces with ingest's --max-chars."
+            f"The corpus has too few documents ({len(num_rows):,}) to hold some out and train on "
+            "the rest. Add text, or cut long documents into chunks with `ingest --max-chars`."
         )
-    return choice
+    return assignment
 
 
-def _shares(step: Split) -> list[tuple[int, float]]:
-    return [pair for pair in ((TEST, step.test), (VALIDATION, step.validation)) if pair[1]]
+def _held_out_fractions(step: Split) -> list[tuple[int, float]]:
+    """Return `(split, fraction)` for the test and validation sets, unless their fraction is 0."""
+    fractions = ((TEST, step.test), (VALIDATION, step.validation))
+    return [(split, fraction) for split, fraction in fractions if fraction]
 
 
-def _distances(positions: np.ndarray, part: int) -> np.ndarray:
-    """The share from which each row belongs to this set."""
-    return positions if part == TEST else 1 - positions
+def _entry_fractions(positions: np.ndarray, split: int) -> np.ndarray:
+    """Return, for each row, the fraction above which `split` would include it."""
+    return positions if split == TEST else 1 - positions
 
 
 def _positions(step: Split, origins: Origins, is_book: np.ndarray) -> np.ndarray:
-    drawn = uniform(origins.document, step.seed)
-    # Stretches start near the middle, away from title pages and indexes. The place is the same in
-    # all books, so that two editions of one book hold out the same passage.
+    """Return each row's position between 0 and 1."""
+    hashed = uniform(origins.document, step.seed)
+    # Held-out spans start near the middle of a book, away from title pages and indexes. The start
+    # is the same in all books, so that two editions of one book hold out the same passage.
     start = 0.4 + 0.2 * uniform(np.zeros(1, np.uint64), step.seed)
-    in_order = ((origins.number + drawn) / origins.pieces - start) % 1
-    last_resort = 0.5 + drawn * 1e-6  # a book that is not in pieces has no stretch to give
-    return np.where(is_book, np.where(origins.pieces > 1, in_order, last_resort), drawn)
+    consecutive = ((origins.number + hashed) / origins.pieces - start) % 1
+    # A book that is not chunked has no span to give. Near 0.5, it is the last to be held out.
+    held_out_last = 0.5 + hashed * 1e-6
+    return np.where(is_book, np.where(origins.pieces > 1, consecutive, held_out_last), hashed)
 
 
-def _choose(
-    step: Split, origins: Origins, positions: np.ndarray, latest: np.ndarray, usable: np.ndarray
-) -> Choice:
-    """Apply each share. Where its set is then too small, raise it just enough."""
-    parts, raised = np.full(len(positions), TRAIN, np.int8), {}
-    for part, share in _shares(step):
-        parts[_distances(positions, part) < share] = part
-    parts[latest] = LATEST
-    for part, _ in _shares(step):
-        missing = (step.min_chars or 1) - int(origins.chars[usable & (parts == part)].sum())
-        if missing > 0 and len(free := np.flatnonzero(usable & (parts == TRAIN))):
-            distances = _distances(positions, part)
-            free = free[np.argsort(distances[free])]
-            enough = int(np.searchsorted(np.cumsum(origins.chars[free]), missing))
-            raised[SETS[part]] = limit = float(distances[free[min(enough, len(free) - 1)]])
-            parts[(parts == TRAIN) & (distances <= limit)] = part
-    return Choice(parts, raised)
+def _assign(
+    step: Split, origins: Origins, positions: np.ndarray, is_latest: np.ndarray, usable: np.ndarray
+) -> Assignment:
+    """Apply each fraction. If its split is then too small, raise the fraction just enough."""
+    splits, raised_fractions = np.full(len(positions), TRAIN, np.int8), {}
+    for split, fraction in _held_out_fractions(step):
+        splits[_entry_fractions(positions, split) < fraction] = split
+    splits[is_latest] = LATEST
+    for split, _ in _held_out_fractions(step):
+        missing_chars = (step.min_chars or 1) - int(origins.chars[usable & (splits == split)].sum())
+        if missing_chars <= 0:
+            continue
+        candidates = np.flatnonzero(usable & (splits == TRAIN))
+        if not len(candidates):
+            continue
+        entry_fractions = _entry_fractions(positions, split)
+        candidates = candidates[np.argsort(entry_fractions[candidates])]
+        last_needed = int(np.searchsorted(np.cumsum(origins.chars[candidates]), missing_chars))
+        raised = float(entry_fractions[candidates[min(last_needed, len(candidates) - 1)]])
+        raised_fractions[SETS[split]] = raised
+        splits[(splits == TRAIN) & (entry_fractions <= raised)] = split
+    return Assignment(splits, raised_fractions)
 
 
-def _is_lopsided(step: Split, choice: Choice, chars: np.ndarray) -> bool:
-    """Whether whole documents leave a set empty, or take far more of the text than was asked."""
-    taken = np.bincount(choice.parts, chars, len(SETS)) / chars.sum()
-    return bool(taken[TRAIN] < (1 - step.test - step.validation - taken[LATEST]) / 2) or any(
-        not taken[part] or (SETS[part] in choice.raised and taken[part] > max(2 * share, 0.25))
-        for part, share in _shares(step)
-    )
+def _is_unbalanced(step: Split, assignment: Assignment, chars: np.ndarray) -> bool:
+    """Return whether whole documents leave a split empty, or give one far too much of the text."""
+    actual = np.bincount(assignment.splits, chars, len(SETS)) / chars.sum()
+    expected_train = 1 - step.test - step.validation - actual[LATEST]
+    if actual[TRAIN] < expected_train / 2:
+        return True
+    for split, fraction in _held_out_fractions(step):
+        was_raised = SETS[split] in assignment.raised_fractions
+        if not actual[split] or (was_raised and actual[split] > max(2 * fraction, 0.25)):
+            return True
+    return False
 
 
-def _latest(step: Split, days: np.ndarray) -> np.ndarray:
-    """The fewest whole days that reach the share; none if a crawl gave its date to most pages."""
+def _latest_mask(step: Split, days: np.ndarray) -> np.ndarray:
+    """Return a mask of the rows in `latest`, the temporal held-out split.
+
+    Without `latest_from`, it takes the fewest whole days that reach its fraction. It is empty if
+    those days hold too many documents, as when a crawler gave its own date to most pages.
+    """
     if step.latest_from:
         return days >= day_number(step.latest_from)
-    dated, share = np.sort(days[days > 0]), step.latest
-    if share and len(dated):
-        chosen = days >= dated[-max(1, round(share * len(dated)))]
-        if chosen.sum() <= max(2 * share, MAX_LATEST) * len(dated) and chosen.sum() < len(dated):
-            return chosen
+    dated, fraction = np.sort(days[days > 0]), step.latest
+    if fraction and len(dated):
+        is_latest = days >= dated[-max(1, round(fraction * len(dated)))]
+        count = is_latest.sum()
+        if count <= max(2 * fraction, MAX_LATEST_FRACTION) * len(dated) and count < len(dated):
+            return is_latest
     return np.zeros(len(days), bool)

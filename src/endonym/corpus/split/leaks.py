@@ -1,4 +1,7 @@
-"""Finds held-out documents whose text is also in another set."""
+"""Detect train-test leakage: held-out documents whose text is also in another split.
+
+In this module, `splits` holds the split of each row, as `assign_splits` returns it.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,67 +10,84 @@ import numpy as np
 import pyarrow as pa
 
 from endonym.checks.ngram_index import Index, build_index, ngrams, search
-from endonym.corpus.dedup.find_duplicates import Sketches, find_copies
+from endonym.corpus.dedup.find_duplicates import CorpusSketch, find_duplicates
 from endonym.corpus.split.assignment import TRAIN
 from endonym.data.corpus_writer import Drop
 from endonym.data.shards import Shard
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 
-MAX_NEAR_LEAKS = 0.001
+MAX_NEAR_LEAK_FRACTION = 0.001
+"""From this fraction of the held-out rows up, near duplicates across splits are an error."""
 _NGRAM = 13
 
 
-def rare_leaks(job: Job, sketches: Sketches, parts: np.ndarray) -> list[Drop]:
-    """The few held-out rows to drop for resembling one in another set. More is an error."""
-    copies = find_copies(job, sketches, parts == TRAIN)
-    leaks = copies.where(np.flatnonzero(parts[copies.rows] != parts[copies.keepers]))
-    held_out = np.count_nonzero(parts != TRAIN)
-    if leaks.exact.any() or len(leaks.rows) >= max(MAX_NEAR_LEAKS * held_out, 1):
-        raise UserError(
-            f"The sets would leak: {len(leaks.rows):,} of {held_out:,} held-out documents have a "
-            f"copy in another set ({leaks.exact.sum():,} exact), such as {leaks.keeper_ids[0]}. "
-            "Run dedup first, on all the sources together and with the same threshold, or give "
-            "--copies drop."
-        )
-    return leaks.drops("leak", "leak")
+def find_rare_leaks(job: Job, sketch: CorpusSketch, splits: np.ndarray) -> list[Drop]:
+    """Return the few held-out rows that have a near duplicate in another split.
 
-
-def all_copies(job: Job, sketches: Sketches, parts: np.ndarray) -> list[Drop]:
-    """The held-out rows that copy any other row, or whose text is mostly in the training set."""
-    copies = find_copies(job, sketches, parts == TRAIN)
-    found = {
-        row: Drop(row, "leak", {"share_in_training": round(share, 4)})
-        for row, share in _shares_in_training(job, sketches.shards, parts).items()
-        if share >= sketches.threshold
-    }
-    drops = copies.drops("exact_duplicate", "near_duplicate")
-    for drop, keeper in zip(drops, copies.keepers, strict=True):
-        found[drop.row] = drop if parts[drop.row] == parts[keeper] else drop._replace(reason="leak")
-    return [found[row] for row in sorted(found)]
-
-
-def _shares_in_training(job: Job, shards: Sequence[Shard], parts: np.ndarray) -> dict[int, float]:
-    """For held-out rows, the share of their n-grams that some training row holds.
-
-    This finds what the similarity of two rows cannot: a copy that was cut at other places, or a
-    text that is part of a longer one.
+    This is `--copies refuse`. An exact duplicate, or too many near duplicates, means that the
+    corpus was not deduplicated, and raises `UserError`.
     """
-    masks = np.split(parts == TRAIN, np.cumsum([shard.rows for shard in shards])[:-1])
-    pairs = list(zip(shards, masks, strict=True))
-    held_out = [s.read(["text"])["text"].filter(~mask) for s, mask in pairs if not mask.all()]
-    texts = pa.chunked_array([chunk for some in held_out for chunk in some.chunks], pa.string())
-    listed = ngrams(texts, _NGRAM, np.ones(len(texts), bool))
-    if not len(listed.keys):
+    duplicates = find_duplicates(job, sketch, protected=splits == TRAIN)
+    leaks = duplicates.take(np.flatnonzero(splits[duplicates.rows] != splits[duplicates.kept_rows]))
+    num_held_out = np.count_nonzero(splits != TRAIN)
+    if leaks.is_exact.any() or len(leaks.rows) >= max(MAX_NEAR_LEAK_FRACTION * num_held_out, 1):
+        raise UserError(
+            f"The splits would leak: {len(leaks.rows):,} of {num_held_out:,} held-out documents "
+            f"have a duplicate in another split ({leaks.is_exact.sum():,} exact), such as "
+            f"{leaks.kept_ids[0]}. Run dedup first, on all the sources together and with the same "
+            "threshold. Or pass --copies drop to remove the held-out copies."
+        )
+    return leaks.to_drops("leak", "leak")
+
+
+def find_held_out_duplicates(job: Job, sketch: CorpusSketch, splits: np.ndarray) -> list[Drop]:
+    """Return the held-out rows that duplicate any other row, or are mostly in the training set.
+
+    This is `--copies drop`. The reason is `leak`, unless the kept copy is in the same split.
+    """
+    duplicates = find_duplicates(job, sketch, protected=splits == TRAIN)
+    drops = {
+        row: Drop(row, "leak", {"share_in_training": round(fraction, 4)})
+        for row, fraction in _containment_in_training(job, sketch.shards, splits).items()
+        if fraction >= sketch.threshold
+    }
+    duplicate_drops = duplicates.to_drops("exact_duplicate", "near_duplicate")
+    for drop, kept_row in zip(duplicate_drops, duplicates.kept_rows, strict=True):
+        in_same_split = splits[drop.row] == splits[kept_row]
+        drops[drop.row] = drop if in_same_split else drop._replace(reason="leak")
+    return [drops[row] for row in sorted(drops)]
+
+
+def _containment_in_training(
+    job: Job, shards: Sequence[Shard], splits: np.ndarray
+) -> dict[int, float]:
+    """Return, for each held-out row, the fraction of its n-grams that occur in the training set.
+
+    Containment finds leaks that the Jaccard similarity of two rows misses: a copy that was chunked
+    at other boundaries, or a text that is part of a longer one.
+    """
+    train_masks = np.split(splits == TRAIN, np.cumsum([shard.rows for shard in shards])[:-1])
+    masked_shards = list(zip(shards, train_masks, strict=True))
+    chunks = []
+    for shard, is_train in masked_shards:
+        if not is_train.all():
+            chunks += shard.read(["text"])["text"].filter(~is_train).chunks
+    texts = pa.chunked_array(chunks, pa.string())
+    held_out = ngrams(texts, _NGRAM, np.ones(len(texts), bool))
+    if not len(held_out.keys):
         return {}
-    index, entries = build_index(listed, np.zeros(len(listed.keys), np.int64))
-    index.save(place := job.place("held-out"))
-    found = np.concatenate(job.map("Looking for leaks", _search, [(*p, place) for p in pairs]))
-    shared = np.bincount(listed.rows, np.isin(entries, found), len(texts))
-    shares = shared / np.maximum(np.bincount(listed.rows, minlength=len(texts)), 1)
-    return dict(zip(np.flatnonzero(parts != TRAIN).tolist(), shares.tolist(), strict=True))
+    index, entries = build_index(held_out, np.zeros(len(held_out.keys), np.int64))
+    index_dir = job.place("held-out")
+    index.save(index_dir)
+    tasks = [(shard, is_train, index_dir) for shard, is_train in masked_shards]
+    leaked_entries = np.concatenate(job.map("Looking for leaks", _entries_in_training, tasks))
+    num_leaked = np.bincount(held_out.rows, np.isin(entries, leaked_entries), len(texts))
+    fractions = num_leaked / np.maximum(np.bincount(held_out.rows, minlength=len(texts)), 1)
+    return dict(zip(np.flatnonzero(splits != TRAIN).tolist(), fractions.tolist(), strict=True))
 
 
-def _search(shard: Shard, is_training: np.ndarray, place: Path) -> np.ndarray:
-    texts = shard.read(["text"])["text"].filter(is_training)
-    return np.flatnonzero(search(Index.load(place), texts, _NGRAM).entries)
+def _entries_in_training(shard: Shard, is_train: np.ndarray, index_dir: Path) -> np.ndarray:
+    """Return the entries of the held-out n-gram index that occur in a shard's training rows."""
+    texts = shard.read(["text"])["text"].filter(is_train)
+    return np.flatnonzero(search(Index.load(index_dir), texts, _NGRAM).entries)

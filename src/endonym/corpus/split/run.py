@@ -1,4 +1,4 @@
-"""`split`: held-out sets that share no document with the training set, and do not move."""
+"""The `split` step: make held-out splits that do not leak, and stay the same as a corpus grows."""
 
 import math
 from bisect import bisect_left
@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from endonym.corpus.dedup.find_duplicates import Sketches, sketch
-from endonym.corpus.split.assignment import TRAIN, Choice, choose_sets
-from endonym.corpus.split.leaks import all_copies, rare_leaks
+from endonym.corpus.dedup.find_duplicates import CorpusSketch, sketch_shards
+from endonym.corpus.split.assignment import Assignment, assign_splits
+from endonym.corpus.split.leaks import find_held_out_duplicates, find_rare_leaks
 from endonym.corpus.steps import SETS, Split
 from endonym.data.corpus import open_corpus, with_unique_ids
 from endonym.data.corpus_writer import Drop, Verdicts, Written, finish_corpus, write_shard
@@ -22,112 +22,144 @@ from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome, Table
 
-_ATTEMPTS = 20
+_MAX_ATTEMPTS = 20  # to refill a held-out split that lost its rows as leaks
 
 
-class _Facts(NamedTuple):
+class _ShardScan(NamedTuple):
+    """What the assignment needs to know about one shard."""
+
     path: Path
-    """Rows of sources' hashes, days and `Origins`, with a column for each document."""
-    unread_dates: int
-    example: str | None
+    """An array `(6, num_rows)`: each row's source hash, its day, and the fields of `Origins`."""
+    num_unparsed_dates: int
+    unparsed_example: str | None
 
 
 def split(step: Split, job: Job) -> Outcome:
-    """Choose the sets, look for copies between them, and write each as a corpus of its own."""
+    """Assign the rows to splits, check for leaks between them, and write each split as a corpus."""
     corpus = with_unique_ids(job, open_corpus(job, job.sources["corpus"]))
-    place = job.place("facts")
-    surveys = [(shard, place / f"{n}.npy") for n, shard in enumerate(corpus.shards)]
-    facts = job.map("Surveying", _survey, surveys)
-    sources, days, *others = np.hstack([np.load(shard.path) for shard in facts])
-    origins = Origins(*others)
-    if size := unmarked_piece_size(job.sources["corpus"]):
+    scratch = job.place("facts")
+    scan_tasks = [(shard, scratch / f"{n}.npy") for n, shard in enumerate(corpus.shards)]
+    scans = job.map("Hashing documents", _scan_shard, scan_tasks)
+    source_keys, days, *origin_fields = np.hstack([np.load(scan.path) for scan in scans])
+    origins = Origins(*origin_fields)
+    # Version 1 of `ingest` did not record which document a chunk came from; its ids show that.
+    if max_chars := unmarked_piece_size(job.sources["corpus"]):
         tables = (shard.read(["id", "source", "url", "date"]) for shard in corpus.shards)
-        origins = with_unmarked_pieces(origins, tables, size)
+        origins = with_unmarked_pieces(origins, tables, max_chars)
 
-    sketches = sketch(job, corpus.shards, step.threshold)
-    choice, drops = _without_leaks(step, job, sketches, origins, days)
-    parts, dropped = choice.parts, [drop.row for drop in drops]
+    sketch = sketch_shards(job, corpus.shards, step.threshold)
+    assignment, drops = _assign_without_leaks(step, job, sketch, origins, days)
+    splits, dropped_rows = assignment.splits, [drop.row for drop in drops]
     tasks = []
     for n, (start, end) in enumerate(pairwise(corpus.starts().tolist())):
-        own = drops[bisect_left(dropped, start) : bisect_left(dropped, end)]
-        own = [drop._replace(row=drop.row - start) for drop in own]
-        tasks.append((corpus.shards[n], parts[start:end], own, job.out, n))
-    outcome = finish_corpus(job, corpus, job.map("Writing", _write, tasks))
+        shard_drops = drops[bisect_left(dropped_rows, start) : bisect_left(dropped_rows, end)]
+        shard_drops = [drop._replace(row=drop.row - start) for drop in shard_drops]
+        tasks.append((corpus.shards[n], splits[start:end], shard_drops, job.out, n))
+    result = finish_corpus(job, corpus, job.map("Writing", _write_splits, tasks))
 
-    parts[dropped] = -1
-    sets = {name: parts == part for part, name in enumerate(SETS) if (parts == part).any()}
-    rows = [_describe(name, sources[chosen], days[chosen]) for name, chosen in sets.items()]
-    columns = ["set", "documents", "sources", "from", "to"]
-    outcome.tables = [Table(title="Sets", columns=columns, rows=rows)]
-    outcome.results = {"parts": {name: int(chosen.sum()) for name, chosen in sets.items()}}
-    if unread := sum(shard.unread_dates for shard in facts):
-        example = next(shard.example for shard in facts if shard.example)
-        outcome.warnings.append(
-            f"{unread:,} dates, such as '{example}', do not start with the year, so their "
-            "documents count as undated. Give ingest a --date-format."
-        )
-    if step.latest_from and "latest" not in sets:
-        outcome.warnings.append(f"There is no latest set: nothing is from {step.latest_from} on.")
-    elif step.latest and days.any() and "latest" not in sets:
-        outcome.warnings.append("There is no latest set: too many documents share the last dates.")
-    outcome.warnings += _small_corpus_warnings(choice)
-    return outcome
+    splits[dropped_rows] = -1
+    masks = {name: mask for name, mask in _masks_by_name(splits).items() if mask.any()}
+    rows = [_table_row(name, source_keys[mask], days[mask]) for name, mask in masks.items()]
+    columns = ["split", "documents", "sources", "first date", "last date"]
+    result.tables = [Table(title="Splits", columns=columns, rows=rows)]
+    result.results = {"parts": {name: int(mask.sum()) for name, mask in masks.items()}}
+    result.warnings += _date_warnings(step, scans, days, has_latest="latest" in masks)
+    result.warnings += _small_corpus_warnings(assignment)
+    return result
 
 
-def _survey(shard: Shard, path: Path) -> _Facts:
+def _scan_shard(shard: Shard, path: Path) -> _ShardScan:
+    """Save the hashes and days of one shard. Each distinct date is parsed only once."""
     table = shard.read(["source", "date", "text", "metadata"])
-    dates = table["date"].fill_null("").combine_chunks().dictionary_encode()
-    written = dates.dictionary.to_pylist()
-    days = np.array([day_number(date) for date in written], np.uint64)
-    unread = (days == 0) & np.array([bool(date) for date in written])
-    which = np.asarray(dates.indices)
-    np.save(path, [string_keys(table["source"]), days[which], *origins_of(table)])
-    return _Facts(
-        path, int(unread[which].sum()), written[unread.argmax()] if unread.any() else None
-    )
+    encoded = table["date"].fill_null("").combine_chunks().dictionary_encode()
+    dates, date_of_row = encoded.dictionary.to_pylist(), np.asarray(encoded.indices)
+    days = np.array([day_number(date) for date in dates], np.uint64)
+    is_unparsed = (days == 0) & np.array([bool(date) for date in dates])
+    np.save(path, [string_keys(table["source"]), days[date_of_row], *origins_of(table)])
+    example = dates[is_unparsed.argmax()] if is_unparsed.any() else None
+    return _ShardScan(path, int(is_unparsed[date_of_row].sum()), example)
 
 
-def _without_leaks(
-    step: Split, job: Job, sketches: Sketches, origins: Origins, days: np.ndarray
-) -> tuple[Choice, list[Drop]]:
-    """The sets and the rows to drop. If dropping them leaves a set too small, choose again."""
+def _assign_without_leaks(
+    step: Split, job: Job, sketch: CorpusSketch, origins: Origins, days: np.ndarray
+) -> tuple[Assignment, list[Drop]]:
+    """Return the assignment, and the held-out rows to drop as leaks.
+
+    Dropping leaks can leave a held-out split too small. It then takes more rows, which may leak
+    too, so this repeats until the assignment stops changing.
+    """
+    find_leaks = find_held_out_duplicates if step.copies == "drop" else find_rare_leaks
+    required = {SETS.index(name) for name in step.parts() if name in ("validation", "test")}
     usable = np.ones(len(days), bool)
-    choice = choose_sets(step, origins, days, usable)
-    for _ in range(_ATTEMPTS):
-        drops = (all_copies if step.copies == "drop" else rare_leaks)(job, sketches, choice.parts)
+    assignment = assign_splits(step, origins, days, usable)
+    for _ in range(_MAX_ATTEMPTS):
+        drops = find_leaks(job, sketch, assignment.splits)
         usable[[drop.row for drop in drops]] = False
-        former, choice = choice, choose_sets(step, origins, days, usable) if drops else choice
-        if np.array_equal(former.parts, choice.parts):
-            left = set(choice.parts[usable].tolist()) | {TRAIN}
-            if all(SETS.index(name) in left for name in {"validation", "test"} & {*step.parts()}):
-                return choice, drops
+        previous = assignment
+        if drops:
+            assignment = assign_splits(step, origins, days, usable)
+        if np.array_equal(previous.splits, assignment.splits):
+            if required <= set(assignment.splits[usable].tolist()):
+                return assignment, drops
             break
     raise UserError(
-        "Too little is left to hold out: nearly every document has a copy in the training set. "
-        "Run dedup before split."
+        "Too few documents are left to hold out, because nearly every one has a duplicate in the "
+        "training set. Run dedup before split."
     )
 
 
-def _small_corpus_warnings(choice: Choice) -> list[str]:
-    if choice.cuts_short_documents:
-        return [
-            "There are too few documents to hold out whole ones, so one unbroken stretch of each "
-            "is held out. When the corpus grows, whole documents will be held out instead."
-        ]
-    return [
-        f"The corpus is small, so the share of the {name} set was raised to fill it. To keep this "
-        "set when documents are added or removed, "
-        f"set {name} = {math.floor(share * 1e6 + 1) / 1e6}."
-        for name, share in choice.raised.items()
-    ]
+def _masks_by_name(splits: np.ndarray) -> dict[str, np.ndarray]:
+    return {name: splits == index for index, name in enumerate(SETS)}
 
 
-def _write(shard: Shard, parts: np.ndarray, drops: list[Drop], out: Path, number: int) -> Written:
-    masks = {name: parts == part for part, name in enumerate(SETS)}
-    return write_shard(shard.read(), Verdicts(drops), out, number, masks)
+def _write_splits(
+    shard: Shard, splits: np.ndarray, drops: list[Drop], out: Path, shard_index: int
+) -> Written:
+    return write_shard(shard.read(), Verdicts(drops), out, shard_index, _masks_by_name(splits))
 
 
-def _describe(name: str, sources: np.ndarray, days: np.ndarray) -> list[str | int | float | None]:
+def _table_row(
+    name: str, source_keys: np.ndarray, days: np.ndarray
+) -> list[str | int | float | None]:
     dated = days[days > 0]
     span = [iso_day(int(day)) for day in (dated.min(), dated.max())] if len(dated) else [None, None]
-    return [name, len(days), len(np.unique(sources)), *span]
+    return [name, len(days), len(np.unique(source_keys)), *span]
+
+
+def _date_warnings(
+    step: Split, scans: list[_ShardScan], days: np.ndarray, has_latest: bool
+) -> list[str]:
+    """Warn about dates that could not be parsed, and about a `latest` split that is empty."""
+    warnings = []
+    if num_unparsed := sum(scan.num_unparsed_dates for scan in scans):
+        example = next(scan.unparsed_example for scan in scans if scan.unparsed_example)
+        warnings.append(
+            f"{num_unparsed:,} dates, such as '{example}', do not start with the year, so their "
+            "documents count as undated. To read them, run ingest with --date-format."
+        )
+    if step.latest_from and not has_latest:
+        warnings.append(
+            f"There is no latest set, because no document is dated {step.latest_from} or later. "
+            "Choose an earlier --latest-from."
+        )
+    elif step.latest and days.any() and not has_latest:
+        warnings.append(
+            "There is no latest set, because too many documents have the most recent dates. If "
+            "those are crawl dates, pass --latest 0. Otherwise choose a day with --latest-from."
+        )
+    return warnings
+
+
+def _small_corpus_warnings(assignment: Assignment) -> list[str]:
+    if assignment.divides_short_documents:
+        return [
+            "There are too few documents to hold out whole ones, so one contiguous span of each "
+            "is held out. When the corpus grows, whole documents will be held out instead."
+        ]
+    # The suggested fraction is rounded up, so that it still includes the last document.
+    return [
+        f"The corpus is small, so the fraction for the {name} set was raised to fill it. To keep "
+        "the same set when documents are added or removed, "
+        f"set {name} = {math.floor(fraction * 1e6 + 1) / 1e6}."
+        for name, fraction in assignment.raised_fractions.items()
+    ]
