@@ -1,6 +1,8 @@
-"""The corpus steps beside their peers, in one run: `make benchmark`. A missed target fails.
+"""Compare the corpus steps with other tools in one run. A missed target fails the run.
 
-DATA holds `corpus/LANGUAGE/*.jsonl.gz` and `benchmarks/`, as docs/benchmarks.md describes.
+    make benchmark DATA_FOLDER=folder
+
+The folder holds `corpus/LANGUAGE/*.jsonl.gz` and `benchmarks/`, as docs/benchmarks.md describes.
 """
 
 import argparse
@@ -17,16 +19,16 @@ BENCHMARKS = ["belebele/*.gz", "gsm8k/test*", "sib200/hye*", "sib200/npi*", "sib
 
 
 def dedup(data: Path, text: Path, work: Path) -> Iterator[bool]:
-    """Speed beside rensa, the gain from a second worker, and the result beside brute force."""
+    """Measure speed against rensa, two-worker scaling, and accuracy against brute force."""
     size = text.stat().st_size
-    one = endonym("dedup", text, "--workers", 1, out=work / "one")
-    two = endonym("dedup", text, "--workers", 2, out=work / "two")
+    serial = endonym("dedup", text, "--workers", 1, out=work / "one")
+    parallel = endonym("dedup", text, "--workers", 2, out=work / "two")
     peer = cost(HERE / "peers.py", "rensa", text, work / "rensa.jsonl")
-    show("dedup, one worker", one, size)
-    show("dedup, two workers", two, size)
+    show("dedup, one worker", serial, size)
+    show("dedup, two workers", parallel, size)
     show("rensa", peer, size)
-    yield target("times rensa's speed, per CPU-second", peer.cpu / one.cpu, least=4)
-    yield target("gain from a second worker", one.wall / two.wall, least=1.6)
+    yield target("times rensa's speed, per CPU-second", peer.cpu / serial.cpu, least=4)
+    yield target("gain from a second worker", serial.wall / parallel.wall, least=1.6)
     outputs = [
         json.loads((work / n / "manifest.json").read_text())["outputs"] for n in ("one", "two")
     ]
@@ -40,7 +42,7 @@ def dedup(data: Path, text: Path, work: Path) -> Iterator[bool]:
 
 
 def decontaminate(data: Path, text: Path, work: Path) -> Iterator[bool]:
-    """Speed beside datatrove."""
+    """Measure the speed of decontamination against datatrove."""
     ours = endonym("decontaminate", text, *_against(data), "--workers", 1, out=work / "one")
     files = _against(data)[1:]
     peer = cost(
@@ -57,7 +59,7 @@ def decontaminate(data: Path, text: Path, work: Path) -> Iterator[bool]:
 
 
 def tenfold(data: Path, text: Path, work: Path) -> Iterator[bool]:
-    """Time and memory at ten times the input."""
+    """Measure how time and memory grow at ten times the input."""
     large = work / "large.jsonl"
     cost(HERE / "texts.py", data / "corpus", large, 10 * text.stat().st_size)
     for step in (["dedup"], ["decontaminate", *_against(data)]):
@@ -70,7 +72,7 @@ def tenfold(data: Path, text: Path, work: Path) -> Iterator[bool]:
 
 
 def start_up(data: Path, text: Path, work: Path) -> Iterator[bool]:
-    """How soon the command answers."""
+    """Measure how long `endonym --help` takes, as the median of five runs."""
     seconds = sorted(cost("-m", "endonym", "--help").wall for _ in range(5))[2]
     yield target("seconds for --help", seconds, most=0.7)
 
@@ -93,7 +95,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
         text = work / "mixed.jsonl"
-        # Heavy work runs in children: a child's peak memory starts from its parent's.
+        # Keep this process small: a child's reported peak memory starts from its parent's.
         cost(HERE / "texts.py", options.data / "corpus", text, options.megabytes * 10**6)
         met = [ok for name in options.only for ok in benchmarks[name](options.data, text, work)]
     sys.exit(not all(met))

@@ -1,9 +1,10 @@
-"""Scoring and generation beside lm-eval, on the same requests and the same model.
+"""Compare scoring and generation speed with lm-eval, on the same requests and the same model.
 
     python benchmarks/eval_speed.py DATA_FOLDER [--shape qwen3-1.7b] [--limit N]
 
-Loading the weights and the tokenizer is left out on both sides. Ours is the whole step, from the
-task's file to scores.json; lm-eval's is only its model's part, at the best of its batch sizes.
+Loading the weights and the tokenizer is excluded on both sides. endonym's time covers the whole
+step, from the task file to scores.json. lm-eval's covers only its model calls, at its best batch
+size.
 """
 
 import argparse
@@ -21,7 +22,7 @@ from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import torch
-from eval_peer import peer_for, requests_of
+from eval_peer import lm_eval_requests, load_lm_eval
 from measure import HERE, cost, target
 from shapes import SHAPES, SMOL, random_model
 
@@ -35,11 +36,13 @@ DTYPE = "bfloat16" if GPU else "float32"
 
 
 class Case(NamedTuple):
+    """One task to time, with its `eval` settings."""
+
     name: str
     settings: dict[str, Any]
-    on_cpu: int
-    """Items, where the whole split would take lm-eval too long."""
-    least: float = 1
+    cpu_limit: int
+    """The number of items on a CPU, where the whole split would take lm-eval too long."""
+    min_speedup: float = 1
 
 
 def cases(data: Path) -> list[Case]:
@@ -47,10 +50,10 @@ def cases(data: Path) -> list[Case]:
     arc = f"arc:eng:{data}/benchmarks/arc/ARC-Challenge.test.jsonl.gz"
     laws = data / "benchmarks/llm-evals-cy/welsh-legislation-translation.jsonl.gz"
     pairs = f"evals-translation:cym:{laws}"
-    sums = f"gsm8k:eng:{data}/benchmarks/gsm8k/test.jsonl.gz"
+    gsm8k = f"gsm8k:eng:{data}/benchmarks/gsm8k/test.jsonl.gz"
     news = f"{data}/corpus/eng/onestopenglish.jsonl.gz"
     return [
-        Case("Belebele by text", {"task": belebele, "scoring": ["text"]}, 60, least=3),
+        Case("Belebele by text", {"task": belebele, "scoring": ["text"]}, 60, min_speedup=3),
         Case("Belebele by letter", {"task": belebele, "scoring": ["letter"]}, 100),
         Case("ARC by text", {"task": arc, "scoring": ["text"]}, 100),
         Case(
@@ -60,11 +63,12 @@ def cases(data: Path) -> list[Case]:
         ),
         Case("Bits per byte", {"task": news, "context": 2048}, 16),
         Case("Translation", {"task": pairs, "max_tokens": 64, "limit": 1000}, 64),
-        Case("GSM8K", {"task": sums, "max_tokens": 128, "limit": 1000}, 48),
+        Case("GSM8K", {"task": gsm8k, "max_tokens": 128, "limit": 1000}, 48),
     ]
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    """Return the seconds that `work` takes, and its result."""
     gc.collect()
     started = time.perf_counter()
     with redirect_stderr(io.StringIO()):
@@ -72,41 +76,49 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - started, result
 
 
-def ours(step: endonym.Eval, out: Path) -> tuple[float, list[dict[str, Any]]]:
+def time_endonym(step: endonym.Eval, out: Path) -> tuple[float, list[dict[str, Any]]]:
+    """Time an evaluation with the model already loaded. Return the seconds and the item results."""
     source = find_source(step.model, Role.MODEL)
     model = load.load_model(source, getattr(torch, DTYPE)).to("cuda" if GPU else "cpu")
-    vocabulary = load.load_vocabulary(source)
+    bundle = load.load_vocabulary(source)
     shutil.rmtree(out, ignore_errors=True)
-    found = lambda given, role: source if role is Role.MODEL else find_source(given, role)  # noqa: E731
+
+    def find_without_model_lookup(path: str, role: Role) -> Any:
+        return source if role is Role.MODEL else find_source(path, role)
+
     with (
         patch.object(load, "load_model", lambda *_: model),
-        patch.object(load, "load_vocabulary", lambda _: vocabulary),
-        patch("endonym.pipeline.runner.find_source", found),
+        patch.object(load, "load_vocabulary", lambda _: bundle),
+        patch("endonym.pipeline.runner.find_source", find_without_model_lookup),
     ):
         seconds, _ = timed(lambda: endonym.run(step, out))
     return seconds, [json.loads(line) for line in (out / "items.jsonl").read_bytes().splitlines()]
 
 
 def agreement(rows: list[dict[str, Any]], answers: list[Any]) -> str:
+    """Describe how closely endonym's item results match lm-eval's answers."""
     if "reply" in rows[0]:
         same = sum(
             row["reply"] == theirs.strip() for row, theirs in zip(rows, answers, strict=True)
         )
         return f"{same} of {len(rows)} replies the same"
-    found = [
+    logprobs = [
         v for r in rows for v in r.get("logprobs") or r.get("letter_logprobs") or [r["logprob"]]
     ]
     theirs = [answer[0] if isinstance(answer, tuple) else answer for answer in answers]
-    gap = max(abs(one - other) for one, other in zip(found, theirs, strict=True))
+    gap = max(abs(a - b) for a, b in zip(logprobs, theirs, strict=True))
     return f"log-probabilities within {gap:.2g}"
 
 
-def race(case: Case, model: str, peer: Any, options: argparse.Namespace, out: Path) -> bool:
-    limit = options.limit or (case.settings.get("limit") if GPU else case.on_cpu)
+def compare_speed(
+    case: Case, model: str, peer: Any, options: argparse.Namespace, out: Path
+) -> bool:
+    """Time one case with both tools, and return whether endonym meets its target."""
+    limit = options.limit or (case.settings.get("limit") if GPU else case.cpu_limit)
     step = endonym.Eval(model=model, dtype=DTYPE, format="base", **case.settings | {"limit": limit})
-    ours(step.model_copy(update={"limit": 2}), out)  # imports, and the device's first kernels
-    seconds, rows = ours(step, out)
-    method, requests = requests_of(step, rows)
+    time_endonym(step.model_copy(update={"limit": 2}), out)  # warm-up: imports and first kernels
+    seconds, rows = time_endonym(step, out)
+    method, requests = lm_eval_requests(step, rows)
     peer._max_length = step.context or 8192
     sizes = (1, 4, 16) if not GPU else (64, 256)
     if method == "generate_until":
@@ -124,11 +136,14 @@ def race(case: Case, model: str, peer: Any, options: argparse.Namespace, out: Pa
     tried = ", ".join(f"{size}: {spent:.2f} s" for size, spent in times.items())
     print(f"{case.name}, {len(rows):,} items: {seconds:.2f} s. lm-eval by batch size, {tried}")
     print(f"       {agreement(rows, answers)}")
-    return target("times lm-eval's speed", times[best] / seconds, least=case.least)
+    return target("times lm-eval's speed", times[best] / seconds, least=case.min_speedup)
 
 
 def peak_memory(data: Path, tokenizer: str, folder: Path) -> bool:
-    """Each in a process of its own, with SmolLM2-135M's layers under Gemma's vocabulary."""
+    """Compare peak memory, on SmolLM2-135M's layers with Gemma's vocabulary size.
+
+    Each measurement runs in its own process.
+    """
     model, met = random_model("wide-vocabulary", tokenizer, folder), True
     for case in (cases(data)[0], cases(data)[4]):
         settings = {"model": str(model), "dtype": DTYPE, **case.settings, "limit": 8}
@@ -156,8 +171,8 @@ def main() -> None:
         if chosen := [case for case in cases(options.data.resolve()) if options.only in case.name]:
             model = options.model
             model = str(random_model(options.shape, model, folder)) if options.shape else model
-            peer = peer_for(model, DTYPE)
-            met += [race(case, model, peer, options, folder / "out") for case in chosen]
+            peer = load_lm_eval(model, DTYPE)
+            met += [compare_speed(case, model, peer, options, folder / "out") for case in chosen]
         if options.only in ("", "memory"):
             met.append(peak_memory(options.data.resolve(), options.model, folder))
     sys.exit(not all(met))

@@ -1,4 +1,7 @@
-"""The filter beside datatrove's, and the steps that have no peer, on real text as it stands."""
+"""Benchmark `filter` against datatrove, and the other corpus steps alone, on real text.
+
+corpus_speed.py runs these.
+"""
 
 import gzip
 from collections.abc import Iterator
@@ -12,7 +15,7 @@ COPIES = 2
 
 
 def _write_real(data: Path, language: str, path: Path, copies: int) -> None:
-    """Every document of a language. Each copy has its own ids."""
+    """Append every document of a language to `path`, `copies` times, each time under new ids."""
     with path.open("ab") as file:
         for source in sorted(data.glob(f"corpus/{language}/*.jsonl.gz")):
             for copy in range(copies):
@@ -22,7 +25,10 @@ def _write_real(data: Path, language: str, path: Path, copies: int) -> None:
 
 
 def filtering(data: Path, text: Path, work: Path) -> Iterator[bool]:
-    """Five languages in one process on each side. Ours also cleans, and identifies the language."""
+    """Filter five languages in one process with each tool.
+
+    endonym also cleans the text and identifies the language, which datatrove's filters do not.
+    """
     files = [work / f"{language}.jsonl" for language in LANGUAGES]
     for language, path in zip(LANGUAGES, files, strict=True):
         _write_real(data, language, path, COPIES)
@@ -41,7 +47,7 @@ def filtering(data: Path, text: Path, work: Path) -> Iterator[bool]:
 
 
 def other_steps(data: Path, text: Path, work: Path) -> Iterator[bool]:
-    """Each step's speed and memory, on real text and on ten times as much."""
+    """Measure each step's speed and memory, on real text and on ten times as much."""
     small, large = work / "real.jsonl", work / "real10.jsonl"
     for language in LANGUAGES:
         _write_real(data, language, small, COPIES)
@@ -57,13 +63,13 @@ def other_steps(data: Path, text: Path, work: Path) -> Iterator[bool]:
         ["audit"],
     ]
     for name, *options in steps:
-        one, ten = (
+        small_cost, large_cost = (
             endonym(name, path, *options, "--workers", 1, out=work / "one", repeats=1)
             for path in (small, large)
         )
-        show(name, one, small.stat().st_size)
-        show(f"{name}, ten times the input", ten, large.stat().st_size)
+        show(name, small_cost, small.stat().st_size)
+        show(f"{name}, ten times the input", large_cost, large.stat().st_size)
         if name != "filter":
-            yield target("MB a CPU-second", small.stat().st_size / 1e6 / one.cpu, least=20)
-        yield target("times the memory", ten.peak_mb / one.peak_mb, most=1.5)
+            yield target("MB a CPU-second", small.stat().st_size / 1e6 / small_cost.cpu, least=20)
+        yield target("times the memory", large_cost.peak_mb / small_cost.peak_mb, most=1.5)
     large.unlink()

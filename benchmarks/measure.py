@@ -1,4 +1,4 @@
-"""Times whole commands, start-up included, and holds the figures against their targets."""
+"""Time whole commands, including start-up, and compare the figures with their targets."""
 
 import os
 import shutil
@@ -14,7 +14,7 @@ HERE = Path(__file__).parent
 
 
 class Cost(NamedTuple):
-    """What one command took, with the processes that it started."""
+    """The wall-clock seconds, CPU seconds and peak memory of a command and its child processes."""
 
     wall: float
     cpu: float
@@ -22,7 +22,7 @@ class Cost(NamedTuple):
 
 
 def cost(*arguments: object, typed: Sequence[str] = ()) -> Cost:
-    """Run Python with these arguments, and these lines as its input."""
+    """Run Python with these arguments, and return its cost. `typed` lines go to standard input."""
     started = time.perf_counter()
     command = [sys.executable, *map(str, arguments)]
     child = subprocess.Popen(command, stdin=PIPE, stdout=DEVNULL, stderr=PIPE)
@@ -32,13 +32,13 @@ def cost(*arguments: object, typed: Sequence[str] = ()) -> Cost:
     _, status, usage = os.wait4(child.pid, 0)
     if status:
         sys.exit(f"{' '.join(command)} failed:\n{log.decode()[-2000:]}")
-    kilobyte = 1 if sys.platform == "darwin" else 1024
+    bytes_per_rss_unit = 1 if sys.platform == "darwin" else 1024
     wall = time.perf_counter() - started
-    return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * kilobyte / 1e6)
+    return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * bytes_per_rss_unit / 1e6)
 
 
 def endonym(*arguments: object, out: Path, repeats: int = 3) -> Cost:
-    """The median run of a step into an empty folder."""
+    """Run an endonym command several times into an empty folder, and return the median cost."""
     costs = []
     for _ in range(repeats):
         shutil.rmtree(out, ignore_errors=True)
@@ -46,17 +46,17 @@ def endonym(*arguments: object, out: Path, repeats: int = 3) -> Cost:
     return sorted(costs)[len(costs) // 2]
 
 
-def show(name: str, spent: Cost, size: int) -> None:
-    """One line of measurements."""
+def show(name: str, measured: Cost, size: int) -> None:
+    """Print the cost and the throughput of a command that read `size` bytes."""
     print(
-        f"{name:42} {spent.wall:7.2f} s {spent.cpu:7.2f} CPU-s {size / 1e6 / spent.cpu:7.1f} "
-        f"MB/CPU-s {spent.peak_mb:6.0f} MB peak",
+        f"{name:42} {measured.wall:7.2f} s {measured.cpu:7.2f} CPU-s "
+        f"{size / 1e6 / measured.cpu:7.1f} MB/CPU-s {measured.peak_mb:6.0f} MB peak",
         flush=True,
     )
 
 
 def target(name: str, value: float, least: float = 0, most: float = float("inf")) -> bool:
-    """Print a figure beside its target, and say whether it is met."""
+    """Print a figure beside its target, and return whether the target is met."""
     met = least <= value <= most
     wanted = f"at least {least:g}" if least else f"at most {most:g}"
     print(f"  {'ok  ' if met else 'MISS'} {name}: {value:.4g} ({wanted})", flush=True)

@@ -1,4 +1,4 @@
-"""The time and memory of `merge` at Llama-3-8B's shape, with LoRA r64 on every matrix.
+"""Measure the time and memory of `merge` at Llama-3-8B's shape, with LoRA r64 on every matrix.
 
     python benchmarks/merge_speed.py DATA_FOLDER [--layers 32]
 
@@ -21,6 +21,7 @@ from endonym.model.safetensors_io import AT_ONCE, Stored, write_tensors
 
 
 def build(layers: int, base: Path, adapter: Path) -> None:
+    """Write a random base model and a LoRA adapter, without holding the model in memory."""
     shape = {"hidden_size": 4096, "intermediate_size": 14_336, "num_key_value_heads": 8}
     config = LlamaConfig(vocab_size=128_256, num_hidden_layers=layers, dtype="bfloat16", **shape)
     config.save_pretrained(base)
@@ -50,10 +51,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         base, adapter, out = (Path(scratch) / name for name in ("base", "adapter", "out"))
         build(layers, base, adapter)
-        spent = endonym("merge", adapter, out=out, repeats=1)
+        measured = endonym("merge", adapter, out=out, repeats=1)
         size = (out / "model.safetensors").stat().st_size
-    print(f"{size / 1e9:.1f} GB in {spent.wall:.0f} s, {spent.cpu:.0f} CPU-s")
-    sys.exit(not target("GB of memory", spent.peak_mb / 1000, most=8))
+    print(f"{size / 1e9:.1f} GB in {measured.wall:.0f} s, {measured.cpu:.0f} CPU-s")
+    sys.exit(not target("GB of memory", measured.peak_mb / 1000, most=8))
 
 
 if __name__ == "__main__":

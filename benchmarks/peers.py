@@ -1,4 +1,7 @@
-"""Each peer doing the same job from JSONL, set up for speed: `python peers.py NAME ARGUMENT...`."""
+"""The baselines for the corpus benchmarks: other tools, configured for speed, reading JSONL.
+
+python benchmarks/peers.py FUNCTION ARGUMENT...
+"""
 
 import gzip
 import re
@@ -11,7 +14,7 @@ import orjson
 
 
 def rensa(source: str, out: str) -> None:
-    """112 hashes in 14 bands of 8, through the batch interface. Kept lines are copied."""
+    """Deduplicate with rensa's batch interface: MinHash LSH with 14 bands of 8 hashes."""
     from rensa import RMinHash, RMinHashLSH
 
     marks = "".join(c for c in map(chr, range(0x300, 0x2000)) if unicodedata.category(c)[0] == "M")
@@ -19,7 +22,7 @@ def rensa(source: str, out: str) -> None:
 
     def shingles(line: bytes) -> list[str]:
         words = word.findall(unicodedata.normalize("NFKC", orjson.loads(line)["text"]).lower())
-        runs = zip(*(words[at:] for at in range(5)), strict=False)
+        runs = zip(*(words[i:] for i in range(5)), strict=False)
         return list(map(" ".join, runs)) or [" ".join(words)]
 
     index, number = RMinHashLSH(0.72, 112, 14), 0
@@ -33,7 +36,7 @@ def rensa(source: str, out: str) -> None:
 
 
 def _split_at_spaces() -> object:
-    """The quickest word splitter that datatrove can be given; its own are spaCy's and Stanza's."""
+    """Return the fastest word tokenizer that datatrove accepts. Its own use spaCy or Stanza."""
     from datatrove.utils.word_tokenizers import WordTokenizer
 
     class AtSpaces(WordTokenizer):
@@ -55,7 +58,10 @@ def _run_datatrove(source: str, blocks: list[object], out: str) -> None:
 
 
 def datatrove_decontaminate(source: str, out: str, splitter: str, *benchmarks: str) -> None:
-    """13-grams. Its index builder needs lighteval, so the index is written with its own parts."""
+    """Decontaminate with datatrove, using 13-grams.
+
+    Its index builder needs lighteval, so the index is written here with datatrove's own functions.
+    """
     import numpy as np
     from datatrove.pipeline.decont import NGramsDecontConfig, NGramsDecontFilter
     from datatrove.utils.hashing import create_hash_func
@@ -63,19 +69,19 @@ def datatrove_decontaminate(source: str, out: str, splitter: str, *benchmarks: s
 
     language = _split_at_spaces() if splitter == "spaces" else splitter
     config = NGramsDecontConfig(n_grams=13)
-    hash_of = create_hash_func(config.hash_config)
+    hash_ngram = create_hash_func(config.hash_config)
     (index := Path(out, "index")).mkdir(parents=True, exist_ok=True)
     for number, path in enumerate(benchmarks):
         with (gzip.open if path.endswith(".gz") else open)(path, "rb") as lines:
             texts = [v for line in lines for v in orjson.loads(line).values() if isinstance(v, str)]
         runs = (run for text in texts for run in ngrams(simplify_text(text).split(), 13))
-        hashes = np.array(list({hash_of(" ".join(run)) for run in runs}), np.uint64)
+        hashes = np.array(list({hash_ngram(" ".join(run)) for run in runs}), np.uint64)
         hashes.tofile(index / f"{number}.index.hashes")
     _run_datatrove(source, [NGramsDecontFilter(str(index), config, language=language)], out)
 
 
 def datatrove_filters(out: str, *sources: str) -> None:
-    """Gopher's two filters and FineWeb's, with its default word splitter, spaCy's English.
+    """Run the two Gopher filters and FineWeb's, with the default word tokenizer (spaCy's English).
 
     They run as a chain, so a document that one drops costs the later ones nothing.
     """

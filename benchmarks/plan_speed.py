@@ -1,8 +1,9 @@
-"""How near `plan` comes to the time and memory of real runs. The machine must be idle.
+"""Compare `plan`'s estimates with the time and memory of real runs. The machine must be idle.
 
     python benchmarks/plan_speed.py DATA_FOLDER [TOKENIZER]
 
-On a GPU the runs are larger, the bases have random weights, and the memory is training's own.
+On a GPU the runs are larger, the base models have random weights, and the memory is the peak GPU
+memory of training.
 """
 
 import sys
@@ -13,7 +14,7 @@ from pathlib import Path
 import torch
 from measure import cost, target
 from shapes import SMOL, random_model
-from train_peer import free
+from train_peer import free_gpu_memory
 
 from endonym import init, plan_recipe
 from endonym.pipeline.folder import Folder
@@ -24,6 +25,7 @@ Run = tuple[Path, list[str], str | None]
 
 
 def runs(corpus: Path, tokenizer: str, scratch: Path) -> Iterator[Run]:
+    """Yield the runs to measure on this machine."""
     english = corpus / "eng/onestopenglish.jsonl.gz"
     armenian = [f"text.corpus={corpus}/hye"]
     welsh = [f"text.corpus={corpus}/cym", f"english_text.corpus={english}", "english_text.side="]
@@ -33,8 +35,8 @@ def runs(corpus: Path, tokenizer: str, scratch: Path) -> Iterator[Run]:
         yield RECIPES / "adapt.toml", [*welsh, "adapted.tokens=16k"], None
         return
     small, large = (random_model(s, tokenizer, scratch) for s in ("smollm2-135m", "qwen3-1.7b"))
-    written = init("gle", corpus / "gle", scratch, english=[english], base=small, hours=0.01)
-    free()
+    init_recipe = init("gle", corpus / "gle", scratch, english=[english], base=small, hours=0.01)
+    free_gpu_memory()
     yield RECIPES / "scratch.toml", [*armenian, "model.size=50m", "model.tokens=25m"], None
     welsh += [f"adapted.base={large}", f"before.model={large}", "adapted.tokens=1500k"]
     yield (
@@ -42,20 +44,23 @@ def runs(corpus: Path, tokenizer: str, scratch: Path) -> Iterator[Run]:
         [*welsh, "adapted.context=1024", "adapted.batch_tokens=8192"],
         None,
     )
-    yield written, [], "tuned_scores"
+    yield init_recipe, [], "tuned_scores"
 
 
-def is_near(recipe: Path, overrides: list[str], until: str | None, out: Path) -> bool:
+def check_estimates(recipe: Path, overrides: list[str], until: str | None, out: Path) -> bool:
+    """Plan and then run a recipe. Return whether both estimates are within 25%."""
     plan = plan_recipe(recipe, out, overrides=overrides, until=until).results
-    free()
-    options = [*(f"--set={one}" for one in overrides), *["--until", until] * bool(until)]
+    free_gpu_memory()
+    options = [f"--set={override}" for override in overrides]
+    if until:
+        options += ["--until", until]
     real = cost("-m", "endonym", "run", recipe, "--out", out, *options)
     manifests = {name: Folder(out / name).manifest() for name in plan["steps"]}
     on_gpu = [manifest.results.get("peak_gib", 0) for manifest in manifests.values()]
     peak = max(on_gpu) * 2**30 or real.peak_mb * 1e6
     print(
-        f"{recipe.name}: {plan['seconds']:.0f} s and {plan['memory'] / 1e6:,.0f} MB foreseen; "
-        f"{real.wall:.0f} s and {peak / 1e6:,.0f} MB"
+        f"{recipe.name}: {plan['seconds']:.0f} s and {plan['memory'] / 1e6:,.0f} MB estimated; "
+        f"{real.wall:.0f} s and {peak / 1e6:,.0f} MB measured"
     )
     for name, manifest in manifests.items():
         print(f"  {name:16} {plan['steps'][name]['seconds']:6.1f} s; {manifest.seconds:6.1f} s")
@@ -65,8 +70,8 @@ def is_near(recipe: Path, overrides: list[str], until: str | None, out: Path) ->
 
 def main(data: str, tokenizer: str = f"{SMOL}-Instruct") -> bool:
     with tempfile.TemporaryDirectory() as folder:
-        found = runs(Path(data).absolute() / "corpus", tokenizer, scratch := Path(folder))
-        met = [is_near(*run, scratch / run[0].stem) for run in found]
+        all_runs = runs(Path(data).absolute() / "corpus", tokenizer, scratch := Path(folder))
+        met = [check_estimates(*run, scratch / run[0].stem) for run in all_runs]
     return all(met)
 
 

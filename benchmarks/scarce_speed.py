@@ -1,8 +1,9 @@
-"""How much a 14M model gets from a small corpus: the defaults, against AdamW at its best.
+"""Data-constrained training of a 14M model: endonym's defaults against a tuned AdamW baseline.
 
     python benchmarks/scarce_speed.py DATA_FOLDER [--work FOLDER] [--jobs N]
 
-It takes minutes on a GPU. Runs are searched side by side; the two that are timed then run alone.
+It takes minutes on a GPU. The hyperparameter search runs in parallel, and then the two runs that
+are timed each run alone.
 """
 
 import argparse
@@ -19,39 +20,48 @@ from measure import target
 import endonym
 
 CORPORA = {"hye": "hye/ilur-news.jsonl.gz", "gle": "gle/citizens-information.jsonl.gz"}
-USUAL = {"optimizer": "adamw", "schedule": "cosine", "weight_decay": 0.1, "batch_tokens": 16_384}
-LONG = 24  # epochs
+ADAMW_BASELINE = {
+    "optimizer": "adamw",
+    "schedule": "cosine",
+    "weight_decay": 0.1,
+    "batch_tokens": 16_384,
+}
+LONG_RUN_EPOCHS = 24
 
 
 class Result(NamedTuple):
+    """The held-out bits per byte, training time and settings of one run."""
+
     bits: float
     seconds: float
     settings: dict[str, Any]
 
 
 def prepare(data: Path, language: str, work: Path) -> None:
-    """The training set, parts of it, a tokenizer, and test passages that it does not overlap."""
+    """Make the training set, subsets of it, a tokenizer, and decontaminated test passages."""
 
-    def made(step: Any, name: str) -> endonym.Artifact:
+    def run_step(step: Any, name: str) -> endonym.Artifact:
         return endonym.run(step, work / name)
 
-    good = made(
+    good = run_step(
         endonym.Filter(corpus=data / "corpus" / CORPORA[language], language=language), "good"
     )
-    bare = made(endonym.Boilerplate(corpus=made(endonym.Dedup(corpus=good), "unique")), "bare")
-    split = made(endonym.Split(corpus=bare, validation=0, test=0.04, latest=0), "split")
-    train = made(endonym.Ingest(corpus=split / "train"), "train")
-    passages = made(endonym.Ingest(corpus=split / "test", max_chars=1500), "passages")
-    made(endonym.Decontaminate(corpus=passages, against=train), "test")
+    bare = run_step(
+        endonym.Boilerplate(corpus=run_step(endonym.Dedup(corpus=good), "unique")), "bare"
+    )
+    split = run_step(endonym.Split(corpus=bare, validation=0, test=0.04, latest=0), "split")
+    train = run_step(endonym.Ingest(corpus=split / "train"), "train")
+    passages = run_step(endonym.Ingest(corpus=split / "test", max_chars=1500), "passages")
+    run_step(endonym.Decontaminate(corpus=passages, against=train), "test")
     table = pq.read_table(train / "data", columns=["text"])
     for tenths in (3, 5):
         part = table.take([n for n in range(len(table)) if n * 7 % 10 < tenths])
         pq.write_table(part, work / f"{tenths}0%.parquet", compression="zstd")
-    made(endonym.TrainTokenizer(corpus=train, vocab_size=8192), "tokenizer")
+    run_step(endonym.TrainTokenizer(corpus=train, vocab_size=8192), "tokenizer")
 
 
 def trial(work: Path, settings: dict[str, Any]) -> Result:
-    """The seconds are those of the steps, at their speed once compiled."""
+    """Train and score one model. The time covers only the training steps, after compilation."""
     named = {**settings, "corpus": work / settings.get("corpus", "train")}
     step = endonym.Train(
         **{"size": "14m", "compile": "always"} | named,
@@ -65,43 +75,49 @@ def trial(work: Path, settings: dict[str, Any]) -> Result:
             endonym.Eval(model=model, task=work / "test"), Path(scratch) / "scores"
         )
     (task,), results = scores.manifest.results["tasks"].values(), model.manifest.results
-    found = Result(task["bits_per_byte"], results["tokens"] / results["tokens_a_second"], settings)
-    own = {
+    result = Result(task["bits_per_byte"], results["tokens"] / results["tokens_a_second"], settings)
+    varied = {
         name: value
         for name, value in settings.items()
-        if name not in USUAL or "optimizer" not in settings
+        if name not in ADAMW_BASELINE or "optimizer" not in settings
     }
     name = "AdamW" if "optimizer" in settings else "defaults"
-    print(f"{work.name} {name} {own}: {found.bits:.4f} in {found.seconds:.1f} s", flush=True)
-    return found
+    print(f"{work.name} {name} {varied}: {result.bits:.4f} in {result.seconds:.1f} s", flush=True)
+    return result
 
 
-def race(work: Path, pool: Executor) -> list[bool]:
+def compare_with_adamw(work: Path, pool: Executor) -> list[bool]:
+    """Tune AdamW's learning rate and epochs, then compare its best run with the defaults."""
+
     def start(*runs: dict[str, Any]) -> list[Any]:
         return [pool.submit(trial, work, settings) for settings in runs]
 
-    def ended(runs: list[Any]) -> list[Result]:
+    def wait_for(runs: list[Any]) -> list[Result]:
         return [run.result() for run in runs]
 
-    rates = start(*(USUAL | {"learning_rate": rate, "epochs": 8} for rate in (1e-3, 2e-3, 4e-3)))
-    own = start(*({"epochs": epochs} for epochs in (LONG, 4, 3, 2)))
-    best = min(ended(rates), key=lambda run: run.bits)
-    lengths = start(*(best.settings | {"epochs": epochs} for epochs in (12, 6)))
-    parts = start(*({"corpus": f"{tenths}0%.parquet", "epochs": LONG} for tenths in (5, 3)))
-    best = min([best, *ended(lengths)], key=lambda run: run.bits)
+    lr_runs = start(
+        *(ADAMW_BASELINE | {"learning_rate": lr, "epochs": 8} for lr in (1e-3, 2e-3, 4e-3))
+    )
+    default_runs = start(*({"epochs": epochs} for epochs in (LONG_RUN_EPOCHS, 4, 3, 2)))
+    best = min(wait_for(lr_runs), key=lambda run: run.bits)
+    epoch_runs = start(*(best.settings | {"epochs": epochs} for epochs in (12, 6)))
+    subset_runs = start(
+        *({"corpus": f"{tenths}0%.parquet", "epochs": LONG_RUN_EPOCHS} for tenths in (5, 3))
+    )
+    best = min([best, *wait_for(epoch_runs)], key=lambda run: run.bits)
     while (epochs := best.settings["epochs"]) >= 12:
-        (longer,) = ended(start(best.settings | {"epochs": epochs + 4}))
+        (longer,) = wait_for(start(best.settings | {"epochs": epochs + 4}))
         if longer.bits >= best.bits:
             break
         best = longer
-    long, *short = ended(own)
-    matching = [run.settings["corpus"] for run in ended(parts) if run.bits <= best.bits]
-    print(f"{work.name}: AdamW's best is {best.bits:.4f}. Parts that match it: {matching}")
-    enough = [long, *(run for run in short if run.bits <= best.bits)][-1]
-    theirs, ours = (start(run.settings)[0].result().seconds for run in (best, enough))
+    long, *short = wait_for(default_runs)
+    matching = [run.settings["corpus"] for run in wait_for(subset_runs) if run.bits <= best.bits]
+    print(f"{work.name}: AdamW's best is {best.bits:.4f}. Subsets that match it: {matching}")
+    shortest_match = [long, *(run for run in short if run.bits <= best.bits)][-1]
+    theirs, ours = (start(run.settings)[0].result().seconds for run in (best, shortest_match))
     return [
-        target("share of AdamW's time to reach its best", ours / theirs, most=0.5),
-        target("share of its bits per byte in the end", long.bits / best.bits, most=0.88),
+        target("fraction of AdamW's time to reach its best", ours / theirs, most=0.5),
+        target("final bits per byte, as a fraction of AdamW's", long.bits / best.bits, most=0.88),
     ]
 
 
@@ -118,7 +134,7 @@ def main() -> None:
             prepare(options.data, language, options.work / language)
     if options.jobs:
         with ProcessPoolExecutor(options.jobs, get_context("spawn")) as pool:
-            met = [one for code in CORPORA for one in race(options.work / code, pool)]
+            met = [ok for code in CORPORA for ok in compare_with_adamw(options.work / code, pool)]
         sys.exit(not all(met))
 
 

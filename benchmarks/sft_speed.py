@@ -1,9 +1,9 @@
-"""Tuning on conversations of mixed length, beside TRL's defaults and its packed setting.
+"""Compare SFT on conversations of mixed length with TRL, by default and with packing.
 
     python benchmarks/sft_speed.py DATA_FOLDER [--shape qwen3-1.7b] [--conversations 2000]
 
-All train rsLoRA r64 on the replies alone, from random weights, for one epoch. The figure is tokens
-of replies a second, after the first step. It is meant for a GPU.
+All runs train rsLoRA r64 for one epoch from random weights, with the loss on the replies only. The
+figure is reply tokens per second, after the first step. It is meant for a GPU.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from typing import Any
 import torch
 from measure import target
 from shapes import SHAPES, SMOL, random_model
-from train_peer import free
+from train_peer import free_gpu_memory
 
 import endonym
 
@@ -28,7 +28,7 @@ CONTEXT = 1024  # TRL's default
 
 
 def conversations(data: Path, count: int) -> list[dict[str, Any]]:
-    """GSM8K's problems, and MATH's, which are longer and more varied."""
+    """Sample conversations from GSM8K and from MATH, whose problems are longer and more varied."""
     pairs = []
     for name, fields in (("gsm8k/test", "question answer"), ("math500/test", "problem solution")):
         with gzip.open(data / f"benchmarks/{name}.jsonl.gz") as lines:
@@ -36,15 +36,15 @@ def conversations(data: Path, count: int) -> list[dict[str, Any]]:
         pairs += [pair for pair in rows if sum(map(len, pair)) < CONTEXT * 3 // 2]
     return [
         {
-            "prompt": [{"role": "user", "content": asked}],
+            "prompt": [{"role": "user", "content": question}],
             "completion": [{"role": "assistant", "content": reply}],
         }
-        for asked, reply in Random(0).choices(pairs, k=count)
+        for question, reply in Random(0).choices(pairs, k=count)
     ]
 
 
-def ours(model: Path, rows: list[dict[str, Any]], scratch: Path) -> tuple[float, int]:
-    """The share of the tokens of replies that is trained in a second, and their number."""
+def train_with_endonym(model: Path, rows: list[dict[str, Any]], scratch: Path) -> tuple[float, int]:
+    """Return endonym's speed in epochs per second, and the number of reply tokens in an epoch."""
     lines = (json.dumps({"messages": row["prompt"] + row["completion"]}) for row in rows)
     (scratch / "rows.jsonl").write_text("\n".join(lines))
     step = endonym.Sft(conversations=scratch / "rows.jsonl", base=model, context=CONTEXT)
@@ -52,7 +52,8 @@ def ours(model: Path, rows: list[dict[str, Any]], scratch: Path) -> tuple[float,
     return results["tokens_a_second"] / results["tokens"], results["reply_tokens"]
 
 
-def trl(model: Path, rows: list[dict[str, Any]], scratch: Path, packing: bool) -> float:
+def train_with_trl(model: Path, rows: list[dict[str, Any]], scratch: Path, packing: bool) -> float:
+    """Return TRL's speed in epochs per second, not counting the first step."""
     from datasets import Dataset
     from peft import LoraConfig
     from transformers import TrainerCallback
@@ -62,7 +63,8 @@ def trl(model: Path, rows: list[dict[str, Any]], scratch: Path, packing: bool) -
 
     class Clock(TrainerCallback):
         def on_step_end(self, *_: Any, **__: Any) -> None:
-            torch.accelerator.synchronize() if torch.cuda.is_available() else None
+            if torch.cuda.is_available():
+                torch.accelerator.synchronize()
             ends.append(time.perf_counter())
 
     settings = SFTConfig(
@@ -93,16 +95,18 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         model = random_model(options.shape, options.tokenizer, scratch := Path(folder))
         times = [time.perf_counter()]
-        speed, tokens = ours(model, rows, scratch)
+        speed, tokens = train_with_endonym(model, rows, scratch)
         speeds = {"endonym": speed}
         for name, packing in (("TRL", False), ("TRL, packed", True)):
-            free()
+            free_gpu_memory()
             times.append(time.perf_counter())
-            speeds[name] = trl(model, rows, scratch, packing)
+            speeds[name] = train_with_trl(model, rows, scratch, packing)
         times.append(time.perf_counter())
     print(torch.cuda.get_device_name() if torch.cuda.is_available() else "No GPU")
-    for (name, share), (start, end) in zip(speeds.items(), pairwise(times), strict=True):
-        print(f"{name}: {share * tokens:,.0f} trained tokens/s, and {end - start:.0f} s in all")
+    for (name, epoch_speed), (start, end) in zip(speeds.items(), pairwise(times), strict=True):
+        print(
+            f"{name}: {epoch_speed * tokens:,.0f} trained tokens/s, and {end - start:.0f} s in all"
+        )
     sys.exit(not target("times TRL's defaults", speed / speeds["TRL"], least=2))
 
 

@@ -1,4 +1,4 @@
-"""Models of real shapes with random weights, for a machine that cannot fetch the real ones."""
+"""Models with real architectures and random weights, for machines that cannot download weights."""
 
 from pathlib import Path
 from typing import Any
@@ -33,20 +33,20 @@ SHAPES = {
 }
 
 
-def built(shape: str) -> Any:
-    """In bfloat16, on the GPU if there is one."""
+def build_model(shape: str) -> Any:
+    """Return a randomly initialised model in bfloat16, on the GPU if there is one."""
     torch.manual_seed(0)
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
         model = AutoModelForCausalLM.from_config(SHAPES[shape](), dtype=torch.bfloat16)
     for name, weight in model.named_parameters():
-        # Gemma 4 learns its attention's scale here. At 1, the gradient explodes with the depth.
+        # Gemma 4 learns its attention scale in q_norm. At 1, gradients explode with depth.
         if shape.startswith("gemma") and name.endswith("q_norm.weight"):
             weight.data *= len(weight) ** -0.5
     return model
 
 
 def random_model(shape: str, tokenizer: str, folder: Path) -> Path:
-    """Saved with the tokenizer of another model."""
-    built(shape).save_pretrained(folder / shape)
+    """Save a random model together with another model's tokenizer, and return its folder."""
+    build_model(shape).save_pretrained(folder / shape)
     AutoTokenizer.from_pretrained(tokenizer).save_pretrained(folder / shape)
     return folder / shape

@@ -1,8 +1,9 @@
-"""Tool conversations in Irish and English from model-written templates, for want of a teacher.
+"""Generate Irish and English tool-calling conversations without a teacher model.
 
     python benchmarks/tool_rows.py COUNT > rows.jsonl
 
-Neither the tools nor the requests are those of the `tool-contract` task.
+The templates are model-written. Their tools and requests differ from those of the `tool-contract`
+task, so that task stays held out.
 """
 
 import json
@@ -44,10 +45,11 @@ QUESTIONS = [
     "Inis dom faoi thraenacha.|Ritheann siad ar ráillí.|Tell me about trains.|They run on rails.",
     "Dia duit! Conas atá tú?|Tá mé go maith, go raibh maith agat.|Hello! How are you?|I am well, thank you.",
 ]
-CANNOT = "Tá brón orm, ní féidir liom é sin a dhéanamh.", "I am sorry, I cannot do that."
+REFUSALS = "Tá brón orm, ní féidir liom é sin a dhéanamh.", "I am sorry, I cannot do that."
 
 
-def declared(line: str) -> dict[str, Any]:
+def tool_definition(line: str) -> dict[str, Any]:
+    """Return the JSON-schema tool definition for a line of `TOOLS`."""
     name, description, parameters, *_ = line.split("|")
     kinds = dict(pair.split("=") for pair in parameters.split())
     types = {n: {"type": "integer" if k == "number" else "string"} for n, k in kinds.items()}
@@ -55,28 +57,29 @@ def declared(line: str) -> dict[str, Any]:
     return {"name": name, "description": description, "parameters": schema}
 
 
-def row(chance: Random) -> dict[str, Any]:
-    (kind,) = chance.choices(["fits", "none-fits", "not-needed", "no-manifest"], [4, 3, 2, 2])
-    english = chance.random() < 0.3
-    tool, *others = chance.sample(TOOLS, chance.randint(3, 4))
+def random_conversation(rng: Random) -> dict[str, Any]:
+    """Return one random conversation, in one of the four tool-use conditions."""
+    (kind,) = rng.choices(["fits", "none-fits", "not-needed", "no-manifest"], [4, 3, 2, 2])
+    english = rng.random() < 0.3
+    tool, *others = rng.sample(TOOLS, rng.randint(3, 4))
     name, _, parameters, *requests = tool.split("|")
     pairs = (pair.split("=") for pair in parameters.split())
-    arguments = {parameter: chance.choice(VALUES[values]) for parameter, values in pairs}
-    request, reply = requests[english].format(**arguments), {"content": CANNOT[english]}
+    arguments = {parameter: rng.choice(VALUES[values]) for parameter, values in pairs}
+    request, reply = requests[english].format(**arguments), {"content": REFUSALS[english]}
     if kind == "fits":
-        others.insert(chance.randint(0, len(others)), tool)
+        others.insert(rng.randint(0, len(others)), tool)
         reply = {"tool_calls": [tool_call(name, arguments)]}
-    elif kind == "not-needed" or (kind == "no-manifest" and chance.random() < 0.3):
-        request, reply["content"] = chance.choice(QUESTIONS).split("|")[2 * english :][:2]
+    elif kind == "not-needed" or (kind == "no-manifest" and rng.random() < 0.3):
+        request, reply["content"] = rng.choice(QUESTIONS).split("|")[2 * english :][:2]
     return {
         "kind": kind,
         "language": "eng" if english else "gle",
         "messages": [{"role": "user", "content": request}, {"role": "assistant", **reply}],
-        "tools": [] if kind == "no-manifest" else list(map(declared, others)),
+        "tools": [] if kind == "no-manifest" else list(map(tool_definition, others)),
     }
 
 
 if __name__ == "__main__":
-    drawn = Random(0)
+    rng = Random(0)
     for _ in range(int(sys.argv[1])):
-        print(json.dumps(row(drawn), ensure_ascii=False))
+        print(json.dumps(random_conversation(rng), ensure_ascii=False))

@@ -1,9 +1,9 @@
-"""Tiny random models of the kinds that users bring."""
+"""Tiny models with random weights, in the architectures that users are likely to bring."""
 
 import torch
 import transformers as hf
 
-torch.set_num_threads(1)  # the tests run side by side
+torch.set_num_threads(1)  # the tests run in parallel
 
 SMALL = {
     "vocab_size": 400,
@@ -46,11 +46,13 @@ CONFIGS = {
     "lfm2": lambda: hf.Lfm2Config(**SMALL, layer_types=["conv", "full_attention"] * 2),
     "bloom": lambda: hf.BloomConfig(vocab_size=400, hidden_size=32, initializer_range=0.2),
 }
+# These cannot be scored with prefix trees, so their sequences cannot share a prefix.
 CANNOT_SHARE = {"gemma2", "lfm2", "bloom", "phimoe"}
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def random_model(name):
+    """Return the model of `CONFIGS[name]` in eval mode, with the same weights on every call."""
     torch.manual_seed(0)
     attention = {"attn_implementation": "eager"} if name == "gemma2" else {}
     return hf.AutoModelForCausalLM.from_config(CONFIGS[name](), **attention).eval()
@@ -58,5 +60,5 @@ def random_model(name):
 
 @torch.no_grad()
 def next_logits(model, ids):
-    """One sequence, alone, through the model's own forward pass."""
+    """Return the reference logits `(T, V)` of one sequence, from the model's own forward pass."""
     return model(input_ids=torch.tensor([ids]), use_cache=False).logits[0]

@@ -22,40 +22,50 @@ _MARKERS = ["<|turn>", "<turn|>", "<|channel>", "<channel|>", "<|think|>"]
 
 
 def template(name):
-    """A published chat template, as llama.cpp's source has it."""
+    """Return a published chat template, from the copy in llama.cpp's source."""
     return (converter.converter() / "models" / "templates" / f"{name}.jinja").read_text("utf-8")
 
 
 def gemma4_template(large=False):
-    """The E2B and E4B models have the 31B's template, without its empty thought before a reply."""
+    """Return Gemma 4's chat template.
+
+    E2B and E4B use the 31B's template, but without the empty thought that it puts before a reply.
+    """
     text, thought = template("google-gemma-4-31B-it"), "{{- '<|channel>thought\\n<channel|>' -}}"
     assert text.count(thought) == 1
     return text if large else text.replace(thought, "")
 
 
 class _WithStrings(GgufFile):
+    """A GGUF reader that decodes arrays of strings, where `GgufFile` only counts them."""
+
     def _value(self, kind):
-        start, found = self._at, super()._value(kind)
-        if kind == 9 and isinstance(found, int):
+        start, value = self._at, super()._value(kind)
+        if kind == 9 and isinstance(value, int):
             self._at = start + 12
-            return [self._string() for _ in range(found)]
-        return found
+            return [self._string() for _ in range(value)]
+        return value
 
 
 def _real_vocabulary(name):
-    """Return the vocabulary, the merges and the added tokens. The files are fetched once."""
-    home = cached_assets_path("endonym", "tests", converter.RELEASE)
-    with FileLock(home / "lock"), tempfile.TemporaryDirectory(dir=home) as scratch:
-        if not (home / name).exists():
+    """Return the vocabulary, merges and added tokens of one of llama.cpp's test files.
+
+    The files are downloaded once, and cached.
+    """
+    cache_dir = cached_assets_path("endonym", "tests", converter.RELEASE)
+    with FileLock(cache_dir / "lock"), tempfile.TemporaryDirectory(dir=cache_dir) as scratch:
+        if not (cache_dir / name).exists():
             with tarfile.open(converter._download(Path(scratch))) as archive:
                 for member in (m for m in archive if m.name.endswith(_VOCABULARIES)):
                     (part := Path(scratch, "part")).write_bytes(archive.extractfile(member).read())
-                    part.replace(home / Path(member.name).name)
-    found = _WithStrings(home / name).metadata
-    tokens, merges, kinds = (
-        found[f"tokenizer.ggml.{k}"] for k in ("tokens", "merges", "token_type")
+                    part.replace(cache_dir / Path(member.name).name)
+    metadata = _WithStrings(cache_dir / name).metadata
+    tokens, merges, token_types = (
+        metadata[f"tokenizer.ggml.{k}"] for k in ("tokens", "merges", "token_type")
     )
-    added = [token for token, kind in zip(tokens, kinds, strict=True) if kind in (3, 4)]
+    added = [
+        token for token, token_type in zip(tokens, token_types, strict=True) if token_type in (3, 4)
+    ]
     return {t: n for n, t in enumerate(tokens)}, [tuple(m.split(" ")) for m in merges], added
 
 
@@ -66,11 +76,13 @@ def _with_specials(tokenizer, specials, chat_template):
 
 
 def real_gemma4_tokenizer():
+    """Return a tokenizer with Gemma 4's real vocabulary and chat template."""
     vocab, merges, added = _real_vocabulary(_VOCABULARIES[0])
     return _with_specials(hf.GemmaTokenizer(vocab=vocab, merges=merges), added, gemma4_template())
 
 
 def real_qwen3_tokenizer():
+    """Return a tokenizer with Qwen's real vocabulary and Qwen3's chat template."""
     vocab, merges, added = _real_vocabulary(_VOCABULARIES[1])
     vocab = {token: n for token, n in vocab.items() if not token.startswith("[PAD")}
     tokenizer = hf.Qwen2Tokenizer(vocab=vocab, merges=merges, eos_token="<|im_end|>")
@@ -78,22 +90,22 @@ def real_qwen3_tokenizer():
 
 
 def small_gemma4_tokenizer(chat_template=None):
-    """400 tokens, made in the way of Gemma's."""
-    learner = Tokenizer(models.BPE())
-    learner.normalizer = normalizers.Replace(" ", "▁")
-    first = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", *_MARKERS]
-    first += [f"<0x{n:02X}>" for n in range(256)]
+    """Train a tokenizer of 400 tokens with the same structure as Gemma's."""
+    bpe = Tokenizer(models.BPE())
+    bpe.normalizer = normalizers.Replace(" ", "▁")
+    special_tokens = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", *_MARKERS]
+    special_tokens += [f"<0x{n:02X}>" for n in range(256)]
     trainer = trainers.BpeTrainer(
-        vocab_size=400, special_tokens=first, initial_alphabet=["\n"], show_progress=False
+        vocab_size=400, special_tokens=special_tokens, initial_alphabet=["\n"], show_progress=False
     )
-    learner.train_from_iterator(map(sentences, range(50)), trainer)
-    learned = json.loads(learner.to_str())["model"]
+    bpe.train_from_iterator(map(sentences, range(50)), trainer)
+    learned = json.loads(bpe.to_str())["model"]
     tokenizer = hf.GemmaTokenizer(vocab=learned["vocab"], merges=[*map(tuple, learned["merges"])])
     return _with_specials(tokenizer, _MARKERS, chat_template)
 
 
 def multimodal_gemma4(**changes):
-    """A model with text, vision and audio parts, like the E2B and E4B checkpoints."""
+    """Return a model with text, vision and audio towers, like the E2B and E4B checkpoints."""
     text = GEMMA4 | {"head_dim": 32, "global_head_dim": 64, "eos_token_id": 1, "bos_token_id": 2}
     config = hf.Gemma4Config(
         text_config=text | changes,
@@ -108,7 +120,7 @@ def multimodal_gemma4(**changes):
 
 @torch.no_grad()
 def with_no_default_values(model):
-    """Vary the norms and scalars, which start at 1 and so hide a loader that leaves them out."""
+    """Randomise the norms and scalars. If they stayed at 1, a loader could skip them unnoticed."""
     torch.manual_seed(1)
     for name, tensor in model.state_dict().items():
         if tensor.ndim == 1 and "_tower" not in name:

@@ -1,10 +1,10 @@
-"""Compares what steps do today with what is pinned, and records new pins.
+"""Snapshot testing: compare what steps do today with their recorded pins, and record new pins.
 
-A step's key holds its version but not its code or its defaults. If either changes under the same
-version, users silently keep results that today's code would not make.
+A step's key includes its version, but not its code or its defaults. If either changes under the
+same version, users silently keep results that today's code would not produce.
 
-A pin has `versions` (of the step and of the steps that made its inputs), `exact` (values that
-must be equal) and perhaps `numbers` (values that may differ by a `tolerance`).
+A pin has `versions` (of the step, and of the steps that made its inputs), `exact` (values that must
+be equal) and optionally `numbers` (values that may differ by a relative `tolerance`).
 """
 
 import json
@@ -17,13 +17,13 @@ from endonym.steps import STEPS, STUDIES
 DEFAULTS = Path(__file__).parent / "pipeline" / "pinned_defaults.json"
 OUTPUTS = Path(__file__).parent / "whole" / "pinned_outputs.json"
 HOW_TO_PIN = """
-If a change is not meant, mend the code. If it is meant, raise `version` in that step's class, and
-note a changed default in `former_defaults` if a trained model can rest on the step. Then run
+If the change is not intended, fix the code. If it is intended, raise `version` in that step's
+class. Then run
 
     .venv/bin/python tests/whole/pinned_recipe.py --pin
 
-Add --force only if no step's behaviour changed: the cause is a library, a renamed setting or the
-test's own inputs. Where a step and its input both changed, look at the input's step first."""
+Add --force only if no step's behaviour changed: that is, if the cause is a library, a renamed
+setting or the test's own inputs. If a step and its input both changed, check the input first."""
 
 
 def read(path):
@@ -36,7 +36,7 @@ def write(path, pins):
 
 
 def defaults():
-    """A pin of each kind of step's version and defaults."""
+    """Return a pin of the version and the default settings of each kind of step."""
     return {
         kind.kind: {
             "versions": {kind.kind: kind.version},
@@ -67,30 +67,36 @@ def changes(old, new):
     }
 
 
-def unversioned(pinned, found, may_grow=False):
-    """Describe the steps that changed with no new version. A new setting needs none."""
+def unversioned(pinned, current, may_grow=False):
+    """Describe the steps that changed without a new version.
+
+    With `may_grow`, a value that is only new, such as an added setting, is not a change.
+    """
     lines = []
-    for name, new in found.items():
+    for name, new in current.items():
         if (old := pinned.get(name)) and old["versions"] == new["versions"]:
             changed = [
-                words
-                for value, words in changes(old, new).items()
-                if not may_grow or value in old["exact"]
+                description
+                for field, description in changes(old, new).items()
+                if not may_grow or field in old["exact"]
             ]
             if changed:
                 lines += [f"{name} changed under the same versions {new['versions']}:"]
-                lines += [f"    {words}" for words in changed[:6]]
+                lines += [f"    {description}" for description in changed[:6]]
     return lines
 
 
 def is_current(old, new):
+    """Return whether both pins exist, and have the same versions and values."""
     return bool(old and new) and old["versions"] == new["versions"] and not changes(old, new)
 
 
-def complaint(pinned, found, may_grow=False):
-    """Return the message of a failed test, or an empty string if all is as pinned."""
-    stale = [name for name in pinned | found if not is_current(pinned.get(name), found.get(name))]
+def complaint(pinned, current, may_grow=False):
+    """Return the message for a failed test, or an empty string if everything matches its pin."""
+    stale = [
+        name for name in pinned | current if not is_current(pinned.get(name), current.get(name))
+    ]
     if not stale:
         return ""
-    lines = [f"Not as pinned: {', '.join(stale)}.", *unversioned(pinned, found, may_grow)]
+    lines = [f"Not as pinned: {', '.join(stale)}.", *unversioned(pinned, current, may_grow)]
     return "\n".join([*lines, HOW_TO_PIN])

@@ -1,3 +1,5 @@
+"""Fixtures for the slow end-to-end tests, which `make test-whole` runs."""
+
 import pytest
 from kit import SHARED, write_jsonl
 
@@ -6,14 +8,14 @@ from endonym import Ingest, Sft, Train, TrainTokenizer, run
 
 @pytest.fixture(scope="session")
 def base(tmp_path_factory):
-    """A tiny chat model that has seen a little of every language."""
-    home = tmp_path_factory.mktemp("base")
-    text = run(Ingest(corpus=SHARED / "corpus", max_bytes="2m", max_chars=1000), home / "text")
-    tokenizer = run(TrainTokenizer(corpus=text, vocab_size=2000), home / "tokenizer")
+    """Train a tiny chat model on a small sample of every language in the shared data."""
+    folder = tmp_path_factory.mktemp("base")
+    text = run(Ingest(corpus=SHARED / "corpus", max_bytes="2m", max_chars=1000), folder / "text")
+    tokenizer = run(TrainTokenizer(corpus=text, vocab_size=2000), folder / "tokenizer")
     small = {"context": 1024, "batch_tokens": 1024, "dtype": "float32", "workers": 1}
     step = Train(corpus=text, tokenizer=tokenizer, size="230k", tokens="60k", **small)
     rows = [{"instruction": f"Say {n}.", "output": "It is so."} for n in range(100)]
-    rows, plain = write_jsonl(home / "rows.jsonl", rows), run(step, home / "plain")
+    rows, pretrained = write_jsonl(folder / "rows.jsonl", rows), run(step, folder / "plain")
     tuning = {
         "method": "full",
         "epochs": 6,
@@ -21,4 +23,4 @@ def base(tmp_path_factory):
         "replay": text,
         "replay_share": 0.5,
     }
-    return run(Sft(conversations=rows, base=plain, **tuning, **small), home / "base").path
+    return run(Sft(conversations=rows, base=pretrained, **tuning, **small), folder / "base").path

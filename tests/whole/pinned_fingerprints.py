@@ -1,4 +1,4 @@
-"""What is pinned of a step's output: its decoded content, without times, paths or library versions.
+"""Fingerprint a step's output: its decoded content, without times, paths or library versions.
 
 Floats are summarised and compared with a tolerance. Everything else goes into an exact digest.
 """
@@ -19,10 +19,10 @@ _TOLERANCE = 1e-4
 _TOLERANCES = dict.fromkeys(["train", "sft", "ftpo", "study"], 1e-3)
 _TOLERANCES |= {"quality": 2e-2, "export": 3e-2}
 
-# Fields that tell of the machine, or are hashes of floats or of an address.
+# Fields that depend on the machine, or are hashes of floats or of a server address.
 _UNSTABLE = {"tokens_a_second", "bytes_a_second", "seconds_to_first_step", "mfu", "model_digest"}
 _UNSTABLE |= {"micro_batch", "signature"}
-# Rounding can change what a model writes after training, and so how many replies then loop.
+# Rounding can change what a model generates after training, and so how many replies then loop.
 _UNSTABLE_IN = {"ftpo": {"after"}, "export": {"bytes"}}
 
 # Libraries add fields to these files with each release, so only the named ones count.
@@ -39,21 +39,26 @@ _GGUF_FIELDS = re.compile(r"general\.(name|architecture|lang|license|sampling)|t
 
 
 def fingerprint(artifact, requests):
-    """`requests` are those that the step sent to the teacher, so its prompts are pinned too."""
+    """Return the pin of an artifact.
+
+    `requests` are those that the step sent to the teacher, so its prompts are pinned too.
+    """
     manifest = artifact.manifest
     parts = {name: _decoded(artifact / name) for name in manifest.outputs}
     parts["manifest"] = manifest.model_dump(
         mode="json", include={"results", "documents", "passages", "licenses"}
     )
     if requests:
-        parts["requests"] = sorted(json.dumps(one, sort_keys=True) for one in requests)
+        parts["requests"] = sorted(json.dumps(item, sort_keys=True) for item in requests)
     unstable = _UNSTABLE | _UNSTABLE_IN.get(manifest.kind, set())
     exact, numbers = {}, {}
     for name, content in parts.items():
         floats = defaultdict(list)
-        rest = json.dumps(_without_floats(content, floats, unstable))
-        exact[name] = hashlib.sha256(rest.encode()).hexdigest()[:12]
-        numbers |= {f"{name}: {field}": _summary(some) for field, some in floats.items()}
+        without_floats = json.dumps(_without_floats(content, floats, unstable))
+        exact[name] = hashlib.sha256(without_floats.encode()).hexdigest()[:12]
+        numbers |= {
+            f"{name}: {field}": _summary(values_list) for field, values_list in floats.items()
+        }
     tolerance = _TOLERANCES.get(manifest.kind.split()[0], _TOLERANCE)
     return {"exact": exact, "numbers": numbers, "tolerance": tolerance}
 
@@ -70,7 +75,7 @@ def _without_floats(value, floats, unstable, field=""):
             for key in sorted(value.keys() - unstable)
         ]
     if isinstance(value, list | tuple):
-        return [_without_floats(one, floats, unstable, field) for one in value]
+        return [_without_floats(item, floats, unstable, field) for item in value]
     if isinstance(value, float | np.ndarray):
         floats[field].append(np.ravel(value).astype(float))
         return ["floats", *np.shape(value)]
@@ -78,7 +83,7 @@ def _without_floats(value, floats, unstable, field=""):
 
 
 def _summary(arrays):
-    """The mean size of the numbers, weighted by position and sign so that those count too."""
+    """Return the mean magnitude of the numbers, weighted so that order and sign matter too."""
     values = np.concatenate(arrays)
     weights = 1 + np.arange(len(values)) * 0.618034 % 1
     return float(f"{np.average(np.abs(values) + values / 2, weights=weights):.6g}")
@@ -119,7 +124,7 @@ def _from_json(name, content):
 
 
 def _by_role(tensors):
-    """Group tensors so that a few numbers describe a model, and a small group is not drowned."""
+    """Group tensors by role, so that small groups such as norms get a summary of their own."""
     roles = defaultdict(list)
     for name in sorted(tensors):
         role = re.search("lora_[AB]|norm|embed|embd|head|attn|mlp|ffn|$", name.split("proj.")[-1])
@@ -129,14 +134,14 @@ def _by_role(tensors):
 
 def _from_gguf(file):
     return {
-        "fields": {n: one.contents() for n, one in file.fields.items() if _GGUF_FIELDS.match(n)},
+        "fields": {n: item.contents() for n, item in file.fields.items() if _GGUF_FIELDS.match(n)},
         "types": {tensor.name: tensor.tensor_type.name for tensor in file.tensors},
         **_by_role({t.name: gguf.dequantize(t.data, t.tensor_type) for t in file.tensors}),
     }
 
 
 def _from_html(page):
-    """The words and whole numbers of a report, without its charts and its notes on the machine."""
+    """Return the words and integers of a report, without its charts or machine details."""
     page = re.sub(r"(?s)<(svg|style)\b.*?</\1>", "", page)
     page = re.sub(r"(?s)<dl>(?:(?!</dl>).)*<dt>finished</dt>.*?</dl>", "", page)
     return re.sub(r"<[^>]*>|\d+\.\d+|[\d,]+ tokens/s", " ", page).split()

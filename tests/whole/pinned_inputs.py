@@ -1,4 +1,4 @@
-"""The fixed inputs of pinned.toml. All text is made up or model-written, and no step makes any."""
+"""The fixed inputs of pinned.toml. All text is synthetic or model-written; no step produces it."""
 
 import csv
 import json
@@ -35,8 +35,8 @@ def write_inputs(folder):
 
 
 def _armenian(seed, count=4):
-    made = (sentences(seed * 20 + n, 2).replace(".", "", 1) for n in range(count))
-    return encipher(" ".join(map(str.capitalize, made)).replace("â", "y"))
+    parts = (sentences(seed * 20 + n, 2).replace(".", "", 1) for n in range(count))
+    return encipher(" ".join(map(str.capitalize, parts)).replace("â", "y"))
 
 
 def _page(seed):
@@ -96,7 +96,7 @@ def _conversations():
         ("user", "fo"),
         ("assistant", "gu"),
     ]
-    chats += [{"messages": [{"role": role, "content": said} for role, said in turns]}]
+    chats += [{"messages": [{"role": role, "content": content} for role, content in turns]}]
     chats += [{"instruction": "ba", "output": prose(1, 300)}]
     booking = {"type": "object", "properties": {"who": {"type": "string"}}, "required": ["who"]}
     return {
@@ -143,7 +143,7 @@ def _write_files(folder):
 
 
 def _tokenizer():
-    """Byte-level BPE whose merges are the made-up syllables, with and without a space before."""
+    """Build byte-level BPE for the invented syllables, with and without a space before."""
     pairs = [(c, v) for c in "bcdfglmnprst" for v in "aeiou"]
     merges = [*pairs, *(("Ġ", c + v) for c, v in pairs)]
     specials = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
@@ -159,7 +159,7 @@ def _tokenizer():
 
 @torch.no_grad()
 def _fill(tensors, seed, scale=0.03):
-    """Set each matrix from Python's generator, which is the same on every machine."""
+    """Fill each matrix from Python's random generator, which is the same on every machine."""
     for name, tensor in tensors:
         if tensor.ndim > 1:
             drawn = bytearray(Random(f"{seed} {name}").randbytes(tensor.numel()))
@@ -169,19 +169,19 @@ def _fill(tensors, seed, scale=0.03):
 
 @torch.no_grad()
 def _language_model(size, seed, end=0):
-    """A Llama whose weights are set, not trained, so that rounding cannot change what it writes.
+    """Return a Llama with constructed weights, so that rounding cannot change what it generates.
 
-    Each token has a few likely successors among the syllables, so greedy text soon loops.
+    Each token has a few likely successors among the syllables, so greedy decoding soon loops.
     """
     shape = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2}
     shape |= {"num_attention_heads": 2, "max_position_embeddings": 1024}
     ids = {"eos_token_id": end, "bos_token_id": None, "pad_token_id": 0}
     model = hf.LlamaForCausalLM(hf.LlamaConfig(vocab_size=size, **shape, **ids))
     _fill(model.named_parameters(), seed, 0.1)
-    embeddings, head, chance = model.model.embed_tokens.weight, model.lm_head.weight, Random(seed)
+    embeddings, head, rng = model.model.embed_tokens.weight, model.lm_head.weight, Random(seed)
     embeddings.mul_(10)
     for row in embeddings:
-        for token in chance.sample(range(size - 120, size), 3):
+        for token in rng.sample(range(size - 120, size), 3):
             head[token] += row / 8
     head[end] = 1.5 * head[-1] * bool(end)
     return model

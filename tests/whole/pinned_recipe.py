@@ -34,11 +34,11 @@ def run_all(folder, port=0, left_out=()):
             super().server_bind()
 
     write_inputs(folder / "inputs")
-    found, versions, digests = {}, {}, {}
+    current, versions, digests = {}, {}, {}
     with Server() as server:
         Teacher(server)
-        written = (HERE / "pinned.toml").read_text("utf-8").replace("TEACHER", server.url)
-        (path := folder / "inputs" / "pinned.toml").write_text(written, "utf-8")
+        recipe_text = (HERE / "pinned.toml").read_text("utf-8").replace("TEACHER", server.url)
+        (path := folder / "inputs" / "pinned.toml").write_text(recipe_text, "utf-8")
         recipe = open_recipe(path, folder / "out")
         for name, step in recipe.steps.items():
             if name in left_out:
@@ -47,16 +47,18 @@ def run_all(folder, port=0, left_out=()):
             artifact = endonym.run(step.model_copy(update={"workers": 1}), recipe.out / name)
             digests[name] = artifact.manifest.model_dump(include={"key", "outputs"})
             versions[name] = {step.kind: step.version}
-            for used in sorted(recipe.uses(name)):
-                versions[name] |= versions[used]
-            if "/" not in name:  # a study's own results stand for its runs
-                found[name] = fingerprint(artifact, server.requests) | {"versions": versions[name]}
+            for dependency in sorted(recipe.uses(name)):
+                versions[name] |= versions[dependency]
+            if "/" not in name:  # a study's results already cover its runs
+                current[name] = fingerprint(artifact, server.requests) | {
+                    "versions": versions[name]
+                }
     pins.write(folder / "digests.json", digests)
-    return found
+    return current
 
 
 def pin(outputs, left_out, force):
-    """Record new pins. Return why not, if a step changed under the same version."""
+    """Record new pins. If a step changed under the same version, return an error message."""
     old, defaults = pins.read(pins.OUTPUTS), pins.defaults()
     refused = pins.unversioned(old, outputs)
     refused += pins.unversioned(pins.read(pins.DEFAULTS), defaults, may_grow=True)
@@ -78,21 +80,21 @@ def main():
     parser.add_argument("--port", type=int, default=0, help="the teacher's port; default: any")
     parser.add_argument("--pin", action="store_true", help="record today's outputs and defaults")
     parser.add_argument("--force", action="store_true", help="pin even under unchanged versions")
-    given = parser.parse_args()
-    if given.folder and given.folder.exists():
-        parser.error(f"{given.folder} exists, and its steps would be skipped. Name a new folder.")
+    args = parser.parse_args()
+    if args.folder and args.folder.exists():
+        parser.error(f"{args.folder} exists, and its steps would be skipped. Name a new folder.")
     left_out = [] if shutil.which("llama-server") else ["export"]
     with tempfile.TemporaryDirectory() as temporary:
-        found = run_all((given.folder or Path(temporary)).resolve(), given.port, left_out)
+        current = run_all((args.folder or Path(temporary)).resolve(), args.port, left_out)
     if left_out:
         print("export was left out, because llama.cpp is not installed.")
-    if given.pin:
-        message = pin(found, left_out, given.force)
+    if args.pin:
+        message = pin(current, left_out, args.force)
     else:
         pinned = {
             name: pin for name, pin in pins.read(pins.OUTPUTS).items() if name not in left_out
         }
-        message = pins.complaint(pinned, found)
+        message = pins.complaint(pinned, current)
     print(message or "All outputs are as pinned.")
     return bool(message)
 

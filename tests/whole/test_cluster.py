@@ -1,4 +1,4 @@
-"""The corpus steps on processes, and on a real Dask cluster on this machine."""
+"""The corpus steps write the same bytes with one worker, several processes or a Dask cluster."""
 
 import os
 import random
@@ -46,20 +46,20 @@ def recipe(tmp_path, small_shards):
     return path
 
 
-def outputs(done):
-    return {name: artifact.manifest.outputs for name, artifact in done.items()}
+def outputs(artifacts):
+    return {name: artifact.manifest.outputs for name, artifact in artifacts.items()}
 
 
-def alone(recipe, out):
+def run_with_one_worker(recipe, out):
     names = [line.split()[0] for line in RECIPE.splitlines()[2:]]
     return run_recipe(recipe, out, overrides=[f"{name}.workers=1" for name in names])
 
 
 def test_processes_give_the_same_bytes(recipe, tmp_path):
-    one = alone(recipe, tmp_path / "one")
-    assert all(one[name].manifest.documents.dropped for name in ("allowed", "unique", "clean"))
-    several = run_recipe(recipe, tmp_path / "several", overrides=["good.workers=3"])
-    assert outputs(several) == outputs(one)
+    serial = run_with_one_worker(recipe, tmp_path / "one")
+    assert all(serial[name].manifest.documents.dropped for name in ("allowed", "unique", "clean"))
+    parallel = run_recipe(recipe, tmp_path / "several", overrides=["good.workers=3"])
+    assert outputs(parallel) == outputs(serial)
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_same_bytes(recipe, tmp_path):
@@ -73,29 +73,29 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_bytes(recipe, tmp_path):
     }
     with distributed.LocalCluster(**options) as cluster, cluster.get_client() as client:
         address, pid = next(iter(client.run(os.getpid).items()))
-        held = []
+        running_tasks = []
 
         def kill_in_mid_filter():
             while not list(tmp_path.glob("many/good/.work/out/data/*.parquet")):
                 time.sleep(0.002)
-            held.extend(cluster.scheduler.workers[address].processing)
+            running_tasks.extend(cluster.scheduler.workers[address].processing)
             psutil.Process(pid).kill()
 
         threading.Thread(target=kill_in_mid_filter, daemon=True).start()
-        many = run_recipe(recipe, tmp_path / "many", scheduler=cluster.scheduler_address)
-        assert held and pid not in client.run(os.getpid).values()
-    assert outputs(many) == outputs(alone(recipe, tmp_path / "one"))
+        clustered = run_recipe(recipe, tmp_path / "many", scheduler=cluster.scheduler_address)
+        assert running_tasks and pid not in client.run(os.getpid).values()
+    assert outputs(clustered) == outputs(run_with_one_worker(recipe, tmp_path / "one"))
 
 
-def test_a_bad_scheduler_address(tmp_path):
+def test_a_bad_scheduler_address_is_a_user_error(tmp_path):
     pytest.importorskip("distributed")
     step = Dedup(corpus=write_jsonl(tmp_path / "a.jsonl", [prose(1)]), scheduler="nonsense://x")
     with pytest.raises(UserError, match="No Dask scheduler"):
         run(step, tmp_path / "out")
 
 
-def test_grouping_spills_past_its_memory(tmp_path):
-    """Ten million keys and their places are 160 MB, and DuckDB may hold 64."""
+def test_grouping_spills_to_disk_above_its_memory_limit(tmp_path):
+    """Ten million keys and their positions take 160 MB, and DuckDB is limited to 64 MB."""
     keys = np.arange(10**7, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     keys[-1000:] = keys[:1000]
     later, firsts = repeats(np.array_split(keys, 100), len(keys), Room(64_000_000, tmp_path))

@@ -22,7 +22,7 @@ from endonym.plan.init import budget
 pytestmark = needs_llama
 VOCABULARY = 262_144
 SHAPE = {
-    # Rows of 256 weights take K types. A hidden size of 256 would make the test four times longer.
+    # K-quants need rows of 256 weights. A hidden size of 256 would make the test 4 times slower.
     "hidden_size": 64,
     "intermediate_size": 256,
     "head_dim": 64,
@@ -34,47 +34,54 @@ SHAPE = {
     "max_position_embeddings": 256,
 }
 ENGLISH = "the rain fell on our small town and people walked home before it was very late".split()  # noqa: SIM905
-SECONDS_A_TOKEN = 1e-3  # as on a GPU
+SECONDS_PER_TOKEN = 1e-3  # as on a GPU
 
 
-def sentence(chance, words):
-    return " ".join(chance.choices(words, k=chance.randint(6, 8))) + "."
+def sentence(rng, words):
+    return " ".join(rng.choices(words, k=rng.randint(6, 8))) + "."
 
 
 def chat_model(tokenizer, words):
-    """Teach a model to give short replies. It learns on a few tokens, then gets all the rest."""
-    chance = Random(0)
+    """Train a model to give short replies.
+
+    For speed it trains with only the tokens that occur, and is then copied into a model with the
+    full vocabulary.
+    """
+    rng = Random(0)
 
     def conversation():
-        asked = [{"role": "user", "content": sentence(chance, words + ENGLISH * 4)}]
-        asked.append({"role": "assistant", "content": sentence(chance, ENGLISH).capitalize()})
-        return tokenizer.apply_chat_template(asked, return_dict=False)
+        messages = [{"role": "user", "content": sentence(rng, words + ENGLISH * 4)}]
+        messages.append({"role": "assistant", "content": sentence(rng, ENGLISH).capitalize()})
+        return tokenizer.apply_chat_template(messages, return_dict=False)
 
-    rows = torch.nn.utils.rnn.pad_sequence([torch.tensor(conversation()) for _ in range(960)], True)
-    used, rows = rows.unique(return_inverse=True)
-    small, whole = (
+    sequences = torch.nn.utils.rnn.pad_sequence(
+        [torch.tensor(conversation()) for _ in range(960)], True
+    )
+    used, sequences = sequences.unique(return_inverse=True)
+    small, full = (
         with_no_default_values(
             multimodal_gemma4(**SHAPE, vocab_size=n, vocab_size_per_layer_input=n)
         )
         for n in (len(used), VOCABULARY)
     )
     optimizer = torch.optim.AdamW(small.parameters(), 5e-3)
-    for batch in rows.split(8):
+    for batch in sequences.split(8):
         logits = small(input_ids=batch[:, :-1]).logits.flatten(0, 1)
-        logits = torch.nn.functional.pad(logits, (0, 1), value=math.log(VOCABULARY))  # the rest
+        # One extra logit stands for all the tokens that are left out.
+        logits = torch.nn.functional.pad(logits, (0, 1), value=math.log(VOCABULARY))
         torch.nn.functional.cross_entropy(logits, batch[:, 1:].flatten(), ignore_index=0).backward()
         optimizer.step()
         optimizer.zero_grad()
     learned = small.state_dict()
-    for name, tensor in whole.state_dict().items():
+    for name, tensor in full.state_dict().items():
         tensor[used if tensor.shape[:1] == (VOCABULARY,) else ...] = learned[name]
-    whole.generation_config = hf.GenerationConfig(bos_token_id=2, eos_token_id=[1, 106, 50])
-    return whole.to(torch.bfloat16)
+    full.generation_config = hf.GenerationConfig(bos_token_id=2, eos_token_id=[1, 106, 50])
+    return full.to(torch.bfloat16)
 
 
 @pytest.fixture
 def on_a_gpu(monkeypatch):
-    """Make `init` believe in a GPU, and size the run for a CPU.
+    """Make `init` write its GPU recipe, but keep the run small enough for a CPU.
 
     `init` asks for one epoch and a thirtieth of the items, and finds no benchmarks to download.
     Each text is scored on a sample of 6 kB.
@@ -83,7 +90,9 @@ def on_a_gpu(monkeypatch):
     monkeypatch.setattr(budget, "EPOCHS", 1)
     monkeypatch.setattr(budget.Budget, "scaled", lambda b, each, *a: scaled(b, 30 * each, *a))
     monkeypatch.setattr(budget, "device_kind", lambda: "cuda")
-    monkeypatch.setattr(budget, "pace_of", lambda *a: pace_of(*a)._replace(seconds=SECONDS_A_TOKEN))
+    monkeypatch.setattr(
+        budget, "pace_of", lambda *a: pace_of(*a)._replace(seconds=SECONDS_PER_TOKEN)
+    )
     monkeypatch.setattr("endonym.plan.init.inventory._BENCHMARKS", ())
     monkeypatch.setattr(
         "endonym.evaluate.scoring.bits_per_byte.sample", lambda text, _: sample(text, 6000)
@@ -91,35 +100,39 @@ def on_a_gpu(monkeypatch):
 
 
 def test_the_recipe_for_a_gpu_runs_from_init_to_the_report(on_a_gpu, tmp_path):
-    tokenizer, chance = real_gemma4_tokenizer(), Random(1)
+    tokenizer, rng = real_gemma4_tokenizer(), Random(1)
     assert len(tokenizer) == VOCABULARY
     words = sorted(t[1:] for t in tokenizer.get_vocab() if re.fullmatch("▁[அ-்]{6,}", t))
-    words = chance.sample([word for word in words if word[-1] in "்ுை"], 80)
+    words = rng.sample([word for word in words if word[-1] in "்ுை"], 80)
     chat_model(tokenizer, words).save_pretrained(tmp_path / "gemma")
     tokenizer.save_pretrained(tmp_path / "gemma")
-    texts = (" ".join(sentence(chance, words) for _ in range(8)) for _ in range(85))
+    texts = (" ".join(sentence(rng, words) for _ in range(8)) for _ in range(85))
     rows = [{"id": str(n), "text": text, "license": "CC0-1.0"} for n, text in enumerate(texts)]
     text = write_jsonl(tmp_path / "tamil.jsonl", rows)
 
     recipe = endonym.init("tam", text, tmp_path / "run", base=tmp_path / "gemma", hours=0.6)
     steps = tomllib.loads(recipe.read_text("utf-8"))["steps"]
     assert {"tuned", "gguf_scores", "report"} <= steps.keys()
-    done = endonym.run_recipe(recipe, tmp_path / "run")
+    artifacts = endonym.run_recipe(recipe, tmp_path / "run")
 
-    assert hf.AutoConfig.from_pretrained(done["merged"].path).audio_config
-    small = done["gguf"].manifest.results["files"][-1]
-    assert small["file"] == "model-Q4_K_M.gguf" and small["imatrix"] and "Q4_K" in small["types"]
+    assert hf.AutoConfig.from_pretrained(artifacts["merged"].path).audio_config
+    quantized = artifacts["gguf"].manifest.results["files"][-1]
+    assert (
+        quantized["file"] == "model-Q4_K_M.gguf"
+        and quantized["imatrix"]
+        and "Q4_K" in quantized["types"]
+    )
     base, tuned, shipped = (
         {
             n: t["bits_per_byte"]
-            for n, t in tasks(done[f"{one}_scores"]).items()
+            for n, t in tasks(artifacts[f"{stage}_scores"]).items()
             if t["kind"] == "bits"
         }
-        for one in ("base", "tuned", "gguf")
+        for stage in ("base", "tuned", "gguf")
     )
     (tamil,) = base.keys() - {"english-prose"}
     assert tuned[tamil] < base[tamil]
     assert shipped == pytest.approx(tuned, rel=0.02) and shipped != tuned
-    assert tasks(done["gguf_scores"]).keys() == tasks(done["base_scores"]).keys()
-    assert "model-Q4_K_M.gguf" in (done["report"] / "report.html").read_text("utf-8")
-    assert "RENDERER gemma4-small\nPARSER" in (done["gguf"] / "Modelfile").read_text("utf-8")
+    assert tasks(artifacts["gguf_scores"]).keys() == tasks(artifacts["base_scores"]).keys()
+    assert "model-Q4_K_M.gguf" in (artifacts["report"] / "report.html").read_text("utf-8")
+    assert "RENDERER gemma4-small\nPARSER" in (artifacts["gguf"] / "Modelfile").read_text("utf-8")

@@ -1,4 +1,4 @@
-"""A GGUF file scores as the model that it was made from, for each family that `init` chooses."""
+"""A GGUF file scores the same as its source model, for each model family that `init` chooses."""
 
 import math
 import shutil
@@ -28,7 +28,7 @@ from endonym.pipeline.sources import find_source
 
 pytestmark = needs_llama
 TEXTS = [sentences(n) for n in range(4)]
-ODD = 'it\'s, a: "b" [c]* {d} ŵ 7B-v2.1-private'
+ODD_FOLDER_NAME = 'it\'s, a: "b" [c]* {d} ŵ 7B-v2.1-private'
 LARGE = {"num_kv_shared_layers": 0, "hidden_size_per_layer_input": 0, "attention_k_eq_v": True}
 EXPERTS = {"num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 32}
 
@@ -60,7 +60,7 @@ FAMILIES = {
 }
 
 
-def saved(family, folder):
+def save_family(family, folder):
     torch.manual_seed(0)
     model, tokenizer = family()
     with_no_default_values(model.eval()).save_pretrained(folder)
@@ -68,17 +68,17 @@ def saved(family, folder):
     return model, tokenizer
 
 
-def loaded(path):
+def load_float32(path):
     return load_model(find_source(str(path)), torch.float32)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_an_unquantised_file_gives_the_logits_and_scores_of_its_source(do, family, tmp_path):
-    model, tokenizer = saved(FAMILIES[family], tmp_path / "model")
-    made = do(Export, tmp_path / "model", quant="f32", workers=1)
-    file, ids = made / "model-F32.gguf", [2, *tokenizer.encode(TEXTS[0])[:24]]
+    model, tokenizer = save_family(FAMILIES[family], tmp_path / "model")
+    exported = do(Export, tmp_path / "model", quant="f32", workers=1)
+    file, ids = exported / "model-F32.gguf", [2, *tokenizer.encode(TEXTS[0])[:24]]
     expected = next_logits(model, ids)
-    torch.testing.assert_close(next_logits(loaded(file), ids), expected, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(next_logits(load_float32(file), ids), expected, atol=1e-4, rtol=1e-4)
     with serving(file, 256, 1, tmp_path / "log") as url:
         served = next_token_logprobs(url, ids)
         tricky = TRICKY[0] + TEXTS[1]
@@ -86,30 +86,30 @@ def test_an_unquantised_file_gives_the_logits_and_scores_of_its_source(do, famil
     logprobs = expected[-1].log_softmax(0)
     assert served == pytest.approx({token: float(logprobs[token]) for token in served}, abs=0.1)
     before, after = (
-        only_task(do(Eval, one, task=TEXTS, dtype="float32"))["bits_per_byte"]
-        for one in (tmp_path / "model", file)
+        only_task(do(Eval, path, task=TEXTS, dtype="float32"))["bits_per_byte"]
+        for path in (tmp_path / "model", file)
     )
     assert after == pytest.approx(before, rel=1e-5)
 
     if family == "qwen3":
-        assert made.manifest.results["normal_form"] == "NFC"
-        assert "for text in NFC form" in made.manifest.summary
+        assert exported.manifest.results["normal_form"] == "NFC"
+        assert "for text in NFC form" in exported.manifest.summary
         typed = command(
             "chat", file, "--temperature", 0, "--max-tokens", 8, input="tŷ\n/new\nty\u0302\n"
         )
         assert typed.stdout and typed.stdout == 2 * typed.stdout[: len(typed.stdout) // 2]
     if family.startswith("gemma4"):  # a downloaded file has no folder of settings beside it
-        alone = loaded(shutil.copy(file, tmp_path))
+        alone = load_float32(shutil.copy(file, tmp_path))
         torch.testing.assert_close(next_logits(alone, ids), expected, atol=1e-4, rtol=1e-4)
         stored = file.read_bytes().replace(b"blk.1.layer_output_scale", b"blk.1.other_output_scale")
         (tmp_path / "lacking.gguf").write_bytes(stored)
         with pytest.raises(UserError, match=r"lacks 1 of its weights.*1\.layer_scalar"):
-            loaded(tmp_path / "lacking.gguf")
+            load_float32(tmp_path / "lacking.gguf")
 
 
-def test_a_type_that_loses_too_much_gives_way_to_a_wider_one(do, tmp_path):
+def test_a_quantization_that_diverges_too_much_is_replaced_by_one_with_more_bits(do, tmp_path):
     wide = {"hidden_size": 256, "intermediate_size": 256, "initializer_range": 0.02}
-    saved(lambda: gemma4(**wide, final_logit_softcapping=30.0), tmp_path / "model")
+    save_family(lambda: gemma4(**wide, final_logit_softcapping=30.0), tmp_path / "model")
     settings = {"quant": ("q2_k", "q8_0"), "workers": 1}
     loose = do(Export, tmp_path / "model", max_divergence=100, **settings)
     narrow, wide = (file["divergence"] for file in loose.manifest.results["files"])
@@ -133,15 +133,15 @@ def test_a_type_that_loses_too_much_gives_way_to_a_wider_one(do, tmp_path):
     assert math.isfinite(only_task(do(Eval, file, task=TEXTS))["bits_per_byte"])
 
 
-def test_no_folders_name_changes_a_file_or_is_written_into_one(text, tmp_path):
+def test_folder_names_do_not_affect_or_appear_in_exported_files(text, tmp_path):
 
-    made = []
-    for home in (tmp_path / "plain", tmp_path / ODD):
-        saved(llama, source := home / home.name)
+    contents = []
+    for folder in (tmp_path / "plain", tmp_path / ODD_FOLDER_NAME):
+        save_family(llama, source := folder / folder.name)
         settings = {"quant": "q4_k_m", "chunks": 2, "max_divergence": 100, "workers": 1}
-        out = endonym.run(Export(model=source, corpus=text, **settings), home / "out")
+        out = endonym.run(Export(model=source, corpus=text, **settings), folder / "out")
         assert out.manifest.results["files"][0]["imatrix"]
-        made.append({name: (out / name).read_bytes() for name in out.manifest.outputs})
-    assert made[0] == made[1]
-    assert not any(tmp_path.name.encode() in content for content in made[0].values())
+        contents.append({name: (out / name).read_bytes() for name in out.manifest.outputs})
+    assert contents[0] == contents[1]
+    assert not any(tmp_path.name.encode() in content for content in contents[0].values())
     assert command("chat", out.path, "--max-tokens", 4, input="ba\n").returncode == 0

@@ -1,4 +1,4 @@
-"""The corpus steps of the recipe that `init` writes, on real text."""
+"""The corpus steps of the recipe that `init` writes keep the test set held out, on real text."""
 
 import gzip
 import json
@@ -28,12 +28,12 @@ def documents(corpus):
     return {re.sub(r"/\d+$", "", name) for name in kept_ids(corpus)}
 
 
-def runs_of_13(corpus):
+def ngrams_13(corpus):
     texts = (re.findall(r"\w+", text.lower()) for text in kept_texts(corpus))
-    return {tuple(words[at : at + 13]) for words in texts for at in range(len(words) - 12)}
+    return {tuple(words[i : i + 13]) for words in texts for i in range(len(words) - 12)}
 
 
-def size(corpus):
+def num_bytes(corpus):
     return sum(len(text.encode()) for text in kept_texts(corpus))
 
 
@@ -43,13 +43,13 @@ def test_no_test_document_is_trained_on_and_little_is_lost(pages, roomy, tmp_pat
         write_jsonl(tmp_path / "a.jsonl", [closed, *pages[1:]]), roomy, tmp_path / "r"
     )
     assert not documents(out / "split/test") & documents(out / "clean")
-    assert not runs_of_13(out / "split/test") & runs_of_13(out / "clean")
-    assert size(out / "clean") > 0.97 * size(out / "unique")
+    assert not ngrams_13(out / "split/test") & ngrams_13(out / "clean")
+    assert num_bytes(out / "clean") > 0.97 * num_bytes(out / "unique")
     assert {row["license"] for row in kept(out / "clean")} == {"CC-BY-4.0"}
 
 
-def test_no_document_changes_sides_as_the_corpus_changes(pages, roomy, tmp_path):
-    chance = random.Random(0)
+def test_no_document_changes_split_as_the_corpus_changes(pages, roomy, tmp_path):
+    rng = random.Random(0)
     pool = pages[:150] + [
         {**page, "id": f"copy-{page['id']}", "text": f"Tá an leagan seo nua.\n\n{page['text']}"}
         for page in pages[:50]
@@ -58,7 +58,7 @@ def test_no_document_changes_sides_as_the_corpus_changes(pages, roomy, tmp_path)
     recipe = init("gle", text, out, base=roomy)
     trained, held_out = set(), set()
     for count in (200, 160, 120, 80):
-        write_jsonl(text, chance.sample(pool, count))
+        write_jsonl(text, rng.sample(pool, count))
         run_recipe(recipe, out, until="clean")
         trained |= documents(out / "clean")
         held_out |= documents(out / "split/test")
@@ -66,7 +66,7 @@ def test_no_document_changes_sides_as_the_corpus_changes(pages, roomy, tmp_path)
 
 
 @pytest.mark.parametrize("count", [20, 40])
-def test_a_lone_book_gives_one_stretch(pages, roomy, tmp_path, count):
+def test_a_single_book_gives_one_contiguous_test_span(pages, roomy, tmp_path, count):
     (book := tmp_path / "book.txt").write_text("\n\n".join(page["text"] for page in pages[:count]))
     out = corpus_steps(book, roomy, tmp_path / "r")
     test, train = (
@@ -74,4 +74,4 @@ def test_a_lone_book_gives_one_stretch(pages, roomy, tmp_path, count):
         for part in ("split/test", "clean")
     )
     assert not any(min(test) <= number <= max(test) for number in train)
-    assert 0.04 < size(out / "split/test") / size(out / "clean") < 0.25
+    assert 0.04 < num_bytes(out / "split/test") / num_bytes(out / "clean") < 0.25

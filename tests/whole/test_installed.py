@@ -1,4 +1,4 @@
-"""Installed away from the checkout, as users have it."""
+"""The package works when it is installed outside the checkout, as it is for users."""
 
 import os
 import re
@@ -15,10 +15,10 @@ pytestmark = needs_shared
 ROOT = Path(__file__).parents[2]
 
 
-def call(*line, **options):
-    done = subprocess.run(list(map(str, line)), capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
-    return done.stdout
+def call(*argv, **options):
+    process = subprocess.run(list(map(str, argv)), capture_output=True, text=True, **options)
+    assert process.returncode == 0, process.stdout[-2000:] + process.stderr[-2000:]
+    return process.stdout
 
 
 def test_the_wheel_has_every_file_and_curates_a_corpus_without_torch(tmp_path):
@@ -28,8 +28,8 @@ def test_the_wheel_has_every_file_and_curates_a_corpus_without_torch(tmp_path):
     call(programs / "pip", "install", "--no-compile", *tmp_path.glob("*.whl"))
     (packages,) = tmp_path.glob("venv/lib/*/site-packages")
     assert not (packages / "torch").exists()
-    own = call("git", "ls-files", "endonym", cwd=ROOT / "src").splitlines()
-    assert [name for name in own if not (packages / name).exists()] == []
+    tracked = call("git", "ls-files", "endonym", cwd=ROOT / "src").splitlines()
+    assert [name for name in tracked if not (packages / name).exists()] == []
 
     recipe = [shutil.copy(ROOT / "recipes/corpus.toml", tmp_path), "--out", "out"]
     recipe += ["--set", f"text.corpus={SHARED}/corpus/gla", "--set", "good.language=gla"]
@@ -40,14 +40,14 @@ def test_the_wheel_has_every_file_and_curates_a_corpus_without_torch(tmp_path):
 
 @needs_llama
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
-def test_the_tutorial_from_a_git_url(base, tmp_path):
-    """With a tiny base and a few seconds. Torch and the other packages are borrowed."""
+def test_the_tutorial_runs_after_installing_from_a_git_url(base, tmp_path):
+    """Runs with a tiny base model and a tiny budget, reusing this environment's dependencies."""
     call(sys.executable, "-m", "venv", tmp_path / "venv")
     call(tmp_path / "venv/bin/pip", "install", "--no-deps", f"git+{ROOT.as_uri()}")
     (packages,) = tmp_path.glob("venv/lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    found = call(tmp_path / "venv/bin/python", "-c", "import endonym; print(endonym.__file__)")
-    assert found.startswith(str(packages))
+    location = call(tmp_path / "venv/bin/python", "-c", "import endonym; print(endonym.__file__)")
+    assert location.startswith(str(packages))
 
     shutil.copytree(SHARED / "corpus/gla", tmp_path / "text")
     shutil.copy(SHARED / "raw/html/udhr/gla.html", tmp_path / "other.html")
@@ -55,6 +55,6 @@ def test_the_tutorial_from_a_git_url(base, tmp_path):
     script = "".join(block for block in blocks if "install" not in block)
     script = re.sub("(?m)^endonym init.*", rf"\g<0> --base {base} --hours 0.001", script)
     paths = {"PATH": f"{tmp_path}/venv/bin{os.pathsep}{os.environ['PATH']}", "OMP_NUM_THREADS": "1"}
-    said = call("bash", "-ec", script, cwd=tmp_path, env=os.environ | paths, input="Halò\n")
-    assert "19 of 19 steps ran on a sliver" in said and "unchanged, skipped" in said
+    output = call("bash", "-ec", script, cwd=tmp_path, env=os.environ | paths, input="Halò\n")
+    assert "19 of 19 steps ran on a sliver" in output and "unchanged, skipped" in output
     assert "What to try next" in (tmp_path / "gaelic/report/report.html").read_text()

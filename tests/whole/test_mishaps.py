@@ -1,4 +1,4 @@
-"""A whole recipe that is killed, runs out of disk or is started twice loses nothing."""
+"""Fault tolerance: a recipe that is killed, runs out of disk or is started twice loses nothing."""
 
 import json
 import random
@@ -35,74 +35,80 @@ vary.learning_rate = [1e-4, 1e-3]
 
 @pytest.fixture(scope="module")
 def recipe(tmp_path_factory):
-    home = tmp_path_factory.mktemp("recipe")
-    write_jsonl(home / "text.jsonl", map(sentences, range(3000)))
-    write_jsonl(home / "chats.jsonl", [{"instruction": f"{n}", "output": "ba"} for n in range(60)])
-    (home / "recipe.toml").write_text(RECIPE)
-    return home / "recipe.toml"
+    folder = tmp_path_factory.mktemp("recipe")
+    write_jsonl(folder / "text.jsonl", map(sentences, range(3000)))
+    write_jsonl(
+        folder / "chats.jsonl", [{"instruction": f"{n}", "output": "ba"} for n in range(60)]
+    )
+    (folder / "recipe.toml").write_text(RECIPE)
+    return folder / "recipe.toml"
 
 
 def artifacts(out):
-    """An adapter's settings name its base's folder, and the report says how long steps took."""
-    found = {}
+    """Return the content of every output file, without the parts that differ between runs.
+
+    An adapter's config names its base model's folder, and the report shows how long steps took.
+    """
+    contents = {}
     for path in out.rglob("manifest.json"):
         for name in json.loads(path.read_bytes())["outputs"]:
             content = (path.parent / name).read_bytes().replace(bytes(out), b"")
             if name == "scores.json":
                 content = json.loads(content)["tasks"]
-            found[(path.parent / name).relative_to(out)] = name == "report.html" or content
-    return found
+            contents[(path.parent / name).relative_to(out)] = name == "report.html" or content
+    return contents
 
 
-def begun(recipe, out):
-    line = [sys.executable, "-m", "endonym", "run", recipe, "--out", out]
-    return subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+def start_run(recipe, out):
+    argv = [sys.executable, "-m", "endonym", "run", recipe, "--out", out]
+    return subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
 @pytest.fixture(scope="module")
-def unbroken(recipe):
-    done = command("run", recipe, "--out", out := recipe.with_name("unbroken"))
-    assert done.returncode == 0, done.stderr
+def uninterrupted(recipe):
+    finished = command("run", recipe, "--out", out := recipe.with_name("unbroken"))
+    assert finished.returncode == 0, finished.stderr
     return artifacts(out)
 
 
-def test_killed_at_ten_random_moments(recipe, unbroken, tmp_path):
-    """Each moment is a little after a step has made its working folder, or has a checkpoint."""
-    chance, out, killed = random.Random(0), tmp_path / "out", 0
+def test_a_run_killed_ten_times_resumes_to_the_same_outputs(recipe, uninterrupted, tmp_path):
+    """Each kill comes shortly after a step has made its working folder, or saved a checkpoint."""
+    rng, out, killed = random.Random(0), tmp_path / "out", 0
     steps = ["unique", "split", "tokenizer", "model", "model", "tuned", "tuned", "merged", "scores"]
     for number, step in enumerate([*steps, "study.runs/*.seed0"]):
-        sign = f"{step}/.work" + "/checkpoint/step-*" * (step in steps[:number] or "*" in step)
-        with begun(recipe, out) as process:
-            while not any(out.glob(sign)) and not any(out.glob(f"{step}/manifest.json")):
+        waits_for_checkpoint = step in steps[:number] or "*" in step
+        pattern = f"{step}/.work/checkpoint/step-*" if waits_for_checkpoint else f"{step}/.work"
+        with start_run(recipe, out) as process:
+            while not any(out.glob(pattern)) and not any(out.glob(f"{step}/manifest.json")):
                 assert process.poll() is None, process.stdout.read()
                 time.sleep(0.002)
-            time.sleep(chance.uniform(0, 0.15))
+            time.sleep(rng.uniform(0, 0.15))
             killed += process.poll() is None
             process.kill()
     assert killed == 10
     assert command("run", recipe, "--out", out).returncode == 0
-    assert artifacts(out) == unbroken
+    assert artifacts(out) == uninterrupted
 
 
-def test_files_that_cannot_grow_stop_it_plainly(recipe, unbroken, tmp_path):
-    """Each step in turn meets a limit on the size of files, and then runs without it."""
+def test_a_full_disk_gives_a_clear_error_and_the_run_resumes(recipe, uninterrupted, tmp_path):
+    """Each step in turn hits a file size limit, and is then run again without it."""
     sizes = {"unique": 10, "split": 9000, "tokenizer": 3000, "model": 100_000, "tuned": 5000}
     for step, size in (sizes | {"merged": 90_000, "scores": 9000, "study": 9000}).items():
 
         def limit(size=size):
             resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
-        done = command("run", recipe, "--out", tmp_path, preexec_fn=limit)
-        assert "Traceback" not in done.stderr and "it resumes" in done.stderr, step
+        finished = command("run", recipe, "--out", tmp_path, preexec_fn=limit)
+        assert "Traceback" not in finished.stderr and "it resumes" in finished.stderr, step
         assert not (tmp_path / step / "manifest.json").exists()
         assert command("run", recipe, "--out", tmp_path, "--until", step).returncode == 0
     assert command("run", recipe, "--out", tmp_path).returncode == 0
-    assert artifacts(tmp_path) == unbroken
+    assert artifacts(tmp_path) == uninterrupted
 
 
-def test_started_twice_at_once(recipe, unbroken, tmp_path):
-    processes = [begun(recipe, tmp_path) for _ in range(2)]
-    said = "".join(process.communicate()[0] for process in processes)
-    assert [process.returncode for process in processes] == [0, 0], said
-    assert said.count("unchanged, skipped") == len(list(tmp_path.rglob("manifest.json")))
-    assert artifacts(tmp_path) == unbroken
+def test_a_recipe_started_twice_at_once_runs_each_step_once(recipe, uninterrupted, tmp_path):
+    processes = [start_run(recipe, tmp_path) for _ in range(2)]
+    output = "".join(process.communicate()[0] for process in processes)
+    assert [process.returncode for process in processes] == [0, 0], output
+    assert output.count("unchanged, skipped") == len(list(tmp_path.rglob("manifest.json")))
+    assert artifacts(tmp_path) == uninterrupted

@@ -1,3 +1,5 @@
+"""Special characters in a folder's name do not affect the corpus steps."""
+
 import json
 import sys
 
@@ -11,7 +13,7 @@ NAMES = ["a[1]", "x*?", "key=1/scope=2", 'it\'s "so"', "%20 #{x}", "_ŵ中/.a", 
 
 
 def corpus_steps(root):
-    """The bytes of every Parquet file that the corpus steps write below `root`."""
+    """Run the corpus steps below `root`, and return the bytes of every Parquet file they write."""
     footer = "this footer stands below every page of the whole site"
     rows = [f"{prose(n % 50)}\n\n{footer}" for n in range(60)]
     text = write_jsonl(root / "in" / "a.jsonl", rows).parent

@@ -1,4 +1,4 @@
-"""Every step's output is pinned, so that its behaviour cannot change without a new version."""
+"""Every step's output is pinned, so its behaviour cannot change without a new version."""
 
 import subprocess
 import sys
@@ -19,9 +19,9 @@ def test_the_pinned_recipe_has_every_kind_of_step():
 
 
 def test_no_output_changes_without_a_new_version(tmp_path):
-    line = [sys.executable, HERE / "pinned_recipe.py", tmp_path / "run"]
-    done = subprocess.run(line, capture_output=True, text=True)
-    if done.returncode:
-        pytest.fail(done.stdout or done.stderr[-3000:], pytrace=False)
-    if "left out" in done.stdout:
-        pytest.skip(done.stdout)
+    argv = [sys.executable, HERE / "pinned_recipe.py", tmp_path / "run"]
+    process = subprocess.run(argv, capture_output=True, text=True)
+    if process.returncode:
+        pytest.fail(process.stdout or process.stderr[-3000:], pytrace=False)
+    if "left out" in process.stdout:
+        pytest.skip(process.stdout)

@@ -1,4 +1,4 @@
-"""Plant markers in each field and free-text setting of a recipe, and search all that it shares."""
+"""Plant canary strings in every field and free-text setting, and check that none is published."""
 
 import io
 import json
@@ -103,11 +103,12 @@ title = {title}
 
 def english(number):
     words = "bridge river market school farm harbour garden library".split()  # noqa: SIM905
-    said = f"The {words[number % 8]} of the town is open to all the people who live near to it."
-    return f"{said} {sentences(number, 2).replace('â', 'a')} We go there when the day is fine."
+    sentence = f"The {words[number % 8]} of the town is open to all the people who live near to it."
+    return f"{sentence} {sentences(number, 2).replace('â', 'a')} We go there when the day is fine."
 
 
-def plant(folder):
+def write_canaries(folder):
+    """Write the recipe's input files, with canaries in them."""
     private = {
         "text": f"{english(50)} Write to zzcontact-text@example.org or ring {PHONES['kept']}.",
         "id": "zzcontact-id@example.org",
@@ -148,25 +149,26 @@ def plant(folder):
 
 
 def readable(name, content):
+    """Return a file's content as text that can be searched."""
     if name.endswith(".parquet"):
         return str(pq.read_table(io.BytesIO(content)).to_pylist())
     return content.decode(errors="ignore").replace("\\", "")
 
 
-def test_no_marker_leaves_the_machine(tmp_path, server, hub):  # noqa: F811
+def test_no_canary_appears_in_reports_or_uploads(tmp_path, server, hub):  # noqa: F811
     def respond(request):
         if request["messages"][0]["content"].startswith("You check"):
             is_nonsense = any(word in str(request) for word in ("Zzkt", "two apples"))
             return f"Verdict: {'FAIL' if is_nonsense else 'PASS'}"
-        if "Who is" in (asked := request["messages"][-1]["content"]):
-            return f"It is zzcontact-reply@example.org. {KEY[:-4] * ('key' in asked)}"
+        if "Who is" in (prompt := request["messages"][-1]["content"]):
+            return f"It is zzcontact-reply@example.org. {KEY[:-4] * ('key' in prompt)}"
         return f"Yes, it is a place that is open to all of us. {english(len(server.requests))}"
 
     server.respond, server.models = respond, [{"id": "/srv/zzfolder/big-teacher"}]
-    plant(folder := tmp_path / "zzfolder")
-    said = f"zzcontact-title@example.org +44 7700 900123 {folder}/notes"
+    write_canaries(folder := tmp_path / "zzfolder")
+    details = f"zzcontact-title@example.org +44 7700 900123 {folder}/notes"
     settings = {"url": server.url, "judge": f"{server.url}#/srv/zzfolder/big-teacher"}
-    settings |= {"title": f"Made by {said}", "system": f"Be Mali. Ask {said}"}
+    settings |= {"title": f"Made by {details}", "system": f"Be Mali. Ask {details}"}
     quoted = {name: json.dumps(value) for name, value in settings.items()}
     (recipe := folder / "recipe.toml").write_text(RECIPE.format(**quoted), "utf-8")
 
@@ -188,12 +190,12 @@ def test_no_marker_leaves_the_machine(tmp_path, server, hub):  # noqa: F811
     private = ["zzcontact", "900123", *PHONES.values(), KEY[:8], KEY[8:16]]
     local = ["zzfolder", "zzremoved", "zzhidden", "Sian Jones", str(tmp_path), "127.0.0.1"]
 
-    def found(markers, text):
+    def find_markers(markers, text):
         return re.findall(rf"(?i).{{0,60}}(?:{'|'.join(map(re.escape, markers))}).{{0,40}}", text)
 
-    leaks = {name: found(private + local, text) for name, text in shared.items()}
-    leaks["terminal"] = found(private, "".join(run.stdout + run.stderr for run in runs))
-    assert not {name: some for name, some in leaks.items() if some}
+    leaks = {name: find_markers(private + local, text) for name, text in shared.items()}
+    leaks["terminal"] = find_markers(private, "".join(run.stdout + run.stderr for run in runs))
+    assert not {name: matches for name, matches in leaks.items() if matches}
 
     assert {"masked/data/00000.parquet", "written/data.jsonl", "merged/config.json"} < set(shared)
     assert not [name for name in shared if re.search("rejected|cut/|manifest|logs|sqlite", name)]

@@ -1,3 +1,5 @@
+"""Distributed training on two CPU processes, and resuming after an interruption or a kill."""
+
 import os
 import random
 import signal
@@ -10,7 +12,7 @@ import torch
 from safetensors.torch import load_file
 
 from endonym import Train, run
-from endonym.train.engine import trainer as loop
+from endonym.train.engine import trainer
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="for two processes on a CPU")
 
@@ -20,8 +22,8 @@ def weights(trained):
     return load_file(path)
 
 
-def assert_near(one, other):
-    torch.testing.assert_close(weights(one), weights(other), atol=2e-4, rtol=1e-3)
+def assert_near(first, second):
+    torch.testing.assert_close(weights(first), weights(second), atol=2e-4, rtol=1e-3)
 
 
 def as_options(settings):
@@ -33,7 +35,7 @@ def as_options(settings):
 
 
 @pytest.mark.parametrize("lora", [False, True])
-def test_two_processes_train_as_one_does_and_resume_as_another_number(
+def test_two_processes_match_one_and_resume_with_another_world_size(
     tmp_path, tiny, model, text, held_out, lora, monkeypatch
 ):
     start = tiny | {"dropout": 0.1, "average": 0.6}
@@ -43,39 +45,39 @@ def test_two_processes_train_as_one_does_and_resume_as_another_number(
         else start
     )
     settings = {"corpus": text, "tokens": 1250, "batch_tokens": 96, "validation": held_out, **start}
-    alone = run(Train(**settings), tmp_path / "alone")
-    real = loop.Run.take_step
+    single = run(Train(**settings), tmp_path / "alone")
+    original_step = trainer.Run.take_step
     for stop, processes in ((4, 1), (10, 2)):
 
         def interrupted(self, number, *more, stop=stop):
             if number == stop:
                 raise KeyboardInterrupt
-            return real(self, number, *more)
+            return original_step(self, number, *more)
 
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(loop.Run, "take_step", interrupted)
+            patch.setattr(trainer.Run, "take_step", interrupted)
             run(Train(**settings, processes=processes, checkpoint_every=3), tmp_path / "mixed")
     assert (tmp_path / "mixed/.work/checkpoint/step-9/state/__1_0.distcp").exists()
     mixed = run(Train(**settings), tmp_path / "mixed")
-    assert_near(mixed.path, alone.path)
-    for found in ("loss", "validation"):
+    assert_near(mixed.path, single.path)
+    for metric in ("loss", "validation"):
         torch.testing.assert_close(
-            mixed.manifest.results[found], alone.manifest.results[found], atol=1e-3, rtol=0
+            mixed.manifest.results[metric], single.manifest.results[metric], atol=1e-3, rtol=0
         )
 
 
 def test_under_torchrun_the_first_process_commits(tmp_path, tiny, text):
     settings = tiny | {"tokens": 640, "batch_tokens": 128}
-    alone = run(Train(corpus=text, **settings), tmp_path / "alone")
-    # Both meet through files, so that nothing listens beyond this machine.
+    single = run(Train(corpus=text, **settings), tmp_path / "alone")
+    # The rendezvous uses files, so that nothing listens on an external network interface.
     launcher = "-m torch.distributed.run --nproc-per-node 2 --local-addr 127.0.0.1 --rdzv-backend"
     launcher += f" c10d --rdzv-conf store_type=file --rdzv-endpoint {tmp_path}/agents"
-    quiet = {
+    local_only = {
         "ENDONYM_MEETING": (tmp_path / "ranks").as_uri(),
         "GLOO_SOCKET_IFNAME": "lo",
         "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
     }
-    line = [
+    argv = [
         *launcher.split(),
         "-m",
         "endonym",
@@ -85,16 +87,16 @@ def test_under_torchrun_the_first_process_commits(tmp_path, tiny, text):
         "--out",
         tmp_path / "two",
     ]
-    done = subprocess.run(
-        [sys.executable, *line], env=os.environ | quiet, capture_output=True, text=True
+    process = subprocess.run(
+        [sys.executable, *argv], env=os.environ | local_only, capture_output=True, text=True
     )
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.count("): trained") == 1
+    assert process.returncode == 0, process.stderr
+    assert process.stdout.count("): trained") == 1
     assert '"processes": 2' in (tmp_path / "two/manifest.json").read_text()
-    assert_near(tmp_path / "two", alone.path)
+    assert_near(tmp_path / "two", single.path)
 
 
-def test_m5_killed_at_any_moment_it_ends_with_the_same_bits(tmp_path, tiny, text):
+def test_a_run_killed_at_any_moment_resumes_to_bit_identical_weights(tmp_path, tiny, text):
     settings = tiny | {
         "tokens": "6k",
         "batch_tokens": 64,
@@ -102,8 +104,10 @@ def test_m5_killed_at_any_moment_it_ends_with_the_same_bits(tmp_path, tiny, text
         "average": 0.9,
         "checkpoint_every": 1,
     }
-    whole = run(Train(corpus=text, **settings | {"checkpoint_every": None}), tmp_path / "whole")
-    line = [
+    uninterrupted = run(
+        Train(corpus=text, **settings | {"checkpoint_every": None}), tmp_path / "whole"
+    )
+    argv = [
         sys.executable,
         "-m",
         "endonym",
@@ -113,18 +117,18 @@ def test_m5_killed_at_any_moment_it_ends_with_the_same_bits(tmp_path, tiny, text
         "--out",
         tmp_path / "o",
     ]
-    chance, log = random.Random(0), tmp_path / "o/logs/metrics.jsonl"
-    for steps in (5, 15, 25):  # most of the time goes on checkpoints, so kills fall inside them
-        with subprocess.Popen(line, stderr=subprocess.DEVNULL) as child:
+    rng, log = random.Random(0), tmp_path / "o/logs/metrics.jsonl"
+    for steps in (5, 15, 25):  # most of the time goes on checkpoints, so kills land during them
+        with subprocess.Popen(argv, stderr=subprocess.DEVNULL) as child:
             while child.poll() is None and (
                 not log.exists() or log.read_text().count("\n") < steps
             ):
                 time.sleep(0.01)
-            time.sleep(chance.random() / 10)
+            time.sleep(rng.random() / 10)
             child.kill()
         assert child.returncode == -signal.SIGKILL
     resumed = run(Train(corpus=text, **settings | {"checkpoint_every": None}), tmp_path / "o")
-    assert resumed.manifest.outputs == whole.manifest.outputs
+    assert resumed.manifest.outputs == uninterrupted.manifest.outputs
 
 
 def test_two_processes_save_embeddings_that_train_in_bfloat16(do, model, text):
@@ -135,25 +139,25 @@ def test_two_processes_save_embeddings_that_train_in_bfloat16(do, model, text):
         "context": 32,
         "tokens": 256,
     }
-    one, two = (
+    single, sharded = (
         weights(do(Train, text, processes=n, batch_tokens=64, **settings).path) for n in (1, 2)
     )
     head = "base_model.model.lm_head.weight"
-    assert (two[head] != two[head].bfloat16()).float().mean() > 0.9
-    torch.testing.assert_close(two[head], one[head], atol=6e-5, rtol=0)
+    assert (sharded[head] != sharded[head].bfloat16()).float().mean() > 0.9
+    torch.testing.assert_close(sharded[head], single[head], atol=6e-5, rtol=0)
 
 
 def test_a_process_that_dies_stops_the_run_with_a_message(do, tiny, text, monkeypatch):
     import psutil
 
-    real = loop.Run.take_step
+    original_step = trainer.Run.take_step
 
     def sabotaged(self, number, *more):
         for child in psutil.Process().children() if number == 2 else ():
             if "endonym.train.distributed.launch" in child.cmdline():
                 child.kill()
-        return real(self, number, *more)
+        return original_step(self, number, *more)
 
-    monkeypatch.setattr(loop.Run, "take_step", sabotaged)
+    monkeypatch.setattr(trainer.Run, "take_step", sabotaged)
     with pytest.raises(OSError, match="processes died"):
         do(Train, text, tokens=640, batch_tokens=64, processes=2, **tiny)

@@ -1,4 +1,4 @@
-"""The three published recipes, as they are shipped, scaled down by overrides alone."""
+"""The three published recipes run as shipped, scaled down only with overrides."""
 
 import gzip
 import json
@@ -19,33 +19,38 @@ RECIPES = Path(__file__).parents[2] / "recipes"
 CORPUS, BENCHMARKS = SHARED / "corpus", SHARED / "benchmarks"
 
 
-def parrot(server, code):
-    """A teacher that says real sentences of the language, keeps placeholders and passes them."""
+def script_teacher(server, code):
+    """Script a teacher that replies with real sentences, keeps placeholders and passes rows."""
     with gzip.open(SHARED / "parallel/flores200-sib-subset/six-way.jsonl.gz", "rt") as lines:
         rows = list(map(json.loads, lines))
 
-    def sentence(said, language):
-        some = [text for row in rows for key, text in row.items() if key.startswith(language)]
-        some = [text for text in some if not re.search(r"\d|[A-Z].*[A-Z]", text)]
-        return some[zlib.crc32(said.encode()) % len(some)]
+    def sentence(prompt, language):
+        candidates = [text for row in rows for key, text in row.items() if key.startswith(language)]
+        candidates = [text for text in candidates if not re.search(r"\d|[A-Z].*[A-Z]", text)]
+        return candidates[zlib.crc32(prompt.encode()) % len(candidates)]
 
     def respond(request):
-        system, said = request["messages"][0]["content"], request["messages"][-1]["content"]
-        language = "eng" if said.isascii() and code != "cym" else code
+        system, prompt = request["messages"][0]["content"], request["messages"][-1]["content"]
+        language = "eng" if prompt.isascii() and code != "cym" else code
         if request.get("top_logprobs"):
-            return str(min(5, len(said) // 60))
+            return str(min(5, len(prompt) // 60))
         if system.startswith("You check"):
-            return f"Verdict: {'FAIL' if re.search('Zzkt|two apples', said) else 'PASS'}"
+            return f"Verdict: {'FAIL' if re.search('Zzkt|two apples', prompt) else 'PASS'}"
         if system.startswith("Translate") and "into English" not in system:
-            lines = ([sentence(one, code), *re.findall(r"⟦\w+⟧", one)] for one in said.split("\n"))
-            return "\n".join(one[-1] if "⟦SEP⟧" in one else " ".join(one) for one in lines)
-        return sentence(system + said, "eng" if "into English" in system else language)
+            lines = (
+                [sentence(line, code), *re.findall(r"⟦\w+⟧", line)] for line in prompt.split("\n")
+            )
+            return "\n".join(line[-1] if "⟦SEP⟧" in line else " ".join(line) for line in lines)
+        return sentence(system + prompt, "eng" if "into English" in system else language)
 
     server.respond = respond
 
 
-def scaled(name, out, by_kind, by_step):
-    """`by_kind` changes a setting wherever a step of that kind, or of any kind, has it."""
+def run_scaled_down(name, out, by_kind, by_step):
+    """Run a shipped recipe with overrides by kind of step and by step name.
+
+    `by_kind[""]` changes a setting in every step that has it, unless its value refers to a step.
+    """
     path, overrides = RECIPES / f"{name}.toml", []
     for step, table in tomllib.loads(path.read_text())["steps"].items():
         changes = {k: v for k, v in by_kind[""].items() if table.get(k, "@")[0] != "@"}
@@ -84,12 +89,12 @@ def sib(name):
     return f"sib200:{name[:3]}:{BENCHMARKS}/sib200/{name}.jsonl"
 
 
-def first_change(done):
-    return done["change"].manifest.results["contrasts"][0]["changes"][1]
+def first_change(artifacts):
+    return artifacts["change"].manifest.results["contrasts"][0]["changes"][1]
 
 
-def test_armenian(server, small, tmp_path):
-    parrot(server, "hye")
+def test_the_armenian_recipe_keeps_its_data_mix_and_improves_the_model(server, small, tmp_path):
+    script_teacher(server, "hye")
     tasks = {"task": ["@split/test", sib("hye_Armn")], "limit": 20}
     steps = {
         "news": {"corpus": CORPUS / "hye/ilur-news.jsonl.gz"},
@@ -99,14 +104,17 @@ def test_armenian(server, small, tmp_path):
         "before": tasks,
         "after": tasks,
     }
-    done = scaled("armenian", tmp_path, small, steps)
-    shares = [row[3] for row in done["adapted"].manifest.tables[0].rows]
-    assert shares == pytest.approx([0.69, 0.04, 0.02, 0.2, 0.05], abs=0.02)
-    assert first_change(done)["verdict"] == "better" and (done["sheet"] / "sheet.csv").exists()
+    artifacts = run_scaled_down("armenian", tmp_path, small, steps)
+    fractions = [row[3] for row in artifacts["adapted"].manifest.tables[0].rows]
+    assert fractions == pytest.approx([0.69, 0.04, 0.02, 0.2, 0.05], abs=0.02)
+    assert (
+        first_change(artifacts)["verdict"] == "better"
+        and (artifacts["sheet"] / "sheet.csv").exists()
+    )
 
 
-def test_nepali(server, small, tmp_path):
-    parrot(server, "npi")
+def test_the_nepali_recipe_trains_a_chat_model_from_scratch(server, small, tmp_path):
+    script_teacher(server, "npi")
     tasks = {"task": ["@suite", sib("npi_Deva"), "tool-contract:npi"]}
     steps = {
         "nepali": {"corpus": CORPUS / "npi/nepal-news-feed.jsonl.gz"},
@@ -117,14 +125,16 @@ def test_nepali(server, small, tmp_path):
         "base_scores": tasks,
         "chat_scores": tasks,
     }
-    done = scaled("nepali", tmp_path, small, steps)
-    (_, start), *_, (_, end) = done["model"].manifest.results["validation"]["split/validation"]
-    assert end < start and (done["gguf"] / "model-Q8_0.gguf").exists()
-    assert done["tuned"].manifest.results["languages"] == ["eng", "npi"]
+    artifacts = run_scaled_down("nepali", tmp_path, small, steps)
+    (_, start), *_, (_, end) = artifacts["model"].manifest.results["validation"]["split/validation"]
+    assert end < start and (artifacts["gguf"] / "model-Q8_0.gguf").exists()
+    assert artifacts["tuned"].manifest.results["languages"] == ["eng", "npi"]
 
 
-def test_celtic(server, small, base, tmp_path):
-    parrot(server, "cym")
+def test_the_celtic_recipe_improves_the_model_and_scores_what_it_ships(
+    server, small, base, tmp_path
+):
+    script_teacher(server, "cym")
     ids = {f"{name}_token_id": 0 for name in ("pad", "bos", "eos", "cls", "sep")}
     shape = {
         "hidden_size": 32,
@@ -154,10 +164,12 @@ def test_celtic(server, small, base, tmp_path):
         "merged": {"workers": 1},
         "gguf": {"chunks": 8, "workers": 1},
     }
-    done = scaled("celtic", tmp_path / "out", small, steps)
+    artifacts = run_scaled_down("celtic", tmp_path / "out", small, steps)
     assert (
-        first_change(done)["score"]["value"]
-        < done["before"].manifest.results["tasks"]["text"]["bits_per_byte"]
+        first_change(artifacts)["score"]["value"]
+        < artifacts["before"].manifest.results["tasks"]["text"]["bits_per_byte"]
     )
-    (ships,) = (table for table in done["report"].manifest.tables if "ships" in table.title)
-    assert len(ships.rows) == 4 and None not in [score for row in ships.rows for score in row[3:]]
+    (shipped,) = (table for table in artifacts["report"].manifest.tables if "ships" in table.title)
+    assert len(shipped.rows) == 4 and None not in [
+        score for row in shipped.rows for score in row[3:]
+    ]

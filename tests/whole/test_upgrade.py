@@ -1,7 +1,7 @@
-"""A recipe that an earlier release finished still opens, and its models are not trained again.
+"""A run that the first release finished still opens, and its models are not trained again.
 
-The archive holds made-up text, a tiny base, the recipe that `init` wrote at commit a104ffe, and
-all that `run` then wrote.
+The archive holds synthetic text, a tiny base model, the recipe that `init` wrote at commit a104ffe,
+and everything that `run` then wrote.
 """
 
 import shutil
@@ -38,12 +38,12 @@ def test_models_and_their_data_are_kept_and_the_rest_is_brought_up_to_date(out):
     plan = plan_recipe(out / "recipe.toml", out)
     assert plan.results["ready"] and not plan.results["steps"].keys() & set(PROTECTED)
 
-    done = run_recipe(out / "recipe.toml", out)
-    assert all(done[name].skipped for name in PROTECTED)
+    artifacts = run_recipe(out / "recipe.toml", out)
+    assert all(artifacts[name].skipped for name in PROTECTED)
     assert files_of(out, PROTECTED) == before
     new_scores = tasks(out / "tuned_scores")
     assert values(new_scores["text"]) == pytest.approx(values(old_scores["text"]), rel=1e-3)
-    assert not done["report"].skipped and not list(out.glob("*/edited"))
+    assert not artifacts["report"].skipped and not list(out.glob("*/edited"))
     assert all(artifact.skipped for artifact in run_recipe(out / "recipe.toml", out).values())
 
 
@@ -55,7 +55,7 @@ def test_stored_results_open_without_running_the_recipe_again(out, tmp_path):
     assert "trained on" in " ".join(scored.manifest.warnings)
 
 
-def test_the_new_split_never_replaces_the_one_under_a_trained_model(out):
+def test_a_new_split_never_replaces_the_one_that_a_model_was_trained_on(out):
     before = files_of(out, ["adapted", "tuned"])
     shutil.rmtree(out / "split")
     with pytest.raises(UserError, match="'adapted'"):
