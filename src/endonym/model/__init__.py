@@ -1,7 +1,7 @@
-"""Loading a model, tokenising for it, scoring with it and writing with it."""
+"""Load models and tokenizers, render chats, score text, generate replies and run llama.cpp."""
 
 import logging
 
-# transformers imports torchao, which then complains of optional kernels that nothing here uses.
+# transformers imports torchao, which logs warnings about optional kernels that are not used here.
 for _name in ("torchao", "torch.utils._pytree"):
     logging.getLogger(_name).setLevel(logging.ERROR)

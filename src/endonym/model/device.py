@@ -1,14 +1,15 @@
-"""Where a model runs, and in what precision."""
+"""Choose the device that a model runs on, and its compute dtype."""
 
 import torch
 
 
 def device_kind() -> str:
+    """Return "cuda" if there is a GPU, and "cpu" otherwise."""
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def pick_device(workers: int) -> torch.device:
-    """The GPU if there is one, and otherwise `workers` cores."""
+    """Return the GPU if there is one, or else the CPU, and limit torch to `workers` threads."""
     torch.set_num_threads(workers)
     _keep_triton_out_of_eager_mode()
     return torch.device(device_kind())
@@ -26,12 +27,12 @@ def _keep_triton_out_of_eager_mode() -> None:
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
-    """Whether the hardware multiplies in bfloat16. Where it does not, float32 is much faster."""
+    """Return whether the hardware has bfloat16 matmuls. Without them, float32 is much faster."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
 
 
 def infers_in_bfloat16(device: torch.device) -> bool:
-    """The default for scoring and writing. On a CPU it is float32, whatever the hardware."""
+    """Return whether scoring and generation default to bfloat16. On a CPU they never do."""
     return device.type == "cuda" and has_fast_bfloat16(device)

@@ -1,4 +1,4 @@
-"""Opens a model or its tokenizer: a folder, an adapter with its base, or a name on the Hub."""
+"""Load a model, its config or its tokenizer from a folder, an adapter, a GGUF file or the Hub."""
 
 import warnings
 from collections.abc import Iterator
@@ -10,9 +10,9 @@ import torch
 import transformers
 from tokenizers import Tokenizer
 
-from endonym.model.adapters import is_adapter, parent_of, stack_of
-from endonym.model.arch import gemma4_gguf as gemma4
-from endonym.model.gguf.llama_cpp import BESIDE, gguf_in
+from endonym.model.adapters import find_adapter_base, is_adapter, resolve_adapter_stack
+from endonym.model.arch import gemma4_gguf
+from endonym.model.gguf.llama_cpp import TRANSFORMERS_FOLDER, find_gguf
 from endonym.model.gguf.reader import GgufFile
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.sources import Source
@@ -20,123 +20,135 @@ from endonym.text.tokens import for_plain_text
 
 
 @dataclass(frozen=True)
-class Vocabulary:
-    """A model's tokenizer, and how its documents begin and end in training and in scoring."""
+class TokenizerBundle:
+    """A model's tokenizer in two forms, and the ids that begin and end a document."""
 
     saved: Any
-    """The tokenizer as transformers holds it, to be stored with a trained model."""
+    """The transformers tokenizer. It has the chat template, and is saved with a trained model."""
     plain: Tokenizer
+    """The tokenizer for raw text, in which a special token's spelling is ordinary text."""
     start: int
-    """BOS, or EOS where there is none."""
+    """The id that begins a document in training and scoring: BOS, or EOS if there is no BOS."""
     end: int
-    needs_start: bool
-    """Whether every prompt begins with BOS. Gemma's chat tokenizer leaves that to its template."""
+    """The id that ends a document: EOS."""
+    needs_bos: bool
+    """Whether every prompt must begin with BOS, which the tokenizer or its template adds."""
 
 
-def load_vocabulary(source: Source) -> Vocabulary:
-    """The tokenizer of a model or of `tokenizer train`."""
-    if beside := _beside(source):
-        return load_vocabulary(beside)
+def load_tokenizer(source: Source) -> TokenizerBundle:
+    """Load the tokenizer of a model, or one that `tokenizer train` wrote."""
+    if sidecar := _gguf_sidecar(source):
+        return load_tokenizer(sidecar)
     if is_adapter(source) and not (source.path / "tokenizer_config.json").exists():
-        return load_vocabulary(parent_of(source))
-    if not source.on_hub and not gguf_in(source) and not any(source.path.glob("tokenizer*")):
-        raise UserError(f"{source.path} is not a model or tokenizer folder: it has no tokenizer.")
-    with loading(source):
-        saved = transformers.AutoTokenizer.from_pretrained(**address_of(source))
-    if saved.eos_token_id is None:
-        raise UserError(f"{source.name} has no end-of-text token, so it is not a causal model's.")
-    start = saved.eos_token_id if saved.bos_token_id is None else saved.bos_token_id
-    plain = for_plain_text(saved.backend_tokenizer.to_str())
-    in_template = saved.bos_token_id is not None and "bos_token" in str(saved.chat_template)
-    needs_start = in_template or saved.encode("a")[:1] == [start]
-    return Vocabulary(saved, plain, start, saved.eos_token_id, needs_start)
+        return load_tokenizer(find_adapter_base(source))
+    if not source.on_hub and not find_gguf(source) and not any(source.path.glob("tokenizer*")):
+        raise UserError(
+            f"{source.path} is not a model or tokenizer folder: it has no tokenizer files. "
+            "Pass the folder that holds tokenizer.json."
+        )
+    with explain_load_errors(source):
+        hf = transformers.AutoTokenizer.from_pretrained(**pretrained_kwargs(source))
+    if hf.eos_token_id is None:
+        raise UserError(
+            f"The tokenizer of {source.name} has no end-of-text (EOS) token. "
+            "Use a causal language model, or its tokenizer."
+        )
+    bos_id = hf.eos_token_id if hf.bos_token_id is None else hf.bos_token_id
+    raw = for_plain_text(hf.backend_tokenizer.to_str())
+    # Gemma's chat tokenizer adds no BOS itself, and leaves that to its template.
+    template_adds_bos = hf.bos_token_id is not None and "bos_token" in str(hf.chat_template)
+    needs_bos = template_adds_bos or hf.encode("a")[:1] == [bos_id]
+    return TokenizerBundle(hf, raw, bos_id, hf.eos_token_id, needs_bos)
 
 
 def load_model(source: Source, dtype: torch.dtype) -> Any:
-    """The model with its real weights. One that the files lack is an error, never a random one."""
-    if is_adapter(source):
-        from peft import PeftModel
+    """Load a causal language model, with its adapters if it has any.
 
-        root, (first, *others) = stack_of(source)
-        model = load_model(root, dtype)
-        with loading(source), warnings.catch_warnings(action="ignore"):  # of an adapted head
-            model = PeftModel.from_pretrained(model, first.path)
-            for number, other in enumerate(others):
-                model.load_adapter(other.path, f"adapter{number}")
-            model.base_model.set_adapter(list(model.peft_config))
-        return model
-    if file := _gemma4_file(source):
-        with loading(source):
-            model, found = gemma4.model_in(file, dtype)
+    A weight that is missing from the files is an error. transformers alone would initialise it at
+    random and continue.
+    """
+    if is_adapter(source):
+        return _load_with_adapters(source, dtype)
+    if file := _gemma4_gguf(source):
+        with explain_load_errors(source):
+            model, loading_info = gemma4_gguf.model_from_gguf(file, dtype)
     else:
-        # From a GGUF file transformers works out only some of the settings. The file never holds
-        # the vision or audio parts of a multimodal model.
-        beside = _beside(source)
-        own = {"config": load_config(beside).get_text_config()} if beside else {}
-        with loading(source):
-            model, found = transformers.AutoModelForCausalLM.from_pretrained(
-                **address_of(source), **own, dtype=dtype, output_loading_info=True
+        # transformers recovers only part of the config from a GGUF file, so use the original's.
+        # The file never holds the vision or audio parts of a multimodal model.
+        sidecar = _gguf_sidecar(source)
+        overrides = {"config": load_config(sidecar).get_text_config()} if sidecar else {}
+        with explain_load_errors(source):
+            model, loading_info = transformers.AutoModelForCausalLM.from_pretrained(
+                **pretrained_kwargs(source), **overrides, dtype=dtype, output_loading_info=True
             )
-    if missing := sorted(found["missing_keys"]):
-        raise UserError(f"{source.name} lacks {len(missing)} of its weights, such as {missing[0]}.")
+    if missing := sorted(loading_info["missing_keys"]):
+        raise UserError(
+            f"{source.name} lacks {len(missing)} of its weights, such as {missing[0]}. "
+            "Download or export the complete model again."
+        )
+    return model
+
+
+def _load_with_adapters(source: Source, dtype: torch.dtype) -> Any:
+    from peft import PeftModel
+
+    full_model, (first, *others) = resolve_adapter_stack(source)
+    model = load_model(full_model, dtype)
+    # peft warns about an adapter on the output head, which is intended here.
+    with explain_load_errors(source), warnings.catch_warnings(action="ignore"):
+        model = PeftModel.from_pretrained(model, first.path)
+        for index, adapter in enumerate(others):
+            model.load_adapter(adapter.path, f"adapter{index}")
+        model.base_model.set_adapter(list(model.peft_config))
     return model
 
 
 def load_config(source: Source) -> Any:
-    """A causal model's settings, without its weights."""
-    if file := _gemma4_file(source):
-        with loading(source):
-            return gemma4.config_in(file)
-    with loading(source):
-        config = transformers.AutoConfig.from_pretrained(**address_of(stack_of(source)[0]))
+    """Load a causal language model's config, without its weights."""
+    if file := _gemma4_gguf(source):
+        with explain_load_errors(source):
+            return gemma4_gguf.config_from_gguf(file)
+    with explain_load_errors(source):
+        full_model, _ = resolve_adapter_stack(source)
+        config = transformers.AutoConfig.from_pretrained(**pretrained_kwargs(full_model))
     if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-        raise UserError(f"{source.name} is a {config.model_type} model, which does not write text.")
+        raise UserError(
+            f"{source.name} is a {config.model_type} model, which does not generate text. "
+            "Use a causal language model."
+        )
     return config
 
 
-def is_extended(source: Source) -> bool:
-    """Whether it has new tokens that it has not been trained on."""
+def has_untrained_tokens(source: Source) -> bool:
+    """Return whether the model comes straight from `tokenizer extend`, with no training since."""
     return bool(source.manifest and source.manifest.kind == "tokenizer extend")
 
 
-def context_of(model: Any) -> int | None:
-    """The most tokens that the model was made to read at once."""
+def max_context_length(model: Any) -> int | None:
+    """Return the model's context length in tokens, or None if its config states none."""
     return getattr(model.config.get_text_config(), "max_position_embeddings", None)
 
 
-def ends_of(model: Any) -> list[int]:
-    """The tokens at which the model's makers have it stop."""
-    return _listed(model.generation_config.eos_token_id)
+def stop_token_ids(model: Any) -> list[int]:
+    """Return the ids at which a loaded model's generation config stops generation."""
+    return _as_id_list(model.generation_config.eos_token_id)
 
 
-def ends_in(source: Source) -> list[int]:
-    """The same, without loading it."""
-    root, _ = stack_of(_beside(source) or source)
-    name, revision = (root.name, root.digest) if root.on_hub else (str(root.path), None)
-    if not gguf_in(root):  # transformers would read the whole file, to try it as JSON
+def load_stop_token_ids(source: Source) -> list[int]:
+    """Return the ids at which a model stops generating, without loading its weights."""
+    full_model, _ = resolve_adapter_stack(_gguf_sidecar(source) or source)
+    if not find_gguf(full_model):  # transformers would read the whole GGUF file, to try it as JSON
+        name = full_model.name if full_model.on_hub else str(full_model.path)
+        revision = full_model.digest if full_model.on_hub else None
         with suppress(OSError):
-            settings = transformers.GenerationConfig.from_pretrained(name, revision=revision)
-            return _listed(settings.eos_token_id)
-    return _listed(load_config(root).get_text_config().eos_token_id)
+            config = transformers.GenerationConfig.from_pretrained(name, revision=revision)
+            return _as_id_list(config.eos_token_id)
+    return _as_id_list(load_config(full_model).get_text_config().eos_token_id)
 
 
-def _gemma4_file(source: Source) -> GgufFile | None:
-    file = GgufFile(path) if (path := gguf_in(source)) else None
-    return file if file and file.architecture == gemma4.ARCHITECTURE else None
-
-
-def _beside(source: Source) -> Source | None:
-    """The tokenizer and settings that `export` left beside a GGUF file."""
-    folder = file.with_name(BESIDE) if (file := gguf_in(source)) else None
-    return Source(source.name, folder, {}, "") if folder and folder.exists() else None
-
-
-def _listed(ends: int | list[int] | None) -> list[int]:
-    return [ends] if isinstance(ends, int) else list(ends or ())
-
-
-def address_of(source: Source) -> dict[str, Any]:
-    if file := gguf_in(source):  # transformers works its weights back to floating point
+def pretrained_kwargs(source: Source) -> dict[str, Any]:
+    """Return the arguments that make transformers' `from_pretrained` open `source`."""
+    if file := find_gguf(source):  # transformers dequantises its weights to floating point
         return {"pretrained_model_name_or_path": str(file.parent), "gguf_file": file.name}
     return {
         "pretrained_model_name_or_path": source.name if source.on_hub else str(source.path),
@@ -146,12 +158,45 @@ def address_of(source: Source) -> dict[str, Any]:
 
 
 @contextmanager
-def loading(source: Source) -> Iterator[None]:
+def explain_load_errors(source: Source) -> Iterator[None]:
+    """Turn a failure to load `source` into a one-line `UserError`, and hide progress bars."""
     transformers.logging.disable_progress_bar()
     try:
         yield
     except MemoryError:
         raise
-    except Exception as error:  # each file format has its own kinds
+    except Exception as error:  # each file format raises its own exception types
         cause = str(error).strip().partition("\n")[0]
         raise UserError(f"{source.name} cannot be loaded: {cause}") from error
+
+
+def _gemma4_gguf(source: Source) -> GgufFile | None:
+    """Open the source if it is a GGUF file of Gemma 4, which needs a loader of its own."""
+    path = find_gguf(source)
+    if not path:
+        return None
+    file = GgufFile(path)
+    return file if file.architecture == gemma4_gguf.ARCHITECTURE else None
+
+
+def _gguf_sidecar(source: Source) -> Source | None:
+    """Return the folder with the tokenizer and config that `export` saves beside a GGUF file."""
+    path = find_gguf(source)
+    if not path:
+        return None
+    folder = path.with_name(TRANSFORMERS_FOLDER)
+    return Source(source.name, folder, {}, "") if folder.exists() else None
+
+
+def _as_id_list(ids: int | list[int] | None) -> list[int]:
+    return [ids] if isinstance(ids, int) else list(ids or ())
+
+
+Vocabulary = TokenizerBundle  # RENAMED
+load_vocabulary = load_tokenizer  # RENAMED
+is_extended = has_untrained_tokens  # RENAMED
+context_of = max_context_length  # RENAMED
+ends_of = stop_token_ids  # RENAMED
+ends_in = load_stop_token_ids  # RENAMED
+address_of = pretrained_kwargs  # RENAMED
+loading = explain_load_errors  # RENAMED

@@ -1,4 +1,7 @@
-"""safetensors files, read and written a few rows at a time. The library writes only whole ones."""
+"""Read and write safetensors files a few rows at a time, so that a model need not fit in memory.
+
+The safetensors library can only write a file whose tensors are all in memory.
+"""
 
 import json
 import math
@@ -13,31 +16,36 @@ from torch import Tensor
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.progress import progress
 
-AT_ONCE = 2**25  # numbers
+CHUNK_ELEMENTS = 2**25
+"""The most elements of a tensor that are read or written at once."""
 DTYPES = {"F32": torch.float32, "BF16": torch.bfloat16, "F16": torch.float16, "F64": torch.float64}
 DTYPES |= {"I64": torch.int64, "I32": torch.int32, "U8": torch.uint8, "BOOL": torch.bool}
 
 
-class Stored(NamedTuple):
+class StoredTensor(NamedTuple):
+    """A tensor in a safetensors file, described without reading its data."""
+
     file: Path
     key: str
     dtype: str
     shape: list[int]
 
     def read(self, rows: slice) -> Tensor:
-        """The file is opened anew, so that what was read of it does not stay in memory."""
+        """Read some rows. The file is reopened each time, so earlier reads leave memory."""
         with safe_open(self.file, "pt") as file:
-            return (
-                file.get_slice(self.key)[rows] if self.shape else file.get_tensor(self.key)
-            ).clone()
+            is_scalar = not self.shape
+            tensor = file.get_tensor(self.key) if is_scalar else file.get_slice(self.key)[rows]
+            return tensor.clone()
 
-    def pieces(self) -> Iterator[slice]:
-        count, step = [*self.shape, 1][0], max(1, AT_ONCE // max(1, math.prod(self.shape[1:])))
-        return (slice(start, min(start + step, count)) for start in range(0, count, step))
+    def row_chunks(self) -> Iterator[slice]:
+        """Split the first dimension into slices of up to `CHUNK_ELEMENTS` elements, or one row."""
+        num_rows = self.shape[0] if self.shape else 1
+        step = max(1, CHUNK_ELEMENTS // max(1, math.prod(self.shape[1:])))
+        return (slice(start, min(start + step, num_rows)) for start in range(0, num_rows, step))
 
 
 def open_tensors(path: Path) -> Any:
-    """Open a safetensors file, or say in plain words that it is damaged."""
+    """Open a safetensors file, or raise a `UserError` if it is damaged."""
     try:
         return safe_open(path, "pt")
     except SafetensorError as error:
@@ -46,34 +54,48 @@ def open_tensors(path: Path) -> Any:
         ) from None
 
 
-def tensors_in(folder: Path) -> dict[str, Stored]:
-    found = {}
+def list_tensors(folder: Path) -> dict[str, StoredTensor]:
+    """List the tensors in all of a model's safetensors shards, by name."""
+    tensors = {}
     for path in sorted(folder.glob("model*.safetensors")):
         with open_tensors(path) as file:
             for key in file.keys():  # noqa: SIM118
-                part = file.get_slice(key)
-                found[key] = Stored(path, key, part.get_dtype(), part.get_shape())
-    if not found or any(tensor.dtype not in DTYPES for tensor in found.values()):
-        raise UserError(f"{folder} has no model.safetensors, or holds quantised weights.")
-    return found
+                view = file.get_slice(key)
+                tensors[key] = StoredTensor(path, key, view.get_dtype(), view.get_shape())
+    if not tensors or any(tensor.dtype not in DTYPES for tensor in tensors.values()):
+        raise UserError(
+            f"{folder} has no model.safetensors, or holds quantised weights. "
+            "Use an unquantised model in safetensors format."
+        )
+    return tensors
 
 
 def write_tensors(
-    path: Path, tensors: dict[str, Stored], make: Callable[[str, slice], Tensor]
+    path: Path, tensors: dict[str, StoredTensor], make_rows: Callable[[str, slice], Tensor]
 ) -> None:
-    """`make` gives rows of each, in the type that `tensors` states."""
-    order = sorted(tensors, key=lambda key: -DTYPES[tensors[key].dtype].itemsize)  # so, aligned
+    """Write a safetensors file chunk by chunk, with the names, dtypes and shapes in `tensors`.
+
+    `make_rows(key, rows)` must return those rows of that tensor, in its stated dtype.
+    """
+    # With the widest dtypes first, every tensor is aligned.
+    keys = sorted(tensors, key=lambda key: -DTYPES[tensors[key].dtype].itemsize)
     header: dict[str, object] = {"__metadata__": {"format": "pt"}}
-    end = 0
-    for key in order:
+    offset = 0
+    for key in keys:
         _, _, dtype, shape = tensors[key]
-        span = [end, end := end + math.prod(shape) * DTYPES[dtype].itemsize]
-        header[key] = {"dtype": dtype, "shape": shape, "data_offsets": span}
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    with path.open("wb") as file, progress("Writing tensors", len(order)) as advance:
-        file.write(len(text).to_bytes(8, "little") + text)
-        for key in order:
-            for rows in tensors[key].pieces():
-                file.write(make(key, rows).reshape(-1).view(torch.uint8).numpy().data)
+        end = offset + math.prod(shape) * DTYPES[dtype].itemsize
+        header[key] = {"dtype": dtype, "shape": shape, "data_offsets": [offset, end]}
+        offset = end
+    header_bytes = json.dumps(header).encode()
+    header_bytes += b" " * (-len(header_bytes) % 8)
+    with path.open("wb") as file, progress("Writing tensors", len(keys)) as advance:
+        file.write(len(header_bytes).to_bytes(8, "little") + header_bytes)
+        for key in keys:
+            for rows in tensors[key].row_chunks():
+                file.write(make_rows(key, rows).reshape(-1).view(torch.uint8).numpy().data)
             advance()
+
+
+AT_ONCE = CHUNK_ELEMENTS  # RENAMED
+Stored = StoredTensor  # RENAMED
+tensors_in = list_tensors  # RENAMED

@@ -1,4 +1,4 @@
-"""What all studies share: each stands for ordinary steps, and then sums them up."""
+"""The base class of studies. A study expands into ordinary steps, and summarises their scores."""
 
 from __future__ import annotations
 
@@ -33,77 +33,94 @@ if TYPE_CHECKING:
     from endonym.pipeline.sources import Source
 
 Fields = dict[str, Any]
-Kind = TypeVar("Kind", bound=Step)
+"""A step's settings, by name."""
+StepT = TypeVar("StepT", bound=Step)
 
 
-class Bench:
-    """The steps that come before a study's training, each made once however many arms use it."""
+class StudyInputs:
+    """Collects the steps that prepare a study's inputs. Each runs once, for all the variants."""
 
-    def __init__(self, name: str, held_out: list[str]) -> None:
-        self.home, self._held_out = f"{name}{RUNS}/", held_out
+    def __init__(self, study_name: str, held_out: list[str]) -> None:
+        self.prefix = f"{study_name}{RUNS}/"
+        """The start of the name of every step that the study expands into."""
         self.steps: dict[str, Step] = {}
+        self._held_out = held_out
 
     def add(self, name: str, step: Step) -> str:
-        """A reference to its result."""
-        self.steps[self.home + _slug(name)] = step
-        return f"@{self.home}{_slug(name)}"
+        """Add a step, and return the `@name` reference to its output."""
+        self.steps[self.prefix + _slug(name)] = step
+        return f"@{self.prefix}{_slug(name)}"
 
     def clean(self, *corpus: str) -> str:
-        """The corpus, without what overlaps the held-out text."""
-        if corpus[0].startswith(f"@{self.home}"):
+        """Return a reference to the corpus without the text that overlaps the held-out data."""
+        if corpus[0].startswith(f"@{self.prefix}"):  # the study made it, from decontaminated text
             return corpus[0]
         name = f"clean {Path(corpus[0]).name[:40]} {digest(corpus)[:4]}"
         return self.add(name, Decontaminate(corpus=corpus, against=self._held_out))
 
 
-class Arm(NamedTuple):
+class Variant(NamedTuple):
+    """One of the training configurations that a study compares."""
+
     name: str
     settings: Fields
-    """Those of `train` that it has its own way."""
+    """The settings of `train` that override the study's shared ones."""
 
 
 class Study(Step):
-    """What all studies share."""
+    """Train and score each variant with several seeds, and summarise the comparison."""
 
     version = 1
 
     test: Inputs
-    """Held-out texts in the language. Arms are ranked by their mean bits per byte."""
+    """Held-out texts in the language. Variants are ranked by their mean bits per byte on these."""
     english: OptionalInputs = ()
-    """Held-out English, to see what is forgotten."""
+    """Held-out English text, to measure how much English is forgotten."""
     task: OptionalInputs = ()
     """Benchmarks to score as well, named as for eval."""
     train: Fields
-    """The settings of train that all arms share, as in train.tokens = "20m"."""
+    """The settings of train that all variants have in common, as in train.tokens = "20m"."""
     seeds: Annotated[int, Field(ge=1, le=100)] = 3
-    """Runs of each arm. With one, nothing can be said of chance."""
+    """Number of runs of each variant, each with its own seed. With 1, the variation between seeds
+    cannot be measured."""
     max_bytes: Count = 300_000
-    """Score a random sample of this much of each text."""
+    """Score a random sample of this many bytes of each held-out text."""
     limit: OptionalCount = None
     """Score a random sample of this many items of each task."""
     at_once: Annotated[int | None, Field(gt=0), Role.RUNTIME] = None
-    """Runs side by side. The default is one a core, or up to four a GPU, as memory allows."""
+    """Number of runs to train in parallel. Default: one per CPU core, or up to four per GPU, as
+    memory allows."""
     runs: OptionalInputs = ()
-    """The runs and their scores. The recipe fills this in."""
+    """The trained models and their scores. Do not set this: the recipe fills it in."""
 
     @abstractmethod
-    def arms_on(self, bench: Bench) -> list[Arm]:
-        """The first is the one that the others are set against."""
+    def arms_on(self, inputs: StudyInputs) -> list[Variant]:
+        """Return the variants, baseline first, and add the steps that they need to `inputs`."""
+
+    @abstractmethod
+    def sum_up(self, job: Job) -> Outcome:
+        """Summarise the finished runs as a sentence, a table and a plot."""
 
     def own(self) -> set[str]:
-        """The settings of `train` that the study sets itself."""
+        """Return the settings of `train` that the study controls, and that a user may not set."""
         return set()
 
     def scores_base(self) -> bool:
-        """Whether there is one base for all, to be scored untrained."""
+        """Return whether all variants have one base model, which is then also scored untrained."""
         return "base" in self.train
 
-    def arm_names(self) -> list[str]:
-        return [arm.name for arm in self.arms_on(Bench("", list(self.test)))]
+    def variant_names(self) -> list[str]:
+        """Return the names of the variants, in order."""
+        return [variant.name for variant in self.arms_on(StudyInputs("", list(self.test)))]
+
+    def run_of(self, variant: Variant) -> Train:
+        """Return the `train` step of a variant, before its seed is set."""
+        return validate_variant_step(Train, variant.name, self.train | variant.settings)
 
     @model_validator(mode="after")
-    def _can_be_run(self) -> Self:
-        for name in {"seed", *self.own()} & self.train.keys():
+    def _check_settings(self) -> Self:
+        if reserved := {"seed", *self.own()} & self.train.keys():
+            name = min(reserved)
             raise ValueError(f"this study sets {name} itself, so leave train.{name} out.")
         if self.runs:
             raise ValueError("runs is filled in by the recipe, so leave it out.")
@@ -111,85 +128,106 @@ class Study(Step):
         return self
 
     def expand(self, name: str) -> Expansion:
-        bench, runs = Bench(name, self._held_out()), dict[str, Step]()
-        arms = [(_slug(arm.name), self.run_of(arm)) for arm in self.arms_on(bench)]
-        names = [name.casefold() for name, _ in arms]
+        """Return the input steps, a `train` and an `eval` for each run, and the summary step."""
+        inputs = StudyInputs(name, self._held_out_inputs())
+        variants = [(_slug(variant.name), self.run_of(variant)) for variant in self.arms_on(inputs)]
+        names = [slug.casefold() for slug, _ in variants]
         if len(names) < 2 or len(set(names)) < len(names):
             raise ValueError(
-                f"a study needs two arms or more, each with its own name, not {names}."
+                f"a study needs two variants (arms) or more, with different names, but has {names}."
             )
-        # A shared setting, such as rank, may apply to only some of the arms.
-        everywhere = set.intersection(*(set(run.ignored()) for _, run in arms))
-        for _, run in arms:
-            run.model_fields_set.difference_update(run.ignored().keys() - everywhere)
-        lengths = [run.context for _, run in arms if run.size or "context" in run.model_fields_set]
-        shortest = min(lengths, default=None)
-        for arm, run in arms:
-            corpus = tuple(map(bench.clean, run.corpus))
-            for seed in range(self.seeds):
-                model = f"{bench.home}{arm}.seed{seed}"
-                runs[model] = run.model_copy(update={"corpus": corpus, "seed": seed})
-                runs[f"{model}.scores"] = self._scoring(f"@{model}", run, shortest)
-        if self.scores_base():
-            runs[f"{bench.home}base.scores"] = self._scoring(self.train["base"], run, shortest)
-        last = self.model_copy(update={"runs": tuple(f"@{name}" for name in runs)})
-        return Expansion(bench.steps, runs, last)
+        # A shared setting, such as `rank`, may apply to only some variants. The others treat it as
+        # unset, so it is reported as ignored only if every variant ignores it.
+        ignored_by_all = set.intersection(*(set(train.ignored()) for _, train in variants))
+        for _, train in variants:
+            train.model_fields_set.difference_update(train.ignored().keys() - ignored_by_all)
+        contexts = [
+            train.context
+            for _, train in variants
+            if train.size or "context" in train.model_fields_set
+        ]
+        context = min(contexts, default=None)
 
-    def _held_out(self) -> list[str]:
+        runs: dict[str, Step] = {}
+        for slug, train in variants:
+            corpus = tuple(map(inputs.clean, train.corpus))
+            for seed in range(self.seeds):
+                model = f"{inputs.prefix}{slug}.seed{seed}"
+                runs[model] = train.model_copy(update={"corpus": corpus, "seed": seed})
+                runs[f"{model}.scores"] = self._eval_step(f"@{model}", train, context)
+        if self.scores_base():
+            runs[f"{inputs.prefix}base.scores"] = self._eval_step(
+                self.train["base"], train, context
+            )
+        summary = self.model_copy(update={"runs": tuple(f"@{run}" for run in runs)})
+        return Expansion(inputs.steps, runs, summary)
+
+    def _held_out_inputs(self) -> list[str]:
+        """Return the files of every test text and benchmark, to keep them out of training."""
         from endonym.evaluate.task.registry import items_of
 
-        found: list[str] = []
-        for given in (*self.test, *self.english, *self.task):
-            found += [path] if (path := parse(given, Path()).path) else items_of(given)
-        return found
+        paths: list[str] = []
+        for spec in (*self.test, *self.english, *self.task):
+            path = parse(spec, Path()).path
+            paths += [path] if path else items_of(spec)
+        return paths
 
-    def run_of(self, arm: Arm) -> Train:
-        return declared(Train, arm.name, self.train | arm.settings)
+    def _eval_step(self, model: str, train: Train, shortest_context: int | None) -> Eval:
+        """Return the step that scores one model.
 
-    def _scoring(self, model: str, run: Train, shortest: int | None) -> Eval:
-        """All arms read one length: the shortest that is set, unless benchmarks need a base's."""
-        context = None if self.task and run.base else shortest
+        For a fair comparison, every variant is scored with the shortest context that any was
+        trained with. But benchmark prompts may be longer, so with those a base keeps its own.
+        """
+        context = None if self.task and train.base else shortest_context
         tasks = (*self.test, *self.english, *self.task)
         sizes = {"max_bytes": self.max_bytes, "limit": self.limit, "context": context}
         return Eval(model=model, task=tasks, control=False, **sizes)
 
-    def path_in(self, field: str, given: str, base: Path) -> str:
-        return given if field == "runs" else parse(given, base).path
+    def path_in(self, field: str, spec: str, base: Path) -> str:
+        return spec if field == "runs" else parse(spec, base).path
 
     def settings(self, *, defaults: bool = True) -> Fields:
-        """The tables that may hold paths stay out. Each run has them in its own manifest."""
-        found = super().settings(defaults=defaults)
-        return {name: value for name, value in found.items() if not isinstance(value, dict)}
+        """Return the settings without nested tables, such as `train`, which may hold paths.
+
+        Each run records those settings in its own manifest.
+        """
+        settings = super().settings(defaults=defaults)
+        return {name: value for name, value in settings.items() if not isinstance(value, dict)}
 
     def depends_on(self, sources: list[Source]) -> list[str]:
-        return self.arm_names()
-
-    @abstractmethod
-    def sum_up(self, job: Job) -> Outcome:
-        """A sentence, a table and a plot."""
+        return self.variant_names()
 
     def run(self, job: Job) -> Outcome:
-        outcome = self.sum_up(job)
-        found = outcome.model_dump_json(indent=1, include={"summary", "tables", "results"})
-        (job.out / "study.json").write_text(found, encoding="utf-8")
-        return outcome
+        result = self.sum_up(job)
+        study_json = result.model_dump_json(indent=1, include={"summary", "tables", "results"})
+        (job.out / "study.json").write_text(study_json, encoding="utf-8")
+        return result
 
     def needs(self) -> str:
         return "train"
 
     def seats(self, runs: list[Step]) -> list[Seat]:
-        from endonym.study.parallel import seats_for
+        from endonym.study.parallel import plan_worker_slots
 
-        return seats_for([run for run in runs if isinstance(run, Train)], self)
+        return plan_worker_slots([run for run in runs if isinstance(run, Train)], self)
 
 
-def declared(kind: type[Kind], arm: str, fields: Fields) -> Kind:
+def validate_variant_step(step_class: type[StepT], variant: str, fields: Fields) -> StepT:
+    """Build a step from its settings, or raise a `ValueError` that names the variant at fault."""
     try:
-        return kind.model_validate(fields)
+        return step_class.model_validate(fields)
     except ValidationError as error:
-        name, why = next(complaints(kind, error))
-        raise ValueError(f"in the arm '{arm}', {name or kind.kind}: {why}") from None
+        setting, problem = next(complaints(step_class, error))
+        raise ValueError(
+            f"in the variant '{variant}', {setting or step_class.kind}: {problem}"
+        ) from None
 
 
 def _slug(name: str) -> str:
+    """Turn a name into one that is safe for a folder."""
     return re.sub(r"[^\w.+]+", "-", name.replace(" + ", "+")).strip("-.")
+
+
+Bench = StudyInputs  # RENAMED
+Arm = Variant  # RENAMED
+declared = validate_variant_step  # RENAMED

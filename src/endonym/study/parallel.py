@@ -1,5 +1,9 @@
-"""Checks a study's runs before any of them trains, and says how many can run side by side."""
+"""Check a study's runs before any of them trains, and divide the machine into worker slots.
 
+A worker slot is a process with some CPU cores, or part of a GPU, that trains one run at a time.
+"""
+
+import math
 import os
 
 import torch
@@ -17,42 +21,58 @@ from endonym.train.distributed.launch import launched
 from endonym.train.engine.memory import PROCESS_BYTES, room_for
 from endonym.train.steps import Train
 
-_ON_A_GPU = 4  # with more, small runs only take turns
-_SPARE = 1.5  # for passes of more than one row
+_MAX_SLOTS_PER_GPU = 4  # more small runs than this only wait for each other
+_MEMORY_HEADROOM = 1.5  # for micro-batches of more than one sequence
+_CUDA_CONTEXT_BYTES = 2**29  # that each process takes on its GPU
 
 
-def seats_for(runs: list[Train], study: Study) -> list[Seat]:
-    """None, if they are better run one after another with the whole machine."""
+def plan_worker_slots(runs: list[Train], study: Study) -> list[Seat]:
+    """Return the worker slots, or `[]` if the runs should each have the whole machine in turn.
+
+    Every variant is given a dry run first, so an impossible study fails before any training.
+    """
     if not runs:
         return []
-    _check_texts(study)
-    arms = dict.fromkeys(run.model_copy(update={"seed": 0}) for run in runs)
-    say(f"Checking {len(arms)} arms before any is trained")
-    need = max(estimate(arm).results["bytes"] for arm in arms) * _SPARE + PROCESS_BYTES
+    _check_held_out_texts(study)
+    variants = dict.fromkeys(run.model_copy(update={"seed": 0}) for run in runs)
+    say(f"Checking {len(variants)} variants before training starts")
+    largest_run_bytes = max(estimate(variant).results["bytes"] for variant in variants)
+    bytes_per_slot = largest_run_bytes * _MEMORY_HEADROOM + PROCESS_BYTES
     if launched():
         return []
-    cores, gpus, room = study.workers or usable_cores(), _gpus(), room_for(runs[0], 1)
-    fitting = int(room // need)
-    if gpus:  # a benchmark's replies take all the memory that they find
-        fitting = min(fitting, 1 if study.task else _ON_A_GPU) * len(gpus)
-    count = min(study.at_once or min(fitting, cores), len(runs))
-    if count < 2:
+    cores, gpus = study.workers or usable_cores(), _visible_gpus()
+    available_bytes = room_for(runs[0], 1)  # on one GPU, or in the machine's RAM
+    max_slots = int(available_bytes // bytes_per_slot)
+    if gpus:  # a benchmark's KV cache takes most of the free memory, so it needs a GPU to itself
+        max_slots = min(max_slots, 1 if study.task else _MAX_SLOTS_PER_GPU) * len(gpus)
+    num_slots = min(study.at_once or min(max_slots, cores), len(runs))
+    if num_slots < 2:
         return []
-    fields = {"workers": max(1, cores // count), "processes": 1}
+    settings = {"workers": max(1, cores // num_slots), "processes": 1}
     if not gpus:
-        return [Seat(fields, {})] * count
-    fields["gpu_memory"] = int(room / -(-count // len(gpus)) - 2**29)  # each has a context too
-    return [Seat(fields, {"CUDA_VISIBLE_DEVICES": gpus[n % len(gpus)]}) for n in range(count)]
+        return [Seat(settings, {})] * num_slots
+    slots_per_gpu = math.ceil(num_slots / len(gpus))
+    settings["gpu_memory"] = int(available_bytes / slots_per_gpu - _CUDA_CONTEXT_BYTES)
+    return [
+        Seat(settings, {"CUDA_VISIBLE_DEVICES": gpus[slot % len(gpus)]})
+        for slot in range(num_slots)
+    ]
 
 
-def _check_texts(study: Study) -> None:
-    texts = Eval(model="", task=(*study.test, *study.english))
-    sources = [find_source(path) for field, path in texts.inputs() if field == "task"]
-    for task in (task for task in find_tasks(texts, sources) if task.definition.kind != "bits"):
-        raise UserError(f"test and english are plain texts, and {task.name} is not. It is a task.")
+def _check_held_out_texts(study: Study) -> None:
+    """Raise a `UserError` if `test` or `english` names a benchmark instead of plain text."""
+    step = Eval(model="", task=(*study.test, *study.english))
+    sources = [find_source(path) for field, path in step.inputs() if field == "task"]
+    for task in find_tasks(step, sources):
+        if task.definition.kind != "bits":
+            raise UserError(
+                f"`test` and `english` must be text corpora, but {task.name} is a benchmark. "
+                "Pass it as `task`."
+            )
 
 
-def _gpus() -> list[str]:
+def _visible_gpus() -> list[str]:
+    """Return each usable GPU's name, as `CUDA_VISIBLE_DEVICES` takes it."""
     count = torch.cuda.device_count()
-    named = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count))))
-    return named.split(",")[:count]
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count))))
+    return visible.split(",")[:count]

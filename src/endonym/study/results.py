@@ -1,4 +1,4 @@
-"""A study's scores, and how far chance could have moved them: in the seeds, and in the items."""
+"""Read a study's scores, and give them 95% confidence intervals over seeds and test items."""
 
 import math
 from collections.abc import Sequence
@@ -17,126 +17,171 @@ from endonym.pipeline.sources import Source
 from endonym.study.base import Study
 
 BASE = "the base"
+"""The name under which the untrained base model is listed beside the variants."""
 
 
-class Gap(NamedTuple):
-    """A difference between two arms, and half of its 95% interval from each cause."""
+class ScoreDifference(NamedTuple):
+    """The difference between two variants' means. A margin is half of a 95% interval."""
 
     value: float
-    seeds: float
-    items: float
+    seed_margin: float
+    """The uncertainty from the variation between seeds."""
+    item_margin: float
+    """The uncertainty from the limited number of test items."""
 
     @property
     def margin(self) -> float:
-        return math.hypot(self.seeds, self.items)
+        """The uncertainty from both sources, taken as independent."""
+        return math.hypot(self.seed_margin, self.item_margin)
 
     def __str__(self) -> str:
         return f"{self.value:+.3f} ± {self.margin:.3f}"
 
 
-class _Scored(NamedTuple):
-    """One model on one task's headline."""
+class _TaskScore(NamedTuple):
+    """One model's score on the main metric of one task."""
 
     task: str
-    name: str
+    metric_name: str
     metric: Metric
     counts: Counts
 
 
 @dataclass
-class Measure:
-    """One task, or the mean of several."""
+class StudyMetric:
+    """Every run's score on one task, or its mean score on several."""
 
     label: str
-    scored: dict[str, list[list[_Scored]]]
-    """By arm, seed and task."""
+    scores: dict[str, list[list[_TaskScore]]]
+    """Indexed by variant, then seed, then task."""
 
-    def values(self, arm: str) -> np.ndarray:
-        return np.array([np.mean([one.metric.value for one in run]) for run in self.scored[arm]])
+    def values(self, variant: str) -> np.ndarray:
+        """Return a variant's score for each seed, `(seeds,)`."""
+        runs = self.scores[variant]
+        return np.array([np.mean([score.metric.value for score in run]) for run in runs])
 
-    def mean(self, arm: str) -> float:
-        return float(self.values(arm).mean())
+    def mean(self, variant: str) -> float:
+        """Return a variant's mean score over seeds."""
+        return float(self.values(variant).mean())
+
+    def seed_margin(self, variant: str, paired: bool = False) -> float:
+        """Return half of the 95% interval of a variant's mean, from the variation between seeds.
+
+        Use `paired` to compare it with another variant. The base is not trained, so has no margin.
+        """
+        if variant == BASE:
+            return 0
+        unpaired_margin, paired_margin = self._single_run_margins
+        margin = paired_margin if paired else unpaired_margin
+        return margin / math.sqrt(len(self.scores[variant]))
+
+    def difference(self, variant: str, other: str) -> ScoreDifference:
+        """Return the mean of `variant` minus that of `other`, with its margins."""
+        task_margins = []
+        for runs, other_runs in zip(self._by_task(variant), self._by_task(other), strict=True):
+            # The paired jackknife over test items, on the counts of all seeds together.
+            interval = difference(runs[0].metric.scale, _sum_counts(runs), _sum_counts(other_runs))
+            task_margins.append(((interval.high or 0) - (interval.low or 0)) / 2 if interval else 0)
+        paired = BASE not in (variant, other)
+        return ScoreDifference(
+            self.mean(variant) - self.mean(other),
+            seed_margin=math.hypot(
+                self.seed_margin(variant, paired), self.seed_margin(other, paired)
+            ),
+            item_margin=math.hypot(*task_margins) / len(task_margins),
+        )
 
     @cached_property
-    def _spreads(self) -> tuple[float, float]:
-        """Half of one run's 95% interval, from all arms together: alone, and beside its match.
+    def _single_run_margins(self) -> tuple[float, float]:
+        """The unpaired and the paired margin of one run, with variance pooled over all variants.
 
-        Arms share their seeds, so what a seed does to all of them cancels in a gap.
+        All variants use the same seeds, so an effect that a seed has on all of them cancels in a
+        difference. The paired margin leaves that effect out.
         """
-        table = np.array([self.values(arm) for arm in self.scored if arm != BASE])
-        (arms, seeds), alone = table.shape, table - table.mean(1, keepdims=True)
+        table = np.array([self.values(variant) for variant in self.scores if variant != BASE])
+        num_variants, num_seeds = table.shape
+        residuals = table - table.mean(1, keepdims=True)
+        paired_residuals = residuals - residuals.mean(0)
+        return (
+            _t_margin(residuals, num_variants * (num_seeds - 1)),
+            _t_margin(paired_residuals, (num_variants - 1) * (num_seeds - 1)),
+        )
 
-        def spread(rest: np.ndarray, freedom: int) -> float:
-            return freedom and stdtrit(freedom, 0.975) * math.sqrt((rest**2).sum() / freedom)
-
-        matched = spread(alone - alone.mean(0), (arms - 1) * (seeds - 1))
-        return spread(alone, arms * (seeds - 1)), matched
-
-    def margin(self, arm: str, matched: bool = False) -> float:
-        """The base was not trained, so no seed moves it."""
-        return 0 if arm == BASE else self._spreads[matched] / math.sqrt(len(self.scored[arm]))
-
-    def gap(self, arm: str, other: str) -> Gap:
-        margins = []
-        for ours, theirs in zip(self._by_task(arm), self._by_task(other), strict=True):
-            found = difference(ours[0].metric.scale, _pooled(ours), _pooled(theirs))
-            margins.append(((found.high or 0) - (found.low or 0)) / 2 if found else 0)
-        seeds = math.hypot(*(self.margin(one, BASE not in (arm, other)) for one in (arm, other)))
-        return Gap(self.mean(arm) - self.mean(other), seeds, math.hypot(*margins) / len(margins))
-
-    def _by_task(self, arm: str) -> list[tuple[_Scored, ...]]:
-        return list(zip(*self.scored[arm], strict=True))
+    def _by_task(self, variant: str) -> list[tuple[_TaskScore, ...]]:
+        return list(zip(*self.scores[variant], strict=True))
 
 
-class Results:
+class StudyResults:
+    """The finished runs of a study, and their scores."""
+
     def __init__(self, study: Study, job: Job) -> None:
         if not job.sources["runs"]:
-            raise UserError("A study is a table of a recipe, and is run with that.")
-        self.arms, self.seeds, runs = study.arm_names(), study.seeds, iter(job.sources["runs"])
-        self.models: dict[str, list[Source]] = {arm: [] for arm in self.arms}
-        self.evaluations: dict[str, list[Source]] = {arm: [] for arm in self.arms}
-        for arm in (arm for arm in self.arms for _ in range(study.seeds)):
-            self.models[arm].append(next(runs))
-            self.evaluations[arm].append(next(runs))
-        if base := list(runs):
-            self.evaluations = {BASE: base} | self.evaluations
-        self.rows = list(self.evaluations)
-        """The arms, after the base if there is one."""
-
-        self._scored = {arm: list(map(_read, some)) for arm, some in self.evaluations.items()}
-        tasks, own = self._scored[self.arms[0]][0], len(study.test)
-        both = own + len(study.english)
-        self.language = self._measure("bits per byte", range(own))
-        self.english = self._measure("English", range(own, both)) if study.english else None
-        self.others = [
-            self._measure(
-                one.task if at < own else f"{one.task}: {one.metric.label(one.name)}", [at]
+            raise UserError(
+                "A study cannot be run as a single step. Put it in a recipe, and run the recipe."
             )
-            for at, one in enumerate(tasks)
-            if at >= both or at < own > 1
-        ]
+        self.variants, self.num_seeds = study.variant_names(), study.seeds
+        # `Study.expand` lists each run's model and its evaluation, and then the base's evaluation.
+        sources = iter(job.sources["runs"])
+        self.models: dict[str, list[Source]] = {variant: [] for variant in self.variants}
+        evaluations: dict[str, list[Source]] = {variant: [] for variant in self.variants}
+        for variant in self.variants:
+            for _ in range(study.seeds):
+                self.models[variant].append(next(sources))
+                evaluations[variant].append(next(sources))
+        if base_evaluation := list(sources):
+            evaluations = {BASE: base_evaluation} | evaluations
+        self.row_names = list(evaluations)
+        """The rows of the summary table: the base, if it was scored, and then the variants."""
+        self._scores = {name: list(map(_read_scores, runs)) for name, runs in evaluations.items()}
 
-    def fact(self, arm: str, name: str) -> Any:
-        """From the manifest of the arm's first run."""
-        manifest = self.models[arm][0].manifest
+        # An evaluation lists the test texts, then the English texts, then the benchmarks.
+        english_start = len(study.test)
+        benchmark_start = english_start + len(study.english)
+        self.language = self._metric("bits per byte", range(english_start))
+        self.english = None
+        if study.english:
+            self.english = self._metric("English", range(english_start, benchmark_start))
+        self.other_metrics = []
+        """Each test text on its own, if there are several, and each benchmark."""
+        for index, score in enumerate(self._scores[self.variants[0]][0]):
+            if index >= benchmark_start:
+                label = f"{score.task}: {score.metric.label(score.metric_name)}"
+                self.other_metrics.append(self._metric(label, [index]))
+            elif index < english_start and len(study.test) > 1:
+                self.other_metrics.append(self._metric(score.task, [index]))
+
+    def train_result(self, variant: str, name: str) -> Any:
+        """Return an entry of `results` in the manifest of the variant's first run."""
+        manifest = self.models[variant][0].manifest
         assert manifest
         return manifest.results[name]
 
-    def _measure(self, label: str, places: Sequence[int]) -> Measure:
-        scored = self._scored.items()
-        return Measure(
-            label, {a: [[run[at] for at in places] for run in some] for a, some in scored}
-        )
+    def _metric(self, label: str, task_indices: Sequence[int]) -> StudyMetric:
+        scores = {
+            name: [[run[index] for index in task_indices] for run in runs]
+            for name, runs in self._scores.items()
+        }
+        return StudyMetric(label, scores)
 
 
-def _read(source: Source) -> list[_Scored]:
+def _read_scores(source: Source) -> list[_TaskScore]:
+    """Read an evaluation's score for each task. A task's first metric is its main one."""
     evaluation, items = read_evaluation(source.path)
     return [
-        _Scored(task, name, metric, counts_of(items[task], name))
+        _TaskScore(task, name, metric, counts_of(items[task], name))
         for task, scores in evaluation.tasks.items()
         for name, metric in list(scores.metrics.items())[:1]
     ]
 
 
-def _pooled(runs: Sequence[_Scored]) -> Counts:
+def _sum_counts(runs: Sequence[_TaskScore]) -> Counts:
+    """Sum each test item's counts over seeds."""
     return {item: np.sum([run.counts[item] for run in runs], 0) for item in runs[0].counts}
+
+
+def _t_margin(residuals: np.ndarray, degrees_of_freedom: int) -> float:
+    """Return half of Student's 95% interval for one observation, or 0 if it cannot be estimated."""
+    if not degrees_of_freedom:
+        return 0
+    deviation = math.sqrt((residuals**2).sum() / degrees_of_freedom)
+    return stdtrit(degrees_of_freedom, 0.975) * deviation

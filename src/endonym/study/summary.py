@@ -1,105 +1,145 @@
-"""What a study comes to: a sentence, a table and a plot."""
+"""Summarise a study's results as a sentence, a table and a plot."""
 
 from typing import Any
 
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome, Plot, Point, Series, Table
 from endonym.study.base import Study
-from endonym.study.results import BASE, Gap, Results
+from endonym.study.results import BASE, ScoreDifference, StudyResults
 from endonym.study.steps import Repetition
 
-_WORTH_IT = 0.01  # of the bits per byte
+_MIN_RELATIVE_GAIN = 0.01  # in bits per byte, for more epochs to count as better
 
 
-def matched_arms(study: Study, job: Job) -> Outcome:
-    found = Results(study, job)
-    return outcome_of(found, who_won(found), trade(found) if found.english else side_by_side(found))
+def summarize_variants(study: Study, job: Job) -> Outcome:
+    """Name the best variant. With English text, plot what each gains against what it forgets."""
+    results = StudyResults(study, job)
+    plot = plot_gain_and_forgetting(results) if results.english else plot_scores(results)
+    return build_summary(results, describe_winner(results), plot)
 
 
-def repetition(study: Repetition, job: Job) -> Outcome:
-    found = Results(study, job)
-    bits = found.language
+def summarize_repetition(study: Repetition, job: Job) -> Outcome:
+    """Find the fewest epochs that no longer run clearly improves on."""
+    results = StudyResults(study, job)
+    bits, variants = results.language, results.variants
 
-    def gains(arm: str, later: str) -> bool:
-        gap = bits.gap(later, arm)
-        return -gap.value > max(gap.margin, _WORTH_IT * bits.mean(arm))
+    def improves_on(longer: str, shorter: str) -> bool:
+        change = bits.difference(longer, shorter)
+        return -change.value > max(change.margin, _MIN_RELATIVE_GAIN * bits.mean(shorter))
 
-    arms = found.arms
-    last = next(a for at, a in enumerate(arms) if not any(gains(a, b) for b in arms[at + 1 :]))
-    stops = f"The gain stops at {last}: no longer run is clearly 1% better."
-    told = f"The gain has not stopped by {last}." if last == arms[-1] else stops
-    points = [point(found, arm, epochs) for arm, epochs in zip(arms, study.epochs, strict=True)]
+    plateau = next(
+        index
+        for index, variant in enumerate(variants)
+        if not any(improves_on(longer, variant) for longer in variants[index + 1 :])
+    )
+    still_improving = plateau == len(variants) - 1
+    if still_improving:
+        sentence = f"The gain has not stopped by {variants[plateau]}."
+    else:
+        sentence = f"The gain stops at {variants[plateau]}: no longer run is clearly 1% better."
+    points = [
+        plot_point(results, variant, epochs)
+        for variant, epochs in zip(variants, study.epochs, strict=True)
+    ]
     series = [Series(name="", points=points, joined=True)]
     plot = Plot(x="epochs", y=bits.label, series=series, logarithmic=True)
-    outcome = outcome_of(found, f"{who_won(found)} {told}", plot)
-    outcome.results["gain_stops"] = None if last == arms[-1] else study.epochs[arms.index(last)]
-    return outcome
+    summary = build_summary(results, f"{describe_winner(results)} {sentence}", plot)
+    summary.results["gain_stops"] = None if still_improving else study.epochs[plateau]
+    return summary
 
 
-def who_won(found: Results) -> str:
-    bits = found.language
-    best, second, *_ = sorted(found.arms, key=bits.mean)
-    gap = bits.gap(second, best)
-    told = (
-        f"'{best}' won with {bits.mean(best):.3f} bits per byte, {gap.value:.3f} ahead of "
-        f"'{second}'. {against_chance(gap, found.seeds)}"
+def describe_winner(results: StudyResults) -> str:
+    """Say which variant is best, by how much, and whether the base or its English is better."""
+    bits, english = results.language, results.english
+    best, second, *_ = sorted(results.variants, key=bits.mean)
+    lead = bits.difference(second, best)
+    text = (
+        f"'{best}' won with {bits.mean(best):.3f} bits per byte, {lead.value:.3f} ahead of "
+        f"'{second}'. {describe_significance(lead, results.num_seeds)}"
     )
-    if BASE in found.rows and bits.mean(BASE) <= bits.mean(best):
-        told += f" No arm beat the base's {bits.mean(BASE):.3f}."
-    if (english := found.english) and (kept := min(found.arms, key=english.mean)) != best:
-        told += f" In English, '{kept}' is ahead of it by {str(english.gap(best, kept))[1:]}."
-    return told
+    if BASE in results.row_names and bits.mean(BASE) <= bits.mean(best):
+        text += f" No arm beat the base's {bits.mean(BASE):.3f}."
+    if english:
+        best_in_english = min(results.variants, key=english.mean)
+        if best_in_english != best:
+            english_lead = str(english.difference(best, best_in_english)).removeprefix("+")
+            text += f" In English, '{best_in_english}' is ahead of it by {english_lead}."
+    return text
 
 
-def against_chance(gap: Gap, seeds: int) -> str:
-    if seeds == 1:
+def describe_significance(difference: ScoreDifference, num_seeds: int) -> str:
+    """Say whether a difference is larger than seeds and the choice of test items can explain."""
+    if num_seeds == 1:
         return "One seed shows no spread, so the gap may be chance."
-    spread = f"the spread between seeds (±{gap.seeds:.3f})"
-    if abs(gap.value) <= gap.seeds:
+    spread = f"the spread between seeds (±{difference.seed_margin:.3f})"
+    if abs(difference.value) <= difference.seed_margin:
         return f"The gap is within {spread}, so it may be chance."
-    if abs(gap.value) <= gap.margin:
+    if abs(difference.value) <= difference.margin:
         return f"The gap exceeds {spread}, but the test text is too short to be sure of it."
     return f"The gap exceeds {spread}."
 
 
-def outcome_of(found: Results, summary: str, plot: Plot, **more: dict[str, Any]) -> Outcome:
-    """`more` are further columns, by arm."""
-    measures = [found.language, *filter(None, [found.english]), *found.others]
-    first, columns, rows = found.rows[0], ["arm", "tokens"], []
-    for measure in measures:
-        columns += [measure.label, "change"]
-    for arm in found.rows:
-        row: list[Any] = [arm, None if arm == BASE else found.fact(arm, "tokens")]
-        for measure in measures:
-            row += [measure.mean(arm), None if arm == first else str(measure.gap(arm, first))]
-        rows.append(row + [column.get(arm) for column in more.values()])
-    columns += [name.replace("_", " ") for name in more]
-    over = "seeds and items" if found.seeds > 1 else "items alone"
-    title = f"Means of {found.seeds} seeds, and the change from {first} (95% over {over})"
-    values = {arm: {m.label: m.values(arm).tolist() for m in measures} for arm in found.rows}
+def build_summary(
+    results: StudyResults, sentence: str, plot: Plot, **extra_columns: dict[str, Any]
+) -> Outcome:
+    """Return a study's result, with a table of each row's means and their change from the first.
+
+    Each of `extra_columns` maps variants to values. Its name, with spaces, is the column's heading.
+    """
+    metrics = [results.language, *filter(None, [results.english]), *results.other_metrics]
+    baseline = results.row_names[0]
+    columns = ["arm", "tokens"]
+    for metric in metrics:
+        columns += [metric.label, "change"]
+    columns += [name.replace("_", " ") for name in extra_columns]
+    rows = []
+    for name in results.row_names:
+        row: list[Any] = [name, None if name == BASE else results.train_result(name, "tokens")]
+        for metric in metrics:
+            change = None if name == baseline else str(metric.difference(name, baseline))
+            row += [metric.mean(name), change]
+        rows.append(row + [column.get(name) for column in extra_columns.values()])
+    sampled = "seeds and items" if results.num_seeds > 1 else "items alone"
+    title = (
+        f"Means of {results.num_seeds} seeds, and the change from {baseline} (95% over {sampled})"
+    )
+    scores_by_seed = {
+        name: {metric.label: metric.values(name).tolist() for metric in metrics}
+        for name in results.row_names
+    }
     return Outcome(
-        summary=summary,
+        summary=sentence,
         tables=[Table(title=title, columns=columns, rows=rows)],
         plots=[plot],
-        results={"best": min(found.arms, key=found.language.mean), "arms": values},
+        results={"best": min(results.variants, key=results.language.mean), "arms": scores_by_seed},
     )
 
 
-def point(found: Results, arm: str, x: float) -> Point:
-    return Point(x=x, y=found.language.mean(arm), y_margin=found.language.margin(arm))
+def plot_point(results: StudyResults, variant: str, x: float) -> Point:
+    """Return a variant's bits per byte as a point at `x`, with its margin over seeds."""
+    bits = results.language
+    return Point(x=x, y=bits.mean(variant), y_margin=bits.seed_margin(variant))
 
 
-def side_by_side(found: Results) -> Plot:
-    series = [Series(name="", points=[point(found, arm, at) for at, arm in enumerate(found.rows)])]
-    return Plot(x="", y=found.language.label, series=series, names=found.rows)
+def plot_scores(results: StudyResults) -> Plot:
+    """Plot the bits per byte of the base and each variant, side by side."""
+    points = [plot_point(results, name, index) for index, name in enumerate(results.row_names)]
+    series = [Series(name="", points=points)]
+    return Plot(x="", y=results.language.label, series=series, names=results.row_names)
 
 
-def trade(found: Results) -> Plot:
-    assert found.english
-    first, *others = found.rows
-    series = [Series(name=first, points=[Point(x=0, y=0)])]
-    for arm in others:
-        lost, gained = found.english.gap(arm, first), found.language.gap(first, arm)
-        at = Point(x=lost.value, y=gained.value, x_margin=lost.margin, y_margin=gained.margin)
-        series.append(Series(name=arm, points=[at]))
+def plot_gain_and_forgetting(results: StudyResults) -> Plot:
+    """Plot what each variant gains in the language against what it loses in English."""
+    assert results.english
+    baseline, *variants = results.row_names
+    series = [Series(name=baseline, points=[Point(x=0, y=0)])]
+    for variant in variants:
+        lost = results.english.difference(variant, baseline)
+        gained = results.language.difference(baseline, variant)
+        point = Point(x=lost.value, y=gained.value, x_margin=lost.margin, y_margin=gained.margin)
+        series.append(Series(name=variant, points=[point]))
     return Plot(x="bits per byte lost in English", y="bits per byte gained", series=series)
+
+
+matched_arms = summarize_variants  # RENAMED
+repetition = summarize_repetition  # RENAMED

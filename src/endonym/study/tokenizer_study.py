@@ -1,51 +1,70 @@
-"""Stock against extended: in bits per byte, and in how fast the text is written."""
+"""`study tokenizers`: compare the original and extended tokenizers in quality and in speed."""
 
 import time
 
 from endonym.data.conversations import Prompt
 from endonym.data.corpus import open_corpus
 from endonym.data.sampling import sampled_texts
-from endonym.model.inference.session import opened
+from endonym.model.inference.session import open_session
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome
 from endonym.pipeline.progress import unseen
 from endonym.pipeline.sources import Source
-from endonym.study.results import Results
+from endonym.study.results import StudyResults
 from endonym.study.steps import Tokenizers
-from endonym.study.summary import against_chance, outcome_of, side_by_side, who_won
+from endonym.study.summary import (
+    build_summary,
+    describe_significance,
+    describe_winner,
+    plot_scores,
+)
 from endonym.text.tokens import encode
 
-_PROMPTS, _TOKENS = 4, 48
+_TIMED_PROMPTS = 4
+_TOKENS_PER_REPLY = 48
 
 
-def tokenizers(study: Tokenizers, job: Job) -> Outcome:
-    found = Results(study, job)
-    stock, *extended = found.arms
-    bits, best = found.language, min(extended, key=found.language.mean)
+def summarize_tokenizers(study: Tokenizers, job: Job) -> Outcome:
+    """Compare the best extended variant with the stock one, in bits per byte and in speed."""
+    results = StudyResults(study, job)
+    bits = results.language
+    stock, *extended = results.variants
+    best = min(extended, key=bits.mean)
     texts = sampled_texts(open_corpus(job, job.sources["test"], whole=True), study.max_bytes)
-    speeds = {arm: _bytes_a_second(found.models[arm][0], texts, job) for arm in (stock, best)}
-    gap = bits.gap(best, stock)
-    told = (
-        f"At equal compute, extended ('{best}') ends {abs(gap.value) / bits.mean(stock):.1%} "
-        f"{'below' if gap.value < 0 else 'above'} stock in bits per byte, and writes "
-        f"{speeds[best] / speeds[stock]:.1f} times as fast. {against_chance(gap, found.seeds)}"
+    speeds = {
+        variant: _generated_bytes_per_second(results.models[variant][0], texts, job)
+        for variant in (stock, best)
+    }
+    change = bits.difference(best, stock)
+    sentence = (
+        f"At equal compute, extended ('{best}') ends {abs(change.value) / bits.mean(stock):.1%} "
+        f"{'below' if change.value < 0 else 'above'} stock in bits per byte, and writes "
+        f"{speeds[best] / speeds[stock]:.1f} times as fast. "
+        f"{describe_significance(change, results.num_seeds)}"
     )
-    told += f" Of all arms, {who_won(found)}" if gap.value < 0 and len(extended) > 1 else ""
-    outcome = outcome_of(found, told, side_by_side(found), bytes_written_a_second=speeds)
-    outcome.results["bytes_a_second"] = speeds
-    return outcome
+    if change.value < 0 and len(extended) > 1:
+        sentence += f" Of all arms, {describe_winner(results)}"
+    summary = build_summary(results, sentence, plot_scores(results), bytes_written_a_second=speeds)
+    summary.results["bytes_a_second"] = speeds
+    return summary
 
 
-def _bytes_a_second(model: Source, texts: list[str], job: Job) -> int:
-    """Its tokens a second, one reply at a time, times the bytes that a token of real text has."""
-    with opened(model, job.workers, job.place(f"speed-{time.time_ns()}")) as session:
-        rates = []
-        for seed, text in enumerate((texts * _PROMPTS)[:_PROMPTS]):
-            prompt, started = (
-                Prompt(text=text[:8], max_tokens=_TOKENS, seed=seed),
-                time.perf_counter(),
-            )
+def _generated_bytes_per_second(model: Source, texts: list[str], job: Job) -> int:
+    """Time generation at batch size 1, and convert the best tokens per second to bytes.
+
+    The conversion uses the bytes per token of real text, not of what the small model generates.
+    """
+    # A new folder has an empty reply cache, so every reply is really generated.
+    with open_session(model, job.workers, job.place(f"speed-{time.time_ns()}")) as session:
+        tokens_per_second = []
+        for seed, text in enumerate((texts * _TIMED_PROMPTS)[:_TIMED_PROMPTS]):
+            prompt = Prompt(text=text[:8], max_tokens=_TOKENS_PER_REPLY, seed=seed)
+            started = time.perf_counter()
             (tokens,) = session.writer.tokens([prompt], unseen)
-            rates.append((len(tokens) + 1) / (time.perf_counter() - started))
-        size = sum(len(text.encode()) for text in texts)
-        return round(max(rates) * size / len(encode(session.vocabulary.plain, texts).values))
+            tokens_per_second.append((len(tokens) + 1) / (time.perf_counter() - started))
+        num_bytes = sum(len(text.encode()) for text in texts)
+        num_tokens = len(encode(session.tokenizer.plain, texts).values)
+        return round(max(tokens_per_second) * num_bytes / num_tokens)
+
+
+tokenizers = summarize_tokenizers  # RENAMED

@@ -1,1 +1,1 @@
-"""Training and comparing tokenizers."""
+"""Train, extend and compare tokenizers."""

@@ -1,4 +1,4 @@
-"""`tokenizer train`: byte-level BPE that transformers and llama.cpp both reproduce."""
+"""`tokenizer train`: a byte-level BPE that gives the same ids in transformers and llama.cpp."""
 
 import json
 from collections.abc import Iterator
@@ -17,8 +17,8 @@ from endonym.tokenizer.steps import TrainTokenizer
 
 END_OF_TEXT = "<|endoftext|>"
 SPECIAL_TOKENS = [END_OF_TEXT, "<|im_start|>", "<|im_end|>"]
-CONFIG = {
-    # Without this name, AutoTokenizer takes the model's class, and that class's own pattern.
+TOKENIZER_CONFIG = {
+    # Without this, AutoTokenizer uses the model's tokenizer class, and so that class's own regex.
     "tokenizer_class": "PreTrainedTokenizerFast",
     "eos_token": END_OF_TEXT,
     "pad_token": END_OF_TEXT,
@@ -28,7 +28,7 @@ CONFIG = {
 
 
 def train_tokenizer(step: TrainTokenizer, job: Job) -> Outcome:
-    """Learn the merges, and save them in a folder that `AutoTokenizer` opens."""
+    """Learn the BPE merges, and save the tokenizer in a folder that `AutoTokenizer` loads."""
     corpus = open_corpus(job, job.sources["corpus"])
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
@@ -44,22 +44,22 @@ def train_tokenizer(step: TrainTokenizer, job: Job) -> Outcome:
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    tokenizer.train_from_iterator(_texts(corpus, step.max_bytes), trainer)
+    tokenizer.train_from_iterator(_text_batches(corpus, step.max_bytes), trainer)
     if (size := tokenizer.get_vocab_size()) < step.vocab_size:
         raise UserError(
-            f"This text fills only {size:,} of {step.vocab_size:,} entries, by which point each of "
-            "its words is one token. Give more text, or a smaller --vocab-size."
+            f"This text fills only {size:,} of {step.vocab_size:,} vocabulary entries: at that "
+            "size, every word in it is one token. Give more text, or a smaller --vocab-size."
         )
     (job.out / "tokenizer.json").write_text(tokenizer.to_str(), encoding="utf-8")
-    (job.out / "tokenizer_config.json").write_text(json.dumps(CONFIG, indent=1))
+    (job.out / "tokenizer_config.json").write_text(json.dumps(TOKENIZER_CONFIG, indent=1))
     return Outcome(
-        summary=f"a tokenizer of {size:,} entries",
+        summary=f"a tokenizer with a vocabulary of {size:,} tokens",
         warnings=unread_warnings([corpus]),
         licenses=corpus.licenses,
     )
 
 
-def _texts(corpus: Corpus, max_bytes: int) -> Iterator[list[str]]:
+def _text_batches(corpus: Corpus, max_bytes: int) -> Iterator[list[str]]:
     with progress("Counting words", len(corpus.shards)) as advance:
         for table in sample(corpus, max_bytes):
             for batch in batches(table["text"].to_pylist()):

@@ -1,4 +1,8 @@
-"""`tokenizer compare`: fertility, and the floor that a tokenizer's word splitting puts under it."""
+"""`tokenizer compare`: measure each tokenizer's fertility (tokens per word), and its floor.
+
+The floor is the number of pre-tokens per word. No token spans two pre-tokens, so no vocabulary,
+however large, can bring fertility below it.
+"""
 
 import json
 from typing import Any
@@ -17,65 +21,72 @@ from endonym.pipeline.sources import Source, distinct_names
 from endonym.text.tokens import batches, encode, for_plain_text
 from endonym.tokenizer.steps import CompareTokenizers
 
-COLUMNS = {
+_TABLE_HEADINGS = {
     "tokenizer": "tokenizer",
     "text": "text",
-    "entries": "entries",
-    "fertility": "tokens a word",
+    "entries": "vocabulary size",
+    "fertility": "tokens per word",
     "floor": "floor",
-    "bytes_per_token": "bytes a token",
+    "bytes_per_token": "bytes per token",
 }
 
 
 def compare_tokenizers(step: CompareTokenizers, job: Job) -> Outcome:
     """Measure every tokenizer on every text."""
     sources = job.sources["tokenizer"]
-    tokenizers = dict(zip(distinct_names(sources), map(_load, sources), strict=True))
+    tokenizers = dict(zip(distinct_names(sources), map(_load_raw_tokenizer, sources), strict=True))
     corpora = [open_corpus(job, [source]) for source in job.sources["corpus"]]
+    corpus_names = distinct_names(job.sources["corpus"])
     results = []
     with progress("Counting tokens", len(corpora) * len(tokenizers)) as advance:
-        for name, corpus in zip(distinct_names(job.sources["corpus"]), corpora, strict=True):
+        for corpus_name, corpus in zip(corpus_names, corpora, strict=True):
             texts = sampled_texts(corpus, step.max_bytes)
-            for label, tokenizer in tokenizers.items():
-                results.append({"tokenizer": label, "text": name, **_measure(tokenizer, texts)})
+            for name, tokenizer in tokenizers.items():
+                figures = _measure_fertility(tokenizer, texts)
+                results.append({"tokenizer": name, "text": corpus_name, **figures})
                 advance()
     (job.out / "fertility.json").write_text(json.dumps(results, indent=1))
-    rows = [[result[key] for key in COLUMNS] for result in results]
+    rows = [[result[key] for key in _TABLE_HEADINGS] for result in results]
     return Outcome(
-        summary="tokens a word, and the floor that no larger vocabulary could beat",
+        summary="tokens per word, and the floor that no larger vocabulary can go below",
         warnings=unread_warnings(corpora),
-        tables=[Table(title="Fertility", columns=list(COLUMNS.values()), rows=rows)],
+        tables=[Table(title="Fertility", columns=list(_TABLE_HEADINGS.values()), rows=rows)],
         results={"fertility": results},
     )
 
 
-def _load(source: Source) -> Tokenizer:
+def _load_raw_tokenizer(source: Source) -> Tokenizer:
     if source.on_hub:
         path = hub_file(source.name, "tokenizer.json", source.digest)
     else:
         path = source.path if source.path.is_file() else source.path / "tokenizer.json"
     try:
         return for_plain_text(path.read_text(encoding="utf-8"))
-    except Exception as error:  # `tokenizers` raises nothing narrower
-        raise UserError(f"{source.name} holds no readable tokenizer.json: {error}") from None
+    except Exception as error:  # the `tokenizers` library raises a plain Exception
+        raise UserError(
+            f"{source.name} holds no readable tokenizer.json ({error}). "
+            "Pass that file, or the folder of a model or tokenizer that has one."
+        ) from None
 
 
-def _measure(tokenizer: Tokenizer, texts: list[str]) -> dict[str, Any]:
-    """A word is what stands between white space, as in published figures."""
+def _measure_fertility(tokenizer: Tokenizer, texts: list[str]) -> dict[str, Any]:
+    """Count tokens and pre-tokens per word. Words are split at white space, as in papers."""
     words = sum(len(text.split()) for text in texts)
     tokens = len(encode(tokenizer, texts).values)
-    pieces = sum(_pre_tokens(tokenizer, text) for batch in batches(texts) for _, text in batch)
+    pre_tokens = sum(
+        _count_pre_tokens(tokenizer, text) for batch in batches(texts) for _, text in batch
+    )
     return {
         "entries": tokenizer.get_vocab_size(),
         "words": words,
         "tokens": tokens,
         "fertility": tokens / words,
-        "floor": pieces / words,
+        "floor": pre_tokens / words,
         "bytes_per_token": sum(len(text.encode()) for text in texts) / max(tokens, 1),
     }
 
 
-def _pre_tokens(tokenizer: Tokenizer, text: str) -> int:
-    """How many pieces the text is cut into before merging. No token spans two of them."""
+def _count_pre_tokens(tokenizer: Tokenizer, text: str) -> int:
+    """Count the pieces that the pre-tokenizer splits the text into, before BPE merges."""
     text = tokenizer.normalizer.normalize_str(text) if tokenizer.normalizer else text
     return len(tokenizer.pre_tokenizer.pre_tokenize_str(text)) if tokenizer.pre_tokenizer else 1

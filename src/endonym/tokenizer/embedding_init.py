@@ -1,7 +1,7 @@
-"""Moves the head's new rows until the model expects each token as often as the text has it.
+"""Fit the output embeddings of new tokens, so that each is predicted as often as it occurs.
 
-A head has no bias. But the hidden states have a direction in which they all agree, and a step
-along it serves as one.
+An output bias would do this, but the output head has none. However, there is a direction whose dot
+product with every hidden state is about the same. Moving a token's row along it acts as a bias.
 """
 
 import numpy as np
@@ -9,47 +9,62 @@ import torch
 from torch import Tensor
 
 from endonym.model.device import infers_in_bfloat16, pick_device
-from endonym.model.inference.wrapper import Network
-from endonym.model.load import context_of, load_model, load_vocabulary
+from endonym.model.inference.wrapper import InferenceModel
+from endonym.model.load import load_model, load_tokenizer, max_context_length
 from endonym.pipeline.job import Job
 from endonym.pipeline.sources import Source
 from endonym.text.tokens import encode
 
-_COUNTED = 5_000_000  # characters
-_TOKENS, _ROW = 1024, 128  # that the model reads in a round
-_ROUNDS, _STEPS = 2, 4  # a tied head's rows are read too, which moves the hidden states
+_MAX_CHARACTERS = 5_000_000  # of text in which token frequencies are counted
+_TOKENS_PER_ROUND = 1024
+_SEQUENCE_LENGTH = 128
+# A tied head is also the input embedding, so changing it changes the hidden states. Each round
+# computes them again.
+_ROUNDS = 2
+_STEPS_PER_ROUND = 4
 _RIDGE = 64
 
 
 @torch.no_grad()
-def head_shifts(source: Source, new: list[int], texts: list[str], job: Job) -> dict[int, Tensor]:
-    """What to add to each new token's row."""
-    device, vocabulary = pick_device(job.workers), load_vocabulary(source)
-    half = infers_in_bfloat16(device)
-    model = load_model(source, torch.bfloat16 if half else torch.float32).to(device).eval()
-    network, head = Network(model), model.get_output_embeddings().weight
-    ids = encode(vocabulary.plain, texts[:: 1 + sum(map(len, texts)) // _COUNTED]).values
-    counts = np.bincount(ids, minlength=len(head)) + 0.5
-    wanted = torch.from_numpy(counts / counts.sum())[new].float().to(device)
+def fit_head_shifts(
+    source: Source, new_ids: list[int], texts: list[str], job: Job
+) -> dict[int, Tensor]:
+    """Return the vector `(hidden_size,)` to add to each new token's row of the output head."""
+    device, tokenizer = pick_device(job.workers), load_tokenizer(source)
+    dtype = torch.bfloat16 if infers_in_bfloat16(device) else torch.float32
+    hf_model = load_model(source, dtype).to(device).eval()
+    model, head = InferenceModel(hf_model), hf_model.get_output_embeddings().weight
+    stride = 1 + sum(map(len, texts)) // _MAX_CHARACTERS
+    ids = encode(tokenizer.plain, texts[::stride]).values
+    counts = np.bincount(ids, minlength=len(head)) + 0.5  # smoothed, so that none is zero
+    target_probs = torch.from_numpy(counts / counts.sum())[new_ids].float().to(device)
 
-    length = min(_ROW, len(ids), (context_of(model) or _ROW) - 1)
-    starts = np.linspace(0, len(ids) - length, _TOKENS // length).astype(int)
-    rows = [[vocabulary.start, *ids[at : at + length].tolist()] for at in starts]
-    first = head[new].float()
-    shifts = torch.zeros_like(first)
+    length = min(_SEQUENCE_LENGTH, len(ids), (max_context_length(hf_model) or _SEQUENCE_LENGTH) - 1)
+    starts = np.linspace(0, len(ids) - length, _TOKENS_PER_ROUND // length).astype(int)
+    sequences = [[tokenizer.start, *ids[start : start + length].tolist()] for start in starts]
+    initial_rows = head[new_ids].float()  # (new tokens, hidden_size)
+    shifts = torch.zeros_like(initial_rows)
     for _ in range(_ROUNDS):
-        hidden = torch.cat([network.hidden(network.tensor([row]))[0, 1:] for row in rows])
-        common = _common(hidden.float())
-        for _ in range(_STEPS):
-            parts = (network.logits(some).float().softmax(-1) for some in hidden.split(_ROW))
-            expected = torch.stack([part[:, new].sum(0) for part in parts]).sum(0) / len(hidden)
-            shifts += (wanted / expected.clamp(min=1e-20)).log()[:, None] * common
-            head[new] = (first + shifts).to(head.dtype)
-    return dict(zip(new, shifts.cpu(), strict=True))
+        hidden = torch.cat([model.hidden(model.tensor([seq]))[0, 1:] for seq in sequences])
+        direction = _bias_direction(hidden.float())
+        for _ in range(_STEPS_PER_ROUND):
+            mean_probs = _mean_probabilities(model, hidden, new_ids)
+            shifts += (target_probs / mean_probs.clamp(min=1e-20)).log()[:, None] * direction
+            head[new_ids] = (initial_rows + shifts).to(head.dtype)
+    return dict(zip(new_ids, shifts.cpu(), strict=True))
 
 
-def _common(hidden: Tensor) -> Tensor:
-    """A short vector whose product with each of these is near 1."""
+def _mean_probabilities(model: InferenceModel, hidden: Tensor, token_ids: list[int]) -> Tensor:
+    """Average the given tokens' probabilities over hidden states `(tokens, hidden_size)`."""
+    sums = [
+        model.logits(chunk).float().softmax(-1)[:, token_ids].sum(0)
+        for chunk in hidden.split(_SEQUENCE_LENGTH)
+    ]
+    return torch.stack(sums).sum(0) / len(hidden)
+
+
+def _bias_direction(hidden: Tensor) -> Tensor:
+    """Find a vector whose dot product with each hidden state is about 1, by ridge regression."""
     ridge = _RIDGE * hidden.var() * torch.eye(hidden.shape[1], device=hidden.device)
-    found = torch.linalg.solve(hidden.T @ hidden + ridge, hidden.sum(0))
-    return found / (hidden @ found).mean()
+    direction = torch.linalg.solve(hidden.T @ hidden + ridge, hidden.sum(0))
+    return direction / (hidden @ direction).mean()

@@ -1,4 +1,4 @@
-"""`tokenizer extend`: a model with more tokens for the language, each with rows to start from."""
+"""`tokenizer extend`: add tokens for a language to a model, and initialise their embeddings."""
 
 import re
 from functools import cache
@@ -13,128 +13,159 @@ from torch import Tensor
 from endonym.data.corpus import open_corpus
 from endonym.data.corpus_writer import unread_warnings
 from endonym.data.sampling import sampled_texts
-from endonym.model.adapters import folder_of, is_adapter
-from endonym.model.load import Vocabulary, ends_in, load_config, load_vocabulary
-from endonym.model.safetensors_io import Stored, tensors_in, write_tensors
+from endonym.model.adapters import is_adapter, weights_folder
+from endonym.model.load import TokenizerBundle, load_config, load_stop_token_ids, load_tokenizer
+from endonym.model.safetensors_io import StoredTensor, list_tensors, write_tensors
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome
 from endonym.pipeline.sources import Source
 from endonym.text.english import built_in_english
 from endonym.text.tokens import encode, for_plain_text
-from endonym.tokenizer.embedding_init import head_shifts
-from endonym.tokenizer.merges import Extended, extend
+from endonym.tokenizer.embedding_init import fit_head_shifts
+from endonym.tokenizer.merges import ExtendedTokenizer, continue_bpe
 from endonym.tokenizer.steps import ExtendTokenizer
 
-_HELD = 20  # one document in so many is not learned from
-FADING = 0.6
-"""What follows a token depends most on how it ends."""
-_HEAD = re.compile(r"embed_out|lm_head")
-_BY_TOKEN = re.compile(r"embed_(tokens|in|out)|lm_head|wte|word_embeddings")
+_HOLD_OUT_EVERY = 20  # documents
+_FITTED_DECAY = 0.6
+"""In a fitted input embedding, each piece has this weight relative to the next piece, because what
+follows a token depends most on how the token ends."""
+_HEAD_PATTERN = re.compile(r"embed_out|lm_head")
+_EMBEDDING_PATTERN = re.compile(r"embed_(tokens|in|out)|lm_head|wte|word_embeddings")
 
 
 def extend_model(step: ExtendTokenizer, job: Job) -> Outcome:
+    """Learn the new tokens, save the larger model, and check that its tokenizer reloads."""
     (base,) = job.sources["base"]
     if is_adapter(base):
-        raise UserError(f"{base.name} is an adapter. Merge it first.")
-    old, corpus = load_vocabulary(base), open_corpus(job, job.sources["corpus"])
+        raise UserError(
+            f"{base.name} is an adapter, and only a full model can be extended. "
+            "Merge it first, with `endonym merge`."
+        )
+    original, corpus = load_tokenizer(base), open_corpus(job, job.sources["corpus"])
     texts = sampled_texts(corpus, step.max_bytes)
     english = []
     if job.sources["english"]:
         english = sampled_texts(open_corpus(job, job.sources["english"]), step.max_bytes)
         english += built_in_english()
-    held = texts[_HELD - 1 :: _HELD] or texts
-    del texts[_HELD - 1 :: _HELD]
-    extended = extend(old.plain, texts, english, step.add)
-    _save_tokenizer(old, extended, job.out)
-    if step.start == "fitted":
-        _save_tokenizer(old, extended, draft := job.place("draft"))
-        _save_weights(base, extended, draft, FADING)
-        shifts = head_shifts(Source(base.name, draft, {}, ""), list(extended.pieces), texts, job)
-        _save_weights(base, extended, job.out, FADING, shifts)
-    else:
-        _save_weights(base, extended, job.out, 1)
+    held_out = texts[_HOLD_OUT_EVERY - 1 :: _HOLD_OUT_EVERY] or texts
+    del texts[_HOLD_OUT_EVERY - 1 :: _HOLD_OUT_EVERY]
 
-    new, trial = load_vocabulary(Source("the extended model", job.out, {}, "")).plain, held[:200]
-    wanted = ((for_plain_text(extended.serialised), trial), (old.plain, built_in_english()))
-    for tokenizer, some in wanted:
-        if not np.array_equal(encode(new, some).values, encode(tokenizer, some).values):
-            raise UserError("Reloaded, the extended tokenizer gives other ids than it should.")
-    before, after = (len(encode(tokenizer, held).values) for tokenizer in (old.plain, new))
+    extended = continue_bpe(original.plain, texts, english, step.add)
+    _save_tokenizer(original, extended, job.out)
+    if step.start == "fitted":
+        # Fitting runs the extended model, so save a first version of it to load.
+        draft = job.place("draft")
+        _save_tokenizer(original, extended, draft)
+        _save_weights(base, extended, draft, _FITTED_DECAY)
+        draft_model = Source(base.name, draft, {}, "")
+        shifts = fit_head_shifts(draft_model, list(extended.pieces), texts, job)
+        _save_weights(base, extended, job.out, _FITTED_DECAY, shifts)
+    else:
+        _save_weights(base, extended, job.out, decay=1)
+
+    reloaded = load_tokenizer(Source("the extended model", job.out, {}, "")).plain
+    _check_same_ids(reloaded, for_plain_text(extended.serialised), held_out[:200])
+    _check_same_ids(reloaded, original.plain, built_in_english())
+    tokens_before = len(encode(original.plain, held_out).values)
+    token_ratio = len(encode(reloaded, held_out).values) / tokens_before
     return Outcome(
-        summary=f"{step.add:,} more tokens; held-out text takes {after / before:.0%} of its former "
-        "tokens. Train it next",
+        summary=f"{step.add:,} tokens added; held-out text now needs {token_ratio:.0%} as many "
+        "tokens. Train the model next",
         warnings=unread_warnings([corpus]),
         licenses=sorted({*corpus.licenses, *(base.manifest.licenses if base.manifest else ())}),
-        results={"share_of_tokens": after / before, "first_new_id": min(extended.pieces)},
+        results={"share_of_tokens": token_ratio, "first_new_id": min(extended.pieces)},
     )
 
 
-def _save_tokenizer(old: Vocabulary, extended: Extended, folder: Path) -> None:
-    """Under no model's own class, which would build it anew in its own way."""
+def _check_same_ids(reloaded: Tokenizer, expected: Tokenizer, texts: list[str]) -> None:
+    if not np.array_equal(encode(reloaded, texts).values, encode(expected, texts).values):
+        raise UserError(
+            "The extended tokenizer gives wrong token ids after it is saved and loaded again. "
+            "Train this base model with its original tokenizer."
+        )
+
+
+def _save_tokenizer(original: TokenizerBundle, extended: ExtendedTokenizer, folder: Path) -> None:
+    """Save it as a generic tokenizer. A model's own class would rebuild it in its own way."""
     transformers.PreTrainedTokenizerFast(
         tokenizer_object=Tokenizer.from_str(extended.serialised),
-        chat_template=old.saved.chat_template,
+        chat_template=original.saved.chat_template,
         clean_up_tokenization_spaces=False,
         model_input_names=["input_ids", "attention_mask"],
-        **old.saved.special_tokens_map,
+        **original.saved.special_tokens_map,
     ).save_pretrained(folder)
 
 
 def _save_weights(
     base: Source,
-    extended: Extended,
+    extended: ExtendedTokenizer,
     folder: Path,
-    fading: float,
-    shifts: dict[int, Tensor] | None = None,
+    decay: float,
+    head_shifts: dict[int, Tensor] | None = None,
 ) -> None:
-    """A new row is a mean of its pieces' rows, in every table that has one for each token.
+    """Save the base model with a row for each new token in every embedding matrix.
 
-    Where it is read, each piece weighs `fading` times the next. The head's rows get their `shifts`.
+    A new row is a weighted mean of the rows of the token's pieces. In an input embedding, each
+    piece weighs `decay` times as much as the next. In an untied output head, all weigh the same.
+    `head_shifts` are added to the rows of the output head, whether it is tied or not.
     """
-    stored, config = tensors_in(folder_of(base)), load_config(base)
-    text = config.get_text_config()
-    size = max(text.vocab_size, max(extended.pieces) + 1)  # a padded table may have room
-    tables = {
-        k for k, t in stored.items() if _BY_TOKEN.search(k) and t.shape[:1] == [text.vocab_size]
+    tensors, config = list_tensors(weights_folder(base)), load_config(base)
+    text_config = config.get_text_config()
+    # A padded embedding matrix may already have enough rows.
+    vocab_size = max(text_config.vocab_size, max(extended.pieces) + 1)
+    embedding_keys = {
+        key
+        for key, tensor in tensors.items()
+        if _EMBEDDING_PATTERN.search(key) and tensor.shape[:1] == [text_config.vocab_size]
     }
-    if not tables:
-        raise UserError(f"{base.name} has no table with a row for each token.")
-    heads = {key for key in tables if _HEAD.search(key)}
-    if not heads or getattr(config, "tie_word_embeddings", False):
-        heads, written_only = {key for key in tables if "per_layer" not in key}, set()
-    else:
-        written_only = heads
+    if not embedding_keys:
+        raise UserError(
+            f"No embedding matrix was found in {base.name}, so its architecture cannot be "
+            "extended. Train it with its original tokenizer."
+        )
+    head_keys = {key for key in embedding_keys if _HEAD_PATTERN.search(key)}
+    is_tied = not head_keys or getattr(config, "tie_word_embeddings", False)
+    if is_tied:
+        head_keys = {key for key in embedding_keys if "per_layer" not in key}
 
     @cache
-    def row(key: str, token: int) -> Tensor:
-        return stored[key].read(slice(token, token + 1))[0].float()
+    def read_row(key: str, token: int) -> Tensor:
+        return tensors[key].read(slice(token, token + 1))[0].float()
 
-    def make(key: str, rows: slice) -> Tensor:
-        if key not in tables:
-            return stored[key].read(rows)
-        found = _padded(stored[key], rows)
+    def new_row(key: str, token: int) -> Tensor:
+        pieces, is_head = extended.pieces[token], key in head_keys
+        ratio = 1 if is_head and not is_tied else decay
+        weights = ratio ** torch.arange(len(pieces), 0.0, -1)
+        mean = weights / weights.sum() @ torch.stack([read_row(key, piece) for piece in pieces])
+        return mean + (head_shifts[token] if head_shifts and is_head else 0)
+
+    def make_rows(key: str, rows: slice) -> Tensor:
+        if key not in embedding_keys:
+            return tensors[key].read(rows)
+        chunk = _read_zero_padded(tensors[key], rows)
         for token in range(rows.start, rows.stop):
-            if pieces := extended.pieces.get(token):
-                ratio = 1 if key in written_only else fading
-                weights = ratio ** torch.arange(len(pieces), 0.0, -1)
-                mean = weights / weights.sum() @ torch.stack([row(key, n) for n in pieces])
-                found[token - rows.start] = mean + (shifts[token] if shifts and key in heads else 0)
-        return found
+            if token in extended.pieces:
+                chunk[token - rows.start] = new_row(key, token)
+        return chunk
 
-    grown = {
-        k: t._replace(shape=[size, *t.shape[1:]]) if k in tables else t for k, t in stored.items()
-    }
-    write_tensors(folder / "model.safetensors", grown, make)
+    resized = dict(tensors)
+    for key in embedding_keys:
+        resized[key] = tensors[key]._replace(shape=[vocab_size, *tensors[key].shape[1:]])
+    write_tensors(folder / "model.safetensors", resized, make_rows)
     for name in ("vocab_size", "vocab_size_per_layer_input"):
-        if hasattr(text, name):
-            setattr(text, name, size)
+        if hasattr(text_config, name):
+            setattr(text_config, name, vocab_size)
     config.save_pretrained(folder)
-    transformers.GenerationConfig(eos_token_id=ends_in(base) or None).save_pretrained(folder)
+    stop_ids = load_stop_token_ids(base)
+    transformers.GenerationConfig(eos_token_id=stop_ids or None).save_pretrained(folder)
 
 
-def _padded(table: Stored, rows: slice) -> Tensor:
-    count = table.shape[0]
-    old = table.read(slice(min(rows.start, count - 1), min(rows.stop, count)))
-    old = old[: max(0, count - rows.start)]
-    return torch.cat([old, old.new_zeros(rows.stop - rows.start - len(old), *old.shape[1:])])
+def _read_zero_padded(matrix: StoredTensor, rows: slice) -> Tensor:
+    """Read rows of a matrix, with zeros for the rows that lie past its end."""
+    num_rows = matrix.shape[0]
+    # At least one row is read, which gives the padding its dtype and width.
+    existing = matrix.read(slice(min(rows.start, num_rows - 1), min(rows.stop, num_rows)))
+    existing = existing[: max(0, num_rows - rows.start)]
+    padding = existing.new_zeros(rows.stop - rows.start - len(existing), *existing.shape[1:])
+    return torch.cat([existing, padding])

@@ -1,4 +1,8 @@
-"""A conversation as the tokens to train on: the replies and their ends, and nothing else."""
+"""Turn a conversation into token ids and a loss mask, for supervised fine-tuning.
+
+The loss mask covers the assistant's replies and their end-of-turn tokens, and nothing else. It is
+found from character offsets in the rendered text, so it needs no markers in the chat template.
+"""
 
 import json
 from collections.abc import Iterator
@@ -8,82 +12,112 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from endonym.data.conversations import Message
-from endonym.model.chat.renderer import Format
+from endonym.model.chat.renderer import ChatRenderer
 from endonym.pipeline.errors import UserError
 
-_MARK = "\ue000"
+_PLACEHOLDER = "\ue000"  # a private-use character that shows where a reply begins
 
 
 class Transcript(NamedTuple):
+    """A conversation as the chat template renders it."""
+
     text: str
-    replies: list[tuple[int, int]]
-    """Where each starts and ends."""
+    reply_spans: list[tuple[int, int]]
+    """The start and end offset in `text` of each reply to train on."""
 
 
-class Labelled(NamedTuple):
+class MaskedTokens(NamedTuple):
+    """A tokenised transcript. Both arrays are `(T,)`."""
+
     ids: np.ndarray
     trained: np.ndarray
-    """Whether each token is part of a reply."""
+    """The loss mask: true for each token that is part of a reply."""
 
 
-def transcripts(form: Format, chat: dict[str, Any]) -> Iterator[Transcript]:
-    """Each reply follows the very prompt that it would get in use.
+def render_transcripts(renderer: ChatRenderer, chat: dict[str, Any]) -> Iterator[Transcript]:
+    """Render a conversation so that each reply follows exactly the prompt it gets at inference.
 
-    That makes one text, unless the template writes earlier turns otherwise than the last.
+    This usually gives one transcript. It gives several if the template renders earlier turns
+    differently from the last, as templates that drop earlier reasoning do.
     """
-    messages = form.as_text(list(_for_templates(chat["messages"], form.speaks_before_calling)))
-    tools = form.as_text([tool["function"] for tool in chat.get("tools", ())])
-    found = Transcript("", [])
-    for at, message in enumerate(messages):
-        says = message["content"] or "tool_calls" in message
-        if at and message["role"] == "assistant" and says and message.get("weight") != 0:
-            prompt = form.render(messages[:at], tools)
-            if not prompt.startswith(found.text):
-                yield found
-                found = Transcript("", [])
-            text = prompt + _reply(form, messages[: at + 1], tools, prompt)
-            found = Transcript(text, [*found.replies, (len(prompt), len(text))])
-    yield from [found] if found.replies else []
+    messages = list(_adapt_tool_calls(chat["messages"], renderer.keeps_text_before_tool_call))
+    messages = renderer.escape_special_tokens(messages)
+    tools = renderer.escape_special_tokens([tool["function"] for tool in chat.get("tools", ())])
+    transcript = Transcript("", [])
+    for index, message in enumerate(messages):
+        if index == 0 or not _is_trained_reply(message):
+            continue
+        prompt = renderer.render(messages[:index], tools)
+        if not prompt.startswith(transcript.text):
+            yield transcript
+            transcript = Transcript("", [])
+        text = prompt + _render_last_reply(renderer, messages[: index + 1], tools, prompt)
+        transcript = Transcript(text, [*transcript.reply_spans, (len(prompt), len(text))])
+    if transcript.reply_spans:
+        yield transcript
 
 
-def _reply(form: Format, messages: list[Message], tools: Any, prompt: str) -> str:
-    """The last turn as the template writes it."""
-    whole = form.render(messages, tools, for_reply=False)
-    if not whole.startswith(prompt):
-        marked = [*messages[:-1], {"role": "assistant", "content": _MARK}]
-        prompt = form.render(marked, tools, for_reply=False).partition(_MARK)[0]
-    if not whole.startswith(prompt):
+def tokenize_with_loss_mask(
+    renderer: ChatRenderer, transcripts: list[Transcript]
+) -> Iterator[MaskedTokens]:
+    """Tokenise each transcript, and put every token that overlaps a reply in its loss mask."""
+    encodings = renderer.encode_with_offsets([transcript.text for transcript in transcripts])
+    for transcript, (ids, offsets) in zip(transcripts, encodings, strict=True):
+        reply_starts, reply_ends = np.array(transcript.reply_spans).T
+        overlaps = (offsets[:, 1:] > reply_starts) & (offsets[:, :1] < reply_ends)  # (T, replies)
+        yield MaskedTokens(ids, overlaps.any(1))
+
+
+def _is_trained_reply(message: Message) -> bool:
+    has_content = bool(message["content"]) or "tool_calls" in message
+    return message["role"] == "assistant" and has_content and message.get("weight") != 0
+
+
+def _render_last_reply(
+    renderer: ChatRenderer, messages: list[Message], tools: Any, prompt: str
+) -> str:
+    """Return the last message as the template renders it, up to and including its stop token."""
+    full_text = renderer.render(messages, tools, add_generation_prompt=False)
+    if not full_text.startswith(prompt):
+        # The generation prompt differs from the start of a finished turn, so find that start.
+        probe = [*messages[:-1], {"role": "assistant", "content": _PLACEHOLDER}]
+        probe_text = renderer.render(probe, tools, add_generation_prompt=False)
+        prompt = probe_text.partition(_PLACEHOLDER)[0]
+    if not full_text.startswith(prompt):
         raise UserError("The template does not write this reply after its prompt. Is it thinking?")
-    return form.up_to_its_end(whole[len(prompt) :])
+    return renderer.truncate_after_stop_token(full_text[len(prompt) :])
 
 
-def labelled(form: Format, some: list[Transcript]) -> Iterator[Labelled]:
-    for (_, replies), (ids, spans) in zip(
-        some, form.placed([one.text for one in some]), strict=True
-    ):
-        starts, ends = np.array(replies).T
-        trained = (spans[:, 1:] > starts) & (spans[:, :1] < ends)
-        yield Labelled(ids, trained.any(1))
+def _adapt_tool_calls(messages: list[Message], keep_text: bool) -> Iterator[Message]:
+    """Rewrite tool calls and their results in the form that chat templates expect.
 
-
-def _for_templates(messages: list[Message], keeps_words: bool) -> Iterator[Message]:
-    """They take arguments as an object, and some want ids of nine characters."""
-    names = (f"call{number:05}" for number in count(1))
-    waiting: list[tuple[str | None, str]] = []
+    Templates take arguments as an object, not as JSON text, and some require call ids of nine
+    characters. Unless `keep_text` is set, the text that accompanies a call is dropped.
+    """
+    new_ids = (f"call{number:05}" for number in count(1))
+    unanswered: list[tuple[str | None, str]] = []  # the old and new id of each call
     for message in messages:
         if calls := message.get("tool_calls"):
-            waiting = [(call.get("id"), next(names)) for call in calls]
-            opened = [
-                {**call, "id": id, "function": _opened(call["function"])}
-                for call, (_, id) in zip(calls, waiting, strict=True)
+            unanswered = [(call.get("id"), next(new_ids)) for call in calls]
+            adapted_calls = [
+                {**call, "id": new_id, "function": _parse_arguments(call["function"])}
+                for call, (_, new_id) in zip(calls, unanswered, strict=True)
             ]
-            yield message | {"tool_calls": opened, "content": message["content"] * keeps_words}
-        elif message["role"] == "tool" and waiting:
-            named = (n for n, (old, _) in enumerate(waiting) if old == message.get("tool_call_id"))
-            yield message | {"tool_call_id": waiting.pop(next(named, 0))[1]}
+            content = message["content"] if keep_text else ""
+            yield message | {"tool_calls": adapted_calls, "content": content}
+        elif message["role"] == "tool" and unanswered:
+            # A result answers the call that it names, or else the oldest unanswered call.
+            old_ids, call_id = [old_id for old_id, _ in unanswered], message.get("tool_call_id")
+            _, new_id = unanswered.pop(old_ids.index(call_id) if call_id in old_ids else 0)
+            yield message | {"tool_call_id": new_id}
         else:
             yield message
 
 
-def _opened(call: dict[str, Any]) -> dict[str, Any]:
-    return call | {"arguments": json.loads(call["arguments"])}
+def _parse_arguments(function: dict[str, Any]) -> dict[str, Any]:
+    return function | {"arguments": json.loads(function["arguments"])}
+
+
+Labelled = MaskedTokens  # RENAMED
+transcripts = render_transcripts  # RENAMED
+labelled = tokenize_with_loss_mask  # RENAMED

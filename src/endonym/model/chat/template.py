@@ -1,26 +1,32 @@
-"""The chat template that a tuned model is trained with, and ships with.
+"""Build the chat template that a fine-tuned model is trained with, and is saved with.
 
-It is the model's own, in a wrapper that is Jinja too, so that every program renders it alike. The
-wrapper sets the system prompt, and teaches tools to a template that knows none.
+It is the model's original template inside a wrapper. The wrapper sets the default system prompt,
+and adds tool calling if the original has none. It is written in Jinja too, so that transformers,
+llama.cpp and other programs all render the same prompt.
 """
 
 import json
 from typing import Any
 
 from endonym.data.conversations import MANIFEST
-from endonym.model.chat.renderer import Format
-from endonym.model.load import Vocabulary
+from endonym.model.chat.renderer import ChatRenderer
+from endonym.model.load import TokenizerBundle
 
-_BEGINS, _ENDS = "{#- own template -#}", "{#- end of own template -#}"
-_NONE = "(no system prompt \ue000)"
-_ASKED = [{"role": "user", "content": "?"}]
+_ORIGINAL_START, _ORIGINAL_END = "{#- own template -#}", "{#- end of own template -#}"
+_NO_SYSTEM_PROMPT = "(no system prompt \ue000)"
+_PROBE_CHAT = [{"role": "user", "content": "?"}]
+
+# The parts of the wrapper. Words in capitals are replaced when it is assembled.
+
+# ChatML, for a model that has no template.
 _CHATML = (
     "{%- for message in messages -%}"
     "{{ '<|im_start|>' + message['role'] + '\\n' + message['content'] + END + '\\n' }}"
     "{%- endfor -%}"
     "{%- if add_generation_prompt -%}{{ '<|im_start|>assistant\\n' }}{%- endif -%}"
 )
-_SYSTEM = """\
+# Separates the system prompt from the other messages, with SYSTEM as its default.
+_EXTRACT_SYSTEM = """\
 {%- set enable_thinking = false -%}
 {%- set chat = namespace(system=SYSTEM, turns=[], text='') -%}
 {%- for message in messages -%}
@@ -32,6 +38,7 @@ _SYSTEM = """\
   {%- endif -%}
 {%- endfor -%}
 """
+# Rewrites tool calls and tool results as ordinary assistant and user messages.
 _TOOL_TURNS = """\
 {%- elif message['role'] == 'tool' -%}
     {%- set chat.text = '<tool_response>' + message['content'] + '</tool_response>' -%}
@@ -49,7 +56,8 @@ _TOOL_TURNS = """\
       {%- set chat.text = chat.text + '}</tool_call>' -%}
     {%- endfor -%}
     {%- set chat.turns = chat.turns + [{'role': 'assistant', 'content': chat.text}] -%}"""  # noqa: E501
-_MANIFEST = """\
+# Appends the tool definitions to the system prompt.
+_TOOL_DEFINITIONS = """\
 {%- if tools -%}
   {%- set chat.system = (chat.system + '\\n\\n' if chat.system else '') + BEFORE -%}
   {%- for tool in tools -%}
@@ -58,68 +66,86 @@ _MANIFEST = """\
   {%- set chat.system = chat.system + AFTER -%}
 {%- endif -%}
 """  # noqa: E501
-_AS_A_TURN = """\
+# Two ways to pass the system prompt on to the original template.
+_SYSTEM_AS_OWN_TURN = """\
 {%- set messages = ([{'role': 'system', 'content': chat.system}] if chat.system else []) + chat.turns -%}
 """  # noqa: E501
-_IN_THE_FIRST_TURN = """\
+_SYSTEM_IN_FIRST_TURN = """\
 {%- set chat.text = (chat.system + '\\n\\n' if chat.system else '') + chat.turns[0]['content'] -%}
 {%- set messages = [{'role': 'user', 'content': chat.text}] + chat.turns[1:] -%}
 """
 
 
-def fit_template(vocabulary: Vocabulary, system: str | None) -> None:
-    """Give the tokenizer its template. An earlier one of ours stays, if there is no `system`."""
-    saved = vocabulary.saved
-    own = saved.get_chat_template() if saved.chat_template else _chatml(vocabulary)
-    if is_fitted(own) and system is None:
-        return
-    saved.chat_template = own = own.split(_BEGINS)[-1].split(_ENDS)[0]
-    form = Format(vocabulary, ())
-    text = _SYSTEM.replace("TOOL_TURNS", "" if form.knows_tools else _TOOL_TURNS)
-    text = text.replace("SYSTEM", _literal(system or ""))
-    if not form.knows_tools:
-        before, after = MANIFEST.format(tools="\0").split("\0")
-        text += _MANIFEST.replace("BEFORE", _literal(before)).replace("AFTER", _literal(after))
-    inner = f"{_BEGINS}{own}{_ENDS}"
-    if unwanted := _around_no_prompt(form):
-        text += f"{{%- set chat.system = chat.system or {_literal(_NONE)} -%}}\n"
-        removals = "".join(f" | replace({_literal(words)}, '')" for words in unwanted)
-        inner = f"{{%- set whole -%}}{inner}{{%- endset -%}}{{{{- whole{removals} -}}}}"
-    saved.chat_template = (
-        text + (_AS_A_TURN if form.has_system_turn else _IN_THE_FIRST_TURN) + inner
-    )
+def wrap_chat_template(tokenizer: TokenizerBundle, system: str | None) -> None:
+    """Replace the tokenizer's chat template with a wrapped one whose system prompt is `system`.
 
-
-def is_fitted(template: str) -> bool:
-    return _BEGINS in template
-
-
-def _chatml(vocabulary: Vocabulary) -> str:
-    saved = vocabulary.saved
-    end = "<|im_end|>" if "<|im_end|>" in saved.get_added_vocab() else saved.eos_token
-    return "{{ bos_token }}" * vocabulary.needs_start + _CHATML.replace("END", _literal(end))
-
-
-def _around_no_prompt(form: Format) -> list[str]:
-    """A template that has a system prompt of its own is given a mark, which is then taken out.
-
-    These are the ways in which the mark may stand, from a whole turn down to itself.
+    If the template is already wrapped and `system` is None, it keeps its present system prompt.
     """
-    before, _, after = form.render([{"role": "system", "content": _NONE}, *_ASKED], ()).partition(
-        _NONE
-    )
-    if not form.has_system_turn or len(form.render(_ASKED, ())) <= len(before + after):
+    hf = tokenizer.saved
+    template = hf.get_chat_template() if hf.chat_template else _chatml_template(tokenizer)
+    if is_wrapped_template(template) and system is None:
+        return
+    original = template.split(_ORIGINAL_START)[-1].split(_ORIGINAL_END)[0]
+    hf.chat_template = original
+    renderer = ChatRenderer(tokenizer, ())
+
+    header = _EXTRACT_SYSTEM.replace("TOOL_TURNS", "" if renderer.supports_tools else _TOOL_TURNS)
+    header = header.replace("SYSTEM", _jinja_literal(system or ""))
+    if not renderer.supports_tools:
+        before, after = map(_jinja_literal, MANIFEST.format(tools="\0").split("\0"))
+        header += _TOOL_DEFINITIONS.replace("BEFORE", before).replace("AFTER", after)
+
+    body = f"{_ORIGINAL_START}{original}{_ORIGINAL_END}"
+    if leftovers := _placeholder_renderings(renderer):
+        placeholder = _jinja_literal(_NO_SYSTEM_PROMPT)
+        header += f"{{%- set chat.system = chat.system or {placeholder} -%}}\n"
+        removals = "".join(f" | replace({_jinja_literal(text)}, '')" for text in leftovers)
+        body = f"{{%- set whole -%}}{body}{{%- endset -%}}{{{{- whole{removals} -}}}}"
+    header += _SYSTEM_AS_OWN_TURN if renderer.supports_system_role else _SYSTEM_IN_FIRST_TURN
+    hf.chat_template = header + body
+
+
+def is_wrapped_template(template: str) -> bool:
+    """Return whether `wrap_chat_template` made this template."""
+    return _ORIGINAL_START in template
+
+
+def _chatml_template(tokenizer: TokenizerBundle) -> str:
+    hf = tokenizer.saved
+    bos = "{{ bos_token }}" if tokenizer.needs_bos else ""
+    end_of_turn = "<|im_end|>" if "<|im_end|>" in hf.get_added_vocab() else hf.eos_token
+    return bos + _CHATML.replace("END", _jinja_literal(end_of_turn))
+
+
+def _placeholder_renderings(renderer: ChatRenderer) -> list[str]:
+    """Return the strings to delete from a prompt to suppress a template's built-in system prompt.
+
+    Such a template inserts its own system prompt whenever it is given none. So the wrapper passes
+    it a placeholder, and deletes that from the output. The result lists the forms that the
+    placeholder can take, from a whole system turn down to the placeholder alone. It is empty if the
+    template has no built-in system prompt.
+    """
+    probe = [{"role": "system", "content": _NO_SYSTEM_PROMPT}, *_PROBE_CHAT]
+    before, _, after = renderer.render(probe, ()).partition(_NO_SYSTEM_PROMPT)
+    if not renderer.supports_system_role:
         return []
-    # A turn runs from its own opening, which is like the user's, to the user's.
-    openings = (before[at:] for at in range(len(before)) if _opens(before[at:], after))
-    turns = [one + _NONE + after[: after.index(one.replace("system", "user"))] for one in openings]
-    return [*turns[:1], f"{_NONE}\n\n", _NONE]
+    if len(renderer.render(_PROBE_CHAT, ())) <= len(before + after):
+        return []
+    renderings = [f"{_NO_SYSTEM_PROMPT}\n\n", _NO_SYSTEM_PROMPT]
+    # The system turn runs from its header to the user's, which differs only in the role's name.
+    for start in range(len(before)):
+        system_header = before[start:]
+        user_header = system_header.replace("system", "user")
+        if "system" in system_header and user_header in after:
+            whole_turn = system_header + _NO_SYSTEM_PROMPT + after[: after.index(user_header)]
+            return [whole_turn, *renderings]
+    return renderings
 
 
-def _opens(system: str, rest: str) -> bool:
-    return "system" in system and system.replace("system", "user") in rest
-
-
-def _literal(text: Any) -> str:
-    """The user's words stay words, in Jinja as llama.cpp reads it too."""
+def _jinja_literal(text: Any) -> str:
+    """Quote text as a Jinja string that neither Jinja nor llama.cpp can mistake for a comment."""
     return json.dumps(text, ensure_ascii=False).replace("{#", '{" + "#')
+
+
+fit_template = wrap_chat_template  # RENAMED
+is_fitted = is_wrapped_template  # RENAMED

@@ -1,4 +1,4 @@
-"""llama.cpp's programs, and its server for one GGUF file."""
+"""Find GGUF files, run llama.cpp's programs, and serve one file with `llama-server`."""
 
 import json
 import shutil
@@ -16,96 +16,110 @@ from endonym.pipeline.errors import UserError
 from endonym.pipeline.folder import Folder
 from endonym.pipeline.sources import Source
 
-BESIDE = "transformers"
-"""The folder beside exported files that holds the original's tokenizer and settings."""
-_INSTALL = (
+TRANSFORMERS_FOLDER = "transformers"
+"""The folder beside exported GGUF files that holds the original model's tokenizer and config."""
+_INSTALL_HINT = (
     "Install llama.cpp and put it on the PATH: `conda install -c conda-forge llama.cpp`, "
     "`brew install llama.cpp`, or a release from github.com/ggml-org/llama.cpp."
 )
-_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+_NO_PROXY_OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def with_history(model: Source) -> Source:
-    """A GGUF file that still lies in its export has that step's manifest."""
-    beside = Folder(model.path.parent).manifest() if model.path.suffix == ".gguf" else None
-    if not beside or model.path.name not in beside.outputs:
+def with_export_manifest(model: Source) -> Source:
+    """Attach the manifest of `export` to a GGUF file that is still in that step's folder."""
+    manifest = Folder(model.path.parent).manifest() if model.path.suffix == ".gguf" else None
+    if not manifest or model.path.name not in manifest.outputs:
         return model
-    return replace(model, artifact=model.path.parent, manifest=beside)
+    return replace(model, artifact=model.path.parent, manifest=manifest)
 
 
-def gguf_in(source: Source) -> Path | None:
-    """The file, if the source is one or holds only one."""
-    found = [Path(str(path)) for name, path in source.files.items() if name.endswith(".gguf")]
-    if len(found) > 1:
-        raise UserError(f"{source.name} holds several GGUF files. Name one, as in {found[0]}.")
-    return found[0] if found else None
+def find_gguf(source: Source) -> Path | None:
+    """Return the GGUF file that the source is or holds, or None. Several files are an error."""
+    paths = [Path(str(path)) for name, path in source.files.items() if name.endswith(".gguf")]
+    if len(paths) > 1:
+        raise UserError(f"{source.name} holds several GGUF files. Name one, as in {paths[0]}.")
+    return paths[0] if paths else None
 
 
-def lacking(*programs: str) -> list[str]:
-    """How to get those that are not on the PATH."""
+def missing_llama_programs(*programs: str) -> list[str]:
+    """Return one message on how to install the programs that are not on the PATH, or `[]`."""
     missing = [name for name in programs if not shutil.which(name)]
-    return [f"This needs {', '.join(missing)}. {_INSTALL}"] if missing else []
+    return [f"This needs {', '.join(missing)}. {_INSTALL_HINT}"] if missing else []
 
 
 def run_program(
-    *line: object, name: str = "", folder: Path | None = None, may_fail: bool = False
+    *command: object, name: str = "", folder: Path | None = None, may_fail: bool = False
 ) -> str:
-    """All that it printed."""
-    done = subprocess.run(
-        list(map(str, line)),
+    """Run a command in `folder`, and return its standard output and error together.
+
+    If it fails, raise a `UserError` with `name` and the last lines of output, unless `may_fail`.
+    """
+    process = subprocess.run(
+        list(map(str, command)),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         cwd=folder,
     )
-    said = done.stdout.decode(errors="replace")
-    if done.returncode and not may_fail:
-        raise UserError(f"{name or line[0]} failed:\n{_last_lines(said)}")
-    return said
+    output = process.stdout.decode(errors="replace")
+    if process.returncode and not may_fail:
+        raise UserError(f"{name or command[0]} failed:\n{_last_lines(output)}")
+    return output
 
 
 @contextmanager
-def serving(file: Path, context: int, workers: int, log: Path, slots: int = 4) -> Iterator[str]:
-    """A server on this machine alone. It gives its address."""
-    for remedy in lacking("llama-server"):
-        raise UserError(remedy)
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
+def serve_gguf(file: Path, context: int, workers: int, log: Path, slots: int = 4) -> Iterator[str]:
+    """Run `llama-server` on 127.0.0.1, and yield its URL once the model is loaded.
+
+    It handles `slots` requests at a time, each with `context` tokens, on `workers` threads.
+    """
+    if messages := missing_llama_programs("llama-server"):
+        raise UserError(messages[0])
+    with socket.socket() as probe:  # let the system choose a free port
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
     options = (
         f"--host 127.0.0.1 --port {port} --jinja -c {context * slots} -np {slots} -t {workers}"
     )
-    alias = file.name.replace(",", "_")  # the option is a list
-    line = ["llama-server", "-m", str(file), "--alias", alias, *options.split()]
+    alias = file.name.replace(",", "_")  # --alias takes a comma-separated list
+    command = ["llama-server", "-m", str(file), "--alias", alias, *options.split()]
     with (
         log.open("wb") as output,
-        subprocess.Popen(line, stdin=subprocess.DEVNULL, stdout=output, stderr=output) as child,
+        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output) as server,
     ):
         try:
             url = f"http://127.0.0.1:{port}"
-            while not _is_up(url):
-                if child.poll() is not None:
-                    said = _last_lines(log.read_text(errors="replace"))
-                    raise UserError(f"llama-server cannot load {file}:\n{said}")
+            while not _is_healthy(url):
+                if server.poll() is not None:
+                    log_tail = _last_lines(log.read_text(errors="replace"))
+                    raise UserError(f"llama-server cannot load {file}:\n{log_tail}")
                 time.sleep(0.05)
             yield url
         finally:
-            child.kill()
+            server.kill()
 
 
-def post(url: str, route: str, **body: Any) -> Any:
+def post_json(url: str, route: str, **body: Any) -> Any:
+    """Send a JSON request to the local server, never through a proxy, and return its reply."""
     headers = {"content-type": "application/json"}
-    with _DIRECT.open(
-        urllib.request.Request(url + route, json.dumps(body).encode(), headers)
-    ) as reply:
-        return json.load(reply)
+    request = urllib.request.Request(url + route, json.dumps(body).encode(), headers)
+    with _NO_PROXY_OPENER.open(request) as response:
+        return json.load(response)
 
 
-def _is_up(url: str) -> bool:
-    with suppress(OSError), _DIRECT.open(f"{url}/health"):
+def _is_healthy(url: str) -> bool:
+    with suppress(OSError), _NO_PROXY_OPENER.open(f"{url}/health"):
         return True
     return False
 
 
-def _last_lines(said: str) -> str:
-    return "\n".join(f"  {line[:300]}" for line in said.strip().splitlines()[-6:])
+def _last_lines(output: str) -> str:
+    return "\n".join(f"  {line[:300]}" for line in output.strip().splitlines()[-6:])
+
+
+BESIDE = TRANSFORMERS_FOLDER  # RENAMED
+with_history = with_export_manifest  # RENAMED
+gguf_in = find_gguf  # RENAMED
+lacking = missing_llama_programs  # RENAMED
+serving = serve_gguf  # RENAMED
+post = post_json  # RENAMED

@@ -1,4 +1,7 @@
-"""Whether llama.cpp reads a text and a conversation as the model was trained to."""
+"""Check that llama.cpp agrees with transformers on token ids, chat prompts and probabilities.
+
+A GGUF file that disagrees still runs, but is a worse model than the one that was trained.
+"""
 
 import json
 import math
@@ -11,32 +14,33 @@ import torch
 from tokenizers import Tokenizer
 
 from endonym.data.conversations import Message, Prompt, as_functions
-from endonym.model.chat.renderer import Format
-from endonym.model.gguf.llama_cpp import post
-from endonym.model.inference.wrapper import Network
-from endonym.model.load import Vocabulary, context_of
+from endonym.model.chat.renderer import ChatRenderer
+from endonym.model.gguf.llama_cpp import post_json
+from endonym.model.inference.wrapper import InferenceModel
+from endonym.model.load import TokenizerBundle, max_context_length
 from endonym.pipeline.errors import UserError
 from endonym.text.english import built_in_english
 
-_GAP = 0.2  # in probability, over the likeliest tokens
+_MAX_PROBABILITY_GAP = 0.2  # absolute differences, summed over the likeliest tokens
 
-TRICKY = (
+TRICKY_TEXTS = (
     "नेपाली भाषामा २०८१ सालको कुरा, र क्‍ष।",
     "Ինչո՞ւ և եւ ﬓ 1234,5։",
     "Mae'r tŷ'n ŵyl: an t-uisce, DON'T ﬁ ٣٤ ½.",
     "ภาษาไทย 中文 🙂\n\n  two  spaces\tand a tab \n1.  2 ",
 )
-UNNORMALISED = (
+"""Text that tokenizers often split differently: combining marks, digits and white space."""
+UNNORMALISED_TEXTS = (
     "Mae dw\u0302r yn y ty\u0302. Vie\u0302\u0323t, \u1112\u1161\u11ab, \u0958\u09df\u212b",
     "\uff21\uff42 x\u00b2\u00a0caf\u00e9",
 )
 """Text that Unicode normalisation changes: loose accents, Hangul jamo, full-width letters."""
 NormalForm = Literal["NFC", "NFD", "NFKC", "NFKD"]
-_FORMS: tuple[NormalForm, ...] = ("NFKC", "NFKD", "NFC", "NFD")
+_NORMAL_FORMS: tuple[NormalForm, ...] = ("NFKC", "NFKD", "NFC", "NFD")
 _SYSTEM: Message = {"role": "system", "content": "Bore da"}
 _TURNS: list[Message] = [
     {"role": role, "content": text}
-    for role, text in zip(("user", "assistant", "user"), TRICKY, strict=False)
+    for role, text in zip(("user", "assistant", "user"), TRICKY_TEXTS, strict=False)
 ]
 _TOOL = {
     "name": "weather",
@@ -45,74 +49,89 @@ _TOOL = {
 }
 
 
-def check_ids(url: str, vocabulary: Vocabulary, texts: Sequence[str]) -> NormalForm | None:
+def check_token_ids(
+    url: str, tokenizer: TokenizerBundle, texts: Sequence[str]
+) -> NormalForm | None:
     """Check that llama.cpp gives the tokenizer's ids for each text, or raise a `UserError`.
 
     llama.cpp applies no Unicode normaliser, and a GGUF file cannot ask for one. If the ids agree
     only once a text is in the tokenizer's normal form (NFC for Qwen), return that form.
     """
-    plain, needed = vocabulary.plain, None
-    normaliser = plain.normalizer.__getstate__().decode() if plain.normalizer else ""
-    form = next((one for one in _FORMS if json.dumps(one) in normaliser), None)
+    raw = tokenizer.plain
+    normaliser = raw.normalizer.__getstate__().decode() if raw.normalizer else ""
+    normal_form = next((form for form in _NORMAL_FORMS if json.dumps(form) in normaliser), None)
+    required_form = None
     for text in texts:
-        ours = plain.encode(text, add_special_tokens=False).ids
-        if ours == (theirs := _ids(url, text)):
+        expected_ids = raw.encode(text, add_special_tokens=False).ids
+        server_ids = _tokenize_on_server(url, text)
+        if server_ids == expected_ids:
             continue
-        normal = unicodedata.normalize(form, text) if form else text
-        if normal != text and ours == (theirs := _ids(url, normal)):
-            needed = form
-            continue
-        read = _as_read(plain, text)
-        if plain.decode(ours).strip() != read:
-            continue  # the vocabulary lacks one of its bytes, and the two drop it differently
-        pairs = enumerate(zip(ours, theirs, strict=False))
-        at = next((n for n, (one, other) in pairs if one != other), 0)
-        cause = f" Its normaliser changes the text, and llama.cpp's does not: {normaliser}."
+        normalised = unicodedata.normalize(normal_form, text) if normal_form else text
+        if normalised != text:
+            server_ids = _tokenize_on_server(url, normalised)
+            if server_ids == expected_ids:
+                required_form = normal_form
+                continue
+        tokenizer_input = _apply_normaliser(raw, text)
+        if raw.decode(expected_ids).strip() != tokenizer_input:
+            continue  # the vocabulary lacks one of the text's bytes, and each drops it differently
+        pairs = enumerate(zip(expected_ids, server_ids, strict=False))
+        first_mismatch = next((index for index, (left, right) in pairs if left != right), 0)
+        excerpt = raw.decode(expected_ids[first_mismatch : first_mismatch + 12])
+        cause = ""
+        if tokenizer_input != normalised.strip():
+            cause = f" llama.cpp does not apply the tokenizer's normaliser: {normaliser}."
         raise UserError(
-            f"llama.cpp gives other token ids than the model's tokenizer, from "
-            f"{plain.decode(ours[at : at + 12])!r} on.{cause if read != normal.strip() else ''} "
-            "The GGUF file would be a worse model, so use this one with transformers."
+            f"llama.cpp gives other token ids than the model's tokenizer, starting at {excerpt!r}."
+            f"{cause} The GGUF file would be a worse model, so use the model with transformers."
         )
-    return needed
+    return required_form
 
 
-def _ids(url: str, text: str) -> list[int]:
-    return list(post(url, "/tokenize", content=text, parse_special=False)["tokens"])
+def _tokenize_on_server(url: str, text: str) -> list[int]:
+    return list(post_json(url, "/tokenize", content=text, parse_special=False)["tokens"])
 
 
-def _as_read(tokenizer: Tokenizer, text: str) -> str:
+def _apply_normaliser(tokenizer: Tokenizer, text: str) -> str:
     """Return the text after the tokenizer's normaliser. SentencePiece writes a space as ▁."""
     if tokenizer.normalizer:
         text = tokenizer.normalizer.normalize_str(text).replace("▁", " ")
     return text.strip()
 
 
-def check_chances(url: str, network: Network, vocabulary: Vocabulary) -> None:
-    """That torch's reading of a file is the model that llama.cpp runs, up to its kernels' noise."""
-    ids = [vocabulary.start, *vocabulary.plain.encode(built_in_english()[0]).ids[:48]]
-    ids = ids[: context_of(network.model)]  # the server refuses a longer prompt
-    gaps = []
+def check_probabilities(url: str, model: InferenceModel, tokenizer: TokenizerBundle) -> None:
+    """Check that a GGUF file loaded in torch predicts what llama.cpp does, or raise a `UserError`.
+
+    Next-token probabilities are compared at several positions of one English text. Small
+    differences are allowed, because the two use different kernels.
+    """
+    ids = [tokenizer.start, *tokenizer.plain.encode(built_in_english()[0]).ids[:48]]
+    ids = ids[: max_context_length(model.hf_model)]  # the server rejects a longer prompt
     with torch.inference_mode():
-        ours = network.logits(network.hidden(network.tensor([ids]))[0]).float().softmax(-1)
-    for count in range(len(ids) - 2, 0, -8):
-        likeliest = next_token_logprobs(url, ids[:count]).items()
-        gaps.append(sum(abs(math.exp(p) - float(ours[count - 1, token])) for token, p in likeliest))
-    if statistics.median(gaps) > _GAP:
+        probs = model.logits(model.hidden(model.tensor([ids]))[0]).float().softmax(-1)  # (T, V)
+    gaps = []
+    for length in range(len(ids) - 2, 0, -8):
+        differences = (
+            abs(math.exp(logprob) - float(probs[length - 1, token]))
+            for token, logprob in next_token_logprobs(url, ids[:length]).items()
+        )
+        gaps.append(sum(differences))
+    if statistics.median(gaps) > _MAX_PROBABILITY_GAP:
         raise UserError(
-            "transformers reads this GGUF file otherwise than llama.cpp does, so its likelihoods "
-            "would be wrong. Score it with --scoring reply, and without bits per byte."
+            "transformers and llama.cpp give different probabilities for this GGUF file, so its "
+            "likelihoods would be wrong. Score it with --scoring reply, and without bits per byte."
         )
 
 
 def next_token_logprobs(url: str, ids: list[int]) -> dict[int, float]:
     """Ask llama.cpp's server for the log-probabilities of the 20 likeliest next tokens.
 
-    It fails if the token that it writes is half a character. A grammar prevents that, and does not
-    change the probabilities that it reports.
+    The server fails if the token that it generates is an incomplete UTF-8 character. A grammar
+    prevents that, and does not change the probabilities that it reports.
     """
-    asked = {"n_predict": 1, "n_probs": 20, "temperature": 0, "grammar": "root ::= [a-z]"}
+    options = {"n_predict": 1, "n_probs": 20, "temperature": 0, "grammar": "root ::= [a-z]"}
     try:
-        (first,) = post(url, "/completion", prompt=ids, **asked)["completion_probabilities"]
+        (first,) = post_json(url, "/completion", prompt=ids, **options)["completion_probabilities"]
         return {token["id"]: token["logprob"] for token in first["top_logprobs"]}
     except (OSError, LookupError) as error:
         raise UserError(
@@ -120,20 +139,36 @@ def next_token_logprobs(url: str, ids: list[int]) -> dict[int, float]:
         ) from None
 
 
-def check_prompts(url: str, form: Format, is_ours: bool, normal_form: NormalForm | None) -> None:
-    """With and without a system prompt and tools, down to the one BOS. Ours needs no options."""
+def check_prompts(
+    url: str, renderer: ChatRenderer, is_wrapped: bool, normal_form: NormalForm | None
+) -> None:
+    """Check that llama.cpp renders chats to the ids used in training, or raise a `UserError`.
+
+    It tries conversations with and without a system prompt and tools, and compares every id,
+    including BOS. A template from `wrap_chat_template` turns thinking off itself, so it must pass
+    with no request options.
+    """
+    thinking = {} if is_wrapped else {"chat_template_kwargs": {"enable_thinking": False}}
     for messages, tools in ((_TURNS, []), ([_SYSTEM, *_TURNS[:1]], []), (_TURNS[:1], [_TOOL])):
-        if tools and not form.knows_tools:
+        if tools and not renderer.supports_tools:
             continue
-        declared = {"tools": as_functions(tools)} if tools else {}
-        thinking = {} if is_ours else {"chat_template_kwargs": {"enable_thinking": False}}
-        text = post(url, "/apply-template", messages=messages, **declared, **thinking)["prompt"]
+        options = {"tools": as_functions(tools)} if tools else {}
+        text = post_json(url, "/apply-template", messages=messages, **options, **thinking)["prompt"]
         text = unicodedata.normalize(normal_form, text) if normal_form else text
-        theirs = post(url, "/tokenize", content=text, add_special=True)["tokens"]
-        (encoded,) = form.encode([Prompt(messages, tools=tools)])
-        if theirs != (ours := encoded.tolist()):
-            served, trained = ("|".join(form.decode([n]) for n in ids) for ids in (theirs, ours))
+        server_ids = post_json(url, "/tokenize", content=text, add_special=True)["tokens"]
+        expected_ids = renderer.encode([Prompt(messages, tools=tools)])[0].tolist()
+        if server_ids != expected_ids:
+            served, trained = (
+                "|".join(renderer.decode([token]) for token in ids)
+                for ids in (server_ids, expected_ids)
+            )
             raise UserError(
-                f"llama.cpp would prompt the model with the tokens {served!r}, and it was "
+                f"llama.cpp would prompt the model with the tokens {served!r}, but it was "
                 f"trained with {trained!r}. Update llama.cpp, or use the model with transformers."
             )
+
+
+TRICKY = TRICKY_TEXTS  # RENAMED
+UNNORMALISED = UNNORMALISED_TEXTS  # RENAMED
+check_ids = check_token_ids  # RENAMED
+check_chances = check_probabilities  # RENAMED

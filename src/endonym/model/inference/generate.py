@@ -1,4 +1,8 @@
-"""Writes many replies at once. One that ends gives its place to the next prompt."""
+"""Generate many replies at once, with continuous batching.
+
+Each sequence occupies one slot of the KV cache. Its prompt is prefilled, and then all sequences
+decode together, one token per step. When a sequence finishes, the next prompt takes its slot.
+"""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -9,127 +13,160 @@ import numpy as np
 import torch
 
 from endonym.data.conversations import Prompt, Reply
-from endonym.model.chat.renderer import Format
-from endonym.model.inference.kv_cache import Slots, rows_that_fit
-from endonym.model.inference.sampling import Draft, choose
-from endonym.model.inference.wrapper import Network
+from endonym.model.chat.renderer import ChatRenderer
+from endonym.model.inference.kv_cache import KVCache, max_batch_size
+from endonym.model.inference.sampling import SequenceState, sample_next_token
+from endonym.model.inference.wrapper import InferenceModel
 from endonym.pipeline.cache import Cache
 from endonym.pipeline.progress import Advance
 
-_STOCK_ROWS = 16
+_FALLBACK_BATCH_SIZE = 16
 
 
-class Writer(NamedTuple):
-    """With a cache, finished replies are not written again."""
+class TextGenerator(NamedTuple):
+    """Generates replies to prompts with a local model."""
 
-    network: Network
-    form: Format
+    network: InferenceModel
+    form: ChatRenderer
     context: int
+    """The most tokens in a prompt and its reply together."""
     cache: Cache
+    """Finished replies on disk, so that a resumed run does not generate them again."""
     until_a_loop: bool = False
-    """Whether a reply ends once it is seen to loop."""
+    """Whether to end a reply as soon as a repetition loop is found in it."""
 
     def replies(self, prompts: Sequence[Prompt], advance: Advance) -> list[Reply]:
-        """A reply to each prompt, in order."""
-        return [Reply(**found["reply"]) for found in self._written(prompts, advance)]
+        """Return a reply to each prompt, in order. `advance` is called as prompts finish."""
+        return [Reply(**record["reply"]) for record in self._generate(prompts, advance)]
 
     def tokens(self, prompts: Sequence[Prompt], advance: Advance) -> list[list[int]]:
-        """The same, as it was written."""
-        return [found["tokens"] for found in self._written(prompts, advance)]
+        """Return the generated token ids for each prompt, in order, without the stop token."""
+        return [record["tokens"] for record in self._generate(prompts, advance)]
 
-    def _written(self, prompts: Sequence[Prompt], advance: Advance) -> list[dict[str, Any]]:
+    def _generate(self, prompts: Sequence[Prompt], advance: Advance) -> list[dict[str, Any]]:
+        """Generate the replies that are not cached yet, and return every prompt's cached record."""
         keys = [f"reply {prompt.key()}" for prompt in prompts]
-        fresh = {k: p for k, p in zip(keys, prompts, strict=True) if self.cache.get(k) is None}
-        advance(len(prompts) - len(fresh))
-        asked = list(fresh.values())
-        drafts = [
-            Draft(prompt, ids, self.form, self.context, self.until_a_loop)
-            for prompt, ids in zip(asked, self.form.encode(asked), strict=True)
+        uncached = {
+            key: prompt
+            for key, prompt in zip(keys, prompts, strict=True)
+            if self.cache.get(key) is None
+        }
+        advance(len(prompts) - len(uncached))
+        pending = list(uncached.values())
+        sequences = [
+            SequenceState(prompt, ids, self.form, self.context, self.until_a_loop)
+            for prompt, ids in zip(pending, self.form.encode(pending), strict=True)
         ]
-        write = _in_slots if self.network.layers else _by_stock_cache
+        generate = _generate_with_kv_cache if self.network.layers else _generate_with_transformers
         with torch.inference_mode():
-            for alike in _groups(drafts):
-                for draft in write(self.network, alike):
-                    found = {"reply": draft.reply()._asdict(), "tokens": draft.tokens}
-                    self.cache.put(f"reply {draft.key}", found)
+            for group in _group_sequences(sequences):
+                for sequence in generate(self.network, group):
+                    record = {"reply": sequence.reply()._asdict(), "tokens": sequence.generated_ids}
+                    self.cache.put(f"reply {sequence.key}", record)
                     advance()
         return list(map(self.cache.get, keys))
 
 
-def _need(draft: Draft) -> int:
-    return len(draft.ids) + draft.limit
+def _group_sequences(sequences: list[SequenceState]) -> Iterator[list[SequenceState]]:
+    """Group sequences that have the same sampling settings and similar lengths, longest first.
+
+    All slots of a KV cache have one size, and a few very long prompts must not make them all that
+    large. So a group takes only sequences that are at least a third as long as its longest.
+    """
+    sequences.sort(key=lambda sequence: (sequence.prompt.sampling, -sequence.max_length))
+    for _, same_sampling in groupby(sequences, lambda sequence: sequence.prompt.sampling):
+        remaining = list(same_sampling)
+        while remaining:
+            longest = remaining[0].max_length
+            count = sum(3 * sequence.max_length >= longest for sequence in remaining)
+            yield remaining[:count]
+            del remaining[:count]
 
 
-def _groups(drafts: list[Draft]) -> Iterator[list[Draft]]:
-    """The longest first. A few very long prompts must not make every slot that large."""
-    drafts.sort(key=lambda draft: (draft.prompt.sampling, -_need(draft)))
-    for _, some in groupby(drafts, lambda draft: draft.prompt.sampling):
-        alike = list(some)
-        while alike:
-            count = sum(3 * _need(draft) >= _need(alike[0]) for draft in alike)
-            yield alike[:count]
-            del alike[:count]
-
-
-def _in_slots(network: Network, drafts: list[Draft]) -> Iterator[Draft]:
-    rows = min(len(drafts), rows_that_fit(network, _need(drafts[0])))
-    slots, waiting = Slots(network, rows, _need(drafts[0])), deque(drafts)
-    held: list[Draft] = []
+def _generate_with_kv_cache(
+    model: InferenceModel, sequences: list[SequenceState]
+) -> Iterator[SequenceState]:
+    """Run the continuous batching loop, and yield each sequence as it finishes."""
+    max_length = sequences[0].max_length
+    num_slots = min(len(sequences), max_batch_size(model, max_length))
+    kv_cache = KVCache(model, num_slots, max_length)
+    waiting = deque(sequences)
+    running: list[SequenceState] = []  # running[i] occupies slot i
     while True:
-        # Reading prompts holds up the other replies, so ended ones are cleared several at a time.
-        if 4 * sum(draft.done for draft in held) >= len(held):
-            held = _close_up(held, slots)
-            moving = [waiting.popleft() for _ in range(min(rows - len(held), len(waiting)))]
-            if not moving and not held:
+        # A prefill stalls the other sequences, so refill only once a quarter of them are done.
+        if 4 * sum(sequence.done for sequence in running) >= len(running):
+            running = _evict_finished(running, kv_cache)
+            batch = [waiting.popleft() for _ in range(min(num_slots - len(running), len(waiting)))]
+            if not batch and not running:
                 return
-            if not moving:
+            if not batch:
                 continue
-            hidden = slots.admit([draft.ids for draft in moving], len(held))
-            held += moving
+            hidden = kv_cache.prefill([sequence.ids for sequence in batch], len(running))
+            running += batch
         else:
-            moving = held
-            last = [draft.tokens[-1] if draft.tokens else 0 for draft in held]
-            hidden = slots.step(last, [len(draft.ids) + len(draft.tokens) - 1 for draft in held])
-        for draft, token in zip(moving, choose(network.logits(hidden), moving), strict=True):
-            if not draft.done:
-                draft.add(token)
-                if draft.done:
-                    yield draft
+            # Finished sequences stay in the batch until they are evicted. Their output is ignored.
+            batch = running
+            last_tokens = [
+                sequence.generated_ids[-1] if sequence.generated_ids else 0 for sequence in batch
+            ]
+            hidden = kv_cache.decode(last_tokens, [sequence.length - 1 for sequence in batch])
+        next_tokens = sample_next_token(model.logits(hidden), batch)  # (B, C) -> (B, V) -> B ids
+        for sequence, token in zip(batch, next_tokens, strict=True):
+            if not sequence.done:
+                sequence.append(token)
+                if sequence.done:
+                    yield sequence
 
 
-def _close_up(held: list[Draft], slots: Slots) -> list[Draft]:
-    """The unfinished drafts, with the last of them moved into the gaps."""
-    count = sum(not draft.done for draft in held)
-    gaps = [slot for slot in range(count) if held[slot].done]
-    movers = [slot for slot in range(count, len(held)) if not held[slot].done]
-    if movers:
-        slots.move(movers, gaps, max(len(held[at].ids) + len(held[at].tokens) for at in movers))
-    for gap, mover in zip(gaps, movers, strict=True):
-        held[gap] = held[mover]
-    return held[:count]
+def _evict_finished(running: list[SequenceState], kv_cache: KVCache) -> list[SequenceState]:
+    """Drop the finished sequences, and move the last unfinished ones into the freed slots."""
+    num_unfinished = sum(not sequence.done for sequence in running)
+    targets = [slot for slot in range(num_unfinished) if running[slot].done]
+    sources = [slot for slot in range(num_unfinished, len(running)) if not running[slot].done]
+    if sources:
+        kv_cache.move(sources, targets, max(running[slot].length for slot in sources))
+    for target, source in zip(targets, sources, strict=True):
+        running[target] = running[source]
+    return running[:num_unfinished]
 
 
-def _by_stock_cache(network: Network, drafts: list[Draft]) -> Iterator[Draft]:
-    """For a model that takes no layout. transformers runs it, and the drafts still choose."""
-    for at in range(0, len(drafts), _STOCK_ROWS):
-        batch = drafts[at : at + _STOCK_ROWS]
-        width = max(len(draft.ids) for draft in batch)
-        ids = network.tensor(
-            np.array([np.pad(d.ids, (width - len(d.ids), 0), constant_values=-1) for d in batch])
-        )
-
-        def pick(_: Any, logits: torch.Tensor, batch: list[Draft] = batch) -> torch.Tensor:
-            tokens = choose(logits, batch)
-            for draft, token in zip(batch, tokens, strict=True):
-                draft.add(token)
-            return torch.zeros_like(logits).scatter_(1, network.tensor(tokens)[:, None], 1)
-
-        network.model.generate(
-            input_ids=ids.clamp(min=0),
-            attention_mask=(ids >= 0).long(),
-            max_new_tokens=max(draft.limit for draft in batch),
-            logits_processor=[pick],
-            stopping_criteria=[lambda *_, b=batch: network.tensor([d.done for d in b]).bool()],
-            pad_token_id=0,
-        )
+def _generate_with_transformers(
+    model: InferenceModel, sequences: list[SequenceState]
+) -> Iterator[SequenceState]:
+    """Generate in fixed batches, for a model that does not support attention backends."""
+    for start in range(0, len(sequences), _FALLBACK_BATCH_SIZE):
+        batch = sequences[start : start + _FALLBACK_BATCH_SIZE]
+        _generate_fixed_batch(model, batch)
         yield from batch
+
+
+def _generate_fixed_batch(model: InferenceModel, batch: list[SequenceState]) -> None:
+    """Finish a batch with transformers' `generate` and its KV cache, but our own sampling."""
+    length = max(len(sequence.ids) for sequence in batch)
+    left_padded = [
+        np.pad(sequence.ids, (length - len(sequence.ids), 0), constant_values=-1)
+        for sequence in batch
+    ]
+    ids = model.tensor(np.array(left_padded))  # (B, T)
+
+    def force_sampled_tokens(_: Any, logits: torch.Tensor) -> torch.Tensor:
+        """Return one-hot scores, so that transformers' greedy search picks the sampled tokens."""
+        tokens = sample_next_token(logits, batch)
+        for sequence, token in zip(batch, tokens, strict=True):
+            sequence.append(token)
+        return torch.zeros_like(logits).scatter_(1, model.tensor(tokens)[:, None], 1)
+
+    def is_done(*_: Any) -> torch.Tensor:
+        return model.tensor([sequence.done for sequence in batch]).bool()
+
+    model.hf_model.generate(
+        input_ids=ids.clamp(min=0),
+        attention_mask=(ids >= 0).long(),
+        max_new_tokens=max(sequence.max_new_tokens for sequence in batch),
+        logits_processor=[force_sampled_tokens],
+        stopping_criteria=[is_done],
+        pad_token_id=0,
+    )
+
+
+Writer = TextGenerator  # RENAMED

@@ -1,4 +1,4 @@
-"""Makes a loaded model as quick as it can be for inference. It cannot be trained afterwards."""
+"""Make a loaded model as fast as possible for inference. It cannot be trained afterwards."""
 
 import platform
 import warnings
@@ -8,35 +8,41 @@ import torch
 from torch import Tensor, nn
 from transformers import GenerationConfig
 
-from endonym.model.inference.wrapper import Network
+from endonym.model.inference.wrapper import InferenceModel
 
 
-def for_inference(model: Any, device: torch.device) -> Network:
-    """An adapter is merged only in float32: bfloat16 would round most of its change away."""
-    model = model.to(device).eval().requires_grad_(False)
-    exact = model.dtype == torch.float32
-    if (
-        exact
-        and hasattr(model, "merge_and_unload")
-        and not model.active_peft_config.modules_to_save
-    ):
-        if head := getattr(model.get_output_embeddings(), "base_layer", None):
-            head.weight = nn.Parameter(head.weight.clone(), False)  # it may be the embeddings too
-        with warnings.catch_warnings(action="ignore"):
-            model = model.merge_and_unload()
-    # The model's own sampling settings would make one task another for each model.
-    model.generation_config = GenerationConfig()
-    network = Network(model)
+def optimize_for_inference(hf_model: Any, device: torch.device) -> InferenceModel:
+    """Move a model to `device`, merge its adapters, and on an x86 CPU use oneDNN's matmuls.
+
+    Adapters are merged only in float32, because bfloat16 would round most of their update away.
+    """
+    hf_model = hf_model.to(device).eval().requires_grad_(False)
+    is_float32 = hf_model.dtype == torch.float32
+    has_adapter = hasattr(hf_model, "merge_and_unload")
+    if is_float32 and has_adapter and not hf_model.active_peft_config.modules_to_save:
+        hf_model = _merge_adapters(hf_model)
+    # Discard the model's own sampling defaults, or one task would run differently on each model.
+    hf_model.generation_config = GenerationConfig()
+    model = InferenceModel(hf_model)
     on_x86 = device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64")
-    if exact and on_x86 and network.layers and torch.backends.mkldnn.is_available():
-        for name in [name for name, module in model.named_modules() if type(module) is nn.Linear]:
-            model.set_submodule(name, _PackedLinear(model.get_submodule(name)))
-        network = Network(model)
-    return network
+    if is_float32 and on_x86 and model.layers and torch.backends.mkldnn.is_available():
+        names = [name for name, module in hf_model.named_modules() if type(module) is nn.Linear]
+        for name in names:
+            hf_model.set_submodule(name, _OneDnnLinear(hf_model.get_submodule(name)))
+        model = InferenceModel(hf_model)
+    return model
 
 
-class _PackedLinear(nn.Module):
-    """oneDNN's product, as torch.compile would call it. On AMD it has twice the speed of MKL's."""
+def _merge_adapters(peft_model: Any) -> Any:
+    if head := getattr(peft_model.get_output_embeddings(), "base_layer", None):
+        # The head may be tied to the embeddings, which must not receive its update.
+        head.weight = nn.Parameter(head.weight.clone(), requires_grad=False)
+    with warnings.catch_warnings(action="ignore"):
+        return peft_model.merge_and_unload()
+
+
+class _OneDnnLinear(nn.Module):
+    """A linear layer that calls oneDNN as torch.compile does. On AMD, twice as fast as MKL."""
 
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()

@@ -1,4 +1,15 @@
-"""Lays sequences out as trees, so that a shared beginning goes through the model once."""
+"""Prefix sharing: pack sequences into trees, so that a common prefix is computed once.
+
+A passage with four answers, or a few-shot prompt with many questions, becomes one row of a batch.
+The row holds the tree in depth-first order. For the sequences `a b c d` and `a b e f`:
+
+    ids            a b c d e f
+    positions      0 1 2 3 2 3
+    subtree_ends   6 6 4 4 6 6
+
+`TreeAttention` lets each token attend only to its ancestors, so its hidden state is the same as if
+its sequence had run alone.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -7,107 +18,135 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from endonym.model.inference.attention import Branches
-from endonym.model.inference.wrapper import Network
+from endonym.model.inference.attention import TreeAttention
+from endonym.model.inference.wrapper import InferenceModel
 
-_CPU_TOKENS = 1024  # more would leave the processor's cache
-_GPU_NUMBERS = 2**25  # in one layer's output
+_CPU_BATCH_TOKENS = 1024  # a larger batch would not fit the processor's cache
+_GPU_BATCH_ELEMENTS = 2**25  # in one layer's output: B * T * C
 
 
-class Batch(NamedTuple):
-    """Trees of about one size, a row each."""
+class TreeBatch(NamedTuple):
+    """Prefix trees of similar size, one in each row. The three arrays are `(B, T)`."""
 
     ids: np.ndarray
     positions: np.ndarray
-    ends: np.ndarray
+    subtree_ends: np.ndarray
+    """The column after each token's last descendant."""
     paths: dict[int, np.ndarray]
-    """For each sequence, by its number, where its tokens are among all of the batch's."""
+    """Maps a sequence's index to the indices of its tokens in the flattened batch."""
 
-    def branches(self, network: Network) -> tuple[Tensor, Tensor | None]:
-        """The positions and, if any tree forks, the ends."""
-        forks = (np.diff(self.positions) != 1).any()
-        return network.tensor(self.positions), network.tensor(self.ends) if forks else None
+    def tree_tensors(self, model: InferenceModel) -> tuple[Tensor, Tensor | None]:
+        """Return the arguments of `TreeAttention`, on the model's device."""
+        has_branches = (np.diff(self.positions) != 1).any()
+        positions = model.tensor(self.positions)
+        return positions, model.tensor(self.subtree_ends) if has_branches else None
 
-    def layout(self, network: Network) -> Branches | None:
-        """None for a model that takes no layout, whose trees never fork."""
-        return Branches(*self.branches(network)) if network.layers else None
+    def attention_backend(self, model: InferenceModel) -> TreeAttention | None:
+        """Return the batch's backend, or None if the model supports none and so has no branches."""
+        return TreeAttention(*self.tree_tensors(model)) if model.layers else None
 
 
-class _Tree:
+class _PrefixTree:
+    """A tree under construction. Each sequence branches off the one that was added before it."""
+
     def __init__(self) -> None:
         self.size = 0
-        self.paths: dict[int, np.ndarray] = {}
+        self.paths: dict[int, np.ndarray] = {}  # the columns of each sequence's tokens
 
-    def takes(self, length: int, shared: int) -> bool:
-        """Attention costs the square of a row, so a branch must save something, and trees end."""
-        room = length + min(length, 2048) + 256
-        return shared == length or (8 * shared >= length and self.size + length - shared <= room)
+    def accepts(self, length: int, shared: int) -> bool:
+        """Return whether to add a sequence whose first `shared` tokens are in the tree already.
 
-    def add(self, number: int, length: int, shared: int) -> None:
-        trunk = next(reversed(self.paths.values()))[:shared] if shared else np.empty(0, np.int64)
-        self.paths[number] = np.append(trunk, np.arange(self.size, self.size + length - shared))
+        The cost of attention is quadratic in the size of a tree. So a new branch must share at
+        least an eighth of its tokens, and a tree may not grow much beyond the sequence's length.
+        """
+        if shared == length:
+            return True
+        max_size = length + min(length, 2048) + 256
+        return 8 * shared >= length and self.size + length - shared <= max_size
+
+    def add(self, index: int, length: int, shared: int) -> None:
+        prefix = next(reversed(self.paths.values()))[:shared] if shared else np.empty(0, np.int64)
+        self.paths[index] = np.append(prefix, np.arange(self.size, self.size + length - shared))
         self.size += length - shared
 
 
-def batches(network: Network, sequences: Sequence[np.ndarray]) -> Iterator[Batch]:
-    """Every sequence once, the largest trees first: if memory is short, that shows at once."""
-    trees = sorted(_trees(sequences, bool(network.layers)), key=lambda tree: -tree.size)
-    on_cpu = network.device.type == "cpu"
-    tokens = _CPU_TOKENS if on_cpu else _GPU_NUMBERS // network.width
-    at = 0
-    while at < len(trees):
-        rows = trees[at : at + max(1, tokens // trees[at].size)]
-        aligned = not on_cpu and network.layers and any(len(tree.paths) > 1 for tree in rows)
-        yield _batch(rows, sequences, rows[0].size + (-rows[0].size % 8 if aligned else 0))
-        at += len(rows)
+def tree_batches(model: InferenceModel, sequences: Sequence[np.ndarray]) -> Iterator[TreeBatch]:
+    """Pack the sequences into batches of prefix trees, with each sequence in exactly one batch.
+
+    The largest trees come first, so that a run without enough memory fails at its start.
+    """
+    can_branch = bool(model.layers)
+    trees = sorted(_build_trees(sequences, can_branch), key=lambda tree: -tree.size)
+    on_cpu = model.device.type == "cpu"
+    max_tokens = _CPU_BATCH_TOKENS if on_cpu else _GPU_BATCH_ELEMENTS // model.hidden_size
+    start = 0
+    while start < len(trees):
+        length = trees[start].size
+        batch_trees = trees[start : start + max(1, max_tokens // length)]
+        if not on_cpu and can_branch and any(len(tree.paths) > 1 for tree in batch_trees):
+            length += -length % 8  # GPU attention kernels need a mask that is aligned to 8
+        yield _collate(batch_trees, sequences, length)
+        start += len(batch_trees)
 
 
-def last_states(
-    network: Network,
+def last_hidden_states(
+    model: InferenceModel,
     sequences: Sequence[np.ndarray],
-    layout_of: Callable[[Batch], Branches] | None = None,
+    make_backend: Callable[[TreeBatch], TreeAttention] | None = None,
 ) -> Tensor:
-    """The hidden state at the end of each sequence."""
-    last = torch.empty(len(sequences), network.width, dtype=network.dtype, device=network.device)
-    for batch in batches(network, sequences):
-        layout = layout_of(batch) if layout_of else batch.layout(network)
-        hidden = network.hidden(network.tensor(batch.ids), layout)
-        ends = [path[-1] for path in batch.paths.values()]
-        last[network.tensor(list(batch.paths))] = hidden.flatten(0, 1)[network.tensor(ends)]
-    return last
+    """Return the hidden state at the last token of each sequence, `(N, C)`.
+
+    Prefill passes `make_backend`, for a backend that also fills the KV cache.
+    """
+    states = torch.empty(len(sequences), model.hidden_size, dtype=model.dtype, device=model.device)
+    for batch in tree_batches(model, sequences):
+        backend = make_backend(batch) if make_backend else batch.attention_backend(model)
+        hidden = model.hidden(model.tensor(batch.ids), backend)  # (B, T, C)
+        last_indices = [path[-1] for path in batch.paths.values()]
+        states[model.tensor(list(batch.paths))] = hidden.flatten(0, 1)[model.tensor(last_indices)]
+    return states
 
 
-def _trees(sequences: Sequence[np.ndarray], sharing: bool) -> Iterator[_Tree]:
-    """In sorted order, no earlier sequence shares more with one than the last did."""
-    tree, last = _Tree(), np.empty(0)
-    for number in sorted(range(len(sequences)), key=lambda n: sequences[n].tobytes()):
-        ids = sequences[number]
-        shared = common_length(ids, last)
-        if not tree.takes(len(ids), shared) or not (sharing or shared in (len(ids), len(last))):
+def common_prefix_length(first: np.ndarray, second: np.ndarray) -> int:
+    """Return the number of leading ids that two sequences have in common."""
+    length = min(len(first), len(second))
+    mismatches = np.flatnonzero(first[:length] != second[:length])
+    return int(mismatches[0]) if len(mismatches) else length
+
+
+def _build_trees(sequences: Sequence[np.ndarray], can_branch: bool) -> Iterator[_PrefixTree]:
+    """Build the trees greedily, from the sequences in sorted order.
+
+    In that order, a sequence shares its longest prefix with the one just before it. Without
+    `can_branch`, two sequences share a row only if one is a prefix of the other.
+    """
+    tree, previous = _PrefixTree(), np.empty(0)
+    for index in sorted(range(len(sequences)), key=lambda index: sequences[index].tobytes()):
+        ids = sequences[index]
+        shared = common_prefix_length(ids, previous)
+        would_branch = shared not in (len(ids), len(previous))
+        if not tree.accepts(len(ids), shared) or (would_branch and not can_branch):
             if tree.size:
                 yield tree
-            tree, shared = _Tree(), 0
-        tree.add(number, len(ids), shared)
-        last = ids
+            tree, shared = _PrefixTree(), 0
+        tree.add(index, len(ids), shared)
+        previous = ids
     if tree.size:
         yield tree
 
 
-def common_length(one: np.ndarray, other: np.ndarray) -> int:
-    """How many ids two sequences begin with alike."""
-    length = min(len(one), len(other))
-    differing = np.flatnonzero(one[:length] != other[:length])
-    return int(differing[0]) if len(differing) else length
-
-
-def _batch(trees: list[_Tree], sequences: Sequence[np.ndarray], width: int) -> Batch:
-    """Padding goes on the right, where no token looks, and sees only itself."""
-    places = np.tile(np.arange(width), (len(trees), 1))
-    batch = Batch(np.zeros_like(places), places.copy(), places + 1, {})
+def _collate(trees: list[_PrefixTree], sequences: Sequence[np.ndarray], length: int) -> TreeBatch:
+    """Lay trees out as rows of `length` tokens. Padding is on the right, where no token attends."""
+    columns = np.tile(np.arange(length), (len(trees), 1))
+    ids, positions, subtree_ends = np.zeros_like(columns), columns.copy(), columns + 1
+    paths = {}
     for row, tree in enumerate(trees):
-        for number, path in tree.paths.items():
-            batch.ids[row, path] = sequences[number]
-            batch.positions[row, path] = np.arange(len(path))
-            batch.ends[row, path] = np.maximum(batch.ends[row, path], path[-1] + 1)
-            batch.paths[number] = path + row * width
-    return batch
+        for index, path in tree.paths.items():
+            ids[row, path] = sequences[index]
+            positions[row, path] = np.arange(len(path))
+            subtree_ends[row, path] = np.maximum(subtree_ends[row, path], path[-1] + 1)
+            paths[index] = path + row * length
+    return TreeBatch(ids, positions, subtree_ends, paths)
+
+
+last_states = last_hidden_states  # RENAMED

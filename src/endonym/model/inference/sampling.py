@@ -1,4 +1,4 @@
-"""A reply while it is being written: how its next token is chosen, and when it ends."""
+"""Sample the next token, and track each sequence until it meets a stopping condition."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -9,94 +9,140 @@ from torch import Tensor
 
 from endonym.checks.loops import find_loop
 from endonym.data.conversations import Prompt, Reply
-from endonym.model.chat.renderer import Format
+from endonym.model.chat.renderer import ChatRenderer
 
-CANDIDATES = 1024
-"""Sampling is among this many of the likeliest tokens. Sorting them all would be most of a step."""
-_PENALISED = 64  # the last tokens, as in llama.cpp
+TOP_K = 1024
+"""Sampling considers only this many tokens. Sorting the vocabulary would take most of a step."""
+_PENALTY_WINDOW = 64  # the repetition penalty covers this many recent tokens, as in llama.cpp
 
 
-class Draft:
-    """Its chances come from its own prompt and seed, so the batch around it changes nothing."""
+class SequenceState:
+    """One prompt, and the tokens that have been generated for it so far.
+
+    It has its own random generator, seeded from the prompt and its seed, so what it samples does
+    not depend on the other sequences in its batch.
+    """
 
     def __init__(
         self,
         prompt: Prompt,
         ids: np.ndarray,
-        form: Format,
+        renderer: ChatRenderer,
         context: int,
-        until_a_loop: bool = False,
+        stop_on_loop: bool = False,
     ) -> None:
-        room = context - min(prompt.max_tokens, context // 2)
-        self.shortened = len(ids) > room
-        self.ids = np.append(ids[:1], ids[len(ids) - room + 1 :]) if self.shortened else ids
-        self.limit = min(prompt.max_tokens, context - len(self.ids))
+        # Up to half of the context is reserved for the reply. A prompt that does not fit the rest
+        # keeps its first token, which is usually BOS, and its end.
+        max_prompt_length = context - min(prompt.max_tokens, context // 2)
+        self.prompt_truncated = len(ids) > max_prompt_length
+        if self.prompt_truncated:
+            ids = np.append(ids[:1], ids[len(ids) - max_prompt_length + 1 :])
+        self.ids = ids
+        self.generated_ids: list[int] = []
+        self.max_new_tokens = min(prompt.max_tokens, context - len(ids))
+        self.max_length = len(ids) + self.max_new_tokens
         self.prompt, self.key = prompt, prompt.key()
-        self.tokens: list[int] = []
-        self.done = self._ended = False
-        self._form, self._until_a_loop = form, until_a_loop
-        self._chance = np.random.default_rng(int(self.key, 16))
-        self._reach = max((len(stop.encode()) for stop in prompt.stop), default=0)
+        self.done = False
+        self._stopped = False  # by a stop token or a stop string, rather than by being cut off
+        self._renderer, self._stop_on_loop = renderer, stop_on_loop
+        self._rng = np.random.default_rng(int(self.key, 16))
+        self._max_stop_bytes = max((len(stop.encode()) for stop in prompt.stop), default=0)
 
-    def add(self, token: int) -> None:
-        """Take the next token, unless the reply is over."""
+    @property
+    def length(self) -> int:
+        """The number of tokens so far, including the prompt."""
+        return len(self.ids) + len(self.generated_ids)
+
+    def append(self, token: int) -> None:
+        """Add a sampled token, and check the stopping conditions. Do nothing if already done."""
         if self.done:
             return
-        self._ended = token in self._form.ends
-        if not self._ended:
-            self.tokens.append(token)
-            self._ended = _may_stop(self._form, token, self.prompt.stop) and self._has_stopped()
-        self.done = self._ended or len(self.tokens) == self.limit or self._has_looped()
+        self._stopped = token in self._renderer.stop_ids
+        if not self._stopped:
+            self.generated_ids.append(token)
+            self._stopped = (
+                _may_end_stop_string(self._renderer, token, self.prompt.stop)
+                and self._has_stop_string()
+            )
+        reached_limit = len(self.generated_ids) == self.max_new_tokens
+        self.done = self._stopped or reached_limit or self._has_loop()
 
     def reply(self) -> Reply:
-        text = self._form.decode(self.tokens)
-        return Reply.of(text, self.prompt, cut_off=not self._ended, shortened=self.shortened)
+        """Decode the generated tokens as a reply."""
+        text = self._renderer.decode(self.generated_ids)
+        return Reply.of(
+            text, self.prompt, cut_off=not self._stopped, shortened=self.prompt_truncated
+        )
 
-    def recent(self) -> list[int]:
-        """The tokens that a repeat penalty falls on, with the first repeated to a fixed length."""
-        last = [*self.ids[-_PENALISED:].tolist(), *self.tokens[-_PENALISED:]][-_PENALISED:]
-        return last + last[:1] * (_PENALISED - len(last))
+    def penalty_window(self) -> list[int]:
+        """Return the tokens under the repetition penalty, padded by repeating the first of them."""
+        recent = [*self.ids[-_PENALTY_WINDOW:].tolist(), *self.generated_ids[-_PENALTY_WINDOW:]]
+        recent = recent[-_PENALTY_WINDOW:]
+        return recent + recent[:1] * (_PENALTY_WINDOW - len(recent))
 
-    def draw(self) -> float:
-        return self._chance.random()
+    def draw_uniform(self) -> float:
+        """Draw the sequence's next random number, in [0, 1)."""
+        return self._rng.random()
 
-    def _has_looped(self) -> bool:
-        is_due = self._until_a_loop and len(self.tokens) % max(8, len(self.tokens) // 64 * 8) == 0
-        return is_due and bool(find_loop(self._form.decode(self.tokens)))
+    def _has_loop(self) -> bool:
+        """Look for a repetition loop, less often as the reply grows, since it rereads the reply."""
+        if not self._stop_on_loop:
+            return False
+        count = len(self.generated_ids)
+        interval = max(8, count // 64 * 8)
+        return count % interval == 0 and bool(find_loop(self._renderer.decode(self.generated_ids)))
 
-    def _has_stopped(self) -> bool:
-        tail = self._form.decode(self.tokens[-self._reach - 1 :])
+    def _has_stop_string(self) -> bool:
+        tail = self._renderer.decode(self.generated_ids[-self._max_stop_bytes - 1 :])
         return any(stop in tail for stop in self.prompt.stop)
 
 
 @cache
-def _may_stop(form: Format, token: int, stops: tuple[str, ...]) -> bool:
-    """Whether a stop string could end in this token. Decoded alone, it may lose a space."""
-    piece = form.decode([token]) + " "
+def _may_end_stop_string(renderer: ChatRenderer, token: int, stops: tuple[str, ...]) -> bool:
+    """Return whether a stop string could end in this token. Most tokens then need no decoding.
+
+    Decoded alone, a token may lose its space, or be only part of a character (U+FFFD).
+    """
+    piece = renderer.decode([token]) + " "
     return any(stop[-1] in piece or "\ufffd" in piece for stop in stops)
 
 
-def choose(logits: Tensor, drafts: Sequence[Draft]) -> list[int]:
-    """The next token for each draft. All of them sample alike."""
-    temperature, top_p, penalty = drafts[0].prompt.sampling
+def sample_next_token(logits: Tensor, sequences: Sequence[SequenceState]) -> list[int]:
+    """Sample one token for each sequence from `logits` `(B, V)`.
+
+    The repetition penalty comes first, then top-k, temperature and top-p (nucleus) sampling. A
+    temperature of 0 is greedy decoding. All sequences must have the same sampling settings.
+    """
+    temperature, top_p, penalty = sequences[0].prompt.sampling
     if penalty != 1:
-        recent = torch.tensor([draft.recent() for draft in drafts], device=logits.device)
-        logits = logits.float()
-        before = logits.gather(1, recent)
-        after = torch.where(before < 0, before * penalty, before / penalty)
-        logits = logits.scatter(1, recent, after)
+        logits = _apply_repetition_penalty(logits, sequences, penalty)
     if not temperature:
-        return _checked(*logits.max(-1))
-    best, tokens = logits.topk(min(CANDIDATES, logits.shape[1]))
-    chances = (best.float() / temperature).softmax(-1)
-    totals = chances.masked_fill(chances.cumsum(-1) - chances >= top_p, 0).cumsum(-1)
-    lots = torch.tensor([[draft.draw()] for draft in drafts], device=logits.device)
-    picks = (totals < lots * totals[:, -1:]).sum(-1, keepdim=True)
-    return _checked(best[:, 0], tokens.gather(1, picks)[:, 0])
+        return _check_finite(*logits.max(-1))
+    top_logits, top_ids = logits.topk(min(TOP_K, logits.shape[1]))  # (B, K), likeliest first
+    probs = (top_logits.float() / temperature).softmax(-1)
+    cdf = probs.masked_fill(probs.cumsum(-1) - probs >= top_p, 0).cumsum(-1)
+    # Invert the CDF with each sequence's own random number.
+    draws = torch.tensor([[seq.draw_uniform()] for seq in sequences], device=logits.device)
+    ranks = (cdf < draws * cdf[:, -1:]).sum(-1, keepdim=True)  # (B, 1)
+    return _check_finite(top_logits[:, 0], top_ids.gather(1, ranks)[:, 0])
 
 
-def _checked(best: Tensor, tokens: Tensor) -> list[int]:
-    chosen = tokens.where(best.isfinite(), -1).tolist()
-    if min(chosen) < 0:
+def _apply_repetition_penalty(
+    logits: Tensor, sequences: Sequence[SequenceState], penalty: float
+) -> Tensor:
+    recent_ids = torch.tensor([seq.penalty_window() for seq in sequences], device=logits.device)
+    logits = logits.float()
+    recent = logits.gather(1, recent_ids)  # (B, _PENALTY_WINDOW)
+    penalised = torch.where(recent < 0, recent * penalty, recent / penalty)
+    return logits.scatter(1, recent_ids, penalised)
+
+
+def _check_finite(max_logits: Tensor, token_ids: Tensor) -> list[int]:
+    """Return the ids as a list, or raise `FloatingPointError` if a top logit is NaN or infinite."""
+    ids = token_ids.where(max_logits.isfinite(), -1).tolist()  # one transfer from the GPU for both
+    if min(ids) < 0:
         raise FloatingPointError
-    return chosen
+    return ids
+
+
+Draft = SequenceState  # RENAMED

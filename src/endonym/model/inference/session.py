@@ -1,4 +1,4 @@
-"""A model, loaded and made ready to score and to write."""
+"""Load a model, and make it ready to score text and generate replies."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -7,48 +7,71 @@ from typing import NamedTuple
 
 import torch
 
-from endonym.model.chat.renderer import Format
+from endonym.model.chat.renderer import ChatRenderer
 from endonym.model.device import infers_in_bfloat16, pick_device
-from endonym.model.inference.generate import Writer
-from endonym.model.inference.optimize import for_inference
+from endonym.model.inference.generate import TextGenerator
+from endonym.model.inference.optimize import optimize_for_inference
 from endonym.model.inference.score import Scorer
-from endonym.model.load import Vocabulary, context_of, ends_of, load_model, load_vocabulary
+from endonym.model.load import (
+    TokenizerBundle,
+    load_model,
+    load_tokenizer,
+    max_context_length,
+    stop_token_ids,
+)
 from endonym.pipeline.cache import Cache
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.sources import Source
 
-MAX_CONTEXT = 8192
+DEFAULT_CONTEXT = 8192
 
 
-class Session(NamedTuple):
-    vocabulary: Vocabulary
-    writer: Writer
+class InferenceSession(NamedTuple):
+    """A loaded model's tokenizer, generator and scorer, and the dtype that it runs in."""
+
+    tokenizer: TokenizerBundle
+    writer: TextGenerator
     scorer: Scorer
     dtype: str
 
 
 @contextmanager
-def opened(
+def open_session(
     source: Source, workers: int, scratch: Path, dtype: str = "auto", context: int | None = None
-) -> Iterator[Session]:
-    """What it has scored or written stays in `scratch`, for a run that resumes."""
+) -> Iterator[InferenceSession]:
+    """Load a model for inference, and report overflows and GPU memory errors as `UserError`s.
+
+    Scores and replies are cached in `scratch`, so that an interrupted run can resume. `context`
+    defaults to the model's context length, up to `DEFAULT_CONTEXT` tokens.
+    """
     device = pick_device(workers)
     if dtype == "auto":
         dtype = "bfloat16" if infers_in_bfloat16(device) else "float32"
-    vocabulary, model = load_vocabulary(source), load_model(source, getattr(torch, dtype))
-    limit = context_of(model) or MAX_CONTEXT
-    if (context := context or min(limit, MAX_CONTEXT)) > limit:
-        raise UserError(f"{source.name} reads {limit:,} tokens at most. Lower --context.")
-    form = Format(vocabulary, ends_of(model))
+    tokenizer = load_tokenizer(source)
+    hf_model = load_model(source, getattr(torch, dtype))
+    limit = max_context_length(hf_model) or DEFAULT_CONTEXT
+    context = context or min(limit, DEFAULT_CONTEXT)
+    if context > limit:
+        raise UserError(
+            f"{source.name} has a context of {limit:,} tokens at most. Lower --context."
+        )
+    renderer = ChatRenderer(tokenizer, stop_token_ids(hf_model))
     try:
         with closing(Cache(scratch / f"{dtype}.sqlite")) as cache:
-            network = for_inference(model, device)
-            writer = Writer(network, form, context, cache)
-            yield Session(vocabulary, writer, Scorer(network, vocabulary, context, cache), dtype)
+            model = optimize_for_inference(hf_model, device)
+            generator = TextGenerator(model, renderer, context, cache)
+            scorer = Scorer(model, tokenizer, context, cache)
+            yield InferenceSession(tokenizer, generator, scorer, dtype)
     except FloatingPointError:
-        raise UserError(f"{source.name} gives no finite score in {dtype}.") from None
+        raise UserError(
+            f"{source.name} gives no finite score in {dtype}: its outputs are NaN or infinite. "
+            "Check that its training did not diverge, or run it in a wider dtype."
+        ) from None
     except torch.OutOfMemoryError:
         raise UserError(
-            f"{source.name} does not fit the GPU in {dtype} with a context of {context:,}. "
-            "Lower --context, or end whatever else is using the GPU."
+            f"{source.name} does not fit the GPU in {dtype} with a context of {context:,} tokens. "
+            "Lower --context, or stop other programs that are using the GPU."
         ) from None
+
+
+opened = open_session  # RENAMED
