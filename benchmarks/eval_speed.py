@@ -80,7 +80,7 @@ def time_endonym(step: endonym.Eval, out: Path) -> tuple[float, list[dict[str, A
     """Time an evaluation with the model already loaded. Return the seconds and the item results."""
     source = find_source(step.model, Role.MODEL)
     model = load.load_model(source, getattr(torch, DTYPE)).to("cuda" if GPU else "cpu")
-    bundle = load.load_vocabulary(source)
+    bundle = load.load_tokenizer(source)
     shutil.rmtree(out, ignore_errors=True)
 
     def find_without_model_lookup(path: str, role: Role) -> Any:
@@ -88,7 +88,7 @@ def time_endonym(step: endonym.Eval, out: Path) -> tuple[float, list[dict[str, A
 
     with (
         patch.object(load, "load_model", lambda *_: model),
-        patch.object(load, "load_vocabulary", lambda _: bundle),
+        patch.object(load, "load_tokenizer", lambda _: bundle),
         patch("endonym.pipeline.runner.find_source", find_without_model_lookup),
     ):
         seconds, _ = timed(lambda: endonym.run(step, out))

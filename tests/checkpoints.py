@@ -9,6 +9,7 @@ import torch
 import transformers as hf
 from architectures import GEMMA4
 from filelock import FileLock
+from gguf import GGUFValueType
 from huggingface_hub import cached_assets_path
 from kit import sentences
 from tokenizers import AddedToken, Tokenizer, models, normalizers, trainers
@@ -39,11 +40,11 @@ def gemma4_template(large=False):
 class _WithStrings(GgufFile):
     """A GGUF reader that decodes arrays of strings, where `GgufFile` only counts them."""
 
-    def _value(self, kind):
-        start, value = self._at, super()._value(kind)
-        if kind == 9 and isinstance(value, int):
-            self._at = start + 12
-            return [self._string() for _ in range(value)]
+    def _read_value(self, value_type):
+        start, value = self._cursor, super()._read_value(value_type)
+        if value_type == GGUFValueType.ARRAY and isinstance(value, int):
+            self._cursor = start + 12  # after the item type (4 bytes) and the count (8)
+            return [self._read_string() for _ in range(value)]
         return value
 
 
