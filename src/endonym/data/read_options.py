@@ -77,14 +77,12 @@ class ReadOptions(Settings):
     affected. Default: text that is not Unicode is rejected.
     """
     unit: Literal["file", "paragraph", "line"] = "file"
-    """What counts as one document in a plain text or Markdown file. Default: the whole file."""
+    """What counts as one document in a plain text or Markdown file."""
     side: Literal["translation", "english"] = "translation"
-    """Which side of parallel text becomes the document's text. The other side goes into the
-    metadata. Default: the translation.
-    """
+    """Which side of parallel text becomes the text. The other side goes into the metadata."""
     ocr: Literal["auto", "always", "never"] = "auto"
-    """Which PDF pages are read by OCR (Tesseract). Use always for PDFs whose own text comes out
-    garbled. Default: auto, which is only the scanned pages.
+    """Which PDF pages are read by OCR (Tesseract). With auto, only scanned pages are. Use always
+    for PDFs whose own text comes out garbled.
     """
     ocr_language: str | None = None
     """Tesseract language models to use for OCR, such as cym+eng. Default: the value of --language.
