@@ -1,1 +1,1 @@
-"""Steps, recipes, the runner and manifests."""
+"""The machinery that every step shares: steps, recipes, the runner, manifests and privacy."""

@@ -1,6 +1,7 @@
-"""What a model was trained on: the training runs behind it, and where their inputs are now.
+"""Find the training runs behind a model, and the data that they were trained on.
 
-The contamination check and the model card both start here.
+The contamination check and the model card both use this. Unlike `lineage`, it follows only models,
+and it also reads checkpoints and adapters that have no manifest.
 """
 
 import glob
@@ -13,20 +14,20 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, ConfigDict
 
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.folder import WORK, Folder
+from endonym.pipeline.folder import WORK_DIR, ArtifactFolder
 from endonym.pipeline.manifest import Input
-from endonym.pipeline.sources import Source, find_source, part_of_artifact
+from endonym.pipeline.sources import Source, artifact_source, find_source
+from endonym.pipeline.step import step_class
 
 RUN_RECORD = "state/run.json"
-"""In a checkpoint, which has no manifest yet: its `TrainingRun`."""
+"""The file in a checkpoint that holds its `TrainingRun`, since it has no manifest yet."""
 
-TRAINED_FIELDS = {"train": ("corpus",), "sft": ("conversations", "replay"), "ftpo": ("loops",)}
-"""For each kind of training step, the inputs whose text changes the weights."""
-_PARENT_FIELDS = ("base", "model", "models")
+PARENT_MODEL_FIELDS = ("base", "model", "models")
+"""The input fields that hold the models that another model is made from."""
 
 
 class TrainingRun(BaseModel):
-    """A step behind a model, as its manifest or its checkpoint records it."""
+    """A step that made a model, as its manifest or its checkpoint records it."""
 
     model_config = ConfigDict(defer_build=True)
 
@@ -37,72 +38,80 @@ class TrainingRun(BaseModel):
     results: dict[str, Any] = {}
 
     def trained_inputs(self) -> list[Input]:
-        """The inputs that were trained on, without validation text and tokenizers."""
-        return [one for one in self.inputs if one.field in TRAINED_FIELDS.get(self.kind, ())]
+        """Return the inputs that were trained on, without validation text and tokenizers."""
+        fields = step_class(self.kind).trained_fields
+        return [record for record in self.inputs if record.field in fields]
 
     def find(self, record: Input) -> Source:
-        """Return an input with the content that it had then. `Unavailable` says why it cannot."""
+        """Return one of the run's inputs. Raise `InputUnavailable` if it is gone or has changed."""
         if record.path is None:
-            raise Unavailable("was streamed from the Hugging Face Hub")
-        if not Path(given := os.path.normpath(self.folder / record.path)).exists():
-            raise Unavailable("has been deleted or moved")
+            raise InputUnavailable("was streamed from the Hugging Face Hub")
+        location = os.path.normpath(self.folder / record.path)
+        if not Path(location).exists():
+            raise InputUnavailable("has been deleted or moved")
         if pattern := self.results.get("globs", {}).get(record.digest):
-            given = str(Path(glob.escape(given), pattern))
+            location = str(Path(glob.escape(location), pattern))
         with suppress(UserError, OSError):
-            if (source := find_source(given)).digest == record.digest:
+            source = find_source(location)
+            if source.digest == record.digest:
                 return source
-        raise Unavailable("has changed since")
+        raise InputUnavailable("has changed since")
 
 
-class Unavailable(Exception):
-    """An input cannot be read as it was. The message goes on from the input's name."""
+class InputUnavailable(Exception):
+    """A run's input can no longer be read. The message is a phrase that follows its name."""
 
 
 class Ancestry(NamedTuple):
-    """The training that endonym did on a model. It knows nothing of a published base's."""
+    """The training that endonym did on a model. How a published base was trained is unknown."""
 
     runs: list[TrainingRun]
-    """Oldest first."""
+    """The training runs, oldest first."""
     lost: list[str]
     """The names of earlier models whose history can no longer be read."""
 
 
 def ancestry(*models: Source) -> Ancestry:
     """Follow models back through adapters, merges, exports, checkpoints and added tokens."""
-    found, visited = Ancestry([], []), set()
+    runs: list[TrainingRun] = []
+    lost: list[str] = []
+    visited: set[Path] = set()
 
     def visit(path: Path) -> None:
-        step = _step_behind(path)
-        if (place := step.folder if step else path) in visited:
+        step = _producing_step(path)
+        folder = step.folder if step else path
+        if folder in visited:
             return
-        visited.add(place)
+        visited.add(folder)
         if not step:
-            if WORK in path.parts or (path / "state/history.json").exists():  # a bare checkpoint
-                found.lost.append(path.name)
+            is_checkpoint = WORK_DIR in path.parts or (path / "state/history.json").exists()
+            if is_checkpoint:  # The first release wrote checkpoints without a run record.
+                lost.append(path.name)
             if base := _adapter_base(path):
                 visit(base)
             return
         for record in step.inputs:
-            if record.field in _PARENT_FIELDS and record.path:
-                if _is_same_model(parent := (step.folder / record.path).resolve(), record):
+            if record.field in PARENT_MODEL_FIELDS and record.path:
+                parent = (step.folder / record.path).resolve()
+                if _is_same_model(parent, record):
                     visit(parent)
                 else:
-                    found.lost.append(record.name)
-        if step.kind in TRAINED_FIELDS and not _was_undone(step):
-            found.runs.append(step)
+                    lost.append(record.name)
+        if step_class(step.kind).trained_fields and not _was_discarded(step):
+            runs.append(step)
 
     for model in models:
         if not model.on_hub:
             visit(model.path.resolve())
-    return found
+    return Ancestry(runs, lost)
 
 
-def _step_behind(model: Path) -> TrainingRun | None:
-    """The step that wrote a model's folder, or the GGUF file or kept checkpoint inside one."""
+def _producing_step(model: Path) -> TrainingRun | None:
+    """Return the step that wrote a model's folder, a GGUF file or a checkpoint."""
     with suppress(OSError, ValueError):
         return TrainingRun.model_validate_json((model / RUN_RECORD).read_bytes())
     for folder in (model, *model.parents[:2]):
-        if manifest := Folder(folder).manifest():
+        if manifest := ArtifactFolder(folder).manifest():
             if any((folder / name).is_relative_to(model) for name in manifest.outputs):
                 return TrainingRun(folder=folder, **dict(manifest))
             break
@@ -110,24 +119,30 @@ def _step_behind(model: Path) -> TrainingRun | None:
 
 
 def _is_same_model(path: Path, record: Input) -> bool:
-    """A model that no step wrote has no history to mistake, so its weights are not hashed."""
+    """Return whether `path` still holds the model that `record` describes.
+
+    A model that no step wrote has no history that could be wrong, so its weights are not hashed.
+    """
     try:
-        source = part_of_artifact(path)
+        source = artifact_source(path)
     except UserError:
         return (path / RUN_RECORD).exists()
     return source.digest == record.digest if source else path.exists()
 
 
 def _adapter_base(folder: Path) -> Path | None:
-    """The local model under an adapter that another program trained."""
+    """Return the local base model of an adapter that another program trained."""
     with suppress(OSError, ValueError, KeyError):
-        named = json.loads((folder / "adapter_config.json").read_bytes())["base_model_name_or_path"]
-        if named and Path(named).is_dir():
-            return Path(named).resolve()
+        base = json.loads((folder / "adapter_config.json").read_bytes())["base_model_name_or_path"]
+        if base and Path(base).is_dir():
+            return Path(base).resolve()
     return None
 
 
-def _was_undone(run: TrainingRun) -> bool:
-    """FTPO empties its adapter when loops did not lessen."""
+def _was_discarded(run: TrainingRun) -> bool:
+    """Return whether FTPO zeroed its adapter, which it does when loops did not become rarer."""
     loops = run.results.get("loops")
     return bool(loops and loops["after"] >= loops["before"])
+
+
+Unavailable = InputUnavailable  # RENAMED

@@ -1,4 +1,4 @@
-"""Content hashes. They tell change from no change; they are not signatures."""
+"""Content hashes (XXH3, 128 bits). They detect changes, and are not cryptographically secure."""
 
 import hashlib
 import json
@@ -9,16 +9,16 @@ from xxhash import xxh3_128
 
 
 def file_digest(path: Path) -> str:
-    """The hash of a file's bytes."""
+    """Return the hash of a file's bytes, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, xxh3_128).hexdigest()  # type: ignore[type-var]
 
 
 def bytes_digest(data: Any) -> str:
-    """The hash of bytes, or of an array's."""
+    """Return the hash of bytes, or of any other buffer such as a NumPy array."""
     return xxh3_128(data).hexdigest()
 
 
 def digest(value: Any) -> str:
-    """The hash of anything that JSON can hold."""
+    """Return the hash of a value that JSON can hold. The order of dict keys does not matter."""
     return bytes_digest(json.dumps(value, sort_keys=True).encode())

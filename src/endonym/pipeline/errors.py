@@ -1,20 +1,26 @@
-"""Mistakes that the user can mend."""
+"""Errors that the user can fix. The command line prints them without a traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class UserError(Exception):
-    """Shown as one plain message, which says where the fault is and what to do."""
+    """A problem with the user's input or setup.
+
+    Its message says what happened, where, and what to do.
+    """
 
 
-class Unfinished(UserError):
-    """The step stopped with its work whole, and the same command goes on from there."""
+class ResumableError(UserError):
+    """A step stopped early but its work is intact, so the same command resumes it."""
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:
-    """A sentence that names the nearest valid name, or all of them if none is near."""
+    """Return a sentence that offers the closest valid name, or all of them if none is close."""
     names = list(valid)
-    if near := get_close_matches(name, names, n=1):
-        return f"Did you mean '{near[0]}'?"
+    if closest := get_close_matches(name, names, n=1):
+        return f"Did you mean '{closest[0]}'?"
     return f"Choose from: {', '.join(names)}." if names else "There are none."
+
+
+Unfinished = ResumableError  # RENAMED

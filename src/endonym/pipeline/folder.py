@@ -1,7 +1,8 @@
-"""An artifact's folder, and the order of writes that makes a kill at any moment safe.
+"""An artifact's folder, and the order of writes that makes it safe to kill a step at any moment.
 
-A step works in `.work/`. When it is done its manifest is staged there, and from that moment the
-commit can be finished by anyone: old outputs go, new ones move up, the manifest moves last.
+A step works in `.work/`. When it finishes, its manifest is staged there. From then on any later
+run can complete the commit: it deletes the old outputs, moves the new ones up, and moves the
+manifest last.
 """
 
 import itertools
@@ -18,145 +19,161 @@ from filelock import FileLock, Timeout
 from endonym.pipeline.digests import file_digest
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.manifest import MANIFEST, Manifest, Output, read_manifest
-from endonym.pipeline.progress import say
+from endonym.pipeline.progress import print_status
 
-WORK = ".work"
-CACHE = ".endonym.cache"
-LOGS = "logs"
-LOCK = ".endonym.lock"
-STAMP = "endonym.key"
-EDITED = "edited"
-EDITABLE = ("README.md", "generation_config.json", "sheet.csv")
-"""Outputs that are the user's to edit. They are no part of what a later step is given."""
+WORK_DIR = ".work"
+CACHE_DIR = ".endonym.cache"
+LOGS_DIR = "logs"
+EDITED_DIR = "edited"
+LOCK_FILE = ".endonym.lock"
+STAMP_FILE = "endonym.key"
+"""In the work folder. It identifies the step, settings and inputs that the work belongs to."""
+EDITABLE_FILES = ("README.md", "generation_config.json", "sheet.csv")
+"""Outputs that the user may edit. An edit does not count as damage or change any step's key."""
 
 
 @contextmanager
-def written_whole(path: Path, durable: bool = False) -> Iterator[BinaryIO]:
-    """A file to write, which takes the name `path` only once it is complete.
+def atomic_write(path: Path, durable: bool = False) -> Iterator[BinaryIO]:
+    """Open a temporary file, and rename it to `path` once it is completely written.
 
-    Two writers may race, as when a cluster repeats a task. If `durable`, it survives a power cut.
+    Two writers can safely race, as when a cluster repeats a task. If `durable`, the file is
+    synced to disk before the rename, so that it survives a power cut.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
-        with partial.open("wb") as file:
+        with temporary.open("wb") as file:
             yield file
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        partial.replace(path)
+        temporary.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
-def latest_checkpoint(home: Path) -> Path | None:
-    """The newest of the folders `step-N`, each of which is a whole model."""
-    return max(home.glob("step-*"), key=lambda path: int(path.name[5:]), default=None)
+def latest_checkpoint(checkpoints: Path) -> Path | None:
+    """Return the subfolder `step-N` with the highest N. Each of them is a loadable model."""
+    return max(
+        checkpoints.glob("step-*"),
+        key=lambda path: int(path.name.removeprefix("step-")),
+        default=None,
+    )
 
 
 def write_manifest(manifest: Manifest, folder: Path) -> None:
-    """Write `folder`'s manifest in one move."""
-    with written_whole(folder / MANIFEST, durable=True) as file:
+    """Write a folder's manifest atomically."""
+    with atomic_write(folder / MANIFEST, durable=True) as file:
         file.write(manifest.model_dump_json(indent=1).encode())
 
 
-class Folder:
-    """The folder of one step's artifact, finished or not."""
+class ArtifactFolder:
+    """The folder of one step's artifact, whether the step has finished or not."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.work = path / WORK
+        self.work = path / WORK_DIR
         self.out = self.work / "out"
         self.scratch = self.work / "scratch"
         self.checkpoint = self.work / "checkpoint"
-        self.logs = path / LOGS
-        self.cache = path / CACHE / "replies.sqlite"
+        self.logs = path / LOGS_DIR
+        self.cache = path / CACHE_DIR / "replies.sqlite"
 
     def manifest(self) -> Manifest | None:
-        """The manifest, if the artifact is finished."""
+        """Return the manifest, or None if the folder holds no finished artifact."""
         path = self.path / MANIFEST
         manifest = read_manifest(path)
-        if not manifest and path.is_file() and self._wrote(path) and not self.begun():
+        if not manifest and path.is_file() and self._is_our_manifest(path) and not self.begun():
             raise UserError(
                 f"{path} is cut off or damaged, so the files beside it cannot be checked. Restore "
                 "it from a copy, or rename its folder and run that step again."
             )
         return manifest
 
-    def _wrote(self, manifest: Path) -> bool:
-        """Whether endonym wrote this manifest. A copied folder may have lost its lock file."""
-        with manifest.open("rb") as file:
-            return (self.path / LOCK).exists() or file.read(13) == b'{\n "summary":'
+    def _is_our_manifest(self, path: Path) -> bool:
+        """Return whether endonym wrote an unreadable manifest.
+
+        A copied folder may have lost its lock file, so the manifest's first bytes count too.
+        """
+        with path.open("rb") as file:
+            return (self.path / LOCK_FILE).exists() or file.read(13) == b'{\n "summary":'
 
     def begun(self) -> bool:
-        """Whether a step has started here and not yet ended."""
-        return (self.work / STAMP).exists()
+        """Return whether a step has started here and not yet finished."""
+        return (self.work / STAMP_FILE).exists()
 
-    def damage(self, manifest: Manifest) -> Path | None:
-        """An output that is no longer as it was written. Only touched files are hashed again."""
-        sealed = (self.path / MANIFEST).stat().st_mtime_ns
+    def damaged_output(self, manifest: Manifest) -> Path | None:
+        """Return an output that is missing or has changed since it was written, if there is one.
+
+        To stay fast, this hashes only the files that are newer than the manifest.
+        """
+        committed_at = (self.path / MANIFEST).stat().st_mtime_ns
         for name, output in manifest.outputs.items():
-            if name in EDITABLE:
+            if name in EDITABLE_FILES:
                 continue
             path = self.path / name
             if not path.is_file() or (stat := path.stat()).st_size != output.size:
                 return path
-            if stat.st_mtime_ns > sealed and file_digest(path) != output.digest:
+            if stat.st_mtime_ns > committed_at and file_digest(path) != output.digest:
                 return path
         return None
 
-    def check_ours(self) -> None:
-        """Refuse a place that holds somebody else's files."""
+    def check_ownership(self) -> None:
+        """Raise a UserError unless the folder is new, empty, or one that endonym made."""
         if not self.path.exists() or self.begun() or self.manifest():
             return
-        held = {entry.name for entry in self.path.iterdir()} if self.path.is_dir() else None
-        if held is None or (held and not {LOCK} <= held <= {LOCK, WORK, CACHE, LOGS}):
-            raise UserError(
-                f"{self.path} exists and is not an artifact of endonym's, so it is left alone. "
-                "Choose a new or empty folder."
-            )
+        if self.path.is_dir():
+            names = {entry.name for entry in self.path.iterdir()}
+            our_names = {LOCK_FILE, WORK_DIR, CACHE_DIR, LOGS_DIR}
+            if not names or (LOCK_FILE in names and names <= our_names):
+                return
+        raise UserError(
+            f"{self.path} already exists and endonym did not make it, so it is left alone. "
+            "Choose a new or empty folder."
+        )
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Hold the folder, after any other process that has it, and finish its cut-off commit."""
-        self.check_ours()
+        """Lock the folder, waiting for any other process, and complete any interrupted commit."""
+        self.check_ownership()
         self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / LOCK)
+        lock = FileLock(self.path / LOCK_FILE)
         try:
             lock.acquire(blocking=False)
         except Timeout:
-            say(f"Waiting for another endonym that is writing {self.path}")
+            print_status(f"Waiting for another endonym process that is writing {self.path}")
             lock.acquire()
         try:
-            self._publish()
+            self._complete_commit()
             yield
         finally:
             lock.release()
 
-    def resumes(self, stamp: str) -> bool:
-        """Whether the unfinished work here is that of `stamp`."""
-        return self.begun() and (self.work / STAMP).read_text() == stamp
+    def can_resume(self, stamp: str) -> bool:
+        """Return whether the folder holds unfinished work that was started with this stamp."""
+        return self.begun() and (self.work / STAMP_FILE).read_text() == stamp
 
-    def begin(self, stamp: str, input_stats: str = "") -> None:
-        """Make the working folders, emptied unless they hold the same work.
+    def prepare_work(self, stamp: str, input_stats: str = "") -> None:
+        """Create the working folders. Earlier work is deleted unless it has the same stamp.
 
-        `input_stats` is a hash of the input files' sizes and times. If it differs, an input may
-        have changed under the interrupted run and been put back, so only a checkpoint is kept.
+        `input_stats` is a hash of the input files' sizes and times. If it differs from the
+        interrupted run's, an input may have changed during that run and been restored since. In
+        that case only the checkpoint is kept.
         """
-        if not self.resumes(stamp):
+        if not self.can_resume(stamp):
             self.clear_work()
             self.work.mkdir()
-            (self.work / STAMP).write_text(stamp)
-        recorded = self.work / "inputs.key"
-        if recorded.exists() and recorded.read_text() != input_stats:
-            for partial in filter(Path.exists, (self.scratch, self.out)):
-                shutil.rmtree(partial)
-        recorded.write_text(input_stats)
+            (self.work / STAMP_FILE).write_text(stamp)
+        stats_file = self.work / "inputs.key"
+        if stats_file.exists() and stats_file.read_text() != input_stats:
+            for folder in filter(Path.exists, (self.scratch, self.out)):
+                shutil.rmtree(folder)
+        stats_file.write_text(input_stats)
         self.out.mkdir(exist_ok=True)
         self.scratch.mkdir(exist_ok=True)
 
-    def outputs(self) -> dict[str, Output]:
-        """What the step has written."""
+    def hash_outputs(self) -> dict[str, Output]:
+        """Return the size and hash of each file that the step has written, by relative path."""
         return {
             path.relative_to(self.out).as_posix(): Output(
                 size=path.stat().st_size, digest=file_digest(path)
@@ -166,55 +183,69 @@ class Folder:
         }
 
     def commit(self, manifest: Manifest) -> None:
-        """Turn the finished work into the artifact."""
+        """Turn the finished work into the artifact, replacing any earlier one."""
         write_manifest(manifest, self.work)
-        self._publish()
+        self._complete_commit()
 
-    def _publish(self) -> None:
+    def _complete_commit(self) -> None:
+        """Move staged outputs into place, if there are any. It is safe to interrupt and repeat."""
         staged, replaced = self.work / MANIFEST, self.work / "replaced.json"
         if not (manifest := read_manifest(staged)):
             return
         if (self.path / MANIFEST).exists():
             (self.path / MANIFEST).replace(replaced)
-        if old := read_manifest(replaced):
-            self._remove(old)
+        if previous := read_manifest(replaced):
+            self._remove_outputs(previous)
             replaced.unlink()
         for name in manifest.outputs:
             if (self.out / name).exists():
-                (path := self.path / name).parent.mkdir(parents=True, exist_ok=True)
-                if path.exists():
-                    path.replace(aside := path.with_name(f"{path.name}.{uuid.uuid4().hex[:6]}"))
-                    say(f"Your own {path.name} is now {aside}")
-                (self.out / name).replace(path)
+                self._move_output_up(name)
         staged.replace(self.path / MANIFEST)
         self.clear_work()
 
-    def _remove(self, old: Manifest) -> None:
-        """Delete an earlier run's outputs. What the user added or edited is kept."""
-        for name, output in old.outputs.items():
+    def _move_output_up(self, name: str) -> None:
+        """Move one output out of the work folder. A user's file of the same name is renamed."""
+        path = self.path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.exists():
+            backup = path.with_name(f"{path.name}.{uuid.uuid4().hex[:6]}")
+            path.replace(backup)
+            print_status(f"Your own {path.name} has the name of an output, so it is now {backup}")
+        (self.out / name).replace(path)
+
+    def _remove_outputs(self, previous: Manifest) -> None:
+        """Delete an earlier run's outputs. Files that the user added or edited are kept."""
+        for name, output in previous.outputs.items():
             path = self.path / name
             if path.is_file() and file_digest(path) == output.digest:
                 path.unlink()
-            elif path.is_file() and name not in EDITABLE:
-                self._keep_edit(name)
+            elif path.is_file() and name not in EDITABLE_FILES:
+                self._back_up_edited_output(name)
             for parent in Path(name).parents[:-1]:
-                with suppress(OSError):
+                with suppress(OSError):  # Only empty folders are removed.
                     (self.path / parent).rmdir()
 
-    def _keep_edit(self, name: str) -> None:
-        """Move a changed output to `edited/N/`, under its own name, and say how to use it."""
-        places = (self.path / EDITED / str(number) / name for number in itertools.count(1))
-        kept = next(place for place in places if not place.exists())
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        (self.path / name).replace(kept)
-        say(
+    def _back_up_edited_output(self, name: str) -> None:
+        """Move a changed output to `edited/N/`, and tell the user how to use it."""
+        candidates = (self.path / EDITED_DIR / str(number) / name for number in itertools.count(1))
+        backup = next(path for path in candidates if not path.exists())
+        backup.parent.mkdir(parents=True, exist_ok=True)
+        (self.path / name).replace(backup)
+        print_status(
             f"Warning: {self.path / name} was changed after endonym wrote it, and is now written "
-            f"again. Your version is kept as {kept}. Later steps do not read it: to use it, give "
+            f"again. Your version is kept as {backup}. Later steps do not read it: to use it, give "
             "that file as their input, in place of this step."
         )
 
     def clear_work(self) -> None:
-        """Delete unfinished work. The stamp goes first, so that half of it is never resumed."""
-        (self.work / STAMP).unlink(missing_ok=True)
+        """Delete unfinished work.
+
+        The stamp is deleted first, so that half-deleted work is never resumed.
+        """
+        (self.work / STAMP_FILE).unlink(missing_ok=True)
         if self.work.exists():
             shutil.rmtree(self.work)
+
+
+Folder = ArtifactFolder  # RENAMED
+written_whole = atomic_write  # RENAMED

@@ -1,4 +1,4 @@
-"""Models and data sets on the Hugging Face Hub, each at one revision."""
+"""Find and download models and data sets on the Hugging Face Hub, each at a pinned revision."""
 
 import re
 from collections.abc import Iterator
@@ -10,14 +10,14 @@ from typing import Any
 
 from endonym.pipeline.errors import UserError
 
-SCHEME = "hf://"
+HUB_SCHEME = "hf://"
 _ADDRESS = re.compile(r"hf://(datasets/)?([\w.-]+/[\w.-]+)(?:@([^/]+))?(?:/(.*))?")
 _NOT_DATA = re.compile(r"(.*/)?(\..*|README.*|LICEN[CS]E.*|dataset_infos?\.json|.*\.(py|ya?ml))")
 
 
 @dataclass(frozen=True)
 class HubFile:
-    """A file that is streamed as it is read, and never stored."""
+    """A file on the Hub. It is streamed as it is read, and needs no space on disk."""
 
     repository: str
     is_dataset: bool
@@ -25,135 +25,149 @@ class HubFile:
     name: str
     size: int
     blob: str
-    """The hash of its content."""
+    """The Hub's hash of the file's content."""
     license: str | None
 
     def __str__(self) -> str:
-        kind = "datasets/" if self.is_dataset else ""
-        return f"{SCHEME}{kind}{self.repository}@{self.revision}/{self.name}"
+        prefix = "datasets/" if self.is_dataset else ""
+        return f"{HUB_SCHEME}{prefix}{self.repository}@{self.revision}/{self.name}"
 
     @property
     def suffix(self) -> str:
         return PurePosixPath(self.name).suffix
 
     def open(self, mode: str) -> Any:
-        """Like `Path.open`, by range requests."""
+        """Open the file like `Path.open`. Reads become HTTP range requests."""
         from huggingface_hub import HfFileSystem
 
         return HfFileSystem().open(str(self), mode, block_size=2**24)
 
     def download(self) -> Path:
-        """A cached copy, for a library that needs a real file."""
+        """Return a copy in the Hub's cache, for a library that needs a local file."""
         from huggingface_hub import hf_hub_download
 
-        kind = "dataset" if self.is_dataset else "model"
-        with asking(f"The Hugging Face Hub did not give {self}"):
+        repo_type = "dataset" if self.is_dataset else "model"
+        with hub_errors(f"Could not download {self} from the Hugging Face Hub"):
             path = hf_hub_download(
-                self.repository, self.name, repo_type=kind, revision=self.revision
+                self.repository, self.name, repo_type=repo_type, revision=self.revision
             )
         return Path(path)
 
 
 def hub_files(address: str) -> tuple[str, list[HubFile]]:
-    """`hf://datasets/OWNER/NAME[@REVISION][/PATH]` with its revision pinned, and its data files."""
+    """List the data files at `hf://datasets/OWNER/NAME[@REVISION][/PATH]`. PATH may be a glob.
+
+    Returns the address with its revision pinned to a commit, and the files.
+    """
     from huggingface_hub import HfApi, HfFileSystem
 
-    if not (parts := _ADDRESS.fullmatch(address.rstrip("/"))):
-        raise UserError(f"{address}: write it as hf://datasets/OWNER/NAME[@REVISION][/PATH].")
-    prefix, repository, revision, pattern = parts.groups("")
-    with asking(f"The Hugging Face Hub did not list {address}"):
+    if not (match := _ADDRESS.fullmatch(address.rstrip("/"))):
+        raise UserError(
+            f"{address} is not a valid address: write it as "
+            "hf://datasets/OWNER/NAME[@REVISION][/PATH]."
+        )
+    prefix, repository, revision, pattern = match.groups("")
+    with hub_errors(f"The Hugging Face Hub did not list {address}"):
         api = HfApi()
         is_dataset = bool(prefix) or not api.repo_exists(repository)
-        kind = "dataset" if is_dataset else "model"
-        info: Any = api.repo_info(repository, revision=revision or None, repo_type=kind)
+        repo_type = "dataset" if is_dataset else "model"
+        info: Any = api.repo_info(repository, revision=revision or None, repo_type=repo_type)
         root = f"{'datasets/' if is_dataset else ''}{repository}@{info.sha}"
-        folder = re.sub(r"/?[^/]*[*?\[].*", "", pattern)
-        hub: Any = HfFileSystem()
-        found = hub.find(f"{root}/{folder}".rstrip("/"), detail=True)
-    terms = info.card_data and info.card_data.get("license")
-    terms = " AND ".join(terms) if isinstance(terms, list) else terms or None
-    files = [
-        HubFile(repository, is_dataset, info.sha, name, facts["size"], facts["blob_id"], terms)
-        for path, facts in sorted(found.items())
-        if not _NOT_DATA.fullmatch(name := path.removeprefix(f"{root}/"))
-        and (not pattern or any(fnmatchcase(name, pattern + below) for below in ("", "/*")))
-    ]
+        folder_above_glob = re.sub(r"/?[^/]*[*?\[].*", "", pattern)
+        file_system: Any = HfFileSystem()
+        listing = file_system.find(f"{root}/{folder_above_glob}".rstrip("/"), detail=True)
+    license = info.card_data and info.card_data.get("license")
+    license = " AND ".join(license) if isinstance(license, list) else license or None
+    files = []
+    for path, details in sorted(listing.items()):
+        name = path.removeprefix(f"{root}/")
+        is_selected = not pattern or fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}/*")
+        if is_selected and not _NOT_DATA.fullmatch(name):
+            size, blob = details["size"], details["blob_id"]
+            files.append(HubFile(repository, is_dataset, info.sha, name, size, blob, license))
     if not files:
-        raise UserError(f"{address} matches no data files.")
-    return f"{SCHEME}{root}/{pattern}".rstrip("/"), files
+        raise UserError(f"{address} matches no data files. Check the path after the name.")
+    return f"{HUB_SCHEME}{root}/{pattern}".rstrip("/"), files
 
 
 def hub_splits(repository: str) -> dict[str, dict[str, list[str]]]:
-    """The `hf://` addresses of each split of each configuration, as a data set's card has them."""
+    """Return the `hf://` addresses that a data set's card lists, by configuration and split."""
     from huggingface_hub import HfApi
 
-    with asking(f"The Hugging Face Hub did not describe the data set {repository}"):
+    with hub_errors(f"The Hugging Face Hub did not describe the data set {repository}"):
         info = HfApi().dataset_info(repository)
-    root = f"{SCHEME}datasets/{repository}@{info.sha}"
-    found: dict[str, dict[str, list[str]]] = {}
+    root = f"{HUB_SCHEME}datasets/{repository}@{info.sha}"
+    configs: dict[str, dict[str, list[str]]] = {}
     for config in (info.card_data and info.card_data.get("configs")) or []:
-        splits = found[str(config["config_name"])] = {}
-        for entry in _listed(config.get("data_files", [])):
+        splits = configs[str(config["config_name"])] = {}
+        for entry in _as_list(config.get("data_files", [])):
             split, paths = (
                 ("train", entry) if isinstance(entry, str) else (entry["split"], entry["path"])
             )
-            splits.setdefault(split, []).extend(f"{root}/{path}" for path in _listed(paths))
-    return found
+            splits.setdefault(split, []).extend(f"{root}/{path}" for path in _as_list(paths))
+    return configs
 
 
-def _listed(value: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def is_hub_name(given: str) -> bool:
-    """Whether `given` is `owner/model`, and not a path in a folder that exists here."""
-    name = re.fullmatch(r"(\w[\w.-]*)/[\w.-]+", given)
-    return name is not None and not Path(name[1]).exists()
+def is_hub_name(name: str) -> bool:
+    """Return whether `name` has the form `owner/model`, with no local folder called `owner`."""
+    match = re.fullmatch(r"(\w[\w.-]*)/[\w.-]+", name)
+    return match is not None and not Path(match[1]).exists()
 
 
 def hub_file(repository: str, name: str, revision: str | None = None) -> Path:
-    """The cached copy of one file of a model, fetched if need be."""
+    """Return the cached copy of one file of a model, downloading it if necessary."""
     from huggingface_hub import hf_hub_download
 
-    with asking(f"{repository} is not a folder here, and the Hub did not give its {name}"):
+    with hub_errors(f"{repository} is not a folder here, and the Hub did not give its {name}"):
         return Path(hf_hub_download(repository, name, revision=revision))
 
 
 def hub_weights(repository: str, revision: str) -> Path:
-    """The cached folder of a model's weights, settings and tokenizer."""
+    """Download a model's weights, configuration and tokenizer, and return their cached folder."""
     from huggingface_hub import snapshot_download
 
-    wanted = ["*.safetensors", "*.json", "*.jinja", "tokenizer.model", "merges.txt", "README.md"]
-    with asking(f"The Hub did not give the files of {repository}"):
-        found = snapshot_download(
-            repository, revision=revision, allow_patterns=wanted, ignore_patterns="*/*"
+    patterns = ["*.safetensors", "*.json", "*.jinja", "tokenizer.model", "merges.txt", "README.md"]
+    with hub_errors(f"Could not download the files of {repository} from the Hugging Face Hub"):
+        snapshot = snapshot_download(
+            repository, revision=revision, allow_patterns=patterns, ignore_patterns="*/*"
         )
-    return Path(found)
+    return Path(snapshot)
 
 
-def weights_to_fetch(repository: str) -> int:
-    """Their bytes, or none if they are in the cache."""
+def weight_bytes_to_download(repository: str) -> int:
+    """Return the size of a model's weights in bytes, or 0 if they are already in the cache."""
     from huggingface_hub import HfApi
 
     if any(hub_config(repository).parent.glob("*.safetensors")):
         return 0
-    with asking(f"The Hub did not list the files of {repository}"):
+    with hub_errors(f"The Hugging Face Hub did not list the files of {repository}"):
         files = HfApi().model_info(repository, files_metadata=True).siblings or []
-    return sum(f.size or 0 for f in files if re.fullmatch(r"[^/]*\.safetensors", f.rfilename))
+    return sum(
+        file.size or 0 for file in files if re.fullmatch(r"[^/]*\.safetensors", file.rfilename)
+    )
 
 
 def hub_config(repository: str) -> Path:
-    """A model's current `config.json`. The folder that holds it is named after the revision."""
+    """Return a model's current `config.json`. Its parent folder is named after the revision."""
     return hub_file(repository, "config.json")
 
 
 @contextmanager
-def asking(failure: str) -> Iterator[None]:
+def hub_errors(message: str) -> Iterator[None]:
+    """Turn any failure of a Hub request into a UserError that starts with `message`."""
     try:
         yield
-    except Exception as error:  # the Hub's client raises many kinds, its HTTP library's too
+    except Exception as error:  # The Hub's client and its HTTP library raise many types.
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise UserError(
-            f"{failure}: {cause}. Check the name and the network; "
-            "a gated one needs `hf auth login`."
+            f"{message}: {cause}. Check the name and the network. "
+            "A gated or private repository needs `hf auth login`."
         ) from None
+
+
+SCHEME = HUB_SCHEME  # RENAMED
+weights_to_fetch = weight_bytes_to_download  # RENAMED

@@ -1,4 +1,4 @@
-"""What a running step is handed: its inputs, its folders and the cores."""
+"""What a running step is given: its inputs, its folders, and a resumable parallel map."""
 
 import gc
 import io
@@ -14,37 +14,45 @@ from typing import Any, TypeVar
 
 from endonym.pipeline.progress import progress
 from endonym.pipeline.sources import Source
-from endonym.pipeline.workers import processes, threads
+from endonym.pipeline.workers import process_pool, thread_pool
 
 Result = TypeVar("Result")
+
+# A receipt can be missing or truncated, or name a class that has since been moved or renamed.
+_UNUSABLE_RECEIPT = OSError, EOFError, pickle.UnpicklingError, ImportError, AttributeError
 
 
 @dataclass
 class Job:
-    """One run of one step. Its places survive a kill, until the step is finished."""
+    """One run of one step. Its folders survive a killed process, so that the step can resume."""
 
     sources: dict[str, list[Source]]
-    """By the name of the step's field."""
+    """The resolved inputs, by the name of the step's field."""
     out: Path
-    """What is written here becomes the artifact."""
+    """The folder whose files become the artifact."""
     scratch: Path
+    """A folder for intermediate files. It is deleted when the step finishes."""
     checkpoint: Path
-    """A folder for costly progress, which is discarded only when the user says so."""
+    """A folder for expensive progress. Unfinished work in it is discarded only with --overwrite."""
     cache: Path
-    """One file for what was paid for. It outlives the step, whatever its settings become."""
+    """The file for replies that were paid for. It is kept even when the step's settings change."""
     logs: Path
-    """A folder to be read while the step runs. It is no part of the artifact."""
+    """A folder that the user can read while the step runs. It is not part of the artifact."""
     workers: int
     memory: int
-    """Bytes for one grouping."""
+    """The bytes that one worker may use to group records before it spills them to disk."""
     cluster: Executor | None
     dry: bool = False
-    _places: Counter[str] = field(default_factory=Counter)
+    """Whether this is a dry run, in which the step only estimates its work."""
+    _scratch_counts: Counter[str] = field(default_factory=Counter)
 
     def place(self, name: str) -> Path:
-        """A scratch folder of its own for each call, and the same ones again on resuming."""
-        self._places[name] += 1
-        path = self.scratch / f"{name}-{self._places[name]}"
+        """Create a scratch folder that no other call shares.
+
+        Folders are numbered in the order of the calls, so a resumed run gets the same ones.
+        """
+        self._scratch_counts[name] += 1
+        path = self.scratch / f"{name}-{self._scratch_counts[name]}"
         path.mkdir(exist_ok=True)
         return path
 
@@ -55,11 +63,13 @@ class Job:
         arguments: Iterable[tuple[Any, ...]],
         in_python: bool = False,
     ) -> list[Result]:
-        """Call `task` with each tuple of arguments, on all cores, and give the results in order.
+        """Call `task` with each tuple of arguments in parallel, and return the results in order.
 
-        A task is idempotent and returns the paths that it wrote. On resuming, it runs again only
-        if it never finished or one of those files has changed size. Tasks that hold the GIL
-        are `in_python`, and get processes instead of threads.
+        A task must be idempotent, and its result must contain the path of every file that it
+        wrote. Each result is saved in a *receipt* with the sizes of those files. On resuming, a
+        task runs again only if it has no receipt or one of its files has changed size.
+
+        Tasks run in threads by default. Use processes for a task that holds the GIL.
         """
         receipts = self.place("receipts")
         results: dict[int, Result] = {}
@@ -67,12 +77,14 @@ class Job:
         for index, values in enumerate(arguments):
             try:
                 results[index] = _read_receipt(receipts / str(index))
-            except (OSError, EOFError, pickle.UnpicklingError):
+            except _UNUSABLE_RECEIPT:
                 pending[index] = values
 
         finished: SimpleQueue[Future[Result]] = SimpleQueue()
         with self._executor(min(self.workers, len(pending)), in_python) as pool:
-            running = {pool.submit(_call, task, values): index for index, values in pending.items()}
+            running = {
+                pool.submit(_run_task, task, values): index for index, values in pending.items()
+            }
             for future in running:
                 future.add_done_callback(finished.put)
             with progress(label, len(results) + len(running), len(results)) as advance:
@@ -80,7 +92,7 @@ class Job:
                     try:
                         future = finished.get(timeout=1)
                     except Empty:
-                        advance(0)
+                        advance(0)  # Show that the step is still alive.
                         continue
                     index = running.pop(future)
                     results[index] = future.result()
@@ -88,34 +100,40 @@ class Job:
                     advance()
         return [results[index] for index in range(len(results))]
 
-    def _executor(self, workers: int, in_python: bool) -> AbstractContextManager[Executor]:
+    def _executor(self, workers: int, use_processes: bool) -> AbstractContextManager[Executor]:
         if self.cluster:
             return nullcontext(self.cluster)
-        return processes(workers) if in_python and workers > 1 else threads(max(workers, 1))
+        if use_processes and workers > 1:
+            return process_pool(workers)
+        return thread_pool(max(workers, 1))
 
 
-def _call(task: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
+def _run_task(task: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
     result = task(*arguments)
-    gc.collect(0)  # a library's caught exception is a cycle, and its frames hold the whole shard
+    # An exception that a library caught leaves a reference cycle, whose frames hold the shard.
+    gc.collect(0)
     return result
 
 
 def _write_receipt(path: Path, result: Any) -> None:
+    """Save a task's result, with the size of every file whose path occurs in it."""
     sizes = {}
 
-    class Measuring(pickle.Pickler):
+    class SizeRecordingPickler(pickle.Pickler):
         def reducer_override(self, value: Any) -> Any:
             if isinstance(value, Path):
                 sizes[value] = value.stat().st_size
             return NotImplemented
 
     pickled = io.BytesIO()
-    Measuring(pickled).dump(result)
+    SizeRecordingPickler(pickled).dump(result)
     path.write_bytes(pickle.dumps((str(path), sizes, pickled.getvalue())))
 
 
 def _read_receipt(path: Path) -> Any:
-    place, sizes, pickled = pickle.loads(path.read_bytes())
-    if place != str(path) or any(file.stat().st_size != size for file, size in sizes.items()):
-        raise EOFError("the work was moved or cut off")
+    """Return a task's saved result. Raise if the folder has moved or a file has changed size."""
+    original_path, sizes, pickled = pickle.loads(path.read_bytes())
+    has_moved = original_path != str(path)
+    if has_moved or any(file.stat().st_size != size for file, size in sizes.items()):
+        raise EOFError("the task's files were moved or truncated")
     return pickle.loads(pickled)

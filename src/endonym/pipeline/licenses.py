@@ -1,4 +1,4 @@
-"""What a licence's name says about using a text. It reads names and addresses, not legal terms."""
+"""Classify a licence by its name, SPDX id or URL. The licence's legal text is never read."""
 
 import re
 import unicodedata
@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from enum import Enum
 
 
-class Terms(Enum):
-    """From the strictest down. A name that holds several licences gets the strictest."""
+class LicenseTerms(Enum):
+    """What a licence allows, from the strictest to the most open."""
 
     NON_COMMERCIAL = "non-commercial"
     NO_DERIVATIVES = "no derivatives"
@@ -17,20 +17,21 @@ class Terms(Enum):
     UNKNOWN = "unknown"
 
 
-CLOSED = (Terms.NON_COMMERCIAL, Terms.NO_DERIVATIVES, Terms.RESERVED)
+CLOSED_TERMS = (LicenseTerms.NON_COMMERCIAL, LicenseTerms.NO_DERIVATIVES, LicenseTerms.RESERVED)
 """The terms that `gate` drops by default."""
 
-_SIGNS = {
-    Terms.NON_COMMERCIAL: r"nc|(cc)?by ?nc(sa|nd)?|(non|not? ?(for )?) ?comm?er[cz]ial\w*"
+# The words that indicate each kind of terms. They are matched against lowercase words and numbers.
+_PATTERNS = {
+    LicenseTerms.NON_COMMERCIAL: r"nc|(cc)?by ?nc(sa|nd)?|(non|not? ?(for )?) ?comm?er[cz]ial\w*"
     r"|\w*comm?er[cz]ial\w*(?! use (is )?(allowed|permitted))"
     r"|(nicht ?)?kommerziell\w*|non ?profit|not for (profit|sale|resale)|anfasnachol"
     r"|некоммерческ\w*"
     r"|(research|academic|personal|private|educational|teaching|study|scientific|evaluation)"
     r" (use|only|purposes?|licen[cs]e)|for (research|education)|intel research|amlr|clarin aca",
-    Terms.NO_DERIVATIVES: r"nd|(cc)?bynd|no ?(deriv|modific|adaptation)\w*"
+    LicenseTerms.NO_DERIVATIVES: r"nd|(cc)?bynd|no ?(deriv|modific|adaptation)\w*"
     r"|sin ?(obras? )?derivad\w*"
     r"|sem ?deriva\w*|pas de modification|keine ?bearbeitung\w*|non opere derivate",
-    Terms.RESERVED: r"(?<!some )rights reserved|proprietary|confidential|unlicensed"
+    LicenseTerms.RESERVED: r"(?<!some )rights reserved|proprietary|confidential|unlicensed"
     r"|(?<!not )restricted"
     r"|^(closed|private)|closed (access|source|licen[cs]e)|internal (use|only)|clarin res|fair use"
     r"|rightsstatements org \w+ inc|(ldc|elra) ?\w* (user|licen[cs]e|agreement)"
@@ -41,12 +42,12 @@ _SIGNS = {
     r"|droits réservés|rechte vorbehalten|mit genehmigung|(derechos|direitos) reservados"
     r"|diritti riservati|rechten voorbehouden|права защищены|cedwir pob hawl|ceart ar cosaint"
     r"|版权所有|版權所有|الحقوق محفوظة|hak cipta dilindungi|haki zote zimehifadhiwa",
-    Terms.SHARE_ALIKE: r"sa|share ?alike|[al]?gpl\w*|g?fdl|mpl|epl|eupl|odbl|cdla sharing"
+    LicenseTerms.SHARE_ALIKE: r"sa|share ?alike|[al]?gpl\w*|g?fdl|mpl|epl|eupl|odbl|cdla sharing"
     r"|(general|mozilla) public",
-    Terms.OPEN: r"cc ?0|cc ?by|licenses by|attribution|public ?domain|pd|pddl|mit(?! press)"
+    LicenseTerms.OPEN: r"cc ?0|cc ?by|licenses by|attribution|public ?domain|pd|pddl|mit(?! press)"
     r"|apache|bsd|isc|zlib|unlicense|odc by|ogl|open government|cdla permissive",
 }
-_NOTICE = re.compile(r"©|\(c\)|copyright", re.IGNORECASE)
+_COPYRIGHT_NOTICE = re.compile(r"©|\(c\)|copyright", re.IGNORECASE)
 _NO_COPYRIGHT = r"(no|not in|not under|out of|free of) (known )?copyright|copyright (free|expired)"
 _FAMILIES = {
     "CC-BY-SA": r"sa|share ?alike",
@@ -56,44 +57,65 @@ _FAMILIES = {
     "GFDL": r"g?fdl",
     "ODbL": r"odbl",
 }
-# One-way routes that the licences' own stewards declare.
-_MAY_BECOME = {("CC-BY-SA", "GPL"), ("MPL", "GPL"), ("MPL", "AGPL")}
+# (from, to) pairs that the licences' own publishers declare to be compatible in one direction.
+_ONE_WAY_COMPATIBLE = {("CC-BY-SA", "GPL"), ("MPL", "GPL"), ("MPL", "AGPL")}
 
 
-def _says(pattern: str, name: str) -> bool:
+def _matches(pattern: str, name: str) -> bool:
+    """Search a name for whole words, ignoring case and punctuation."""
     words = re.findall(r"[^\W\d_]+|\d+", unicodedata.normalize("NFKC", name).lower())
     return bool(re.search(rf"\b({pattern})\b", " ".join(words)))
 
 
-def _is_only_a_notice(name: str) -> bool:
-    """A copyright notice that grants nothing reserves all rights. "SA" may be a company's form."""
-    granted = (
-        f"{_SIGNS[Terms.OPEN]}|{_NO_COPYRIGHT}|by sa|{_SIGNS[Terms.SHARE_ALIKE][len('sa|') :]}"
+def _is_bare_copyright_notice(name: str) -> bool:
+    """Return whether a name is a copyright notice that grants nothing, and so reserves all rights.
+
+    "SA" alone does not count as share-alike here, because it may be part of a company's name.
+    """
+    share_alike_words = _PATTERNS[LicenseTerms.SHARE_ALIKE].removeprefix("sa|")
+    grants = f"{_PATTERNS[LicenseTerms.OPEN]}|{_NO_COPYRIGHT}|by sa|{share_alike_words}"
+    return bool(_COPYRIGHT_NOTICE.search(name)) and not _matches(grants, name)
+
+
+def classify_license(name: str | None) -> LicenseTerms:
+    """Return the terms of a licence, given its SPDX id, title or URL.
+
+    A name with several licences gets the strictest terms. It is open only if all of them are.
+    """
+    name = name or ""
+    matching = (terms for terms, pattern in _PATTERNS.items() if _matches(pattern, name))
+    terms = next(matching, LicenseTerms.UNKNOWN)
+    parts = name.split(" AND ")
+    if terms not in CLOSED_TERMS and any(map(_is_bare_copyright_notice, parts)):
+        return LicenseTerms.RESERVED
+    is_open = all(
+        _matches(_PATTERNS[LicenseTerms.OPEN], part) and not _matches("not|except", part)
+        for part in parts
     )
-    return bool(_NOTICE.search(name)) and not _says(granted, name)
-
-
-def terms_of(name: str | None) -> Terms:
-    """The terms of a licence, from its SPDX id, its title or its address."""
-    terms = next((t for t, signs in _SIGNS.items() if _says(signs, name or "")), Terms.UNKNOWN)
-    parts = (name or "").split(" AND ")
-    if terms not in CLOSED and any(map(_is_only_a_notice, parts)):
-        return Terms.RESERVED
-    is_open = all(_says(_SIGNS[Terms.OPEN], p) and not _says("not|except", p) for p in parts)
-    return Terms.UNKNOWN if terms is Terms.OPEN and not is_open else terms
+    return LicenseTerms.UNKNOWN if terms is LicenseTerms.OPEN and not is_open else terms
 
 
 def share_alike(names: Iterable[str]) -> list[str]:
-    """Those that ask for the same terms on what is made from the text."""
-    return [name for name in names if _says(_SIGNS[Terms.SHARE_ALIKE], name)]
+    """Return the licences that require a derived work to have the same terms."""
+    return [name for name in names if _matches(_PATTERNS[LicenseTerms.SHARE_ALIKE], name)]
 
 
 def may_release(name: str, under: str) -> bool:
-    """Whether share-alike text may go into a work under another licence, versions aside."""
-    ours, theirs = (
-        next((family for family, signs in _FAMILIES.items() if _says(signs, n)), n)
-        for n in (name, under)
-    )
-    if terms_of(under) is not Terms.SHARE_ALIKE:
+    """Return whether text with the share-alike licence `name` may go into a work `under` another.
+
+    The licences' version numbers are ignored.
+    """
+    if classify_license(under) is not LicenseTerms.SHARE_ALIKE:
         return False
-    return ours == theirs or (ours, theirs) in _MAY_BECOME
+    source, target = _family(name), _family(under)
+    return source == target or (source, target) in _ONE_WAY_COMPATIBLE
+
+
+def _family(name: str) -> str:
+    """Return the family of a share-alike licence, or the name itself if it is in none."""
+    return next((family for family, pattern in _FAMILIES.items() if _matches(pattern, name)), name)
+
+
+Terms = LicenseTerms  # RENAMED
+terms_of = classify_license  # RENAMED
+CLOSED = CLOSED_TERMS  # RENAMED

@@ -1,67 +1,83 @@
-"""The steps that led to some artifacts, found through their manifests."""
+"""Find the steps that led to some artifacts, by following the inputs in their manifests."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.folder import Folder
+from endonym.pipeline.folder import ArtifactFolder
 from endonym.pipeline.manifest import Input, Manifest
-from endonym.pipeline.sources import Source, part_of_artifact
-from endonym.pipeline.step import RUNS
+from endonym.pipeline.sources import Source, artifact_source
+from endonym.pipeline.step import RUNS, OutputType, Step, step_class
 
 
-class Entry(NamedTuple):
-    """A finished step."""
+class LineageEntry(NamedTuple):
+    """A finished step in a lineage, under the name of its folder."""
 
     name: str
     manifest: Manifest
     stale: list[str]
-    """Its inputs that have been made again since, and no longer tell its story."""
+    """The inputs that have changed since the step ran. Their lineage is not followed."""
     in_study: bool = False
+    """Whether the step is one of the runs inside a study."""
+
+    @property
+    def step_type(self) -> type[Step]:
+        """The class of the step that wrote the manifest."""
+        return step_class(self.manifest.kind)
 
 
 def lineage_keys(sources: list[Source]) -> list[str]:
-    """What a page drawn from these artifacts' history depends on."""
+    """Return the name and key of each step in the lineage, for a step whose output describes it."""
     return [f"{entry.name} {entry.manifest.key}" for entry in lineage(sources)]
 
 
-def lineage(sources: list[Source], without: Sequence[str] = ()) -> list[Entry]:
-    """These artifacts and their ancestors, each after its inputs. Reports are left out.
+def lineage(sources: list[Source], skip_fields: Sequence[str] = ()) -> list[LineageEntry]:
+    """Return these artifacts and their ancestors, each after its inputs. Reports are left out.
 
-    Inputs in the fields `without` are not followed.
+    A source that is a recipe's folder stands for all the steps in it. Inputs in `skip_fields` are
+    not followed.
     """
-    entries: dict[Path, Entry] = {}
+    entries: dict[Path, LineageEntry] = {}
 
     def visit(path: Path) -> None:
-        manifest = Folder(path).manifest()
-        if path in entries or not manifest or manifest.kind == "report":
+        manifest = ArtifactFolder(path).manifest()
+        if path in entries or not manifest:
+            return
+        if step_class(manifest.kind).output_type is OutputType.REPORT:
             return
         stale = []
-        for record in (one for one in manifest.inputs if one.field not in without):
-            if (parent := _parent(record, path)) and parent.artifact:
+        for record in manifest.inputs:
+            if record.field in skip_fields:
+                continue
+            if (parent := _input_artifact(record, path)) and parent.artifact:
                 if parent.digest == record.digest:
                     visit(parent.artifact)
                 else:
                     stale.append(record.name)
-        entries[path] = Entry(path.name, manifest, stale, path.parent.name.endswith(RUNS))
+        entries[path] = LineageEntry(path.name, manifest, stale, path.parent.name.endswith(RUNS))
 
     for source in sources:
-        for path in [source.artifact] if source.artifact else _steps_in(source.path):
+        for path in [source.artifact] if source.artifact else _step_folders(source.path):
             visit(path.resolve())
     return list(entries.values())
 
 
-def _steps_in(folder: Path) -> list[Path]:
-    steps = [(m.finished, path) for path in folder.glob("*/") if (m := Folder(path).manifest())]
+def _step_folders(folder: Path) -> list[Path]:
+    """Return the artifacts in a recipe's output folder, in the order in which they finished."""
+    manifests = {path: ArtifactFolder(path).manifest() for path in folder.glob("*/")}
+    steps = [(manifest.finished, path) for path, manifest in manifests.items() if manifest]
     if not steps:
         raise UserError(f"{folder} is not the --out folder of a step or a recipe.")
     return [path for _, path in sorted(steps)]
 
 
-def _parent(record: Input, child: Path) -> Source | None:
-    """An input that is an artifact. It may be gone: big corpora get deleted."""
+def _input_artifact(record: Input, child: Path) -> Source | None:
+    """Return an input if it is an artifact that still exists. Users often delete large corpora."""
     try:
-        return part_of_artifact((child / record.path).resolve()) if record.path else None
+        return artifact_source((child / record.path).resolve()) if record.path else None
     except UserError:
         return None
+
+
+Entry = LineageEntry  # RENAMED

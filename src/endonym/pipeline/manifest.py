@@ -1,4 +1,7 @@
-"""`manifest.json`: what a step was given, what it wrote and what it found."""
+"""The schema of `manifest.json`: a step's settings, inputs, outputs and results.
+
+The field names in this module are stored keys, so renaming one changes the format.
+"""
 
 import json
 import zlib
@@ -16,25 +19,26 @@ from endonym.pipeline.privacy import excerpt, map_strings, mask_private
 MANIFEST = "manifest.json"
 FORMAT_VERSION = 1
 KEPT = "kept"
-EXAMPLES = 5
-ROWS = 40
+"""The key that counts kept documents, beside the keys that count each reason for dropping one."""
+MAX_EXAMPLES = 5
+MAX_TABLE_ROWS = 40
 
 
 class _Record(BaseModel):
-    model_config = ConfigDict(defer_build=True)
+    model_config = ConfigDict(defer_build=True)  # Building every schema would slow `--help` down.
 
 
 class Example(_Record):
-    """One dropped document."""
+    """One dropped document, with the evidence for dropping it."""
 
     id: str
     evidence: dict[str, Any]
 
     def masked(self, reason: str) -> "Example":
-        """Return a copy that is fit to show: short, and with no key or contact.
+        """Return a copy that is safe to show: shortened, with keys and contact details masked.
 
-        A byline is a person's name, and the words `shared` with a benchmark can start or end
-        inside a contact, so neither is quoted. `rejected/` and `cut/` have both.
+        A byline is a person's name, and the words `shared` with a benchmark can start or end in
+        the middle of a contact detail, so neither is quoted. `rejected/` and `cut/` have both.
         """
         evidence = {name: value for name, value in self.evidence.items() if name != "shared"}
         if isinstance(text := evidence.get("text"), str):
@@ -43,58 +47,67 @@ class Example(_Record):
 
 
 def pick_examples(ids: list[str]) -> list[int]:
-    """The positions of a few ids, spread at random yet the same in every run."""
-    return sorted(range(len(ids)), key=lambda at: zlib.crc32(ids[at].encode()))[:EXAMPLES]
+    """Return the indices of a few ids. They are chosen by hash, so every run picks the same."""
+    return sorted(range(len(ids)), key=lambda index: zlib.crc32(ids[index].encode()))[:MAX_EXAMPLES]
 
 
-class Tally(_Record):
-    """What became of the documents that a step read."""
+class DropCounts(_Record):
+    """How many documents a step kept, and how many it dropped for each reason."""
 
     sources: dict[str, dict[str, int]] = {}
-    """For each source, how many were kept and how many were dropped for each reason."""
+    """For each source, the number of documents under `KEPT` and under each reason."""
     examples: dict[str, list[Example]] = {}
+    """A few dropped documents for each reason."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def read(self) -> int:
-        return sum(sum(fates.values()) for fates in self.sources.values())
+        """The number of documents that were read, whether kept or dropped."""
+        return sum(sum(counts.values()) for counts in self.sources.values())
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def kept(self) -> int:
-        return sum(fates.get(KEPT, 0) for fates in self.sources.values())
+        """The number of documents that were kept."""
+        return sum(counts.get(KEPT, 0) for counts in self.sources.values())
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def dropped(self) -> dict[str, int]:
+        """The number of dropped documents for each reason, the most common reason first."""
         reasons: Counter[str] = Counter()
-        for fates in self.sources.values():
-            reasons.update(fates)
+        for counts in self.sources.values():
+            reasons.update(counts)
         return {reason: count for reason, count in reasons.most_common() if reason != KEPT}
 
-    def renamed(self, change: Callable[[str], str]) -> "Tally":
-        """Return a copy with each source renamed. Those that get the same name are added up."""
+    def rename_sources(self, rename: Callable[[str], str]) -> "DropCounts":
+        """Return a copy with each source renamed. Sources that get the same name are added up."""
         sources: dict[str, Counter[str]] = {}
-        for name, fates in self.sources.items():
-            sources.setdefault(change(name), Counter()).update(fates)
-        return Tally(sources={name: dict(f) for name, f in sources.items()}, examples=self.examples)
+        for name, counts in self.sources.items():
+            sources.setdefault(rename(name), Counter()).update(counts)
+        return DropCounts(
+            sources={name: dict(counts) for name, counts in sources.items()}, examples=self.examples
+        )
 
     @classmethod
-    def sum(cls, tallies: Iterable["Tally"]) -> "Tally":
-        """The tally of several shards together."""
+    def sum(cls, shards: Iterable["DropCounts"]) -> "DropCounts":
+        """Add up the counts of several shards, and keep a few examples of each reason."""
         sources: dict[str, Counter[str]] = {}
         examples: dict[str, list[Example]] = {}
-        for tally in tallies:
-            for source, fates in tally.sources.items():
-                sources.setdefault(source, Counter()).update(fates)
-            for reason, more in tally.examples.items():
-                pool = examples.get(reason, []) + more
-                examples[reason] = [pool[at] for at in pick_examples([e.id for e in pool])]
-        return cls(sources={name: dict(f) for name, f in sources.items()}, examples=examples)
+        for shard in shards:
+            for source, counts in shard.sources.items():
+                sources.setdefault(source, Counter()).update(counts)
+            for reason, shard_examples in shard.examples.items():
+                pool = examples.get(reason, []) + shard_examples
+                picked = pick_examples([example.id for example in pool])
+                examples[reason] = [pool[index] for index in picked]
+        return cls(
+            sources={name: dict(counts) for name, counts in sources.items()}, examples=examples
+        )
 
 
 class Table(_Record):
-    """Findings that both the terminal and the report show."""
+    """A table for people to read, in the terminal and in the report."""
 
     title: str
     columns: list[str]
@@ -102,76 +115,87 @@ class Table(_Record):
 
     @classmethod
     def of_largest(cls, title: str, columns: list[str], rows: list[list[Any]]) -> "Table":
-        """The first rows of a table that could be endless. The title says if there are more."""
-        more = f" (the first {ROWS} of {len(rows):,})" if len(rows) > ROWS else ""
-        return cls(title=title + more, columns=columns, rows=rows[:ROWS])
+        """Build a table of the first `MAX_TABLE_ROWS` rows. The title says if there were more."""
+        if len(rows) > MAX_TABLE_ROWS:
+            title += f" (the first {MAX_TABLE_ROWS} of {len(rows):,})"
+        return cls(title=title, columns=columns, rows=rows[:MAX_TABLE_ROWS])
 
     def cells(self) -> list[list[str]]:
-        """The rows as people read them."""
-        return [[_cell(value) for value in row] for row in self.rows]
+        """Return the rows with every value formatted as text."""
+        return [[_format_cell(value) for value in row] for row in self.rows]
 
 
-def _cell(value: str | int | float | None) -> str:
+def _format_cell(value: str | int | float | None) -> str:
     if isinstance(value, float):
         return f"{value:,.3f}"
-    return f"{value:,}" if isinstance(value, int) else value or ""
+    if isinstance(value, int):
+        return f"{value:,}"
+    return value or ""
 
 
 class Point(_Record):
+    """A point of a plot. Each margin is half the width of its 95% interval."""
+
     x: float
     y: float
     x_margin: float = 0
     y_margin: float = 0
-    """Half of each 95% interval."""
 
 
 class Series(_Record):
+    """A named set of points in a plot."""
+
     name: str
     points: list[Point]
     marked: bool = True
+    """Whether each point gets a marker."""
     joined: bool = False
+    """Whether a line joins the points."""
 
 
 class Plot(_Record):
-    """Findings that the report draws."""
+    """A chart that the report draws. `x` and `y` are the labels of the axes."""
 
     x: str
     y: str
     series: list[Series]
     logarithmic: bool = False
-    """Of x."""
+    """Whether the x axis is logarithmic."""
     names: list[str] = []
-    """What stands at x = 0, 1, 2 and so on, if x is no quantity."""
+    """For a categorical x axis, the labels at x = 0, 1, 2 and so on."""
 
 
-class Outcome(_Record):
-    """What a step says about its work."""
+class StepResult(_Record):
+    """What a step reports about its work. The runner stores it in the manifest."""
 
     summary: str
     warnings: list[str] = []
     tables: list[Table] = []
     plots: list[Plot] = []
-    documents: Tally | None = None
-    passages: Tally | None = None
-    """What was cut from documents that stayed."""
+    documents: DropCounts | None = None
+    passages: DropCounts | None = None
+    """The passages that were cut from documents that were kept."""
     licenses: list[str] = []
     results: dict[str, Any] = {}
+    """Figures for programs to read. The wording of summaries, warnings and tables may change."""
 
-    def masked(self) -> "Outcome":
-        """Return a copy with no key or contact, as a manifest stores it."""
-        tallies = {"documents": self.documents, "passages": self.passages}
-        merged = {name: tally and tally.renamed(mask_private) for name, tally in tallies.items()}
-        return map_strings(self.model_copy(update=merged), mask_private)
+    def masked(self) -> "StepResult":
+        """Return a copy with API keys and contact details masked, as a manifest stores it."""
+        renamed = {
+            name: counts and counts.rename_sources(mask_private)
+            for name, counts in (("documents", self.documents), ("passages", self.passages))
+        }
+        return map_strings(self.model_copy(update=renamed), mask_private)
 
 
 class Input(_Record):
-    """One input of a step."""
+    """One input of a step, under the name of the step's field that it was given in."""
 
     field: str
     name: str
     digest: str
     path: str | None
-    """Relative to the artifact, so that a tree of artifacts can move. None for a Hub model."""
+    """Relative to the artifact, so that a tree of artifacts can move. None if it is on the Hub."""
 
 
 class Output(_Record):
@@ -181,14 +205,16 @@ class Output(_Record):
     digest: str
 
 
-class Manifest(Outcome):
+class Manifest(StepResult):
     """The record of a finished step. A folder without one is not an artifact."""
 
     endonym: str
+    """The version of endonym that wrote it."""
     format_version: int
     kind: str
     version: int
     key: str
+    """The hash of the step's kind, version, non-default settings and inputs' content."""
     settings: dict[str, Any]
     inputs: list[Input]
     outputs: dict[str, Output]
@@ -200,27 +226,32 @@ class Manifest(Outcome):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def share_alike(self) -> list[str]:
-        """The licences that ask for their own terms on this artifact."""
+        """The share-alike licences, which require this artifact to have the same terms."""
         return share_alike(self.licenses)
 
 
 def read_manifest(path: Path) -> Manifest | None:
-    """The manifest at `path`; None if there is no such file, or if another program wrote it."""
+    """Read a manifest. Return None if the file is missing or is not one of endonym's."""
     try:
         fields = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
         return None
     if not isinstance(fields, dict) or not {"endonym", "format_version"} <= fields.keys():
         return None
-    refuse_newer(fields, FORMAT_VERSION, path)
+    check_format_version(fields, FORMAT_VERSION, path)
     try:
         return Manifest.model_validate(fields)
     except ValidationError:
         raise UserError(f"{path} is damaged. Delete its folder and run that step again.") from None
 
 
-def refuse_newer(fields: dict[str, Any], known: int, path: Path) -> dict[str, Any]:
-    """The fields of a stored record, if this release knows their format."""
-    if fields.get("format_version", 1) not in range(1, known + 1):
+def check_format_version(fields: dict[str, Any], latest: int, path: Path) -> dict[str, Any]:
+    """Return a stored record's fields, or raise a UserError if its format is newer than ours."""
+    if fields.get("format_version", 1) not in range(1, latest + 1):
         raise UserError(f"{path} was written by a later endonym. Upgrade to open it.")
     return fields
+
+
+Tally = DropCounts  # RENAMED
+Outcome = StepResult  # RENAMED
+refuse_newer = check_format_version  # RENAMED

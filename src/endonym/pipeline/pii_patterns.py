@@ -1,4 +1,4 @@
-"""Find e-mail addresses and phone numbers, in any script's letters and digits."""
+"""Find and mask e-mail addresses and phone numbers (PII), in any script's letters and digits."""
 
 import re
 import unicodedata
@@ -8,27 +8,27 @@ from collections.abc import Callable, Container
 import regex
 
 EMAIL, PHONE = "[email]", "[phone]"
-_BETWEEN = " \xa0\u2009\u202f()./‐‑–－-"
-MAYBE = rf"@|%(?:25)?40|\p{{Nd}}(?:[{_BETWEEN}]{{0,3}}\p{{Nd}}){{5}}"
-"""For RE2: a text without this holds neither."""
+_SEPARATORS = " \xa0\u2009\u202f()./‐‑–－-"
+CONTACT_PREFILTER = rf"@|%(?:25)?40|\p{{Nd}}(?:[{_SEPARATORS}]{{0,3}}\p{{Nd}}){{5}}"
+"""A fast RE2 pattern. A text that does not match it has no e-mail address or phone number."""
 
-# Letters of scripts without spaces are left out, or an address would swallow its sentence.
+# Scripts without spaces are excluded, because an address would otherwise match its whole sentence.
 _LETTER = r"[[\p{L}\p{M}\p{Nd}]--[\p{Line_Break=ID}\p{Line_Break=SA}\p{Line_Break=CJ}]]"
-_AT = re.compile("@|%(?:25)?40")  # In a URL it may be percent-encoded, even twice.
+_AT_SIGN = re.compile("@|%(?:25)?40")  # In a URL it may be percent-encoded, even twice.
 _MAILBOX = regex.compile(rf"(?rV1){_LETTER}(?:{_LETTER}|[._%+'\-]){{0,63}}")
 _DOMAIN = regex.compile(
     rf"(?V1)(?:(?:{_LETTER}|-){{1,63}}\.){{1,8}}"
     rf"(?!(?:png|jpe?g|gif|svg|webp)\b)(?:[A-Za-z]{{2,24}}|[{_LETTER}--\p{{Nd}}]{{2,24}})"
 )
-_NUMBER = re.compile(rf"\d(?:[{_BETWEEN}]{{0,3}}+\d){{5,40}}+")
-_PLAIN = str.maketrans("\xa0\u2009\u202f‐‑－", "   ---")
-_BEFORE = re.compile(r"(?:\(?\+ ?\(?|\()?\Z")
-_PART_OF_SOMETHING = re.compile(
+_DIGIT_RUN = re.compile(rf"\d(?:[{_SEPARATORS}]{{0,3}}+\d){{5,40}}+")
+_TO_ASCII_SEPARATORS = str.maketrans("\xa0\u2009\u202f‐‑－", "   ---")
+_NUMBER_PREFIX = re.compile(r"(?:\(?\+ ?\(?|\()?\Z")
+_NON_PHONE_PREFIX = re.compile(
     r"(?:[A-Za-z_=#$£€]|(?<![Tt]e)[A-Za-z]-|[A-Za-z]/|\d[.,:]|ISBN:? )\Z"
 )
-_LABELLED = re.compile(r"(?i)(?:\b(?:tel|fax|wa\.me)|phone|mobile|whatsapp)[=/_-]\Z")
-_GOES_ON = re.compile(r"(?![xX]\d)[A-Za-z_%]|[:,]\d\d?(?!\d)")
-_OTHER_NUMBER = re.compile(
+_PHONE_LABEL = re.compile(r"(?i)(?:\b(?:tel|fax|wa\.me)|phone|mobile|whatsapp)[=/_-]\Z")
+_NON_PHONE_SUFFIX = re.compile(r"(?![xX]\d)[A-Za-z_%]|[:,]\d\d?(?!\d)")
+_NOT_A_PHONE = re.compile(
     r"[0-3]?\d([ ./-])[01]?\d\1(\d\d|[12]\d{3})(\b\1?[–-].*|(?<=\d{4}) .*)?"  # a date
     r"|[12]\d{3}[./-]\d\d?[./-]\d\d?( .*)?"
     r"|(\(?[12]\d{3}\)?[ –-]*)+"  # years
@@ -38,121 +38,134 @@ _OTHER_NUMBER = re.compile(
     r"|(\d[ .-]+)+\d+|\d\.\d.*|.*  .*  .*"  # counting, or a table's row
 )
 _NORTH_AMERICAN = re.compile(r"(1[ -])?(\([2-9]\d\d\) ?|[2-9]\d\d[.-])\d{3}[.-]\d{4}")
-_GROUP = re.compile(r"(?:\(?\+ ?)?\(?\d(?:(?:(?!(?<=\d{4})/\d{3})\S)*\d)?")
+_DIGIT_GROUP = re.compile(r"(?:\(?\+ ?)?\(?\d(?:(?:(?!(?<=\d{4})/\d{3})\S)*\d)?")
 _ANY_COUNTRY = re.compile(
     r"(?!\d+000\Z)\d{9,}|\d{1,4}([ /-]\d{2,4}){2,}"
     r"|(\(\d{1,5}\) ?|(?=.{8})\d{1,5}[ -])\d{2}[\d -]{2,}"
 )
-_TIME_STAMP = re.compile(r"(19|20)\d\d[01]\d[0-3]\d([ -]?[0-2]\d[0-5]\d(\d\d)?)?")
-_IN_A_NAME = re.compile(  # As in "chat_9841234567.txt", but for a UUID's end and Unix time.
+_TIMESTAMP = re.compile(r"(19|20)\d\d[01]\d[0-3]\d([ -]?[0-2]\d[0-5]\d(\d\d)?)?")
+_NUMBER_IN_FILE_NAME = re.compile(  # As in "chat_9841234567.txt", but no UUID or Unix time.
     r"(?:(?<=[^\W\d][_-])(?<!-[0-9a-f]{4}-)(?!1[5-9]\d{8}\b)|%2[Bb])(\d{9,15})(?![^\W_]|\.\d)"
 )
 _LAST_WORD = regex.compile(rf"(?rV1)(?:{_LETTER}|[._%+'@\-]){{0,128}}")
-_LAST_DIGITS = regex.compile(rf"(?r)[\d+{_BETWEEN}]{{0,64}}")
+_LAST_DIGITS = regex.compile(rf"(?r)[\d+{_SEPARATORS}]{{0,64}}")
 
 IsNational = Callable[[str, str], bool]
-"""Tells whether a number with no country code is a phone number.
+"""Decides whether a number with no country code is a phone number.
 
-It is given the number in ASCII, and its first digit as it was written.
+It is given the number in ASCII, and its first digit as it was written, which shows the script.
 """
 
 
-def mask_in_any_country(text: str, figures: Container[str] = ()) -> str:
-    """Mask contacts when the country is unknown: whatever has the shape of a phone number goes.
+def mask_in_any_country(text: str, known_numbers: Container[str] = ()) -> str:
+    """Mask contact details when the country is unknown: anything shaped like a phone number goes.
 
-    Dates, decimals, round amounts, numbers with commas and the given `figures` stay.
+    Dates, decimals, round amounts, numbers with commas and the `known_numbers` stay.
     """
 
-    def has_the_shape(number: str, _: str) -> bool:
-        is_other = number in figures or _TIME_STAMP.fullmatch(number)
-        return not is_other and bool(_ANY_COUNTRY.fullmatch(number))
+    def looks_like_phone(number: str, _: str) -> bool:
+        if number in known_numbers or _TIMESTAMP.fullmatch(number):
+            return False
+        return bool(_ANY_COUNTRY.fullmatch(number))
 
-    text = mask_contacts(text, has_the_shape)[0]
-    return _IN_A_NAME.sub(lambda found: PHONE if has_the_shape(found[1], "") else found[0], text)
+    text = mask_contacts(text, looks_like_phone)[0]
+    return _NUMBER_IN_FILE_NAME.sub(
+        lambda match: PHONE if looks_like_phone(match[1], "") else match[0], text
+    )
 
 
 def without_last_word(text: str) -> str:
-    """Drop the end of a text that was cut off, since half of a contact cannot be recognised."""
+    """Drop the last word or number of a truncated text. It could be half of a contact detail."""
     for pattern in (_LAST_WORD, _LAST_DIGITS):
-        if end := pattern.match(text):
-            text = text[: end.start()]
+        if match := pattern.match(text):
+            text = text[: match.start()]
     return text
 
 
 def mask_contacts(text: str, is_national: IsNational) -> tuple[str, Counter[str]]:
-    """Return the text with `[email]` and `[phone]`, and how many of each it got.
+    """Replace contact details with `[email]` and `[phone]`, and count each kind.
 
-    Numbers with a `+` or a trunk 0 are known by their shape. `is_national` decides on the others.
+    A number that starts with `+` or a trunk prefix 0 is recognised by its shape. `is_national`
+    decides on the others.
     """
-    spans = [(*span, EMAIL) for span in _emails(text)]
-    spans += [
-        (*span, PHONE) for found in _NUMBER.finditer(text) for span in _phones(found, is_national)
-    ]
-    parts, at, counts = [], 0, Counter[str]()
-    for start, end, kind in sorted(spans, key=lambda span: (span[0], -span[1])):
-        if start >= at:
-            parts += [text[at:start], kind]
-            counts[kind] += 1
-        at = max(at, end)
-    return "".join([*parts, text[at:]]), counts
+    spans = [(*span, EMAIL) for span in _email_spans(text)]
+    for digits in _DIGIT_RUN.finditer(text):
+        spans += [(*span, PHONE) for span in _phone_spans(digits, is_national)]
+    parts, position, counts = [], 0, Counter[str]()
+    for start, end, mask in sorted(spans, key=lambda span: (span[0], -span[1])):
+        if start >= position:
+            parts += [text[position:start], mask]
+            counts[mask] += 1
+        position = max(position, end)
+    return "".join([*parts, text[position:]]), counts
 
 
-def _emails(text: str) -> list[tuple[int, int]]:
+def _email_spans(text: str) -> list[tuple[int, int]]:
+    if "@" not in text and "%" not in text:
+        return []
     spans = []
-    for sign in _AT.finditer(text) if "@" in text or "%" in text else ():
-        at, after = sign.span()
-        mailbox, domain = _MAILBOX.match(text, max(0, at - 64), at), _DOMAIN.match(text, after)
+    for sign in _AT_SIGN.finditer(text):
+        start, end = sign.span()
+        mailbox, domain = _MAILBOX.match(text, max(0, start - 64), start), _DOMAIN.match(text, end)
         if mailbox and domain:
             spans.append((mailbox.start(), domain.end()))
     return spans
 
 
-def _phones(found: re.Match[str], is_national: IsNational) -> list[tuple[int, int]]:
-    """The numbers in a run of digits, which may hold two in a row, or a year beside one."""
-    text, (start, end) = found.string, found.span()
-    opening = _BEFORE.search(text, max(0, start - 4), start)
-    if opening and ("+" in opening[0] or ")" in found[0]):
-        start = opening.start()
+def _phone_spans(digits: re.Match[str], is_national: IsNational) -> list[tuple[int, int]]:
+    """Find the phone numbers in a run of digits. It may hold two, or a year next to one."""
+    text, (start, end) = digits.string, digits.span()
+    prefix = _NUMBER_PREFIX.search(text, max(0, start - 4), start)
+    if prefix and ("+" in prefix[0] or ")" in digits[0]):
+        start = prefix.start()
     before = text[max(0, start - 24) : start]
-    if _PART_OF_SOMETHING.search(before) and not re.search(r"\d{6},\Z", before):
+    if _NON_PHONE_PREFIX.search(before) and not re.search(r"\d{6},\Z", before):
         is_international = text[start] == "+" and before[-1] in "=/_-"
-        if not is_international and not _LABELLED.search(before):
+        if not is_international and not _PHONE_LABEL.search(before):
             return []
-    groups = [group.span() for group in _GROUP.finditer(text, start, end)]
-    if _GOES_ON.match(text, end):  # the last digits belong to what follows, as in `(9am`
+    groups = [group.span() for group in _DIGIT_GROUP.finditer(text, start, end)]
+    if _NON_PHONE_SUFFIX.match(text, end):  # The last digits belong to what follows, as in `(9am`.
         groups.pop()
     spans: list[tuple[int, int]] = []
     first = 0
     while first < len(groups):
+        # Take the longest sequence of up to seven groups that is a phone number.
         for last in reversed(range(first, min(first + 7, len(groups)))):
-            whole = first == 0 and last == len(groups) - 1
-            if _is_phone(
-                text[groups[first][0] : groups[last][1]], is_national, whole or bool(spans)
-            ):
-                spans.append((groups[first][0], groups[last][1]))
+            start, end = groups[first][0], groups[last][1]
+            is_whole_run = first == 0 and last == len(groups) - 1
+            if _is_phone(text[start:end], is_national, is_whole_run or bool(spans)):
+                spans.append((start, end))
                 first = last
                 break
         first += 1
     return spans
 
 
-def _is_phone(written: str, is_national: IsNational, alone: bool) -> bool:
-    number = written.translate(_PLAIN)
+def _is_phone(written: str, is_national: IsNational, may_be_national: bool) -> bool:
+    """Return whether some digits are a phone number.
+
+    A national number has no prefix to recognise it by. So `may_be_national` allows one only where
+    it is a whole run of digits, or follows another phone number.
+    """
+    number = written.translate(_TO_ASCII_SEPARATORS)
     if not number.isascii():
-        number = "".join(str(unicodedata.decimal(c, c)) for c in number)
+        number = "".join(str(unicodedata.decimal(char, char)) for char in number)
     digits = re.sub(r"\D", "", number.replace("(0)", ""))
-    if not 6 <= len(digits) <= 15 or not number[-1].isdecimal() or _OTHER_NUMBER.fullmatch(number):
+    if not 6 <= len(digits) <= 15 or not number[-1].isdecimal() or _NOT_A_PHONE.fullmatch(number):
         return False
     if "+" in number or re.match(r"00[1-9]", digits):
-        return _possible("+" + digits.removeprefix("00"))
+        return _is_possible_international("+" + digits.removeprefix("00"))
     if _NORTH_AMERICAN.fullmatch(number) or (
         re.match(r"0[1-9]", digits) and 8 <= len(digits) <= 11
     ):
         return True
-    return alone and is_national(number, next(filter(str.isdecimal, written)))
+    return may_be_national and is_national(number, next(filter(str.isdecimal, written)))
 
 
-def _possible(number: str) -> bool:
+def _is_possible_international(number: str) -> bool:
     import phonenumbers
 
     return bool(phonenumbers.is_possible_number_string(number, "ZZ"))
+
+
+MAYBE = CONTACT_PREFILTER  # RENAMED

@@ -1,4 +1,4 @@
-"""Runs one step: skips it, resumes it or does it, and commits the artifact."""
+"""Run one step: skip it if it is up to date, resume it or start it, and commit its artifact."""
 
 import os
 import tempfile
@@ -12,26 +12,31 @@ from pathlib import Path
 
 from endonym.pipeline import environment
 from endonym.pipeline.digests import digest
-from endonym.pipeline.errors import Unfinished, UserError
-from endonym.pipeline.folder import Folder, write_manifest
+from endonym.pipeline.errors import ResumableError, UserError
+from endonym.pipeline.folder import ArtifactFolder, write_manifest
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import FORMAT_VERSION, Input, Manifest, Outcome
+from endonym.pipeline.manifest import FORMAT_VERSION, Input, Manifest, StepResult
 from endonym.pipeline.paths import absolute_path, user_path
-from endonym.pipeline.progress import say
+from endonym.pipeline.progress import print_status
 from endonym.pipeline.sources import Source, find_source, printable
 from endonym.pipeline.step import MEMORY, Role, ShardedStep, Step
 from endonym.pipeline.version import __version__
-from endonym.pipeline.workers import cluster, keep_freed_memory, usable_cores
+from endonym.pipeline.workers import dask_cluster, keep_freed_memory, usable_cores
+
+Sources = dict[str, list[Source]]
+"""A step's resolved inputs, by the name of its field."""
+KeyFunction = Callable[[int], str]
+"""Gives the key that a step's settings and inputs have under some version of the step."""
 
 
 @dataclass(frozen=True)
 class Artifact:
-    """A finished step's folder. It serves as an input, and so does a part: `split / "train"`."""
+    """A finished step's folder. Pass it as an input, or pass a part of it: `split / "train"`."""
 
     path: Path
     manifest: Manifest
     skipped: bool = False
-    """Whether it was already there, unchanged."""
+    """Whether the artifact was already up to date, so that the step did not run."""
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -45,44 +50,49 @@ def run(
     out: str | os.PathLike[str],
     *,
     overwrite: bool = False,
-    underlies: Sequence[str] = (),
+    dependent_runs: Sequence[str] = (),
 ) -> Artifact:
-    """Make `step`'s artifact in the folder `out`, unless it is already there.
+    """Run `step` into the folder `out`, unless its artifact is already there and up to date.
 
-    `overwrite` allows a training run with other settings or inputs to be replaced. It is also
-    needed to change a step that `underlies` the training runs of those names.
+    Without `overwrite`, a training run with other settings or inputs is never replaced, and nor
+    is the result of another kind of step. `dependent_runs` names the training runs that were made
+    from this step's artifact. If there are any, that artifact is protected in the same way.
     """
-    folder = Folder(absolute_path(out))
+    folder = ArtifactFolder(absolute_path(out))
     _check_installed(step)
-    if (shown := printable(str(folder.path))) != str(folder.path):
-        raise UserError(f"The name of {shown} is not valid UTF-8. Choose another folder.")
-    folder.check_ours()
-    sources = _sources(step)
-    for source in _all(sources):
+    if (name := printable(str(folder.path))) != str(folder.path):
+        raise UserError(f"The name of {name} is not valid UTF-8. Choose another folder.")
+    folder.check_ownership()
+    sources = _find_sources(step)
+    for source in _flatten(sources):
         if source.path.resolve().is_relative_to(folder.path.resolve()):
             raise UserError(
                 f"{source.path} is both an input and the output. Choose another folder."
             )
-    key = (key_at := _keys(step, sources))(step.version)
-    stamp = _stamp(key)
+    key_for_version = _key_function(step, sources)
+    key = key_for_version(step.version)
+    stamp = _work_stamp(key)
 
     with folder.locked():
-        if before := _unchanged(step, key_at, folder, underlies, overwrite):
-            return Artifact(user_path(out), _with_moves(before, sources, folder), skipped=True)
-        if lacking := step.lacks():
-            raise UserError("\n".join(lacking))
-        if folder.resumes(stamp):
-            say(f"Resuming {out}")
+        if previous := _reusable_manifest(step, key_for_version, folder, dependent_runs, overwrite):
+            _update_moved_inputs(previous, sources, folder)
+            return Artifact(user_path(out), previous, skipped=True)
+        if missing := step.lacks():
+            raise UserError("\n".join(missing))
+        if folder.can_resume(stamp):
+            print_status(f"Resuming {out}")
         elif not overwrite:
-            _protect(step, key, folder, underlies)
-        folder.begin(stamp, digest([list(source.stats.values()) for source in _all(sources)]))
+            _check_unprotected(step, key, folder, dependent_runs)
+        input_stats = digest([list(source.stats.values()) for source in _flatten(sources)])
+        folder.prepare_work(stamp, input_stats)
         try:
-            manifest = _work(step, key, sources, folder)
+            manifest = _execute(step, key, sources, folder)
             _check_inputs_unmodified(step, sources)
-        except Unfinished:
+        except ResumableError:
             raise
         except UserError:
-            if not folder.checkpoint.exists():  # mending the mistake will change the key
+            # Fixing the mistake will change the key, so this work could never be resumed.
+            if not folder.checkpoint.exists():
                 folder.clear_work()
             raise
         folder.commit(manifest)
@@ -91,90 +101,118 @@ def run(
     return Artifact(user_path(out), manifest)
 
 
-def estimate(step: Step) -> Outcome:
-    """What a step would ask of its teacher, or train on. No server is contacted."""
+def estimate(step: Step) -> StepResult:
+    """Do a dry run: report what a step would ask its teacher, or what it would train on.
+
+    No server is contacted, and no artifact is written.
+    """
     if not step.estimates:
         raise UserError(f"'{step.kind}' has no dry run.")
     _check_installed(step)
     with tempfile.TemporaryDirectory() as scratch:
-        (folder := Folder(Path(scratch))).begin("estimate")
-        return step.run(_job(step, _sources(step), folder, None, dry=True))
+        folder = ArtifactFolder(Path(scratch))
+        folder.prepare_work("estimate")
+        return step.run(_make_job(step, _find_sources(step), folder, None, dry_run=True))
 
 
-def finished(step: Step, out: Path, underlies: Sequence[str]) -> Manifest | None:
-    """The manifest in `out`, if running the step there would change nothing."""
-    folder = Folder(out)
-    return folder.manifest() and _unchanged(step, _keys(step, _sources(step)), folder, underlies)
+def is_up_to_date(step: Step, out: Path, dependent_runs: Sequence[str]) -> bool:
+    """Return whether `run` would skip this step."""
+    folder = ArtifactFolder(out)
+    if not folder.manifest():
+        return False
+    key_for_version = _key_function(step, _find_sources(step))
+    return bool(_reusable_manifest(step, key_for_version, folder, dependent_runs))
 
 
-def check_replaceable(step: Step, out: Path, underlies: Sequence[str]) -> None:
-    """Raise the error that `run` would, without `overwrite`, for what `out` already holds."""
-    folder = Folder(out)
+def check_replaceable(step: Step, out: Path, dependent_runs: Sequence[str]) -> None:
+    """Raise the error that `run` would raise, without `overwrite`, over what `out` holds."""
+    folder = ArtifactFolder(out)
     if not folder.manifest() and not folder.checkpoint.exists():
         return
-    key = (key_at := _keys(step, _sources(step)))(step.version)
-    if not _unchanged(step, key_at, folder, underlies) and not folder.resumes(_stamp(key)):
-        _protect(step, key, folder, underlies)
+    key_for_version = _key_function(step, _find_sources(step))
+    key = key_for_version(step.version)
+    is_reusable = _reusable_manifest(step, key_for_version, folder, dependent_runs)
+    if not is_reusable and not folder.can_resume(_work_stamp(key)):
+        _check_unprotected(step, key, folder, dependent_runs)
 
 
-def _stamp(key: str) -> str:
+def _key_function(step: Step, sources: Sources) -> KeyFunction:
+    """Return a function that hashes the step's kind, version, settings and inputs' content.
+
+    Settings at their defaults are left out, so adding a setting changes no stored key.
+    """
+    inputs = {
+        field: [source.digest for source in group] for field, group in sources.items() if group
+    }
+    dependencies = step.depends_on(_flatten(sources))
+    settings = step.settings(defaults=False)
+    return lambda version: digest([step.kind, version, settings, inputs, dependencies])
+
+
+def _work_stamp(key: str) -> str:
     """Identify unfinished work, which resumes only under the release that began it."""
     return f"{key} {__version__}"
 
 
-def _unchanged(
+def _reusable_manifest(
     step: Step,
-    key_at: Callable[[int], str],
-    folder: Folder,
-    underlies: Sequence[str],
+    key_for_version: KeyFunction,
+    folder: ArtifactFolder,
+    dependent_runs: Sequence[str],
     overwrite: bool = False,
 ) -> Manifest | None:
-    """Better defaults are no reason to repeat what took long to make, or what that rests on."""
-    if not (before := folder.manifest()):
+    """Return the folder's manifest if its artifact is intact and has the step's key.
+
+    A trained model, and any step that one was made from, is compared under the version that its
+    manifest records. So a new version of a step never forces anyone to train again.
+    """
+    if not (previous := folder.manifest()):
         return None
-    is_protected = (step.costly or underlies) and not overwrite
-    if not is_protected and not step.costly and _has_renamed_file(step, before):
+    is_protected = (step.costly or dependent_runs) and not overwrite
+    if not is_protected and not step.costly and _has_renamed_file(step, previous):
         return None
-    version = before.version if is_protected else step.version
-    return before if before.key == key_at(version) and not folder.damage(before) else None
+    version = previous.version if is_protected else step.version
+    if previous.key != key_for_version(version) or folder.damaged_output(previous):
+        return None
+    return previous
 
 
-def _has_renamed_file(step: Step, before: Manifest) -> bool:
-    """Whether an input file has a new name. Its documents' ids and source come from the name."""
-    recorded = {record.name for record in before.inputs}
-    paths = (user_path(given) for field, given in step.inputs() if step.role(field) is Role.DATA)
+def _has_renamed_file(step: Step, previous: Manifest) -> bool:
+    """Return whether an input file has a new name. Its documents' ids and source come from it."""
+    recorded = {record.name for record in previous.inputs}
+    paths = (user_path(path) for field, path in step.inputs() if step.role(field) is Role.DATA)
     return any(path.is_file() and printable(path.name) not in recorded for path in paths)
 
 
 def _check_installed(step: Step) -> None:
-    for remedy in environment.not_installed(step):
-        raise UserError(remedy)
+    if messages := environment.missing_extra_messages(step):
+        raise UserError(messages[0])
 
 
-def _sources(step: Step) -> dict[str, list[Source]]:
-    sources: dict[str, list[Source]] = {field: [] for field in step.input_fields()}
-    for field, given in step.inputs():
-        sources[field].append(find_source(given, step.role(field)))
+def _find_sources(step: Step) -> Sources:
+    sources: Sources = {field: [] for field in step.input_fields()}
+    for field, path in step.inputs():
+        sources[field].append(find_source(path, step.role(field)))
     return sources
 
 
-def _all(sources: dict[str, list[Source]]) -> list[Source]:
+def _flatten(sources: Sources) -> list[Source]:
     return [source for group in sources.values() for source in group]
 
 
-def _check_inputs_unmodified(step: Step, sources: dict[str, list[Source]]) -> None:
-    """Refuse a result if an input changed after it was hashed: its key would be wrong.
+def _check_inputs_unmodified(step: Step, sources: Sources) -> None:
+    """Refuse a result if an input changed after it was hashed, because its key would be wrong.
 
-    A training run is too costly to lose over a file that was only touched, so there the content
-    is compared again.
+    A training run is too expensive to lose over a file that was only touched, so in that case the
+    content is hashed again and compared.
     """
-    modified = next(filter(None, (source.modified_file() for source in _all(sources))), None)
+    modified = next(filter(None, (source.modified_file() for source in _flatten(sources))), None)
     if not modified:
         return
-    if step.costly and [s.digest for s in _all(_sources(step))] == [
-        s.digest for s in _all(sources)
-    ]:
-        return
+    if step.costly:
+        current = [source.digest for source in _flatten(_find_sources(step))]
+        if current == [source.digest for source in _flatten(sources)]:
+            return
     remedy = "Put the earlier file back" if step.costly else "Wait until it is complete"
     raise UserError(
         f"{modified} changed while '{step.kind}' was running, so the result was not saved. "
@@ -182,72 +220,62 @@ def _check_inputs_unmodified(step: Step, sources: dict[str, list[Source]]) -> No
     )
 
 
-def _job(
+def _make_job(
     step: Step,
-    sources: dict[str, list[Source]],
-    folder: Folder,
+    sources: Sources,
+    folder: ArtifactFolder,
     executor: Executor | None,
-    dry: bool = False,
+    dry_run: bool = False,
 ) -> Job:
-    places = folder.out, folder.scratch, folder.checkpoint, folder.cache, folder.logs
+    paths = folder.out, folder.scratch, folder.checkpoint, folder.cache, folder.logs
     memory = step.memory if isinstance(step, ShardedStep) else MEMORY
-    return Job(sources, *places, step.workers or usable_cores(), memory, executor, dry)
+    return Job(sources, *paths, step.workers or usable_cores(), memory, executor, dry_run)
 
 
-def _keys(step: Step, sources: dict[str, list[Source]]) -> Callable[[int], str]:
-    """The key under each version of the step."""
-    inputs = {field: [s.digest for s in group] for field, group in sources.items() if group}
-    more = step.depends_on(_all(sources))
-
-    def key_at(version: int) -> str:
-        settings, every = step.settings(defaults=False), step.settings()
-        for name, former in step.former_defaults.get(version, {}).items():
-            settings.pop(name, None)
-            if name in step.model_fields_set and every[name] != former:
-                settings[name] = every[name]
-        return digest([step.kind, version, settings, inputs, more])
-
-    return key_at
+def _input_records(sources: Sources, folder: ArtifactFolder) -> list[Input]:
+    return [
+        source.record(field, folder.path) for field, group in sources.items() for source in group
+    ]
 
 
-def _records(sources: dict[str, list[Source]], folder: Folder) -> list[Input]:
-    return [s.record(field, folder.path) for field, group in sources.items() for s in group]
-
-
-def _with_moves(manifest: Manifest, sources: dict[str, list[Source]], folder: Folder) -> Manifest:
-    """Remember where inputs are, if they have left their old place: an adapter needs its base."""
+def _update_moved_inputs(manifest: Manifest, sources: Sources, folder: ArtifactFolder) -> None:
+    """Rewrite the manifest's input paths if an input has moved. An adapter must find its base."""
     if any(record.path and not (folder.path / record.path).exists() for record in manifest.inputs):
-        manifest.inputs = _records(sources, folder)
+        manifest.inputs = _input_records(sources, folder)
         write_manifest(manifest, folder.path)
-    return manifest
 
 
-def _protect(step: Step, key: str, folder: Folder, underlies: Sequence[str]) -> None:
-    """Refuse to replace another kind of artifact, or what took long to make."""
-    before = folder.manifest()
-    if before and before.kind != step.kind:
-        held = f"the result of '{before.kind}'"
-    elif before and step.costly:
-        changed = [
-            f"{name} was {before.settings.get(name)}"
+def _check_unprotected(
+    step: Step, key: str, folder: ArtifactFolder, dependent_runs: Sequence[str]
+) -> None:
+    """Refuse to replace another kind of artifact, a training run, or a training run's input."""
+    previous = folder.manifest()
+    if previous and previous.kind != step.kind:
+        content = f"the result of '{previous.kind}'"
+    elif previous and step.costly:
+        changes = [
+            f"{name} was {previous.settings.get(name)}"
             for name, value in step.settings().items()
-            if value != before.settings.get(name)
+            if value != previous.settings.get(name)
         ]
-        held = f"a finished run that differs ({', '.join(changed) or 'in its files'})"
-    elif before and before.key != key and underlies:
-        held = f"what '{underlies[0]}' was trained with, so that would be trained again too"
+        content = f"a finished run that differs ({', '.join(changes) or 'in its files'})"
+    elif previous and previous.key != key and dependent_runs:
+        content = (
+            f"the data that '{dependent_runs[0]}' was trained with, so that model would be "
+            "trained again too"
+        )
     elif folder.checkpoint.exists():
-        held = "the checkpoint of a training run with other settings or inputs"
+        content = "the checkpoint of a training run with other settings or inputs"
     else:
         return
     raise UserError(
-        f"{folder.path} holds {held}. Pass --overwrite to replace it, or choose another folder."
+        f"{folder.path} holds {content}. Pass --overwrite to replace it, or choose another folder."
     )
 
 
 @contextmanager
-def _system_errors() -> Iterator[None]:
-    """Libraries in Rust tell of a full disk in an exception of no kind."""
+def _convert_rust_os_errors() -> Iterator[None]:
+    """Raise an OSError when a Rust library reports one, such as a full disk, as an Exception."""
     try:
         yield
     except Exception as error:
@@ -256,25 +284,27 @@ def _system_errors() -> Iterator[None]:
         raise OSError(str(error)) from error
 
 
-def _work(step: Step, key: str, sources: dict[str, list[Source]], folder: Folder) -> Manifest:
-    started = time.monotonic()
+def _execute(step: Step, key: str, sources: Sources, folder: ArtifactFolder) -> Manifest:
+    """Call the step's `run`, and return the manifest of what it wrote."""
+    started_at = time.monotonic()
     keep_freed_memory()
     scheduler = step.scheduler if isinstance(step, ShardedStep) else None
-    pool = cluster(scheduler, folder.scratch) if scheduler else nullcontext()
-    with _system_errors(), pool as executor:
-        outcome = step.run(job := _job(step, sources, folder, executor))
+    pool = dask_cluster(scheduler, folder.scratch) if scheduler else nullcontext()
+    with _convert_rust_os_errors(), pool as executor:
+        job = _make_job(step, sources, folder, executor)
+        result = step.run(job)
     return Manifest(
-        **dict(outcome.masked()),
+        **dict(result.masked()),
         endonym=__version__,
         format_version=FORMAT_VERSION,
         kind=step.kind,
         version=step.version,
         key=key,
         settings=step.settings(),
-        inputs=_records(sources, folder),
-        outputs=folder.outputs(),
+        inputs=_input_records(sources, folder),
+        outputs=folder.hash_outputs(),
         finished=datetime.now(UTC).isoformat(timespec="seconds"),
-        seconds=round(time.monotonic() - started, 2),
-        libraries=environment.libraries(),
-        hardware=environment.hardware(job.workers),
+        seconds=round(time.monotonic() - started_at, 2),
+        libraries=environment.library_versions(),
+        hardware=environment.describe_hardware(job.workers),
     )

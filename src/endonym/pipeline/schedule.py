@@ -1,4 +1,4 @@
-"""Runs a recipe's steps in order, and a study's side by side."""
+"""Run a recipe's steps in order, and the runs of a study in parallel."""
 
 import io
 from collections.abc import Iterator
@@ -7,68 +7,75 @@ from contextlib import ExitStack, contextmanager, redirect_stderr
 from itertools import groupby
 from pathlib import Path
 
-from endonym.pipeline.environment import not_installed
+from endonym.pipeline.environment import missing_extra_messages
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.folder import Folder
-from endonym.pipeline.hub import SCHEME, is_hub_name
-from endonym.pipeline.progress import progress, say
+from endonym.pipeline.folder import ArtifactFolder
+from endonym.pipeline.hub import HUB_SCHEME, is_hub_name
+from endonym.pipeline.progress import print_status, progress
 from endonym.pipeline.recipe import Recipe
-from endonym.pipeline.runner import Artifact, check_replaceable, finished, run
+from endonym.pipeline.runner import Artifact, check_replaceable, is_up_to_date, run
 from endonym.pipeline.step import Seat, Step
-from endonym.pipeline.workers import processes
+from endonym.pipeline.workers import process_pool
 
-Done = Iterator[tuple[str, Artifact]]
+NamedArtifacts = Iterator[tuple[str, Artifact]]
 
 
-def missing_from(recipe: Recipe) -> list[str]:
-    """Describe each file, extra, program, key and server that the recipe needs and lacks.
+def preflight_errors(recipe: Recipe) -> list[str]:
+    """Return a message for each missing file, extra, program, API key and server of a recipe.
 
-    Each server gets one real request, so that a wrong key or model shows before hours of
+    Each server gets one real request, so that a wrong key or model is found before hours of
     training. A step that already has a result may not need these again, and is not checked.
     """
-    remote = [path for path in recipe.absent if path.startswith(SCHEME) or is_hub_name(path)]
-    found = [fault for path, fault in recipe.absent.items() if path not in remote[1:]]
-    found += [f"The Hub did not give these either: {', '.join(remote[1:])}."] if remote[1:] else []
-    found += next(filter(None, map(not_installed, recipe.steps.values())), [])
+    on_hub = [path for path in recipe.absent if path.startswith(HUB_SCHEME) or is_hub_name(path)]
+    # Hub errors are long and usually have one cause, so only the first is given in full.
+    more_on_hub = on_hub[1:]
+    errors = [message for path, message in recipe.absent.items() if path not in more_on_hub]
+    if more_on_hub:
+        errors.append(f"The Hub did not give these either: {', '.join(more_on_hub)}.")
+    errors += next(filter(None, map(missing_extra_messages, recipe.steps.values())), [])
     for name, step in recipe.steps.items():
-        if not Folder(recipe.out / name).manifest():
-            found += step.lacks() or step.check_servers()
-    return list(dict.fromkeys(found))
+        if not ArtifactFolder(recipe.out / name).manifest():
+            errors += step.lacks() or step.check_servers()
+    return list(dict.fromkeys(errors))
 
 
-def run_steps(recipe: Recipe, overwrite: bool) -> Done:
-    """Each step's artifact, as it is finished. All that is missing is told before the first."""
-    if missing := missing_from(recipe):
-        raise UserError("\n".join(missing))
+def run_steps(recipe: Recipe, overwrite: bool) -> NamedArtifacts:
+    """Run a recipe, and yield each step's name and artifact as it finishes.
+
+    Everything that the recipe needs is checked before the first step starts.
+    """
+    if errors := preflight_errors(recipe):
+        raise UserError("\n".join(errors))
     for name in recipe.steps:
-        Folder(recipe.out / name).check_ours()
-    for study, some in groupby(recipe.steps, recipe.studies.get):
-        names, seats = list(some), []
+        ArtifactFolder(recipe.out / name).check_ownership()
+    for study, group in groupby(recipe.steps, recipe.studies.get):
+        names, slots = list(group), []
         if study in recipe.steps:
-            with _as_step(study):
-                seats = recipe.steps[study].seats(_ready(recipe, names))
-        if len(seats) > 1:
-            yield from _side_by_side(recipe, names, seats, overwrite)
+            with _name_step_in_errors(study):
+                slots = recipe.steps[study].seats(_ready_steps(recipe, names))
+        if len(slots) > 1:
+            yield from _run_in_parallel(recipe, names, slots, overwrite)
         else:
-            yield from ((name, run_one(recipe, name, overwrite)) for name in names)
+            yield from ((name, run_recipe_step(recipe, name, overwrite)) for name in names)
 
 
-def run_one(recipe: Recipe, name: str, overwrite: bool) -> Artifact:
+def run_recipe_step(recipe: Recipe, name: str, overwrite: bool) -> Artifact:
+    """Run one step of a recipe. The steps that it depends on must have finished."""
     step, number = recipe.steps[name], list(recipe.steps).index(name) + 1
-    say(f"[{number}/{len(recipe.steps)}] {name} ({step.kind})")
-    with _as_step(name):
-        underlies = _trained_on(recipe, name)
-        return run(step, recipe.out / name, overwrite=overwrite, underlies=underlies)
+    print_status(f"[{number}/{len(recipe.steps)}] {name} ({step.kind})")
+    with _name_step_in_errors(name):
+        dependent_runs = _dependent_runs(recipe, name)
+        return run(step, recipe.out / name, overwrite=overwrite, dependent_runs=dependent_runs)
 
 
-def refusal(recipe: Recipe, name: str, inputs_finished: bool) -> str | None:
+def overwrite_error(recipe: Recipe, name: str, inputs_finished: bool) -> str | None:
     """Say why `run` would refuse to write this step's folder, or return None if it would not."""
-    step, folder = recipe.steps[name], Folder(recipe.out / name)
+    step, folder = recipe.steps[name], ArtifactFolder(recipe.out / name)
     try:
-        folder.check_ours()
+        folder.check_ownership()
         if inputs_finished:
-            check_replaceable(step, folder.path, _trained_on(recipe, name))
-        elif step.costly and (folder.manifest() or folder.checkpoint.exists()):
+            check_replaceable(step, folder.path, _dependent_runs(recipe, name))
+        elif step.costly and _has_result_or_checkpoint(folder):
             return (
                 f"{folder.path} holds a training run, and its inputs will be made again. If they "
                 "differ, pass --overwrite to train again, or choose another folder."
@@ -79,60 +86,91 @@ def refusal(recipe: Recipe, name: str, inputs_finished: bool) -> str | None:
 
 
 def is_finished(recipe: Recipe, name: str) -> bool:
-    folder = recipe.out / name
-    return folder.exists() and bool(finished(recipe.steps[name], folder, _trained_on(recipe, name)))
+    """Return whether running the recipe would skip this step. Its inputs must already exist."""
+    out = recipe.out / name
+    return out.exists() and is_up_to_date(recipe.steps[name], out, _dependent_runs(recipe, name))
 
 
 @contextmanager
-def _as_step(name: str) -> Iterator[None]:
+def _name_step_in_errors(name: str) -> Iterator[None]:
     try:
         yield
     except UserError as error:
         raise UserError(f"step '{name}': {error}") from None
 
 
-def _trained_on(recipe: Recipe, name: str) -> list[str]:
-    """The training runs that stand on this step. A new split would put their test set in doubt."""
-    below = [name]
-    for later in list(recipe.steps)[list(recipe.steps).index(name) :]:
-        below += [later] if recipe.uses(later).intersection(below) else []
-    folders = {n: Folder(recipe.out / n) for n in below[1:] if recipe.steps[n].costly}
-    return [later for later, f in folders.items() if f.manifest() or f.checkpoint.exists()]
+def _has_result_or_checkpoint(folder: ArtifactFolder) -> bool:
+    return bool(folder.manifest()) or folder.checkpoint.exists()
 
 
-def _ready(recipe: Recipe, names: list[str]) -> list[Step]:
-    """Those that are still to run, and that wait for none of the others."""
-    free = (name for name in names if not recipe.uses(name).intersection(names))
-    return [recipe.steps[n] for n in free if not is_finished(recipe, n)]
+def _dependent_runs(recipe: Recipe, name: str) -> list[str]:
+    """Return the finished or checkpointed training runs that depend on this step, at any depth.
+
+    Such a step is protected. A new split, for example, could put their training text in the test
+    set.
+    """
+    names = list(recipe.steps)
+    downstream = [name]
+    for later in names[names.index(name) :]:
+        if recipe.uses(later).intersection(downstream):
+            downstream.append(later)
+    return [
+        later
+        for later in downstream[1:]
+        if recipe.steps[later].costly
+        and _has_result_or_checkpoint(ArtifactFolder(recipe.out / later))
+    ]
 
 
-def _side_by_side(recipe: Recipe, names: list[str], seats: list[Seat], overwrite: bool) -> Done:
-    """Each seat is a process that stays, so it imports and compiles once."""
-    say(f"{len(names)} steps of {recipe.studies[names[0]]}, {len(seats)} at a time")
+def _ready_steps(recipe: Recipe, names: list[str]) -> list[Step]:
+    """Return the unfinished steps among `names` that depend on none of the others."""
+    independent = (name for name in names if not recipe.uses(name).intersection(names))
+    return [recipe.steps[name] for name in independent if not is_finished(recipe, name)]
+
+
+def _run_in_parallel(
+    recipe: Recipe, names: list[str], slots: list[Seat], overwrite: bool
+) -> NamedArtifacts:
+    """Run a study's steps on worker slots, each as soon as its dependencies have finished.
+
+    Each slot is one long-lived process, so it imports torch and compiles only once.
+    """
+    print_status(f"{len(names)} steps of {recipe.studies[names[0]]}, {len(slots)} at a time")
     waiting = {name: recipe.uses(name).intersection(names) for name in names}
     running: dict[Future[Artifact], tuple[str, tuple[Seat, Executor]]] = {}
     done: dict[str, Artifact] = {}
     with ExitStack() as stack:
-        free = [(seat, stack.enter_context(processes(1, seat.environment))) for seat in seats]
+        idle = [(slot, stack.enter_context(process_pool(1, slot.environment))) for slot in slots]
         advance = stack.enter_context(progress("Runs", len(names)))
         while waiting or running:
-            for name in [name for name in waiting if waiting[name] <= done.keys()][: len(free)]:
+            ready = [name for name, dependencies in waiting.items() if dependencies <= done.keys()]
+            for name in ready[: len(idle)]:
                 del waiting[name]
-                seat, pool = free.pop()
-                own = {k: v for k, v in seat.fields.items() if hasattr(recipe.steps[name], k)}
-                step = recipe.steps[name].model_copy(update=own)
-                work = pool.submit(_run_quietly, step, recipe.out / name, overwrite)
-                running[work] = name, (seat, pool)
-            for work in wait(running, return_when=FIRST_COMPLETED).done:
-                name, place = running.pop(work)
-                with _as_step(name):
-                    done[name] = work.result()
-                free.append(place)
+                slot, pool = idle.pop()
+                step = _with_slot_settings(recipe.steps[name], slot)
+                future = pool.submit(_run_quietly, step, recipe.out / name, overwrite)
+                running[future] = name, (slot, pool)
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                name, worker = running.pop(future)
+                with _name_step_in_errors(name):
+                    done[name] = future.result()
+                idle.append(worker)
                 advance()
     return ((name, done[name]) for name in names)
 
 
+def _with_slot_settings(step: Step, slot: Seat) -> Step:
+    """Give a step the slot's runtime settings, such as its number of cores."""
+    settings = {name: value for name, value in slot.fields.items() if hasattr(step, name)}
+    return step.model_copy(update=settings)
+
+
 def _run_quietly(step: Step, out: Path, overwrite: bool) -> Artifact:
-    """Its progress is in its own logs."""
+    """Run a step without printing its progress, which is also in its `logs` folder."""
     with redirect_stderr(io.StringIO()):
         return run(step, out, overwrite=overwrite)
+
+
+missing_from = preflight_errors  # RENAMED
+run_one = run_recipe_step  # RENAMED
+refusal = overwrite_error  # RENAMED

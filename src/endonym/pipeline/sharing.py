@@ -1,8 +1,8 @@
-"""The boundary that reports, datasheets, cards and uploads pass through.
+"""The privacy boundary that reports, datasheets, cards and uploads pass through.
 
-It applies `privacy.for_sharing`, and withholds what only a run's history reveals to be private:
-its servers, its system prompts, and whatever `remove` or `gate` could have dropped. It works on
-manifests as they are read, so those of earlier releases are covered too.
+It applies `privacy.mask_for_sharing`. It also withholds what only a run's history shows to be
+private: its servers, its system prompts, and any text that `remove` or `gate` could have dropped.
+Manifests are masked when they are read, so those that earlier releases wrote are covered too.
 """
 
 import re
@@ -11,9 +11,10 @@ from typing import Any
 from urllib.parse import unquote
 
 from endonym.pipeline.digests import digest
-from endonym.pipeline.lineage import Entry
-from endonym.pipeline.manifest import KEPT, Example, Manifest, Tally
-from endonym.pipeline.privacy import PATH_MASK, SERVER_MASK, Value, for_sharing, map_strings
+from endonym.pipeline.lineage import LineageEntry
+from endonym.pipeline.manifest import KEPT, DropCounts, Example, Input, Manifest
+from endonym.pipeline.privacy import PATH_MASK, SERVER_MASK, Value, map_strings, mask_for_sharing
+from endonym.pipeline.step import OutputType
 
 REMOVED, WITHHELD = "[removed]", "[not shown]"
 
@@ -21,7 +22,7 @@ _WITHHELD_SETTINGS = ("system", "byline", "url")
 _SERVER_SETTINGS = ("endpoint", "judge", "judges", "solver", "stronger")
 _TEXT_INPUTS = ("corpus", "english", "parallel", "rows", "items", "conversations", "task")
 _HARMLESS_EVIDENCE = ("found", "license")
-_SHORTEST_SOUGHT = 4  # A shorter name is masked only where it stands alone: it may be a word.
+_MIN_NAME_LENGTH = 4  # A shorter name may be a word, so it is masked only where it is a whole text.
 _NAME = r"\w+(?:[.-]\w+)*"
 _RELATIVE_PATH = re.compile(
     r"(?<![\w/\\.@%-])(?:[\w.-]+[/\\])+([\w.-]+\.(?i:jsonl?|ndjson|parquet|[ct]sv|txt|md|html?|xml"
@@ -29,93 +30,102 @@ _RELATIVE_PATH = re.compile(
 )
 
 
-class Boundary:
-    """Masks what is drawn from the steps in `history`."""
+class PrivacyBoundary:
+    """Masks private information in anything that is built from the steps in `history`."""
 
-    def __init__(self, history: Sequence[Entry]) -> None:
+    def __init__(self, history: Sequence[LineageEntry]) -> None:
         self._history = list(history)
         manifests = [entry.manifest for entry in history]
-        self._exposed = _exposed(self._history)
-        self._figures = {str(v) for m in manifests for v in m.settings.values() if type(v) is int}
-        self._patterns = [
-            (re.compile(pattern, re.IGNORECASE), mask)
-            for pattern, mask in dict(pair for m in manifests for pair in _private_in(m)).items()
-        ]
-        self._sources = {name for manifest in manifests for name in _removed_sources(manifest)}
-        # A blocklist can empty thousands of sources, so names of one word are found in the set.
-        phrases = [re.escape(name) for name in self._sources if not re.fullmatch(_NAME, name)]
-        self._names = re.compile(rf"(?<!\w)(?:{'|'.join([*phrases, _NAME])})(?!\w)")
-        self._folders: dict[str, dict[str, int]] = {}
+        self._unquotable = _unquotable_steps(self._history)
+        # A setting such as 123456789 tokens must not be masked as a phone number.
+        self._known_numbers = {
+            str(value)
+            for manifest in manifests
+            for value in manifest.settings.values()
+            if type(value) is int
+        }
+        masks = dict(pair for manifest in manifests for pair in _private_patterns(manifest))
+        self._masks = [(re.compile(pattern, re.I), mask) for pattern, mask in masks.items()]
+        self._removed = {name for manifest in manifests for name in _removed_sources(manifest)}
+        # A blocklist can empty thousands of sources, too many for one regular expression. So it
+        # matches any one-word name, which is then looked up in the set.
+        phrases = [re.escape(name) for name in self._removed if not re.fullmatch(_NAME, name)]
+        self._name_pattern = re.compile(rf"(?<!\w)(?:{'|'.join([*phrases, _NAME])})(?!\w)")
+        self._paths_by_file_name: dict[str, dict[str, int]] = {}
 
     def text(self, text: str) -> str:
-        """Mask a title, a message or any other text."""
-        if text in self._sources:
+        """Mask a title, a message or any other text, including the names of removed sources."""
+        if text in self._removed:
             return REMOVED
-        text = self._masked(text)
-        return self._names.sub(self._unless_removed, text) if self._sources else text
+        text = self._mask_patterns(text)
+        return self._name_pattern.sub(self._mask_if_removed, text) if self._removed else text
 
     def shown(self, value: Value) -> Value:
-        """Mask every string in a table, an outcome or any other nested value."""
+        """Mask every string in a table, a step's result or any other nested value."""
         return map_strings(value, self.text)
 
-    def entries(self) -> list[Entry]:
-        """Return the history as others may see it."""
+    def entries(self) -> list[LineageEntry]:
+        """Return the history with every name and manifest masked."""
         return [
             entry._replace(
-                name=self._masked(entry.name),
+                name=self._mask_patterns(entry.name),
                 stale=self.shown(entry.stale),
-                manifest=self._manifest(entry.manifest, at not in self._exposed),
+                manifest=self._mask_manifest(entry, may_quote=index not in self._unquotable),
             )
-            for at, entry in enumerate(self._history)
+            for index, entry in enumerate(self._history)
         ]
 
-    def tally(self, tally: Tally, may_quote: bool = False) -> Tally:
-        """Mask a tally. Unless it `may_quote`, documents are named only if none was withdrawn."""
-        may_quote = may_quote or not self._exposed
+    def tally(self, counts: DropCounts, may_quote: bool = False) -> DropCounts:
+        """Mask the source names and examples in a step's drop counts.
+
+        If the history has a `remove` or a `gate`, examples lose their ids and text, unless
+        `may_quote` says that this step never saw the excluded text.
+        """
+        may_quote = may_quote or not self._unquotable
         examples = {
             reason: [
-                self.shown(one.masked(reason) if may_quote else _anonymous(one)) for one in some
+                self.shown(example.masked(reason) if may_quote else _anonymize(example))
+                for example in group
             ]
-            for reason, some in tally.examples.items()
+            for reason, group in counts.examples.items()
         }
-        return Tally(sources=tally.renamed(self.text).sources, examples=examples)
+        return DropCounts(sources=counts.rename_sources(self.text).sources, examples=examples)
 
-    def _masked(self, text: str) -> str:
-        for pattern, mask in self._patterns:
+    def _mask_patterns(self, text: str) -> str:
+        """Mask everything that is private except the names of removed sources."""
+        for pattern, mask in self._masks:
             text = pattern.sub(mask, text)
-        text = for_sharing(text, self._figures)
+        text = mask_for_sharing(text, self._known_numbers)
         return _RELATIVE_PATH.sub(self._file_name, text) if "/" in text or "\\" in text else text
 
-    def _unless_removed(self, name: re.Match[str]) -> str:
-        return REMOVED if len(name[0]) >= _SHORTEST_SOUGHT and name[0] in self._sources else name[0]
+    def _mask_if_removed(self, match: re.Match[str]) -> str:
+        name = match[0]
+        return REMOVED if len(name) >= _MIN_NAME_LENGTH and name in self._removed else name
 
-    def _file_name(self, path: re.Match[str]) -> str:
-        """Files of one name in several folders are numbered, so that they stay distinct."""
-        seen = self._folders.setdefault(path[1], {})
-        number = seen.setdefault(path[0], len(seen) + 1)
-        return path[1] if number == 1 else f"{path[1]} ({number})"
+    def _file_name(self, match: re.Match[str]) -> str:
+        """Shorten a path to its file's name. Equal names from different folders are numbered."""
+        path, name = match[0], match[1]
+        numbers = self._paths_by_file_name.setdefault(name, {})
+        number = numbers.setdefault(path, len(numbers) + 1)
+        return name if number == 1 else f"{name} ({number})"
 
-    def _manifest(self, manifest: Manifest, may_quote: bool) -> Manifest:
+    def _mask_input(self, record: Input) -> Input:
+        name = WITHHELD if record.field == "lists" else self.text(record.name)
+        return record.model_copy(update={"name": name, "path": record.path and PATH_MASK})
+
+    def _mask_manifest(self, entry: LineageEntry, may_quote: bool) -> Manifest:
+        manifest = entry.manifest
         warnings, results = manifest.warnings, manifest.results
-        if manifest.kind == "remove":
+        if manifest.kind == "remove":  # Its warning ends with entries of the blocklist.
             warnings = [re.sub(r", such as .*", ".", warning) for warning in warnings]
-        if manifest.kind == "eval" and not may_quote:
+        if entry.step_type.output_type is OutputType.EVALUATION and not may_quote:
             tasks = {name: task | {"samples": []} for name, task in results["tasks"].items()}
             results = results | {"tasks": tasks}
         settings = {
             name: WITHHELD if value and _is_withheld(name, value) else value
             for name, value in manifest.settings.items()
         }
-        inputs = [
-            one.model_copy(
-                update={
-                    "name": WITHHELD if one.field == "lists" else self.text(one.name),
-                    "path": one.path and PATH_MASK,
-                }
-            )
-            for one in manifest.inputs
-        ]
-        tallies = {"documents": manifest.documents, "passages": manifest.passages}
+        inputs = [self._mask_input(record) for record in manifest.inputs]
         return manifest.model_copy(
             update={
                 "summary": self.text(manifest.summary),
@@ -123,21 +133,22 @@ class Boundary:
                 "tables": self.shown(manifest.tables),
                 "plots": self.shown(manifest.plots),
                 "licenses": self.shown(manifest.licenses),
-                "results": map_strings(results, self._masked),
+                "results": map_strings(results, self._mask_patterns),
                 "settings": {name: self.shown(value) for name, value in settings.items()},
                 "inputs": inputs,
-                **{name: one and self.tally(one, may_quote) for name, one in tallies.items()},
+                "documents": manifest.documents and self.tally(manifest.documents, may_quote),
+                "passages": manifest.passages and self.tally(manifest.passages, may_quote),
             }
         )
 
 
 def _is_withheld(setting: str, value: Any) -> bool:
-    """A table of free-form values, such as extra fields of a request, could hold anything."""
+    """Return whether to hide a setting. A dict, such as extra request fields, always is hidden."""
     return setting in _WITHHELD_SETTINGS or isinstance(value, dict)
 
 
-def _anonymous(example: Example) -> Example:
-    """Keep why a document was dropped, and nothing that tells which document it was."""
+def _anonymize(example: Example) -> Example:
+    """Keep the evidence for why a document was dropped, but nothing that identifies it."""
     harmless = (*_HARMLESS_EVIDENCE, *(["problem"] if "file" in example.evidence else []))
     evidence = {
         name: value
@@ -147,65 +158,101 @@ def _anonymous(example: Example) -> Example:
     return Example(id="", evidence=evidence)
 
 
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value] if value else []
+def _as_list(value: Any) -> list[Any]:
+    if isinstance(value, list):
+        return value
+    return [value] if value else []
 
 
-def _private_in(manifest: Manifest) -> Iterator[tuple[str, str]]:
-    """Yield a pattern and its mask for each private thing that a step was given."""
+def _private_patterns(manifest: Manifest) -> Iterator[tuple[str, str]]:
+    """Yield a regular expression and its mask for each private value that a step was given."""
     for name, value in manifest.settings.items():
-        if _is_withheld(name, value) and value and len(words := str(value)) > 2 * _SHORTEST_SOUGHT:
-            yield r"\s+".join(map(re.escape, words.split())), WITHHELD
-    for given in (one for name in _SERVER_SETTINGS for one in _listed(manifest.settings.get(name))):
-        if server := re.match(r"(?i)https?://(?:[^/@]*@)?([^/:#\[]+)", given):
-            host = re.escape(server[1])
-            alone = rf"|(?<![\w.-]){host}(?![\w-])(?::\d+)?" if "." in host else ""
-            yield rf"https?://(?:[^/@\s]*@)?{host}(?![\w-])[^\s#'\",]*(?<!\.){alone}", SERVER_MASK
+        if _is_withheld(name, value) and value and len(str(value)) > 2 * _MIN_NAME_LENGTH:
+            yield r"\s+".join(map(re.escape, str(value).split())), WITHHELD
+    for name in _SERVER_SETTINGS:
+        for address in _as_list(manifest.settings.get(name)):
+            if match := re.match(r"(?i)https?://(?:[^/@]*@)?([^/:#\[]+)", address):
+                yield _server_pattern(match[1]), SERVER_MASK
     if manifest.kind == "remove":
         examples = manifest.documents.examples.get("removed", []) if manifest.documents else []
-        entries = [one.evidence.get("entry", "") for one in examples]
-        for entry in (*_listed(manifest.settings.get("url")), *entries):
-            place = re.sub(r"(?i)^(\w+://)?(www\.|\*\.)?", "", entry).rstrip("/")
-            for spelling in sorted({place, unquote(place)}) if "." in place else ():
-                start, end = r"(?:\w+://)?(?<![\w-])(?:[\w-]+\.)*", r"(?![\w-])[^\s,')]*"
-                yield start + re.escape(spelling) + end, REMOVED
+        entries = [example.evidence.get("entry", "") for example in examples]
+        for entry in (*_as_list(manifest.settings.get("url")), *entries):
+            yield from ((pattern, REMOVED) for pattern in _blocked_url_patterns(entry))
+
+
+def _server_pattern(host: str) -> str:
+    """Match any URL on this host, and the host's name by itself if it has a dot."""
+    escaped = re.escape(host)
+    url = rf"https?://(?:[^/@\s]*@)?{escaped}(?![\w-])[^\s#'\",]*(?<!\.)"
+    return rf"{url}|(?<![\w.-]){escaped}(?![\w-])(?::\d+)?" if "." in host else url
+
+
+def _blocked_url_patterns(entry: str) -> list[str]:
+    """Match a blocklist's URL or domain, with any scheme, subdomain or longer path."""
+    address = re.sub(r"(?i)^(\w+://)?(www\.|\*\.)?", "", entry).rstrip("/")
+    if "." not in address:
+        return []
+    start, end = r"(?:\w+://)?(?<![\w-])(?:[\w-]+\.)*", r"(?![\w-])[^\s,')]*"
+    return [start + re.escape(spelling) + end for spelling in sorted({address, unquote(address)})]
 
 
 def _removed_sources(manifest: Manifest) -> list[str]:
-    """The sources that `remove` emptied. Such a name is usually that of whoever asked."""
+    """Return the sources that `remove` emptied. Such a name often identifies who asked for it."""
     sources = manifest.documents.sources if manifest.documents else {}
-    return [name for name, fates in sources.items() if "removed" in fates and KEPT not in fates]
+    return [name for name, counts in sources.items() if "removed" in counts and KEPT not in counts]
 
 
-def _exposed(history: list[Entry]) -> set[int]:
-    """Find the steps that may have read text which a `remove` or a `gate` does not let through.
+def _unquotable_steps(history: list[LineageEntry]) -> set[int]:
+    """Return the indices of the steps that may have read text which `remove` or `gate` excludes.
 
-    They are that step, those before it, and any other that read their text without passing it.
+    They are the excluding step itself, its ancestors, and every step that got the same text by a
+    route that does not pass through it.
     """
-    inputs = [[i for i in entry.manifest.inputs if i.field in _TEXT_INPUTS] for entry in history]
-    made: dict[str, set[int]] = {}
-    for at, entry in enumerate(history):
-        whole = digest({name: file.digest for name, file in entry.manifest.outputs.items()})
-        for name in (entry.name, whole):
-            made.setdefault(name, set()).add(at)
-    parents = [
-        {at for i in some for n in (i.name.partition("/")[0], i.digest) for at in made.get(n, ())}
-        for some in inputs
+    inputs = [
+        [record for record in entry.manifest.inputs if record.field in _TEXT_INPUTS]
+        for entry in history
+    ]
+    parents = _parent_steps(history, inputs)
+    unquotable: set[int] = set()
+    for barrier, entry in enumerate(history):
+        if not entry.step_type.withholds_text:
+            continue
+        upstream = {barrier}
+        while added := {parent for index in upstream for parent in parents[index]} - upstream:
+            upstream |= added
+        unfiltered = {record.digest for index in upstream for record in inputs[index]}
+        readers = {
+            index
+            for index, records in enumerate(inputs)
+            if any(record.digest in unfiltered for record in records)
+        }
+        readers = (readers | upstream) - {barrier}
+        while added := _child_steps(readers, parents) - readers - {barrier}:
+            readers |= added
+        unquotable |= readers | {barrier}
+    return unquotable
+
+
+def _parent_steps(history: list[LineageEntry], inputs: list[list[Input]]) -> list[set[int]]:
+    """For each step, return the indices of the steps that made its inputs, by name or by hash."""
+    producers: dict[str, set[int]] = {}
+    for index, entry in enumerate(history):
+        content = digest({name: output.digest for name, output in entry.manifest.outputs.items()})
+        for identifier in (entry.name, content):
+            producers.setdefault(identifier, set()).add(index)
+    return [
+        {
+            index
+            for record in records
+            for identifier in (record.name.partition("/")[0], record.digest)
+            for index in producers.get(identifier, ())
+        }
+        for records in inputs
     ]
 
-    exposed: set[int] = set()
-    for barrier, entry in enumerate(history):
-        if entry.manifest.kind not in ("remove", "gate"):
-            continue
-        before = {barrier}
-        while more := {parent for at in before for parent in parents[at]} - before:
-            before |= more
-        texts = {one.digest for at in before for one in inputs[at]}
-        readers = {at for at, some in enumerate(inputs) if any(i.digest in texts for i in some)}
-        readers = (readers | before) - {barrier}
-        while (
-            more := {at for at, some in enumerate(parents) if some & readers} - readers - {barrier}
-        ):
-            readers |= more
-        exposed |= readers | {barrier}
-    return exposed
+
+def _child_steps(steps: set[int], parents: list[set[int]]) -> set[int]:
+    return {index for index, step_parents in enumerate(parents) if step_parents & steps}
+
+
+Boundary = PrivacyBoundary  # RENAMED

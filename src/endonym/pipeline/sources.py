@@ -1,4 +1,4 @@
-"""Turns an input as the user named it (file, folder, glob, artifact, Hub model) into its files."""
+"""Resolve an input (a file, folder, glob, artifact or Hub address) to its files and their hash."""
 
 import glob
 import os
@@ -8,33 +8,35 @@ from pathlib import Path
 
 from endonym.pipeline.digests import digest, file_digest
 from endonym.pipeline.errors import UserError, suggest
-from endonym.pipeline.folder import EDITABLE, Folder, latest_checkpoint
-from endonym.pipeline.hub import SCHEME, HubFile, hub_config, hub_file, hub_files, is_hub_name
+from endonym.pipeline.folder import EDITABLE_FILES, ArtifactFolder, latest_checkpoint
+from endonym.pipeline.hub import HUB_SCHEME, HubFile, hub_config, hub_file, hub_files, is_hub_name
 from endonym.pipeline.manifest import Input, Manifest
 from endonym.pipeline.paths import absolute_path, user_path
 from endonym.pipeline.step import Role
 
-RECIPE = "recipe.toml"
-"""What `init` writes, perhaps among the text."""
+RECIPE_FILE = "recipe.toml"
+"""The file that `init` writes. It may be in the folder of the text, and is never read as text."""
+_MODEL_FILE_ENDINGS = (".json", ".safetensors", ".bin", ".model", ".jinja", "merges.txt")
 
 FileStat = tuple[int, int, int] | None
+"""A file's size, modification time and change time, or None if it does not exist."""
 
 
 @dataclass(frozen=True)
 class Source:
-    """An input, found and fingerprinted."""
+    """An input of a step, with its files and the hash of their content."""
 
     name: str
     path: Path
     """The file or folder; for a glob, the folder above it; for a Hub model, its cached snapshot."""
     files: Mapping[str, Path | HubFile]
-    """By their names below `path`, in order."""
+    """The files in order, by their names relative to `path`."""
     digest: str
     artifact: Path | None = None
     """The artifact that `path` is, or is a part of."""
     manifest: Manifest | None = None
     on_hub: bool = False
-    """A model's `digest` is then its revision. Other files have theirs in `name`."""
+    """On the Hub, a model's `digest` is its revision, and a data set's `name` includes it."""
     stats: Mapping[Path, FileStat] = field(default_factory=dict, compare=False)
     """Each local file's size and times, taken before it was hashed."""
 
@@ -43,7 +45,7 @@ class Source:
         return next((path for path, stat in self.stats.items() if _stat(path) != stat), None)
 
     def record(self, field: str, artifact: Path) -> Input:
-        """How the manifest of `artifact` remembers this input."""
+        """Return the entry for this input in the manifest of `artifact`."""
         path = None if self.on_hub else Path(os.path.relpath(self.path, artifact.resolve()))
         return Input(
             field=field,
@@ -53,54 +55,90 @@ class Source:
         )
 
 
-def check_exists(given: str, role: Role | None) -> None:
-    """Refuse an input that is not there, without reading any of it."""
-    given = _after_replacement(given, role)
-    if role is Role.MODEL and is_hub_name(given):
-        hub_config(given)
-    elif given.startswith(SCHEME):
-        hub_files(given)
-    elif not (path := user_path(given)).exists() and not _matches(str(path)):
-        beside = [entry.name for entry in path.parent.glob("[!.]*")]
-        hint = suggest(path.name, beside) if beside else ""
-        raise UserError(f"{given} does not exist. {hint if hint.endswith('?') else ''}".strip())
+def check_exists(location: str, role: Role | None) -> None:
+    """Raise a UserError if an input does not exist. None of its content is read."""
+    location = _follow_gguf_replacement(location, role)
+    if role is Role.MODEL and is_hub_name(location):
+        hub_config(location)
+    elif location.startswith(HUB_SCHEME):
+        hub_files(location)
+    elif not (path := user_path(location)).exists() and not _glob_matches(str(path)):
+        siblings = [entry.name for entry in path.parent.glob("[!.]*")]
+        hint = suggest(path.name, siblings)
+        is_close_match = hint.endswith("?")  # The other kind of hint lists the whole folder.
+        raise UserError(f"{location} does not exist. {hint if is_close_match else ''}".strip())
 
 
-def find_source(given: str, role: Role | None = Role.DATA, hashed: bool = True) -> Source:
-    """Find what `given` names, and hash it unless it is only to be looked at."""
-    given = _after_replacement(given, role)
-    content_of = file_digest if hashed else str
-    if role is Role.MODEL and is_hub_name(given):
-        snapshot = hub_config(given).parent
-        return Source(given, snapshot, {}, snapshot.name, on_hub=True)
-    if given.startswith(SCHEME):
-        pinned, found = hub_files(given)
-        # The files count, not the commit: a change to the card reruns nothing.
-        content = digest([(file.name, file.blob, file.license) for file in found])
-        return Source(
-            pinned, Path(pinned), {file.name: file for file in found}, content, on_hub=True
-        )
-    check_exists(given, role)
-    path = absolute_path(given)
+def find_source(location: str, role: Role | None = Role.DATA, hashed: bool = True) -> Source:
+    """Resolve an input as the user wrote it, and hash its files.
+
+    With `hashed=False` no file is read, which is enough for a plan. The digest of plain files then
+    depends only on their paths.
+    """
+    location = _follow_gguf_replacement(location, role)
+    hash_file = file_digest if hashed else str
+    if role is Role.MODEL and is_hub_name(location):
+        snapshot = hub_config(location).parent
+        return Source(location, snapshot, {}, snapshot.name, on_hub=True)
+    if location.startswith(HUB_SCHEME):
+        return _hub_source(location)
+    check_exists(location, role)
+    path = absolute_path(location)
     if path.is_file():
         name, stats = printable(path.name), _stats([path])
-        return Source(name, path, {name: path}, _of_a_file(path, content_of(path)), stats=stats)
+        content = _single_file_digest(path, hash_file(path))
+        return Source(name, path, {name: path}, content, stats=stats)
     if path.is_dir():
-        if source := part_of_artifact(path.resolve()):
+        if source := artifact_source(path.resolve()):
             return source
-        files = list(_model_files(path) if role is Role.MODEL else _walk(path, set()))
+        paths = list(_model_files(path) if role is Role.MODEL else _walk(path, set()))
     else:
-        matches = _matches(str(path))
-        files = [file for match in matches for file in _walk(match, set())]
+        matches = _glob_matches(str(path))
+        paths = [file for match in matches for file in _walk(match, set())]
         path = Path(os.path.commonpath([match.parent for match in matches]))
-    named = dict(sorted((printable(file.relative_to(path).as_posix()), file) for file in files))
-    stats = _stats(named.values())
-    digests = {name: content_of(file) for name, file in named.items()}
-    return Source(printable(path.name), path, named, digest(digests), stats=stats)
+    files = dict(sorted((printable(file.relative_to(path).as_posix()), file) for file in paths))
+    stats = _stats(files.values())
+    digests = {name: hash_file(file) for name, file in files.items()}
+    return Source(printable(path.name), path, files, digest(digests), stats=stats)
+
+
+def artifact_source(path: Path) -> Source | None:
+    """Return the artifact at `path`, or the part of one, or None if it is neither.
+
+    The hashes come from the manifest. An unfinished or damaged artifact raises a UserError.
+    """
+    for root in (path, *path.parents[:2]):
+        folder = ArtifactFolder(root)
+        if manifest := folder.manifest():
+            break
+        if folder.begun():
+            checkpoint = latest_checkpoint(folder.checkpoint)
+            hint = f" Its model so far is {checkpoint}." if checkpoint else ""
+            raise UserError(f"{root} is unfinished. Run the step that writes it again.{hint}")
+    else:
+        return None
+    if damaged := folder.damaged_output(manifest):
+        raise UserError(
+            f"{damaged} is missing, cut off or changed since '{manifest.kind}' wrote it. "
+            "If you edited the file and want to use your version, give the file itself as the "
+            "input, in place of its folder. Otherwise run that step again."
+        )
+    digests = {
+        (root / name).relative_to(path).as_posix(): output.digest
+        for name, output in manifest.outputs.items()
+        if (root / name).is_relative_to(path)
+    }
+    if not digests:  # The user added this folder to the artifact.
+        return None
+    files = {name: path / name for name in digests}
+    name = path.relative_to(root.parent).as_posix()
+    content = _single_file_digest(path, digests["."]) if path.is_file() else digest(digests)
+    stats = _stats(file for name, file in files.items() if name not in EDITABLE_FILES)
+    return Source(name, path, files, content, root, manifest, stats=stats)
 
 
 def recorded_model(record: Input, artifact: Path) -> Source | None:
-    """The model that `artifact` was made from, if it is still there and still the same."""
+    """Return the model that `artifact` was made from, or None if it has moved or changed."""
     if record.path is None:
         snapshot = hub_file(record.name, "config.json", record.digest).parent
         return Source(record.name, snapshot, {}, record.digest, on_hub=True)
@@ -112,19 +150,29 @@ def recorded_model(record: Input, artifact: Path) -> Source | None:
 
 
 def distinct_names(sources: Sequence[Source]) -> list[str]:
-    """A name for each source. Those that would share one get as much of their paths as differs."""
+    """Name each source. Sources with equal names get the part of their path that differs."""
     names = [source.name for source in sources]
     for name in {name for name in names if names.count(name) > 1}:
-        sharing = [at for at, source in enumerate(sources) if source.name == name]
-        above = os.path.commonpath([sources[at].path.parent for at in sharing])
-        for at in sharing:
-            names[at] = sources[at].path.relative_to(above).as_posix()
+        indices = [index for index, source in enumerate(sources) if source.name == name]
+        common_folder = os.path.commonpath([sources[index].path.parent for index in indices])
+        for index in indices:
+            names[index] = sources[index].path.relative_to(common_folder).as_posix()
     return names
 
 
 def printable(name: str) -> str:
-    """A file's name as valid Unicode. Old archives hold names in other encodings."""
+    """Return a file's name as valid Unicode. Old archives hold names in other encodings."""
     return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def _hub_source(address: str) -> Source:
+    """Resolve an `hf://` address.
+
+    The digest covers the files and not the commit, so a change to the card reruns nothing.
+    """
+    pinned, files = hub_files(address)
+    content = digest([(file.name, file.blob, file.license) for file in files])
+    return Source(pinned, Path(pinned), {file.name: file for file in files}, content, on_hub=True)
 
 
 def _stats(paths: Iterable[Path]) -> dict[Path, FileStat]:
@@ -139,74 +187,53 @@ def _stat(path: Path) -> FileStat:
     return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
-def _after_replacement(given: str, role: Role | None) -> str:
-    """Return the file that `export` wrote in place of this one, if its type lost too much."""
-    if role is not Role.MODEL or not given.endswith(".gguf"):
-        return given
-    path = user_path(given)
-    manifest = None if path.exists() else Folder(path.parent).manifest()
+def _follow_gguf_replacement(location: str, role: Role | None) -> str:
+    """Return the file that `export` wrote instead of this one, if this type lost too much."""
+    if role is not Role.MODEL or not location.endswith(".gguf"):
+        return location
+    path = user_path(location)
+    manifest = None if path.exists() else ArtifactFolder(path.parent).manifest()
     name = manifest.results.get("replaced", {}).get(path.name) if manifest else None
-    return str(path.with_name(name)) if name else given
+    return str(path.with_name(name)) if name else location
 
 
 def _model_files(folder: Path) -> Iterator[Path]:
-    """What defines a model. Notes and checkpoints beside it do not."""
+    """Yield the files that define a model, without the notes and checkpoints beside them."""
     for path in folder.iterdir():
-        kinds = (".json", ".safetensors", ".bin", ".model", ".jinja", "merges.txt")
-        if path.is_file() and path.name.endswith(kinds) and path.name not in EDITABLE:
+        is_model_file = path.name.endswith(_MODEL_FILE_ENDINGS) and path.name not in EDITABLE_FILES
+        if is_model_file and path.is_file():
             yield path
 
 
-def _matches(pattern: str) -> list[Path]:
+def _glob_matches(pattern: str) -> list[Path]:
     return [Path(match) for match in glob.glob(pattern, recursive=True)]  # noqa: PTH207
 
 
-def _walk(path: Path, above: set[Path]) -> Iterator[Path]:
-    """Files at any depth, without hidden ones and without what endonym itself has written."""
+def _walk(path: Path, ancestors: set[Path]) -> Iterator[Path]:
+    """Yield the files at any depth, except hidden ones and those that endonym wrote.
+
+    `ancestors` holds the real paths of the folders above, which stops a loop of symbolic links.
+    """
     if not path.is_dir():
         if not path.exists():
-            raise UserError(f"{path} is a link to nothing. Mend it or remove it.")
+            raise UserError(f"{path} is a link to nothing. Fix the link or remove it.")
         if path.is_file():
             yield path
-    elif (real := path.resolve()) not in above:
+    elif (real_path := path.resolve()) not in ancestors:
         for entry in path.iterdir():
-            ours = entry.is_dir() and (Folder(entry).begun() or Folder(entry).manifest())
-            if not ours and not entry.name.startswith(".") and entry.name != RECIPE:
-                yield from _walk(entry, above | {real})
+            is_ours = _is_artifact(entry) or entry.name == RECIPE_FILE
+            if not is_ours and not entry.name.startswith("."):
+                yield from _walk(entry, ancestors | {real_path})
 
 
-def part_of_artifact(path: Path) -> Source | None:
-    """The artifact at `path`, or the part of one. An unfinished or damaged one is refused."""
-    for root in (path, *path.parents[:2]):
-        folder = Folder(root)
-        if manifest := folder.manifest():
-            break
-        if folder.begun():
-            latest = latest_checkpoint(folder.checkpoint)
-            so_far = f" Its model so far is {latest}." if latest else ""
-            raise UserError(f"{root} is unfinished. Run the step that writes it again.{so_far}")
-    else:
-        return None
-    if damaged := folder.damage(manifest):
-        raise UserError(
-            f"{damaged} is missing, cut off or changed since '{manifest.kind}' wrote it. "
-            "If you edited the file and want to use your version, give the file itself as the "
-            "input, in place of its folder. Otherwise run that step again."
-        )
-    outputs = {
-        (root / name).relative_to(path).as_posix(): output.digest
-        for name, output in manifest.outputs.items()
-        if (root / name).is_relative_to(path)
-    }
-    if not outputs:  # a folder that the user added
-        return None
-    files = {name: path / name for name in outputs}
-    name = path.relative_to(root.parent).as_posix()
-    whole = _of_a_file(path, outputs["."]) if path.is_file() else digest(outputs)
-    stats = _stats(file for name, file in files.items() if name not in EDITABLE)
-    return Source(name, path, files, whole, root, manifest, stats=stats)
+def _is_artifact(path: Path) -> bool:
+    """Return whether `path` is the folder of a step, finished or not."""
+    return path.is_dir() and bool(ArtifactFolder(path).begun() or ArtifactFolder(path).manifest())
 
 
-def _of_a_file(path: Path, content: str) -> str:
-    """A file's name is no part of its identity, but its ending says how it is read."""
-    return digest([path.suffixes[-2:], content])
+def _single_file_digest(path: Path, content_digest: str) -> str:
+    """Hash a file's content with its extensions, which decide how it is read, but not its name."""
+    return digest([path.suffixes[-2:], content_digest])
+
+
+RECIPE = RECIPE_FILE  # RENAMED

@@ -1,41 +1,49 @@
-"""A finished step, told on standard output."""
+"""Print a step's result on standard output."""
 
 import re
 from pathlib import Path
 
-from endonym.pipeline.manifest import Outcome, Table
+from endonym.pipeline.manifest import StepResult, Table
 from endonym.pipeline.privacy import map_strings, mask_private
 from endonym.pipeline.runner import Artifact
 
 
-def show(artifact: Artifact, briefly: bool = False) -> None:
-    """Print what the step found, and where its artifact is."""
+def print_artifact(artifact: Artifact, briefly: bool = False) -> None:
+    """Print an artifact's path, running time and result, or only the result's summary line."""
     manifest = artifact.manifest
-    when = "unchanged, skipped" if artifact.skipped else f"{manifest.seconds:.1f} s"
-    here = Path.cwd()
-    path = artifact.path.relative_to(here) if artifact.path.is_relative_to(here) else artifact.path
-    tell(Outcome(summary=manifest.summary) if briefly else manifest, f"{path} ({when}): ")
+    status = "unchanged, skipped" if artifact.skipped else f"{manifest.seconds:.1f} s"
+    cwd = Path.cwd()
+    path = artifact.path.relative_to(cwd) if artifact.path.is_relative_to(cwd) else artifact.path
+    result = StepResult(summary=manifest.summary) if briefly else manifest
+    print_result(result, f"{path} ({status}): ")
 
 
-def tell(outcome: Outcome, lead: str = "") -> None:
-    """Print an outcome. Keys and contacts are masked, since an old manifest may hold some."""
-    print(mask_private(lead) + mask_private(outcome.summary))
-    for table in outcome.tables:
-        print(f"\n{lay_out(table)}\n")
-    for warning in outcome.warnings:
+def print_result(result: StepResult, prefix: str = "") -> None:
+    """Print a result's summary, tables and warnings.
+
+    Keys and contact details are masked, because the first release stored them in manifests.
+    """
+    print(mask_private(prefix) + mask_private(result.summary))
+    for table in result.tables:
+        print(f"\n{format_table(table)}\n")
+    for warning in result.warnings:
         print(f"  Warning: {mask_private(warning)}")
     print(end="", flush=True)
 
 
-def lay_out(table: Table) -> str:
-    """Columns of words stand to the left, and those of figures to the right."""
+def format_table(table: Table) -> str:
+    """Format a table for the terminal, with text aligned left and numbers aligned right."""
     table = map_strings(table, mask_private)
     columns = []
-    for number, (heading, *cells) in enumerate(zip(table.columns, *table.cells(), strict=True)):
-        has_figures = number and all(re.match(r"[-+?\d]|$", cell) for cell in cells)
+    for index, (heading, *cells) in enumerate(zip(table.columns, *table.cells(), strict=True)):
+        is_numeric = index > 0 and all(re.match(r"[-+?\d]|$", cell) for cell in cells)
+        align = str.rjust if is_numeric else str.ljust
         width = max(map(len, [heading, *cells]))
-        columns.append(
-            [(cell.rjust if has_figures else cell.ljust)(width) for cell in (heading, *cells)]
-        )
+        columns.append([align(cell, width) for cell in (heading, *cells)])
     lines = ("  ".join(row).rstrip() for row in zip(*columns, strict=True))
     return "\n".join(f"  {line}" for line in (table.title, *lines))
+
+
+show = print_artifact  # RENAMED
+tell = print_result  # RENAMED
+lay_out = format_table  # RENAMED

@@ -1,3 +1,3 @@
-"""The release of endonym."""
+"""The version of endonym."""
 
 __version__ = "0.1.0"

@@ -1,4 +1,4 @@
-"""Where tasks run: threads, processes or a Dask cluster, each as an `Executor`."""
+"""Pools that run tasks: threads, processes or a Dask cluster, each as an `Executor`."""
 
 import os
 import signal
@@ -15,22 +15,23 @@ from endonym.pipeline.version import __version__
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, which under Slurm is fewer than the machine's."""
+    """Count the cores that this process may use. Under Slurm, the machine has more."""
     affinity = getattr(os, "sched_getaffinity", None)
     return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
 def keep_freed_memory() -> None:
-    """Once a block this large has been freed, glibc keeps freed memory for reuse.
+    """Make glibc's allocator keep freed memory for reuse, by allocating and freeing 16 MB once.
 
-    Until then it gives each megabyte back, and page faults take a tenth of a corpus step's time.
+    That raises its dynamic mmap threshold. Otherwise it returns every freed megabyte to the
+    system, and page faults take about 10% of a corpus step's time.
     """
     bytes(2**24)
 
 
 @contextmanager
-def threads(count: int) -> Iterator[Executor]:
-    """For tasks that spend their time in Arrow and numba, which release the GIL."""
+def thread_pool(count: int) -> Iterator[Executor]:
+    """Start threads, for tasks that spend their time in Arrow and numba, which release the GIL."""
     pool = ThreadPoolExecutor(count)
     try:
         yield pool
@@ -39,11 +40,16 @@ def threads(count: int) -> Iterator[Executor]:
 
 
 @contextmanager
-def processes(count: int, environment: dict[str, str] | None = None) -> Iterator[Executor]:
-    """For tasks in Python. loky's, unlike the standard ones, never run the user's script again."""
+def process_pool(count: int, environment: dict[str, str] | None = None) -> Iterator[Executor]:
+    """Start processes, for tasks that hold the GIL.
+
+    They come from loky, because the standard library's processes run the user's script again.
+    """
     from loky import ProcessPoolExecutor
 
-    pool = ProcessPoolExecutor(count, initializer=_serve, initargs=(os.getpid(),), env=environment)
+    pool = ProcessPoolExecutor(
+        count, initializer=_init_worker, initargs=(os.getpid(),), env=environment
+    )
     try:
         yield pool
     except BaseException as error:
@@ -54,23 +60,26 @@ def processes(count: int, environment: dict[str, str] | None = None) -> Iterator
     pool.shutdown()
 
 
-def _serve(parent: int) -> None:
-    """Leave Ctrl-C to the parent, and never outlive it."""
+def _init_worker(parent_pid: int) -> None:
+    """Make a worker process ignore Ctrl-C, which the parent handles, and exit with the parent."""
 
-    def watch() -> None:
-        while os.getppid() == parent:
+    def exit_with_parent() -> None:
+        while os.getppid() == parent_pid:
             time.sleep(0.1)
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":
-        threading.Thread(target=watch, daemon=True).start()
+        threading.Thread(target=exit_with_parent, daemon=True).start()
     keep_freed_memory()
 
 
 @contextmanager
-def cluster(address: str, scratch: Path) -> Iterator[Executor]:
-    """The workers of a Dask scheduler. It hands a dead worker's tasks to the others."""
+def dask_cluster(address: str, scratch: Path) -> Iterator[Executor]:
+    """Connect to a Dask scheduler, which gives a dead worker's tasks to the other workers.
+
+    Every worker must run this version of endonym and see `scratch` at the same path.
+    """
     try:
         from distributed import Client, KilledWorker
     except ImportError:
@@ -80,8 +89,9 @@ def cluster(address: str, scratch: Path) -> Iterator[Executor]:
     except (OSError, ValueError) as error:
         raise UserError(f"No Dask scheduler answers at {address}: {error}") from None
     with client:
-        (probe := scratch / f"probe-{uuid.uuid4().hex}").touch()
-        for worker, version in client.run(_version_if_shared, probe).items():
+        probe = scratch / f"probe-{uuid.uuid4().hex}"
+        probe.touch()
+        for worker, version in client.run(_init_dask_worker, probe).items():
             if version != __version__:
                 raise UserError(
                     f"The worker at {worker} must run endonym {__version__}, and see {scratch} "
@@ -95,6 +105,10 @@ def cluster(address: str, scratch: Path) -> Iterator[Executor]:
             ) from None
 
 
-def _version_if_shared(probe: Path) -> str | None:
+def _init_dask_worker(probe: Path) -> str | None:
+    """Return the worker's version of endonym, or None if it cannot see the file `probe`."""
     keep_freed_memory()
     return __version__ if probe.exists() else None
+
+
+threads = thread_pool  # RENAMED

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.hub import asking
+from endonym.pipeline.hub import hub_errors
 from endonym.pipeline.lineage import lineage
 from endonym.pipeline.markdown import map_text
 from endonym.pipeline.progress import say
@@ -93,7 +93,7 @@ def _upload(
     from huggingface_hub import CommitOperationAdd, HfApi
 
     hub, kind = HfApi(), "model" if is_model else "dataset"
-    with asking(f"The Hub did not take {repository}"):
+    with hub_errors(f"The Hub did not take {repository}"):
         address = hub.create_repo(repository, repo_type=kind, private=not public, exist_ok=True)
         is_private = hub.repo_info(address.repo_id, repo_type=kind).private
     if is_private == public:
@@ -103,7 +103,7 @@ def _upload(
         )
     uploads = [CommitOperationAdd(name, path) for name, path in files.items()]
     uploads.append(CommitOperationAdd("README.md", card.encode()))
-    with asking(f"The Hub did not take {repository}"):
+    with hub_errors(f"The Hub did not take {repository}"):
         hub.create_commit(
             address.repo_id, uploads, commit_message="Upload with endonym", repo_type=kind
         )
