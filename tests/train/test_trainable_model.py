@@ -86,10 +86,8 @@ def test_lora_and_its_gradients_match_peft(name, method):
     targets = [f"{part}_proj" for part in ("q", "k", "v", "o", "gate", "up", "down")]
     config = LoraConfig(r=4, lora_alpha=32, use_rslora=method == "rslora", target_modules=targets)
     peft_model = get_peft_model(random_model(name), config)
-    (
-        peft_model.get_input_embeddings().requires_grad_(),
-        peft_model.get_output_embeddings().requires_grad_(),
-    )
+    peft_model.get_input_embeddings().requires_grad_()
+    peft_model.get_output_embeddings().requires_grad_()
     ours = make_trainable(
         random_model(name), recompute=4, method=method, rank=4, embedding_rate=1e-5
     )
@@ -119,10 +117,8 @@ def test_bfloat16_is_near_float32(name):
 def test_the_limits_of_an_architecture_are_detected_before_training():
     names = ("llama", "gemma2", "bloom", "lfm2", "mixtral")
     capabilities = {name: make_trainable(random_model(name), rank=2).capabilities for name in names}
-    assert {name for name in names if capabilities[name].cross_document_attention} == {
-        "bloom",
-        "lfm2",
-    }
+    unmasked = {name for name in names if capabilities[name].cross_document_attention}
+    assert unmasked == {"bloom", "lfm2"}
     assert {name for name in names if capabilities[name].has_experts} == {"mixtral"}
     with pytest.raises(UserError, match="--dropout"):
         make_trainable(random_model("bloom"), dropout=0.1)

@@ -66,7 +66,7 @@ class Checkpointer:
             say(f"The checkpoint {checkpoint} is truncated or damaged, so training {fallback}.")
 
     def keep_only_latest(self) -> None:
-        """Delete older checkpoints before another model is written, so the disk holds two."""
+        """Delete all but the latest checkpoint, so that the disk never holds over two models."""
         if is_main_process():
             for checkpoint in set(self._folder.glob("step-*")) - {latest_checkpoint(self._folder)}:
                 shutil.rmtree(checkpoint)

@@ -109,7 +109,7 @@ def should_compile(
     """Return whether to use `torch.compile`. `suitable` says if the model and objective allow it.
 
     The run's length is estimated as the time to launch kernels, which dominates in a small model,
-    plus the time to run them, which dominates in a large one. A float8 run is always long enough.
+    plus the time to run them, which dominates in a large one. On a GPU, float8 always qualifies.
     """
     if step.compile != "auto":
         return step.compile == "always"

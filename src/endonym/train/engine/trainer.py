@@ -234,7 +234,7 @@ class Trainer:
     def _check_weights_changed(self, before: dict[str, float]) -> None:
         """Raise if a trainable weight still has its initial value.
 
-        A run of one step need only change some, since LoRA's A has no gradient while B is zero.
+        In a run of one step, one changed weight is enough: LoRA's A has no gradient while B is 0.
         """
         unchanged = [name for name, now in self._weight_checksums().items() if now == before[name]]
         if unchanged and (self.spec.hyperparams.steps > 1 or len(unchanged) == len(before)):

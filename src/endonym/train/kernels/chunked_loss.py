@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 LOGITS_PER_CHUNK = {"cpu": 2**22, "cuda": 2**28}
-"""On a CPU, every larger tensor would be given fresh memory pages, which is slow."""
+"""The most logits in one chunk. On a CPU, larger chunks would need new memory pages each time."""
 
 
 @torch.no_grad()

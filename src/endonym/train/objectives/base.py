@@ -35,7 +35,7 @@ class LossTokens(NamedTuple):
     indices: np.ndarray
     """`(N,)` indices into the flattened `(B * T,)` micro-batch."""
     targets: np.ndarray
-    """`(N,)` labels from the data source. They are token ids unless the objective says not."""
+    """`(N,)` labels from the data source. They are usually token ids."""
     weights: np.ndarray
     """`(N, terms)` float32 weights that turn a sum over tokens into a mean over the full batch."""
 
