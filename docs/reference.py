@@ -1,4 +1,4 @@
-"""Writes reference.md from the steps' own classes: `make reference`."""
+"""Generates reference.md from the step classes. Run it with `make reference`."""
 
 import json
 from pathlib import Path
@@ -11,39 +11,52 @@ from endonym.steps import STEPS, STUDIES
 PAGE = Path(__file__).with_suffix(".md")
 OPENING = """# Reference
 
-Generated from the steps by `make reference`. A step's name is its command, and its `use` in a
-recipe. A setting such as `max_bytes` is the option `--max-bytes`, and the first one is the
-command's argument. Those marked ° change how the work is done and never its result. Every step also
-takes `workers`°, the cores to use; those that a [cluster](clusters.md) can run take `scheduler`°
-and `memory`° too. Studies are tables of a recipe only.
+This page lists every step and its settings. `make reference` generates it from the step classes.
+
+- A step's name is both its command and the value of `use` in a recipe. Studies have no command:
+  they can be used only in a recipe.
+- The first setting in each table is the command's positional argument. The others are options:
+  `max_bytes` in a recipe is `--max-bytes` on the command line.
+- A count may have the suffix k, m or b (also written g), as in `40k` or `1.5b`.
+- Settings marked ° change how the work is done, but not its result. Changing one does not make a
+  finished step run again.
+- Every step also takes `workers`°, the number of CPU cores to use. Steps that can run on a
+  [cluster](clusters.md) also take `scheduler`° and `memory`°.
 """
 
 
 def page() -> str:
+    """Return the whole page as Markdown."""
     return "\n".join([OPENING, *map(section, (*STEPS, *STUDIES))])
 
 
-def section(kind: type[Step]) -> str:
-    inputs = kind.input_fields()
-    names = [name for name in (*inputs, *kind.model_fields) if name not in ShardedStep.model_fields]
-    rows = [row(kind, name) for name in dict.fromkeys(names)]
-    call = f" In Python: `endonym.{kind.__name__}`." if kind in STEPS else ""
-    cluster = " A cluster can run it." if issubclass(kind, ShardedStep) else ""
+def section(step_type: type[Step]) -> str:
+    """Return a step's heading, description and table of settings, with its inputs first."""
+    inputs = step_type.input_fields()
+    names = [
+        name for name in (*inputs, *step_type.model_fields) if name not in ShardedStep.model_fields
+    ]
+    rows = [row(step_type, name) for name in dict.fromkeys(names)]
+    call = f" In Python: `endonym.{step_type.__name__}`." if step_type in STEPS else ""
+    cluster = " It can run on a cluster." if issubclass(step_type, ShardedStep) else ""
     head = [
-        f"## {kind.kind}\n",
-        f"{kind.__doc__}{call}{cluster}\n",
+        f"## {step_type.kind}\n",
+        f"{step_type.__doc__}{call}{cluster}\n",
         "| Setting | Default | Meaning |",
     ]
     return "\n".join([*head, "|---|---|---|", *rows, ""])
 
 
-def row(kind: type[Step], name: str) -> str:
-    field, mark = kind.model_fields[name], "°" * (kind.role(name) is Role.RUNTIME)
+def row(step_type: type[Step], name: str) -> str:
+    """Return the table row for one setting."""
+    field = step_type.model_fields[name]
+    marker = "°" if step_type.role(name) is Role.RUNTIME else ""
     meaning = " ".join((field.description or "").split()).replace("|", r"\|")
-    return f"| `{name}`{mark} | {default(field)} | {meaning} |"
+    return f"| `{name}`{marker} | {default(field)} | {meaning} |"
 
 
 def default(field: FieldInfo) -> str:
+    """Format a default. It is blank if the setting is unset by default."""
     if field.is_required():
         return "Required"
     value = field.get_default(call_default_factory=True)

@@ -1,8 +1,8 @@
-"""The commands that are no steps."""
+"""The commands that are not steps: `init`, `plan`, `run`, `chat` and `publish`."""
 
 import shlex
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 from cyclopts.validators import Number
@@ -11,122 +11,182 @@ from endonym.pipeline.errors import UserError
 from endonym.pipeline.privacy import mask_private
 from endonym.pipeline.progress import say
 from endonym.pipeline.schedule import run_steps
-from endonym.pipeline.step import RUNS
+from endonym.pipeline.step import RUNS_SUFFIX
 from endonym.pipeline.summary import lay_out, show, tell
 from endonym.release.publish.run import draft
-from endonym.release.publish.run import publish as upload
+from endonym.release.publish.run import publish as publish_artifact
 from endonym.steps import open_recipe
 
-Out = Annotated[Path, Parameter(help="The folder to write.")]
+Out = Annotated[Path, Parameter(help="The output folder.")]
 Overwrite = Annotated[
-    bool, Parameter(help="Allow a training run, or another step's result, to be replaced.")
+    bool, Parameter(help="Allow a training run, or the output of a different step, to be replaced.")
 ]
-RecipeFile = Annotated[Path, Parameter(help="A TOML file of steps.")]
+RecipeFile = Annotated[Path, Parameter(help="The recipe: a TOML file of steps.")]
 Overrides = Annotated[
     tuple[str, ...],
-    Parameter("--set", help="Change one setting, as step.field=value.", show_default=False),
+    Parameter(
+        "--set",
+        help="Override one setting of the recipe, as step.field=value. May be repeated.",
+        show_default=False,
+    ),
 ]
-Until = Annotated[str | None, Parameter(help="Only this step, and those that it stands on.")]
-
-
+Until = Annotated[
+    str | None, Parameter(help="Use only this step and the steps that it depends on. Default: all.")
+]
+KeyVariable = Annotated[
+    str | None, Parameter(help="The environment variable that holds the server's API key.")
+]
 Texts = Annotated[tuple[str, ...], Parameter(consume_multiple=True, show_default=False)]
 
 
 def init(
-    languages: Annotated[list[str], Parameter(help="ISO 639 codes, such as gla.")],
+    languages: Annotated[list[str], Parameter(help="The languages' ISO 639 codes, such as gla.")],
     /,
     *,
     text: Annotated[
-        Texts, Parameter(help="Files, folders or hf:// data sets. CODE=PATH says whose one is.")
+        Texts,
+        Parameter(
+            help="The training text: files, folders or hf:// data sets. Each input's language is "
+            "detected. To state it yourself, write CODE=PATH."
+        ),
     ],
-    out: Annotated[Path, Parameter(help="The folder for recipe.toml.")],
+    out: Annotated[Path, Parameter(help="The folder to write recipe.toml in.")],
     test: Annotated[
-        Texts, Parameter(help="Other text to score on. The default is a part of the text.")
+        Texts, Parameter(help="Separate text to evaluate on. Default: a held-out part of --text.")
     ] = (),
     english: Annotated[
-        Texts, Parameter(help="To replay. The default is what the base writes, or FineWeb-Edu.")
+        Texts,
+        Parameter(
+            help="English text to mix in (replay), so that the model does not forget English. "
+            "Default: text that the base generates, or FineWeb-Edu for a long run."
+        ),
     ] = (),
-    base: Annotated[str | None, Parameter(help="The default is the best that fits.")] = None,
+    base: Annotated[
+        str | None,
+        Parameter(
+            help="The pretrained model to adapt: a folder, or a name on the Hugging Face Hub. "
+            "Default: the best built-in choice that fits this machine."
+        ),
+    ] = None,
     hours: Annotated[
         float | None,
         Parameter(
-            help="The time to spend: 24 on a GPU, 0.3 on a CPU.", validator=Number(gt=0, lt=1e5)
+            help="The time that the whole recipe may take, in hours. Default: 24 on a GPU, and "
+            "0.3 on a CPU.",
+            validator=Number(gt=0, lt=1e5),
         ),
     ] = None,
-    endpoint: Annotated[str | None, Parameter(help="A teacher, as http://HOST:PORT/v1.")] = None,
-    model: Annotated[str | None, Parameter(help="The teacher's name there.")] = None,
-    key_variable: Annotated[str | None, Parameter(help="Holds the teacher's API key.")] = None,
-    overwrite: Annotated[bool, Parameter(help="Replace a recipe that is there.")] = False,
+    endpoint: Annotated[
+        str | None,
+        Parameter(
+            help="The OpenAI-compatible server of a teacher model that writes conversations, as "
+            "http://HOST:PORT/v1. Default: no teacher."
+        ),
+    ] = None,
+    model: Annotated[
+        str | None, Parameter(help="The teacher's model name, if the server has several models.")
+    ] = None,
+    key_variable: KeyVariable = None,
+    overwrite: Annotated[bool, Parameter(help="Replace an existing recipe.toml.")] = False,
 ) -> None:
-    """Look at some text and at this machine, and write a recipe from corpus to GGUF."""
-    from endonym.plan.init.run import init as write
+    """Write a recipe that goes from your text to a GGUF file, sized for this machine."""
+    from endonym.plan.init.run import init as write_recipe
 
-    teacher: dict[str, Any] = {"endpoint": endpoint, "model": model, "key_variable": key_variable}
-    given: dict[str, Any] = {"test": test, "english": english, "base": base, "hours": hours}
-    recipe = write(languages, text, out, **given, **teacher, overwrite=overwrite)
-    plan(recipe, out=out)
-    print(
-        f"Wrote {recipe}. Next:\n  {shlex.join(['endonym', 'run', str(recipe), '--out', str(out)])}"
+    recipe = write_recipe(
+        languages,
+        text,
+        out,
+        test=test,
+        english=english,
+        base=base,
+        hours=hours,
+        endpoint=endpoint,
+        model=model,
+        key_variable=key_variable,
+        overwrite=overwrite,
     )
+    plan(recipe, out=out)
+    next_command = shlex.join(["endonym", "run", str(recipe), "--out", str(out)])
+    print(f"Wrote {recipe}. Next:\n  {next_command}")
 
 
 def plan(
     recipe: RecipeFile,
     /,
     *,
-    out: Out,
+    out: Annotated[Path, Parameter(help="The output folder that `run` would be given.")],
     overrides: Overrides = (),
     until: Until = None,
-    trial: Annotated[bool, Parameter(help="Then run every step on a sliver of the data.")] = False,
+    trial: Annotated[
+        bool, Parameter(help="Also run every step on a small sample, to find errors early.")
+    ] = False,
 ) -> None:
-    """Say what a recipe has done, what it lacks, and what the rest will take."""
+    """Show a recipe's progress, what is missing, and the time, memory and disk that it needs."""
     from endonym.plan.plan import plan_recipe
     from endonym.plan.trial import try_recipe
 
-    found = plan_recipe(recipe, out, overrides=overrides, until=until)
-    for table in found.tables:
+    result = plan_recipe(recipe, out, overrides=overrides, until=until)
+    missing = result.results["missing"]
+    for table in result.tables:
         print(f"{lay_out(table)}\n")
-    for warning in found.warnings:
+    for warning in result.warnings:
         print(mask_private(f"  Warning: {warning}"))
-    for fault in (missing := found.results["missing"]):
-        print(mask_private(f"  Missing: {fault}"))
-    ready = "It can run, but read the warnings first." if found.warnings else "Nothing is missing."
-    print(found.summary, "It cannot run yet." if missing else ready)
+    for message in missing:
+        print(mask_private(f"  Missing: {message}"))
+    if missing:
+        print(result.summary, "It cannot run yet.")
+    elif result.warnings:
+        print(result.summary, "It can run, but read the warnings first.")
+    else:
+        print(result.summary, "Nothing is missing.")
     if trial:
-        tell(tried := try_recipe(recipe, out, overrides=overrides, until=until))
-        if faults := [*tried.results["failed"].values(), *missing]:
-            raise UserError("\n".join(faults))
+        trial_result = try_recipe(recipe, out, overrides=overrides, until=until)
+        tell(trial_result)
+        if errors := [*trial_result.results["failed"].values(), *missing]:
+            raise UserError("\n".join(errors))
 
 
 def run(
     recipe: RecipeFile,
     /,
     *,
-    out: Out,
+    out: Annotated[Path, Parameter(help="The output folder. Each step writes a subfolder of it.")],
     overrides: Overrides = (),
     until: Until = None,
     scheduler: Annotated[
-        str | None, Parameter(help="Run the corpus steps on this Dask cluster.")
+        str | None,
+        Parameter(help="Address of a Dask scheduler for the corpus steps. Default: this machine."),
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Run a recipe. Finished steps are skipped, and an interrupted one resumes."""
-    for name, artifact in run_steps(
-        open_recipe(recipe, out, overrides, until, scheduler), overwrite
-    ):
-        show(artifact, briefly=RUNS in name)
+    """Run a recipe. Finished steps are skipped, and an interrupted step resumes."""
+    loaded = open_recipe(recipe, out, overrides, until, scheduler)
+    for name, artifact in run_steps(loaded, overwrite):
+        show(artifact, briefly=RUNS_SUFFIX in name)
 
 
 def chat(
-    model: Annotated[str, Parameter(help="A folder, a GGUF file, a name on the Hub or a server.")],
+    model: Annotated[
+        str,
+        Parameter(
+            help="The model: a folder, a GGUF file, a name on the Hugging Face Hub, or a server "
+            "as http://HOST:PORT/v1#MODEL."
+        ),
+    ],
     /,
     *,
-    system: Annotated[str | None, Parameter(help="In place of the model's own prompt.")] = None,
-    temperature: Annotated[float, Parameter(help="0 takes the likeliest token.")] = 0.3,
-    max_tokens: Annotated[int, Parameter(help="The longest reply.", validator=Number(gt=0))] = 512,
-    key_variable: Annotated[str | None, Parameter(help="Holds a server's API key.")] = None,
+    system: Annotated[
+        str | None, Parameter(help="The system prompt. Default: the model's own, if it has one.")
+    ] = None,
+    temperature: Annotated[
+        float, Parameter(help="The sampling temperature. 0 is greedy decoding.")
+    ] = 0.3,
+    max_tokens: Annotated[
+        int, Parameter(help="Maximum length of a reply, in tokens.", validator=Number(gt=0))
+    ] = 512,
+    key_variable: KeyVariable = None,
 ) -> None:
-    """Talk to a model."""
+    """Chat with a model in the terminal."""
     from endonym.data.conversations import Sampling
     from endonym.release.chat import talk
 
@@ -135,22 +195,36 @@ def chat(
 
 
 def publish(
-    artifact: Annotated[Path, Parameter(help="The folder of a model, an export or a data set.")],
+    artifact: Annotated[
+        Path, Parameter(help="The output folder of a model, a GGUF export or a data set.")
+    ],
     /,
     *,
-    repo: Annotated[str, Parameter(help="Its name on the Hub, as OWNER/NAME.")],
+    repo: Annotated[str, Parameter(help="The repository on the Hugging Face Hub, as OWNER/NAME.")],
     scores: Annotated[
         tuple[Path, ...],
-        Parameter(help="What eval and compare wrote.", consume_multiple=True, show_default=False),
+        Parameter(
+            help="Output folders of `eval` and `compare`, whose scores go on the card.",
+            consume_multiple=True,
+            show_default=False,
+        ),
     ] = (),
-    license: Annotated[str | None, Parameter(help="The Hub's id for its licence.")] = None,
-    public: Annotated[bool, Parameter(help="Let everybody see it.")] = False,
-    dry_run: Annotated[bool, Parameter(help="Only show the card and the files.")] = False,
+    license: Annotated[
+        str | None,
+        Parameter(
+            help="The licence, by its id on the Hub, such as apache-2.0. Default: that of the "
+            "export or of the base model, or else `other`."
+        ),
+    ] = None,
+    public: Annotated[bool, Parameter(help="Make the repository public.")] = False,
+    dry_run: Annotated[
+        bool, Parameter(help="Only show the card and list the files. Upload nothing.")
+    ] = False,
 ) -> None:
     """Upload a model or a data set to the Hugging Face Hub with a card, privately by default."""
     if dry_run:
         card, files, _ = draft(artifact, repo, scores, license)
-        say(f"These would be sent with the card: {', '.join(files)}")
+        say(f"These files would be uploaded with the card: {', '.join(files)}")
         print(card)
     else:
-        print(upload(artifact, repo, scores=scores, license=license, public=public))
+        print(publish_artifact(artifact, repo, scores=scores, license=license, public=public))

@@ -1,4 +1,8 @@
-"""Every kind of step. Commands and recipes know a step by its place in this list."""
+"""Lists every step, and runs recipes of them.
+
+To add a step, import it here and name it in `__all__`. That makes it a command, a recipe table,
+an entry in the reference and an export of `endonym`.
+"""
 
 import os
 from collections.abc import Iterable
@@ -37,45 +41,47 @@ from endonym.synth.steps import (
 from endonym.tokenizer.steps import CompareTokenizers, ExtendTokenizer, TrainTokenizer
 from endonym.train.steps import Ftpo, MineLoops, Rehearse, Sft, Train
 
-STEPS: list[type[Step]] = [
-    Ingest,
-    Gate,
-    Remove,
-    Clean,
-    LearnProfile,
-    Filter,
-    Dedup,
-    Boilerplate,
-    Redact,
-    Decontaminate,
-    Split,
-    Sample,
-    Audit,
-    Quality,
-    Translate,
-    WritePassages,
-    WritePrecision,
-    WriteTools,
-    MixRows,
-    ReviewSheet,
-    ReviewScore,
-    TrainTokenizer,
-    ExtendTokenizer,
-    CompareTokenizers,
-    Rehearse,
-    Train,
-    Sft,
-    MineLoops,
-    Ftpo,
-    Merge,
-    Export,
-    Suite,
-    Eval,
-    Compare,
-    Report,
+__all__ = [  # noqa: RUF022  (this is the order of `--help` and of the reference)
+    "Ingest",
+    "Gate",
+    "Remove",
+    "Clean",
+    "LearnProfile",
+    "Filter",
+    "Dedup",
+    "Boilerplate",
+    "Redact",
+    "Decontaminate",
+    "Split",
+    "Sample",
+    "Audit",
+    "Quality",
+    "Translate",
+    "WritePassages",
+    "WritePrecision",
+    "WriteTools",
+    "MixRows",
+    "ReviewSheet",
+    "ReviewScore",
+    "TrainTokenizer",
+    "ExtendTokenizer",
+    "CompareTokenizers",
+    "Rehearse",
+    "Train",
+    "Sft",
+    "MineLoops",
+    "Ftpo",
+    "Merge",
+    "Export",
+    "Suite",
+    "Eval",
+    "Compare",
+    "Report",
 ]
+
+STEPS: list[type[Step]] = [globals()[name] for name in __all__]
 STUDIES: list[type[Step]] = [Corpora, Repetition, Ladder, MatchedArms, Tokenizers]
-"""These are tables of a recipe, and no commands."""
+"""A study expands to many steps, so it can be a table of a recipe, but not a command."""
 
 
 def run_recipe(
@@ -87,7 +93,11 @@ def run_recipe(
     scheduler: str | None = None,
     overwrite: bool = False,
 ) -> dict[str, Artifact]:
-    """Run a recipe into `out`, and give each step's artifact. An override is `step.field=value`."""
+    """Run a recipe into the folder `out`, and return each step's artifact by name.
+
+    Each override has the form `step.field=value`. `until` limits the run to one step and those
+    that it depends on.
+    """
     return dict(run_steps(open_recipe(recipe, out, overrides, until, scheduler), overwrite))
 
 
@@ -98,5 +108,6 @@ def open_recipe(
     until: str | None = None,
     scheduler: str | None = None,
 ) -> Recipe:
+    """Load and validate a recipe, without running it."""
     recipe = load_recipe(Path(path), Path(out), [*STEPS, *STUDIES], overrides, scheduler)
     return recipe.until(until) if until else recipe

@@ -1,4 +1,4 @@
-"""The quick half of the pins. tests/whole/test_pinned.py checks what each step writes."""
+"""Each step's defaults are pinned here. tests/whole/test_pinned.py pins what each step writes."""
 
 import pins
 import pytest
@@ -15,7 +15,7 @@ def pinned(version=1, loss=2.0, **exact):
 
 
 @pytest.mark.parametrize(
-    ("found", "fails", "is_refused"),
+    ("actual", "fails", "is_refused"),
     [
         (pinned(loss=2.001), False, False),
         (pinned(loss=2.01), True, True),
@@ -26,9 +26,9 @@ def pinned(version=1, loss=2.0, **exact):
         ({}, True, False),
     ],
 )
-def test_a_change_fails_and_is_pinned_again_only_under_a_new_version(found, fails, is_refused):
-    assert bool(pins.complaint(pinned(), found)) == fails
-    assert bool(pins.unversioned(pinned(), found)) == is_refused
+def test_a_change_fails_and_is_pinned_again_only_under_a_new_version(actual, fails, is_refused):
+    assert bool(pins.complaint(pinned(), actual)) == fails
+    assert bool(pins.unversioned(pinned(), actual)) == is_refused
 
 
 def test_a_new_setting_needs_no_new_version():

@@ -1,3 +1,5 @@
+"""`init` writes a recipe that suits the text, the machine and the time."""
+
 import shutil
 import tomllib
 
@@ -9,7 +11,8 @@ from kit import SHARED, kept_texts, needs_shared, prose, write_jsonl
 
 from endonym import Rehearse, UserError, init, plan_recipe, run_recipe
 from endonym.data.jsonl_io import read_lines
-from endonym.plan.init.budget import balanced
+from endonym.evaluate.task.registry import NotInBenchmark
+from endonym.plan.init.budget import balance_languages
 
 
 @pytest.fixture(autouse=True)
@@ -22,15 +25,18 @@ def steps_of(recipe):
 
 
 @given(st.lists(st.integers(1, 10**9), min_size=1, max_size=6), st.floats(0.01, 3))
-def test_small_languages_are_raised_but_never_read_too_often(sizes, epochs):
+def test_small_languages_are_upsampled_but_never_past_four_epochs(sizes, epochs):
     unique = np.array(sizes, float)
-    read = balanced(unique, epochs * unique.sum()) * epochs * unique.sum() / unique
-    assert read @ unique == pytest.approx(epochs * unique.sum()) and read.max() < 4.001
-    assert (np.diff(read[np.argsort(unique)]) < 1e-6).all()
+    actual_epochs = (
+        balance_languages(unique, epochs * unique.sum()) * epochs * unique.sum() / unique
+    )
+    assert actual_epochs @ unique == pytest.approx(epochs * unique.sum())
+    assert actual_epochs.max() < 4.001
+    assert (np.diff(actual_epochs[np.argsort(unique)]) < 1e-6).all()
 
 
 @needs_shared
-def test_several_languages_are_sorted_out_and_a_teacher_adds_its_steps(chatty, tmp_path):
+def test_inputs_are_assigned_to_their_languages_and_a_teacher_adds_its_steps(chatty, tmp_path):
     folders = [SHARED / "corpus" / code for code in ("gla", "cym")]
     teacher = {"endpoint": "http://127.0.0.1:9/v1", "model": 'a "b"'}
     recipe = init(
@@ -41,33 +47,33 @@ def test_several_languages_are_sorted_out_and_a_teacher_adds_its_steps(chatty, t
     assert (
         steps["gla_tools"]["model"] == 'a "b"' and "@cym_written" in steps["tuned"]["conversations"]
     )
-    found = plan_recipe(recipe, tmp_path)
-    (*_, welsh), (*_, gaelic), english = found.tables[1].rows[:3]
+    plan = plan_recipe(recipe, tmp_path)
+    (*_, welsh), (*_, gaelic), english = plan.tables[1].rows[:3]
     assert welsh < gaelic <= 4.3 and english[4] == pytest.approx(0.15, abs=0.01)
-    (fault,) = (fault for fault in found.results["missing"] if "llama.cpp" not in fault)
-    assert "127.0.0.1:9" in fault  # the teacher does not answer
+    (message,) = (message for message in plan.results["missing"] if "llama.cpp" not in message)
+    assert "127.0.0.1:9" in message  # the teacher does not answer
     with pytest.raises(UserError, match="your edits"):
         init("cym", folders, tmp_path, base=chatty)
     with pytest.raises(UserError, match="not seem to be in Armenian, but in Welsh"):
         init("hye", folders[1], tmp_path / "other", base=chatty)
 
 
-def test_any_path_stays_a_path_and_text_without_prose_still_gets_a_recipe(
+def test_unusual_paths_are_quoted_and_text_without_prose_still_gets_a_recipe(
     model, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
     text = write_jsonl(tmp_path / 'a "b" [c]\\ 𐌰/text.jsonl', [prose(n, 3) for n in range(4000)])
     recipe = init("qaa", f"qaa={text.parent.name}", "out", base=model)
     assert not {"tuned", "suite"} & steps_of(recipe).keys()
-    assert all("llama" in fault for fault in plan_recipe(recipe, "out").results["missing"])
-    with pytest.raises(UserError, match="50,000 are the least"):
+    assert all("llama" in message for message in plan_recipe(recipe, "out").results["missing"])
+    with pytest.raises(UserError, match="At least 50,000 are needed"):
         init(
             "qaa", "qaa=" + str(write_jsonl(tmp_path / "few.jsonl", [prose(1)])), "few", base=model
         )
 
 
 @needs_shared
-def test_a_mixed_test_folder_is_parted_and_the_recipe_may_lie_in_the_text(chatty, tmp_path):
+def test_mixed_test_text_is_filtered_and_the_recipe_may_be_inside_the_text_folder(chatty, tmp_path):
     shutil.copytree(SHARED / "corpus/gla", text := tmp_path / "text", copy_function=shutil.copyfile)
     text.chmod(0o755)
     (test := tmp_path / "test").mkdir()
@@ -81,11 +87,53 @@ def test_a_mixed_test_folder_is_parted_and_the_recipe_may_lie_in_the_text(chatty
     assert run_recipe(recipe, text / "out", until="text")["text"].skipped
 
 
-def test_a_rehearsal_keeps_only_whole_replies_as_conversations(do, chatty, roomy):
-    made = do(Rehearse, chatty, count=12, conversations=5, max_tokens=24, workers=1)
-    chats = [row["messages"] for row in read_lines(made / "data.jsonl")]
-    assert len(chats) == 5 == len({asked["content"] for asked, _ in chats})
-    assert {reply["content"] for _, reply in chats} <= set(kept_texts(made / "text"))
-    for cut in (do(Rehearse, model, count=3, max_tokens=2, workers=1) for model in (chatty, roomy)):
-        assert not (cut / "data.jsonl").read_bytes()
-        assert len(kept_texts(cut / "text")) + len(list(read_lines(cut / "rejected.jsonl"))) == 3
+@pytest.fixture
+def qaa_text(tmp_path):
+    return f"qaa={write_jsonl(tmp_path / 'qaa_text.jsonl', [prose(n, 9) for n in range(2000)])}"
+
+
+def test_init_fits_the_hours_or_warns_that_it_cannot(
+    qaa_text, model, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr("endonym.train.throughput.train_seconds_per_token", lambda *_: 1e-3)
+    monkeypatch.setattr("endonym.forecast.throughput.prefill_seconds_per_token", lambda *_: 1.2e-3)
+    recipe = init("qaa", qaa_text, out := tmp_path / "a", base=model, hours=0.1)
+    assert 250 < plan_recipe(recipe, out).results["seconds"] <= 360
+    assert "takes about" not in capsys.readouterr().err
+    recipe = init("qaa", qaa_text, tmp_path / "b", base=model, hours=0.01)
+    assert "not 36 s" in capsys.readouterr().err and "_scores (" in recipe.read_text()
+
+
+@pytest.mark.parametrize("error", [UserError, NotInBenchmark])
+def test_init_warns_when_a_hub_error_leaves_out_a_benchmark(
+    qaa_text, model, tmp_path, monkeypatch, error
+):
+    def items_of(name):
+        raise error("It failed.")
+
+    monkeypatch.setattr("endonym.plan.init.inventory.items_of", items_of)
+    recipe = init("qaa", qaa_text, tmp_path / "out", base=model).read_text()
+    assert ("does not score belebele:qaa" in recipe) == (error is UserError)
+
+
+def test_a_replaced_recipe_keeps_its_test_fraction(qaa_text, model, tmp_path):
+    recipe = init("qaa", qaa_text, tmp_path / "out", base=model)
+    recipe.write_text(recipe.read_text().replace("test = 0.1 ", "test = 0.03 "))
+    init("qaa", qaa_text, tmp_path / "out", base=model, overwrite=True)
+    assert tomllib.loads(recipe.read_text())["steps"]["split"]["test"] == 0.03
+
+
+def test_rehearse_keeps_only_complete_replies_as_conversations(do, chatty, roomy):
+    output = do(Rehearse, chatty, count=12, conversations=5, max_tokens=24, workers=1)
+    chats = [row["messages"] for row in read_lines(output / "data.jsonl")]
+    assert len(chats) == 5 == len({request["content"] for request, _ in chats})
+    assert {reply["content"] for _, reply in chats} <= set(kept_texts(output / "text"))
+    for truncated in (
+        do(Rehearse, model, count=3, max_tokens=2, workers=1) for model in (chatty, roomy)
+    ):
+        assert not (truncated / "data.jsonl").read_bytes()
+        assert (
+            len(kept_texts(truncated / "text"))
+            + len(list(read_lines(truncated / "rejected.jsonl")))
+            == 3
+        )

@@ -1,14 +1,18 @@
-import gzip
+"""`plan` and its trial, on whole recipes."""
+
+import json
 from pathlib import Path
 
 import pytest
 from cipher import Cipher
-from kit import kept_texts, prose, sentences, write_jsonl
+from kit import prose, sentences, write_jsonl
 
-from endonym import Ingest, Translate, estimate, plan_recipe, run_recipe, try_recipe
+import endonym
+from endonym import Dedup, Translate, estimate, plan_recipe, run_recipe, try_recipe
 from endonym.cli import main
-from endonym.pipeline.sources import find_source
-from endonym.plan.text_stats import survey
+from endonym.forecast.result import Forecast
+from endonym.pipeline.step import OutputType, step_class
+from endonym.steps import STEPS, STUDIES
 
 RECIPE = """[steps.unique]
 use = "dedup"
@@ -49,23 +53,23 @@ def states(plan):
     return [row[2] for row in plan.tables[0].rows]
 
 
-def test_it_writes_nothing_knows_what_is_finished_and_foresees_the_mix(recipe, tmp_path):
+def test_a_plan_writes_nothing_knows_what_is_finished_and_predicts_the_mix(recipe, tmp_path):
     first = plan_recipe(recipe, out := tmp_path / "out")
     assert first.results["ready"] and states(first) == ["to do"] * 4 and not out.exists()
     run_recipe(recipe, out, until="split")
     second = plan_recipe(recipe, out)
     assert states(second) == ["finished"] * 2 + ["to do"] * 2
     real = run_recipe(recipe, out)["model"].manifest.tables[0].rows
-    assert first.tables[1].rows[0][2] == pytest.approx(2 * real[0][1], rel=0.05)  # with the copies
-    for foreseen, row in zip(second.tables[1].rows, real, strict=True):
-        assert foreseen[2:] == pytest.approx(row[1:], rel=0.05)
+    assert first.tables[1].rows[0][2] == pytest.approx(2 * real[0][1], rel=0.05)  # before dedup
+    for predicted, row in zip(second.tables[1].rows, real, strict=True):
+        assert predicted[2:] == pytest.approx(row[1:], rel=0.05)
     assert plan_recipe(recipe, out).results["seconds"] == 0
     changed = plan_recipe(recipe, out, overrides=["split.seed=1"])
     assert states(changed) == ["finished"] + ["to do"] * 3
 
 
-def test_all_that_is_missing_is_named_at_once(recipe, tmp_path, monkeypatch, capsys):
-    more = """
+def test_everything_that_is_missing_is_reported_at_once(recipe, tmp_path, monkeypatch, capsys):
+    extra_steps = """
         [steps.maths]
         use = "translate"
         items = "sums.jsonl"
@@ -76,7 +80,7 @@ def test_all_that_is_missing_is_named_at_once(recipe, tmp_path, monkeypatch, cap
         use = "export"
         model = "@model"
     """
-    recipe.write_text(recipe.read_text() + more)
+    recipe.write_text(recipe.read_text() + extra_steps)
     monkeypatch.setenv("PATH", "")
     monkeypatch.setattr("shutil.disk_usage", lambda _: type("Disk", (), {"free": 10}))
     no_file = ["model.tokenizer=" + str(tmp_path / "none")]
@@ -91,7 +95,7 @@ def test_all_that_is_missing_is_named_at_once(recipe, tmp_path, monkeypatch, cap
     assert not (tmp_path / "out").exists()
 
 
-def test_a_teachers_cost_is_that_of_the_whole_dry_run_and_it_is_asked_once(tmp_path, server):
+def test_the_teachers_cost_matches_a_full_dry_run_and_it_gets_one_request(tmp_path, server):
     Cipher(server)
     rows = [
         {"question": f"{prose(n, 20)} {n}?", "answer": f"{prose(-n, 9)}\n#### 1"}
@@ -100,40 +104,18 @@ def test_a_teachers_cost_is_that_of_the_whole_dry_run_and_it_is_asked_once(tmp_p
     items = write_jsonl(tmp_path / "sums.jsonl", rows)
     table = f'use = "translate"\nitems = "sums.jsonl"\nlanguage = "hye"\nendpoint = "{server.url}"'
     (path := tmp_path / "recipe.toml").write_text(f"[steps.maths]\n{table}\nprice = [1, 4]")
-    whole = estimate(Translate(items=items, language="hye", endpoint=server.url, price=(1, 4)))
+    dry_run = estimate(Translate(items=items, language="hye", endpoint=server.url, price=(1, 4)))
     cost = plan_recipe(path, tmp_path / "out").results["cost"]
-    assert cost == pytest.approx(whole.results["cost"], rel=0.05) and len(server.requests) == 1
+    assert cost == pytest.approx(dry_run.results["cost"], rel=0.05) and len(server.requests) == 1
 
 
-def test_a_trial_runs_every_step_apart_and_finds_what_only_running_shows(recipe, tmp_path):
+def test_a_trial_runs_every_step_in_its_own_folder_and_finds_runtime_errors(recipe, tmp_path):
     out = tmp_path / "out"
     assert not try_recipe(recipe, out, overrides=["model.epochs=1000"]).results["failed"]
     assert [path.name for path in out.iterdir()] == ["trial.work"]
     assert (out / "trial.work/score/scores.json").exists()
-    tried = try_recipe(recipe, out, overrides=["model.learning_rate=1e30"])
-    assert list(tried.results["failed"]) == ["model"] and tried.tables[0].rows[-1][2] == "not tried"
-
-
-def test_a_little_is_read_from_each_file(do, tmp_path):
-    for name, count in (("a", 2), ("b", 400), ("c", 400)):
-        write_jsonl(tmp_path / f"in/{name}.jsonl", [f"{name} {prose(n)}" for n in range(count)])
-    texts = kept_texts(do(Ingest, tmp_path / "in", max_bytes="20k"))
-    assert 20_000 <= len("".join(texts).encode()) < 21_000
-    assert [sum(text[0] == name for text in texts) for name in "abc"] == pytest.approx(
-        [2, 21, 21], abs=1
-    )
-
-
-@pytest.mark.parametrize("files", [1, 60])
-def test_a_survey_of_a_part_comes_near_the_whole(files, tmp_path, monkeypatch):
-    monkeypatch.setattr("endonym.plan.text_stats._READ", 100_000)
-    texts = list(map(prose, range(1200)))
-    for n in range(files):
-        plain = write_jsonl(tmp_path / "plain.jsonl", texts[n::files])
-        (tmp_path / "in").mkdir(exist_ok=True)
-        (tmp_path / f"in/{n}.jsonl.gz").write_bytes(gzip.compress(plain.read_bytes()))
-    found = survey(find_source(str(tmp_path / "in")))
-    assert (found.bytes, found.rows) == pytest.approx((len("".join(texts).encode()), 1200), rel=0.2)
+    trial = try_recipe(recipe, out, overrides=["model.learning_rate=1e30"])
+    assert list(trial.results["failed"]) == ["model"] and trial.tables[0].rows[-1][2] == "not tried"
 
 
 @pytest.mark.parametrize(
@@ -141,8 +123,27 @@ def test_a_survey_of_a_part_comes_near_the_whole(files, tmp_path, monkeypatch):
 )
 def test_the_published_recipes_are_planned_with_no_hub(name, tokens, tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    found = plan_recipe(Path(__file__).parents[2] / f"recipes/{name}.toml", tmp_path / "out")
-    _, mix, fetches = found.tables
+    plan = plan_recipe(Path(__file__).parents[2] / f"recipes/{name}.toml", tmp_path / "out")
+    _, mix, downloads = plan.tables
     assert sum(row[3] for row in mix.rows) == pytest.approx(tokens, rel=1e-3)
-    assert sum(row[0].startswith("hf://") for row in fetches.rows) >= 5
-    assert not found.results["ready"] and not (tmp_path / "out").exists()
+    assert sum(row[0].startswith("hf://") for row in downloads.rows) >= 5
+    assert not plan.results["ready"] and not (tmp_path / "out").exists()
+
+
+def test_the_plan_and_the_trial_ask_the_step_itself(recipe, tmp_path, monkeypatch):
+    monkeypatch.setattr(Dedup, "forecast", lambda *_: Forecast(seconds=123))
+    monkeypatch.setattr(Dedup, "downloads", lambda _: {"a word list": 5_000_000})
+    monkeypatch.setattr(Dedup, "trial_limits", {"threshold": 0.5})
+    plan = plan_recipe(recipe, out := tmp_path / "out", until="unique")
+    assert plan.results["seconds"] == 123
+    assert plan.tables[-1].rows == [["a word list", "unique", "5 MB"]]
+    try_recipe(recipe, out, until="unique")
+    manifest = json.loads((out / "trial.work/unique/manifest.json").read_bytes())
+    assert manifest["settings"]["threshold"] == 0.5
+
+
+def test_every_listed_step_is_exported_and_found_by_its_kind():
+    assert all(step_class(step.kind) is step for step in (*STEPS, *STUDIES))
+    assert all(getattr(endonym, step.__name__) is step for step in STEPS)
+    assert {step.__name__ for step in STEPS} < set(endonym.__all__)
+    assert step_class("from a later release").output_type is OutputType.OTHER

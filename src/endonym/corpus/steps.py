@@ -1,8 +1,8 @@
-"""The corpus steps, as users see them."""
+"""Declares the corpus steps that work the same way for every language."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
@@ -15,58 +15,85 @@ from endonym.pipeline.step import (
     OptionalInputs,
     OutputType,
     ShardedStep,
-    Words,
+    Strings,
 )
 
 if TYPE_CHECKING:
+    from endonym.forecast.context import PlanContext
+    from endonym.forecast.result import Forecast
     from endonym.pipeline.job import Job
     from endonym.pipeline.manifest import Outcome
     from endonym.pipeline.sources import Source
 
-SETS = ("train", "validation", "test", "latest")
+SPLIT_NAMES = ("train", "validation", "test", "latest")
+TRIAL_BYTES = 1_000_000
+"""How much of each raw corpus a trial reads."""
+_TRIAL_HELD_OUT = 0.1  # the smallest fraction, so that a trial's held-out sets are not empty
 
 
-def _regions(codes: tuple[str, ...]) -> tuple[str, ...]:
+def _check_regions(codes: tuple[str, ...]) -> tuple[str, ...]:
     from phonenumbers import SUPPORTED_REGIONS
 
-    for code in set(map(str.upper, codes)) - SUPPORTED_REGIONS:
-        raise ValueError(f"'{code}' is not a country's two-letter code, such as GB or NP.")
-    return tuple(map(str.upper, codes))
+    codes = tuple(map(str.upper, codes))
+    for code in codes:
+        if code not in SUPPORTED_REGIONS:
+            raise ValueError(f"'{code}' is not a country's two-letter code, such as GB or NP.")
+    return codes
 
 
-def _day(date: str) -> str:
+def _check_date(date: str) -> str:
     if not day_number(date):
         raise ValueError(f"'{date}' is not a date that starts with the year, such as 2025-01-01.")
     return date
 
 
-Regions = Annotated[Words, AfterValidator(_regions)]
+Regions = Annotated[Strings, AfterValidator(_check_regions)]
 Ngram = Annotated[int, Field(ge=5, le=100)]
 Similarity = Annotated[float, Field(ge=0.3, le=1)]
-Share = Annotated[float, Field(ge=0, lt=1)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
 
 
-class Ingest(Reading, ShardedStep):
-    """Read files into a corpus."""
+class CorpusStep(ShardedStep):
+    """A step that reads the field `corpus` and, unless it says otherwise, writes a corpus."""
+
+    output_type = OutputType.CORPUS
+
+    def forecast(self, context: PlanContext) -> Forecast:
+        from endonym.corpus.forecast import forecast_corpus_step
+
+        return forecast_corpus_step(self, context)
+
+
+class Ingest(Reading, CorpusStep):
+    """Read raw files and convert them to a corpus of documents."""
 
     kind = "ingest"
     version = 2
-    output_type = OutputType.CORPUS
+    trial_limits: ClassVar = {"max_bytes": TRIAL_BYTES}
+    limits_raw_input = True
 
     corpus: Inputs
-    """Files, folders, globs or hf:// data sets: text, tables, web pages, books or scans."""
+    """Files, folders, globs or hf:// data sets. They may hold text, tables, web pages, books or
+    scans."""
     english: OptionalInputs = ()
-    """For line-aligned parallel text: the English file of each input."""
+    """For line-aligned parallel text: the English file for each input, in the same order."""
     known_text: OptionalInputs = ()
-    """Right texts of some scans, such as page1.txt for page1.png, to measure character error."""
+    """Correct transcriptions of some scans, such as page1.txt for page1.png. They are used to
+    measure the character error rate (CER) of OCR."""
     max_bytes: OptionalCount = None
-    """Read only about this much text, from the beginnings of files drawn at random."""
+    """Read only about this many bytes of text, from the beginnings of randomly chosen files.
+    Default: everything."""
 
     @model_validator(mode="after")
-    def _aligned(self) -> Self:
+    def _check_english(self) -> Self:
         if self.english and len(self.english) != len(self.corpus):
             raise ValueError(f"give one English file for each of the {len(self.corpus)} inputs.")
         return self
+
+    def forecast(self, context: PlanContext) -> Forecast:
+        from endonym.corpus.forecast import forecast_ingest
+
+        return forecast_ingest(self, context)
 
     def run(self, job: Job) -> Outcome:
         from endonym.corpus.ingest import ingest
@@ -74,23 +101,24 @@ class Ingest(Reading, ShardedStep):
         return ingest(self, job)
 
 
-class Boilerplate(ShardedStep):
-    """Cut lines and paragraphs that many documents share, from all of them but one."""
+class Boilerplate(CorpusStep):
+    """Remove lines and paragraphs that occur in many documents. One document keeps each."""
 
     kind = "boilerplate"
     version = 2
-    output_type = OutputType.CORPUS
 
     corpus: Inputs
-    """Files, folders, globs or earlier corpora."""
+    """Files, folders, globs, or corpora from earlier steps."""
     min_documents: Annotated[int, Field(ge=2)] = 10
-    """A line or paragraph is cut if this many different documents hold it. One keeps it."""
+    """A line or paragraph is boilerplate if it occurs in at least this many different documents."""
     min_words: PositiveInt = 13
-    """A shorter one, which may be a common heading, must also be in min_share of its source."""
+    """A line with fewer words may be a common heading, so it is removed only if it also reaches
+    `min_share`."""
     min_share: Annotated[float, Field(ge=0, le=1)] = 0.2
-    """That share of a source's documents."""
+    """Fraction of a source's documents in which a short line must occur to be removed."""
     min_repeats: Annotated[int, Field(ge=2)] = 5
-    """A running head that one document holds this often stays only once. Refrains all stay."""
+    """A page header that occurs this many times in one document is kept only once. Refrains in
+    verse are all kept."""
 
     def run(self, job: Job) -> Outcome:
         from endonym.corpus.boilerplate.run import boilerplate
@@ -98,19 +126,19 @@ class Boilerplate(ShardedStep):
         return boilerplate(self, job)
 
 
-class Redact(ShardedStep):
-    """Mask or count e-mail addresses and phone numbers."""
+class Redact(CorpusStep):
+    """Mask or count personal data (PII): e-mail addresses and phone numbers."""
 
     kind = "redact"
     version = 2
-    output_type = OutputType.CORPUS
 
     corpus: Inputs
-    """Files, folders, globs or earlier corpora."""
+    """Files, folders, globs, or corpora from earlier steps."""
     mode: Literal["mask", "count"] = "mask"
-    """Replace them with [email] and [phone], or only count them."""
+    """`mask` replaces them with [email] and [phone]. `count` leaves the text unchanged."""
     region: Regions = ()
-    """Countries whose phone numbers to know, such as GB. The default follows each language."""
+    """Two-letter codes of the countries whose phone numbers to recognise, such as GB. Default:
+    those of each document's language."""
 
     def run(self, job: Job) -> Outcome:
         from endonym.corpus.redact import redact
@@ -118,25 +146,24 @@ class Redact(ShardedStep):
         return redact(self, job)
 
 
-class Remove(ShardedStep):
-    """Remove documents by URL or domain."""
+class Remove(CorpusStep):
+    """Remove the documents whose URL or domain is on a blocklist."""
 
     kind = "remove"
     version = 2
-    output_type = OutputType.CORPUS
     withholds_text = True
 
     corpus: Inputs
-    """Files, folders, globs or earlier corpora."""
-    url: Words = ()
-    """Addresses or domains. Each covers all that is below it."""
+    """Files, folders, globs, or corpora from earlier steps."""
+    url: Strings = ()
+    """URLs or domains to remove. Each also covers the pages and subdomains under it."""
     lists: OptionalInputs = ()
-    """Text files of such entries, one to a line."""
+    """Text files with one URL or domain on each line."""
 
     @model_validator(mode="after")
-    def _names_some(self) -> Self:
+    def _check_has_entries(self) -> Self:
         if not self.url and not self.lists:
-            raise ValueError("give a url, or lists of them.")
+            raise ValueError("nothing is named for removal. Give --url or --lists.")
         return self
 
     def run(self, job: Job) -> Outcome:
@@ -145,22 +172,27 @@ class Remove(ShardedStep):
         return remove(self, job)
 
 
-class Gate(ShardedStep):
-    """Drop text whose licence is non-commercial or closed, and carry share-alike terms forward."""
+class Gate(CorpusStep):
+    """Filter by licence: drop non-commercial and closed text, and record share-alike terms."""
 
     kind = "gate"
     version = 3
-    output_type = OutputType.CORPUS
     withholds_text = True
 
     corpus: Inputs
-    """Files, folders, globs or earlier corpora."""
+    """Files, folders, globs, or corpora from earlier steps."""
     unknown: Literal["keep", "drop"] = "keep"
-    """What to do with documents that name no licence, or one that is not recognised."""
+    """What to do with documents that have no licence, or one that is not recognised."""
     release_under: str | None = None
-    """The licence of the release. Share-alike text that cannot go under it is dropped."""
-    allow: Words = ()
-    """Licences to keep whatever their terms, as the documents name them."""
+    """The licence that you plan to release under. Share-alike text that is not compatible with it
+    is dropped. Default: all share-alike text is kept."""
+    allow: Strings = ()
+    """Licences to keep whatever their terms, spelled as in the documents."""
+
+    def forecast(self, context: PlanContext) -> Forecast:
+        from endonym.corpus.forecast import forecast_gate
+
+        return forecast_gate(self, context)
 
     def run(self, job: Job) -> Outcome:
         from endonym.corpus.license_filter import gate
@@ -168,21 +200,22 @@ class Gate(ShardedStep):
         return gate(self, job)
 
 
-class Dedup(ShardedStep):
-    """Remove exact and near duplicates, keeping the longest copy."""
+class Dedup(CorpusStep):
+    """Remove exact and near duplicates (MinHash LSH), and keep the longest copy."""
 
     kind = "dedup"
     version = 1
-    output_type = OutputType.CORPUS
 
     corpus: Inputs
-    """Files, folders, globs or earlier corpora."""
+    """Files, folders, globs, or corpora from earlier steps."""
     against: OptionalInputs = ()
-    """Older corpora. Copies of their documents are removed too."""
+    """Older corpora. Documents that duplicate theirs are removed too."""
     threshold: Similarity = 0.72
-    """The Jaccard similarity of word 5-grams from which two documents are copies."""
+    """Two documents are duplicates if the Jaccard similarity of their word 5-grams is at least
+    this."""
     zero_digits: bool = False
-    """Treat all digits as equal, so that texts which differ only in their numbers are copies."""
+    """Treat all digits as equal, so that texts which differ only in their numbers are
+    duplicates."""
 
     def run(self, job: Job) -> Outcome:
         from endonym.corpus.dedup.run import dedup
@@ -190,23 +223,23 @@ class Dedup(ShardedStep):
         return dedup(self, job)
 
 
-class Decontaminate(ShardedStep):
-    """Remove documents that overlap benchmarks or held-out sets."""
+class Decontaminate(CorpusStep):
+    """Remove documents that share n-grams with benchmarks or held-out sets."""
 
     kind = "decontaminate"
     version = 1
-    output_type = OutputType.CORPUS
 
     corpus: Inputs
-    """Files, folders, globs or earlier corpora."""
+    """Files, folders, globs, or corpora from earlier steps."""
     against: Inputs
-    """Benchmarks and held-out sets. Each gets a line in the report."""
+    """The benchmarks and held-out sets to search for. The overlap with each is reported."""
     ngram: Ngram = 13
-    """One shared run of this many words drops a document. Shorter items are found whole."""
-    fields: Words = ()
-    """The fields to look for. The default is all but ids, links, dates and licences."""
+    """Length of the n-grams, in words. One shared n-gram drops a document. A benchmark item that
+    is shorter must match whole."""
+    fields: Strings = ()
+    """The benchmark fields to search for. Default: all except ids, links, dates and licences."""
     cut_sentences: bool = False
-    """Where a document overlaps a held-out corpus, cut only the shared sentences and keep the
+    """Where a document overlaps a held-out corpus, remove only the shared sentences and keep the
     rest. Overlap with a benchmark still drops the whole document."""
 
     def run(self, job: Job) -> Outcome:
@@ -215,44 +248,62 @@ class Decontaminate(ShardedStep):
         return decontaminate(self, job)
 
 
-class Split(ShardedStep):
-    """Hold out whole documents, each chosen by its own hash, and check that nothing leaks."""
+class Split(CorpusStep):
+    """Split a corpus into train, validation and test sets by document, and check for leakage."""
 
     kind = "split"
     version = 2
-    output_type = OutputType.CORPUS
 
     corpus: Inputs
-    """Files, folders, globs or earlier corpora. The pieces of a document stay together."""
-    validation: Share = 0.01
-    """The share of documents to watch while training."""
-    test: Share = 0.01
-    """The share of documents for the final score."""
-    latest: Share = 0.01
-    """The share of dated documents, in whole days, for a test set of the latest dates."""
-    latest_from: Annotated[str, AfterValidator(_day)] | None = None
-    """The first day of the latest set, such as 2025-01-01, in place of its share. With a fixed
-    day, that set does not move when documents are added or removed."""
+    """Files, folders, globs, or corpora from earlier steps. All the chunks of a document go to the
+    same set."""
+    validation: Fraction = 0.01
+    """Fraction of the documents for the validation set, which is scored during training."""
+    test: Fraction = 0.01
+    """Fraction of the documents for the test set, which gives the final score."""
+    latest: Fraction = 0.01
+    """Fraction of the dated documents for a second test set, made of the most recent whole days."""
+    latest_from: Annotated[str, AfterValidator(_check_date)] | None = None
+    """First day of the `latest` set, such as 2025-01-01, instead of a fraction. With a fixed day,
+    that set does not shift when documents are added or removed."""
     min_chars: OptionalCount = None
-    """The fewest characters in the validation set and in the test set. If a set has fewer, its
-    share is raised. The default is one document."""
+    """Minimum number of characters in the validation set and in the test set. If a set has fewer,
+    its fraction is raised. Default: one document."""
     threshold: Similarity = 0.72
-    """The similarity from which a document in two sets is a leak."""
+    """Two documents in different sets are a leak if their Jaccard similarity is at least this."""
     copies: Literal["refuse", "drop"] = "refuse"
-    """What to do when held-out documents have copies: stop with an error, or drop the held-out
-    copy. Use drop when dedup runs after this step."""
+    """What to do if a held-out document has a duplicate in another set. `refuse` stops with an
+    error, and `drop` removes the held-out copy. Use `drop` if dedup runs after this step."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    """Chooses the documents."""
+    """Random seed for the hash that assigns each document to a set."""
 
     @model_validator(mode="after")
-    def _leaves_some(self) -> Self:
+    def _check_fractions(self) -> Self:
         if self.validation + self.test + self.latest >= 1:
-            raise ValueError("validation, test and latest together leave nothing to train on.")
+            raise ValueError(
+                "validation, test and latest together leave nothing to train on. They must add "
+                "up to less than 1."
+            )
         return self
 
     def parts(self) -> list[str]:
         wanted = (True, self.validation, self.test, self.latest or self.latest_from)
-        return [name for name, is_wanted in zip(SETS, wanted, strict=True) if is_wanted]
+        return [name for name, is_wanted in zip(SPLIT_NAMES, wanted, strict=True) if is_wanted]
+
+    def held_out_fractions(self) -> dict[str, float]:
+        """Return the fraction of each set that is written, apart from `train`."""
+        return {name: getattr(self, name) for name in self.parts()[1:]}
+
+    def forecast(self, context: PlanContext) -> Forecast:
+        from endonym.corpus.forecast import forecast_split
+
+        return forecast_split(self, context)
+
+    def for_trial(self) -> Self:
+        fractions = self.held_out_fractions().items()
+        return self.model_copy(
+            update={name: max(fraction, _TRIAL_HELD_OUT) for name, fraction in fractions}
+        )
 
     def run(self, job: Job) -> Outcome:
         from endonym.corpus.split.run import split
@@ -260,27 +311,35 @@ class Split(ShardedStep):
         return split(self, job)
 
 
-class Sample(ShardedStep):
-    """Keep a set amount of text, in whole documents drawn at random."""
+class Sample(CorpusStep):
+    """Keep a random sample of whole documents, with a given amount of text."""
 
     kind = "sample"
     version = 1
-    output_type = OutputType.CORPUS
 
     corpus: Inputs
-    """Files, folders, globs or earlier corpora."""
+    """Files, folders, globs, or corpora from earlier steps."""
     size: OptionalCount = None
-    """Bytes of text, such as 20m. A corpus with fewer is refused."""
+    """Bytes of text to keep, such as 20m. It is an error if the corpus has fewer."""
     like: OptionalInputs = ()
-    """Or else as much as the smallest of these corpora has."""
+    """Instead of `size`: keep as much text as the smallest of these corpora has."""
     share: Annotated[float, Field(gt=0, le=1)] = 1
-    """Take only this share of that amount."""
+    """Keep only this fraction of the amount that `size` or `like` gives."""
 
     @model_validator(mode="after")
-    def _has_a_size(self) -> Self:
+    def _check_size(self) -> Self:
         if bool(self.size) == bool(self.like):
-            raise ValueError("give either a size, or corpora to be like.")
+            raise ValueError("give exactly one of --size and --like.")
         return self
+
+    def forecast(self, context: PlanContext) -> Forecast:
+        from endonym.corpus.forecast import forecast_sample
+
+        return forecast_sample(self, context)
+
+    def for_trial(self) -> Self:
+        """Drop a fixed size, which the trial's small corpus could not supply."""
+        return self.model_copy(update={"size": None, "like": self.like or self.corpus})
 
     def run(self, job: Job) -> Outcome:
         from endonym.corpus.sample import keep_a_sample
@@ -288,23 +347,24 @@ class Sample(ShardedStep):
         return keep_a_sample(self, job)
 
 
-class Audit(ShardedStep):
-    """Write a datasheet: composition, overlaps, personal data and what was left out."""
+class Audit(CorpusStep):
+    """Write a datasheet for a corpus: its composition, overlaps, personal data and dropped text."""
 
     kind = "audit"
     version = 2
     output_type = OutputType.DATASHEET
 
     corpus: Inputs
-    """One corpus, or several to be compared with each other."""
+    """One corpus, or several to compare with each other."""
     against: OptionalInputs = ()
-    """Benchmarks and held-out sets to look for."""
+    """Benchmarks and held-out sets to check for contamination."""
     ngram: Ngram = 13
-    """The run of words that counts as overlap with one of those."""
+    """Length, in words, of the shared n-gram that counts as contamination."""
     threshold: Similarity = 0.72
-    """The similarity from which two documents are copies."""
+    """Two documents count as duplicates if their Jaccard similarity is at least this."""
     region: Regions = ()
-    """Countries whose phone numbers to know, such as GB. The default follows each language."""
+    """Two-letter codes of the countries whose phone numbers to recognise, such as GB. Default:
+    those of each document's language."""
     title: str = "Datasheet"
     """The datasheet's heading."""
 
@@ -315,3 +375,6 @@ class Audit(ShardedStep):
         from endonym.corpus.audit.run import audit
 
         return audit(self, job)
+
+
+SETS = SPLIT_NAMES  # RENAMED

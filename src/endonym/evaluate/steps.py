@@ -1,9 +1,9 @@
-"""The evaluation steps, as users see them."""
+"""Declares the evaluation steps: `eval`, `suite` and `compare`."""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
@@ -21,7 +21,7 @@ from endonym.evaluate.task.spec import parse
 from endonym.model.gguf.llama_cpp import lacking
 from endonym.pipeline.ignored import ignored_settings
 from endonym.pipeline.step import (
-    COUNT,
+    COUNT_PARSER,
     Count,
     Inputs,
     Model,
@@ -34,68 +34,79 @@ from endonym.pipeline.step import (
 
 if TYPE_CHECKING:
     from endonym.data.conversations import Prompt
+    from endonym.forecast.context import PlanContext
+    from endonym.forecast.result import Forecast
     from endonym.pipeline.job import Job
     from endonym.pipeline.manifest import Outcome
     from endonym.pipeline.sources import Source
 
-Way = Literal["text", "letter", "reply"]
+ScoringMode = Literal["text", "letter", "reply"]
 Temperature = Annotated[float, Field(ge=0, le=2)]
 TopP = Annotated[float, Field(gt=0, le=1)]
 Penalty = Annotated[float, Field(ge=1, le=2)]
 
 
 class Eval(Asking, Step):
-    """Score a model on held-out text, benchmarks and skills."""
+    """Evaluate a model on held-out text (in bits per byte), on benchmarks and on skills."""
 
     kind = "eval"
     version = 3
     output_type = OutputType.EVALUATION
+    trial_limits: ClassVar = {"limit": 2, "max_bytes": 1000, "max_tokens": 16}
 
     model: Model
-    """A folder, a GGUF file, a name on the Hugging Face Hub, or http://HOST:PORT/v1#MODEL."""
+    """The model: a folder, a GGUF file, a name on the Hugging Face Hub, or a server as
+    http://HOST:PORT/v1#MODEL."""
     task: Inputs
-    """Held-out text, a file of questions, a task's TOML file, a suite, or a shipped task as in
-    belebele:hye or belebele:hye:FILE. Put NAME= before one to name it."""
+    """What to score: held-out text, a file of questions, a task's TOML file, a suite, or a built-in
+    task such as belebele:hye or belebele:hye:FILE. Put NAME= before a task to rename it."""
     limit: OptionalCount = None
-    """Score a random sample of this many items of each task, the same one for every model."""
+    """Score a random sample of this many items of each task. Every model gets the same sample.
+    Default: all."""
     max_bytes: OptionalCount = None
-    """Score a random sample of this much of each text, the same one for every model."""
+    """Score a random sample of this many bytes of each text. Every model gets the same sample.
+    Default: all."""
     shots: NonNegativeInt | None = None
-    """Worked examples before each item. The default is the task's own number."""
-    scoring: tuple[Way, ...] = ()
-    """How choices are scored: by the likelihood of their text, of their letter, or by the letter in
-    a reply. The default is text and letter; for a server, reply."""
+    """Number of few-shot examples before each item. Default: the task's own number."""
+    scoring: tuple[ScoringMode, ...] = ()
+    """How multiple-choice tasks are scored. `text` and `letter` compare the log-likelihoods of the
+    choices' texts or letters. `reply` reads the letter from a generated reply. Default: text and
+    letter, or reply for a server."""
     control: bool = True
-    """Score the English of a task from the Hub as well, on the same items."""
+    """For a task from the Hugging Face Hub, also score the same items in English, as a control."""
     format: Literal["auto", "base", "chat"] = "auto"
-    """How replies are asked for: auto is chat for a chat model or a server."""
+    """The prompt format for generated replies. `chat` uses the chat template, and `base` uses plain
+    completion. `auto` is chat for a chat model or a server."""
     system: str | None = None
-    """A system prompt, for items that have none."""
+    """The system prompt for items that have none."""
     language_name: LanguageName = None
     """What prompts call the language, as in "Translate into NAME". Default: its ISO 639-3 name."""
     max_tokens: OptionalCount = None
-    """The longest reply, in tokens. One that is cut off there fails. Default: the task's own."""
+    """Maximum length of a reply, in tokens. A truncated reply fails. Default: the task's own
+    limit."""
     temperature: Temperature = 0.0
-    """0 takes the likeliest token. A task that sets its own sampling keeps it."""
+    """Sampling temperature. 0 is greedy decoding. A task that sets its own sampling keeps it."""
     top_p: TopP = 1.0
-    """Sample among the likeliest tokens that make up this share."""
+    """Top-p (nucleus) sampling: sample from the likeliest tokens whose probabilities add up to
+    this."""
     repeat_penalty: Penalty = 1.0
-    """Makes the last 64 tokens less likely, as in llama.cpp."""
+    """Repetition penalty on the last 64 tokens, as in llama.cpp. 1 turns it off."""
     samples: PositiveInt = 1
-    """Replies to each item that is sampled. Its score is their mean."""
+    """Number of replies to each item when sampling. The item's score is their mean."""
     seed: NonNegativeInt = 0
-    """Seeds the sampling."""
-    context: Annotated[Annotated[int, Field(gt=3)] | None, COUNT] = None
-    """Tokens in a window. The default is the model's own limit, up to 8,192."""
+    """Random seed for sampling replies."""
+    context: Annotated[Annotated[int, Field(gt=3)] | None, COUNT_PARSER] = None
+    """Context window, in tokens. Default: the model's own limit, up to 8,192."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    """The precision: auto is bfloat16 on a GPU that has it, and otherwise float32."""
+    """The compute dtype. `auto` is bfloat16 on a GPU that supports it, and otherwise float32."""
     judge: Annotated[Endpoint | None, Role.RUNTIME] = None
-    """The server that marks judged writing, as http://HOST:PORT/v1#MODEL."""
+    """The judge model (LLM-as-a-judge) for tasks that grade free writing, as
+    http://HOST:PORT/v1#MODEL."""
     judge_key_variable: KeyVariable = None
     """The environment variable that holds the judge's API key."""
 
     @model_validator(mode="after")
-    def _can_be_asked(self) -> Self:
+    def _check_server(self) -> Self:
         if self.is_served():
             checked_address(self.model)
             if set(self.scoring) - {"reply"}:
@@ -103,34 +114,38 @@ class Eval(Asking, Step):
         return self
 
     def is_served(self) -> bool:
+        """Return whether the model is on a server, and not loaded locally."""
         return is_address(self.model)
 
     def needs(self) -> str | None:
         return None if self.is_served() else "train"
 
     def servers(self) -> list[tuple[Address, str | None]]:
-        """The model's, and then the judge's."""
-        own = [(Address.of(self.model), self.key_variable)] if self.is_served() else []
-        return own + ([(Address.of(self.judge), self.judge_key_variable)] if self.judge else [])
+        """Return the model's server if it has one, and then the judge's."""
+        model = [(Address.of(self.model), self.key_variable)] if self.is_served() else []
+        judge = [(Address.of(self.judge), self.judge_key_variable)] if self.judge else []
+        return model + judge
 
     def lacks(self) -> list[str]:
-        is_gguf_file = self.model.endswith(".gguf") and not self.is_served()
-        missing = super().lacks() + lacking(*["llama-server"] * is_gguf_file)
-        return missing + ignored_settings(self, self._ignored())
+        missing = super().lacks()
+        if self.model.endswith(".gguf") and not self.is_served():
+            missing += lacking("llama-server")
+        return missing + ignored_settings(self, self._unused_settings())
 
-    def _ignored(self) -> dict[str, str]:
-        found: dict[str, str] = {}
+    def _unused_settings(self) -> dict[str, str]:
+        """Return the settings that have no effect given the others, each with the reason."""
+        reasons: dict[str, str] = {}
         if self.is_served():
-            found |= dict.fromkeys(("dtype", "context"), "for a server, which has its own")
+            reasons |= dict.fromkeys(("dtype", "context"), "for a server, which has its own")
         else:
-            found["key_variable"] = "for a local model (a judge takes --judge-key-variable)"
+            reasons["key_variable"] = "for a local model (a judge takes --judge-key-variable)"
         if not self.judge:
-            found["judge_key_variable"] = "without --judge"
+            reasons["judge_key_variable"] = "without --judge"
         if not self.servers():
-            found |= dict.fromkeys(("price", "budget"), "where no server is asked")
+            reasons |= dict.fromkeys(("price", "budget"), "when no server is used")
         if not self.temperature:
-            found["top_p"] = "without --temperature"
-        return found
+            reasons["top_p"] = "without --temperature"
+        return reasons
 
     def typical_prompt(self, address: Address) -> Prompt:
         from endonym.data.conversations import Prompt
@@ -148,7 +163,18 @@ class Eval(Asking, Step):
     def depends_on(self, sources: list[Source]) -> list[str]:
         from endonym.evaluate.run import identity
 
-        return identity(self, sources if self.is_served() else sources[1:])
+        task_sources = sources if self.is_served() else sources[1:]
+        return identity(self, task_sources)
+
+    def downloads(self) -> dict[str, int | None]:
+        from endonym.evaluate.forecast import hub_benchmarks
+
+        return dict.fromkeys(hub_benchmarks(self))
+
+    def forecast(self, context: PlanContext) -> Forecast:
+        from endonym.evaluate.forecast import forecast_eval
+
+        return forecast_eval(self, context)
 
     def run(self, job: Job) -> Outcome:
         from endonym.evaluate.run import evaluate
@@ -157,31 +183,38 @@ class Eval(Asking, Step):
 
 
 class Suite(Step):
-    """Build tasks from held-out text, for a language that has no benchmark."""
+    """Build evaluation tasks from held-out text, for a language that has no benchmark."""
 
     kind = "suite"
     version = 3
     output_type = OutputType.SUITE
+    trial_limits: ClassVar = {"items": 4, "replies": 4, "max_bytes": 1000}
 
     corpus: Inputs
-    """Text that no model under test was trained on."""
+    """Text that none of the evaluated models was trained on."""
     language: Language
-    """Its ISO 639 code."""
+    """The ISO 639 code of the text's language."""
     language_name: LanguageName = None
-    """What the skills' instructions call the language. Default: its ISO 639-3 name."""
+    """What the skill tasks' instructions call the language. Default: its ISO 639-3 name."""
     parallel: OptionalInputs = ()
-    """Held-out sentences with their English: a TMX or PO file, what ingest makes of aligned files,
-    or rows with a field for each language's code."""
+    """Held-out sentences with their English translations, for translation tasks: a TMX or PO file,
+    a parallel corpus from `ingest`, or rows with a field named for each language's code."""
     items: Count = 500
-    """The most items in a task that is scored by likelihood."""
+    """Maximum number of items in each task that is scored by log-likelihood."""
     replies: Count = 100
-    """The most items in a task that needs a written reply, which is slower."""
+    """Maximum number of items in each task that needs a generated reply, which is slower."""
     max_bytes: Count = 300_000
-    """The most text for bits per byte."""
+    """Maximum bytes of text for the bits-per-byte task."""
     skills: bool = False
-    """Add quoting, citing, length, bullets, repair and loops, with instructions in English."""
+    """Add tasks on quoting, citing, length limits, bullet lists, error correction and repetition
+    loops. Their instructions are in English."""
     seed: NonNegativeInt = 0
-    """Chooses the items."""
+    """Random seed for the choice of items."""
+
+    def forecast(self, context: PlanContext) -> Forecast:
+        from endonym.evaluate.forecast import forecast_suite
+
+        return forecast_suite(self, context)
 
     def run(self, job: Job) -> Outcome:
         from endonym.evaluate.suite.run import build_suite
@@ -190,14 +223,15 @@ class Suite(Step):
 
 
 class Compare(Step):
-    """Set models side by side, each against the first on the very same items."""
+    """Compare models' scores, each against the first model's, paired on the same items."""
 
     kind = "compare"
     version = 2
     output_type = OutputType.COMPARISON
 
     evaluations: Inputs
-    """The folders that eval wrote. Those of one model become one column."""
+    """Output folders of `eval`. The first is the baseline. Evaluations of the same model are
+    combined into one column."""
 
     def depends_on(self, sources: list[Source]) -> list[str]:
         return [source.name for source in sources]
@@ -206,3 +240,6 @@ class Compare(Step):
         from endonym.evaluate.compare.run import compare
 
         return compare(job)
+
+
+Way = ScoringMode  # RENAMED

@@ -1,4 +1,4 @@
-"""Names the settings of a step that would do nothing, since each is likely a mistake."""
+"""Reports settings that would have no effect, because each is probably a mistake."""
 
 from collections.abc import Mapping
 
@@ -8,11 +8,12 @@ from endonym.pipeline.step import Step
 def ignored_settings(step: Step, reasons: Mapping[str, str]) -> list[str]:
     """Return a message for each setting in `reasons` that was changed from its default.
 
-    Call it from `lacks`, not from a validator: a run that was finished with one must still open.
+    Call this from `Step.missing_requirements`, not from a validator: a recipe whose step has
+    already finished with such a setting must still load.
     """
     fields = type(step).model_fields
     return [
-        f"In {step.kind}, --{name.replace('_', '-')} does nothing {why}. Leave it out."
-        for name, why in reasons.items()
+        f"In {step.kind}, --{name.replace('_', '-')} does nothing {reason}. Leave it out."
+        for name, reason in reasons.items()
         if name in step.model_fields_set and getattr(step, name) != fields[name].default
     ]

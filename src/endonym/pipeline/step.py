@@ -1,14 +1,18 @@
-"""A step is declared once. Its class is the command, the recipe table and the Python call."""
+"""The base class of all steps, and the types of their fields.
+
+A step is declared once, as a frozen pydantic class. That class is its command, its recipe table,
+its Python call and its entry in the reference.
+"""
 
 from __future__ import annotations
 
 import os
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from decimal import Decimal, InvalidOperation
 from enum import Enum, auto
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self, get_origin
 
 from pydantic import (
     BaseModel,
@@ -24,17 +28,19 @@ from pydantic import (
 from endonym.pipeline.errors import suggest
 
 if TYPE_CHECKING:
+    from endonym.forecast.context import PlanContext
+    from endonym.forecast.result import Forecast
     from endonym.pipeline.job import Job
     from endonym.pipeline.manifest import Outcome
     from endonym.pipeline.sources import Source
 
 
 class Role(Enum):
-    """Marks a field that is not a plain setting."""
+    """Marks a field that does not go into the step's key as a plain setting."""
 
-    DATA = auto()  # files or artifacts: their content counts, their path does not
-    MODEL = auto()  # the same, or a name on the Hugging Face Hub
-    RUNTIME = auto()  # changes how the work is done, never what it gives
+    DATA = auto()  # files or artifacts: their content goes into the key, but their path does not
+    MODEL = auto()  # like DATA, but it may also be a name on the Hugging Face Hub
+    RUNTIME = auto()  # changes how the work is done but not the result, so it is not in the key
 
 
 class OutputType(Enum):
@@ -69,15 +75,16 @@ class OutputType(Enum):
         return self in (OutputType.TRAINED_MODEL, OutputType.MERGED_MODEL, OutputType.GGUF)
 
 
-def _path(value: Any) -> Any:
+def _as_str(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _paths(value: Any) -> Any:
-    return tuple(map(_path, value if isinstance(value, list | tuple) else [value]))
+def _as_tuple(value: Any) -> Any:
+    return tuple(map(_as_str, value if isinstance(value, list | tuple) else [value]))
 
 
-def _count(value: Any) -> Any:
+def _parse_count(value: Any) -> Any:
+    """Expand a count with a suffix, such as '40k'. Both 'b' and 'g' mean a billion."""
     if not isinstance(value, str):
         return value
     scale = {"k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}.get(value[-1:].lower(), 1)
@@ -87,23 +94,23 @@ def _count(value: Any) -> Any:
         raise ValueError(f"'{value}' is not a count such as 4096, 40k, 2m or 1.5b") from None
 
 
-MEMORY = 256_000_000
-COUNT = BeforeValidator(_count)
+DEFAULT_WORKER_MEMORY = 256_000_000
+COUNT_PARSER = BeforeValidator(_parse_count)
 
-Count = Annotated[int, COUNT, Field(gt=0)]
-OptionalCount = Annotated[PositiveInt | None, COUNT]
-Inputs = Annotated[tuple[str, ...], BeforeValidator(_paths), Field(min_length=1), Role.DATA]
-OptionalInputs = Annotated[tuple[str, ...], BeforeValidator(_paths), Role.DATA]
-Words = Annotated[tuple[str, ...], BeforeValidator(_paths)]
-Model = Annotated[str, BeforeValidator(_path), Role.MODEL]
-Models = Annotated[tuple[str, ...], BeforeValidator(_paths), Field(min_length=1), Role.MODEL]
-Input = Annotated[str, BeforeValidator(_path), Role.DATA]
-OptionalInput = Annotated[str | None, BeforeValidator(_path), Role.DATA]
-OptionalModel = Annotated[str | None, BeforeValidator(_path), Role.MODEL]
+Count = Annotated[int, COUNT_PARSER, Field(gt=0)]
+OptionalCount = Annotated[PositiveInt | None, COUNT_PARSER]
+Strings = Annotated[tuple[str, ...], BeforeValidator(_as_tuple)]
+Input = Annotated[str, BeforeValidator(_as_str), Role.DATA]
+OptionalInput = Annotated[str | None, BeforeValidator(_as_str), Role.DATA]
+Inputs = Annotated[tuple[str, ...], BeforeValidator(_as_tuple), Field(min_length=1), Role.DATA]
+OptionalInputs = Annotated[tuple[str, ...], BeforeValidator(_as_tuple), Role.DATA]
+Model = Annotated[str, BeforeValidator(_as_str), Role.MODEL]
+OptionalModel = Annotated[str | None, BeforeValidator(_as_str), Role.MODEL]
+Models = Annotated[tuple[str, ...], BeforeValidator(_as_tuple), Field(min_length=1), Role.MODEL]
 
 
 class Settings(BaseModel):
-    """Frozen, documented fields that refuse unknown names."""
+    """A frozen group of fields that rejects unknown names. A field's docstring is its help text."""
 
     model_config = ConfigDict(
         frozen=True,
@@ -115,7 +122,7 @@ class Settings(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _one_value_as_a_list(cls, value: Any, info: ValidationInfo) -> Any:
+    def _wrap_single_value(cls, value: Any, info: ValidationInfo) -> Any:
         """Let every list setting take a single value, as in `languages = "cym"`."""
         if not isinstance(value, str | int | float) or not info.field_name:
             return value
@@ -123,36 +130,44 @@ class Settings(BaseModel):
         return (value,) if is_list else value
 
 
-RUNS = ".runs"
-"""Ends the name of the folder that holds the steps behind a study."""
+RUNS_SUFFIX = ".runs"
+"""A study named X keeps its training runs and their scores in the folder `X.runs`."""
 
 
 class Expansion(NamedTuple):
-    """The ordinary steps that one table of a recipe stands for, by name."""
+    """The ordinary steps that one table of a recipe expands to. Only a study has more than one."""
 
     first: dict[str, Step]
+    """The steps that prepare the runs' inputs, by name."""
     runs: dict[str, Step]
-    """These may run at once, each after those that it uses."""
+    """The steps that may run in parallel, each after those that it uses, by name."""
     last: Step
+    """The step that has the table's own name, and runs after all the others."""
 
 
-class Seat(NamedTuple):
-    """A part of the machine, on which one step runs beside others."""
+class WorkerSlot(NamedTuple):
+    """A part of the machine, on which one step runs while others run on the rest."""
 
     fields: dict[str, Any]
+    """The runtime settings that keep the step within the slot, such as `workers`."""
     environment: dict[str, str]
+    """The environment variables for the step's process."""
 
 
 _STEP_CLASSES: dict[str, type[Step]] = {}
 
 
 class Step(Settings):
-    """Reads artifacts and writes one. The first input field is the command's argument."""
+    """A unit of work that reads files or artifacts, and writes one artifact.
+
+    A subclass declares `kind`, `version`, `output_type` and its fields, and implements `run`.
+    Methods import their implementation when they are called, which keeps `--help` quick.
+    """
 
     kind: ClassVar[str]
     """The command's name, and the value of `use` in a recipe."""
     version: ClassVar[int]
-    """Raise it when the same settings start to give another result."""
+    """Raise this whenever the same settings start to give a different result."""
     output_type: ClassVar[OutputType] = OutputType.OTHER
     """What the step writes."""
     trained_fields: ClassVar[tuple[str, ...]] = ()
@@ -162,16 +177,20 @@ class Step(Settings):
     uses_teacher: ClassVar[bool] = False
     """Whether a teacher model at the step's `endpoint` may write its rows."""
     former_defaults: ClassVar[dict[int, dict[str, Any]]] = {}
-    """By version, those that have changed since. A key leaves out its own version's defaults."""
+    """For each earlier version, the defaults that have changed since. Its keys left them out."""
     takes_whole_steps: ClassVar[bool] = False
-    """Whether an input may be an artifact with several parts."""
+    """Whether an input may be a whole artifact that has several parts, such as `@split`."""
     costly: ClassVar[bool] = False
-    """Whether a result or a checkpoint is replaced only when the user says so."""
+    """Whether the result or its checkpoint is too costly to replace without `--overwrite`."""
     estimates: ClassVar[bool] = False
-    """Whether `run` only says what it would do, when its job is dry."""
+    """Whether `run` supports a dry run, in which it only reports what it would do."""
+    trial_limits: ClassVar[Mapping[str, float]] = {}
+    """The largest value that each of these settings may have in a trial."""
+    limits_raw_input: ClassVar[bool] = False
+    """Whether those limits cap how much of `corpus` is read. If not, a trial ingests a sample."""
 
     workers: Annotated[int | None, Field(gt=0), Role.RUNTIME] = None
-    """How many cores to use. The default is all of them."""
+    """Number of CPU cores to use. Default: all of them."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """Register each class that declares a `kind`, so that `step_class` finds it."""
@@ -181,77 +200,101 @@ class Step(Settings):
 
     @abstractmethod
     def run(self, job: Job) -> Outcome:
-        """Write the artifact into `job.out`. Import the engine here, to keep `--help` quick."""
+        """Write the artifact into `job.out`, and return its summary."""
+
+    def forecast(self, context: PlanContext) -> Forecast:
+        """Estimate the step's time, memory, disk and output for `plan`, without running it."""
+        return context.default_forecast()
+
+    def for_trial(self) -> Self:
+        """Return a copy that is small enough for `plan --trial`."""
+        limits = self.trial_limits.items()
+        return self.model_copy(
+            update={name: min(getattr(self, name) or limit, limit) for name, limit in limits}
+        )
+
+    def downloads(self) -> dict[str, int | None]:
+        """Return what the step will download besides its inputs, with the bytes if known."""
+        return {}
 
     def needs(self) -> str | None:
-        """The extra that must be installed."""
+        """Return the name of the package extra that the step requires, if any."""
         return None
 
     def lacks(self) -> list[str]:
-        """The programs and keys that it would not find, each with the remedy."""
+        """Return a message for each missing program or API key, and for each unused setting."""
         return []
 
     def check_servers(self) -> list[str]:
-        """Send each of the step's servers one request, and describe each failure."""
+        """Send each of the step's servers one request, and return a message for each failure."""
         return []
 
     def expand(self, name: str) -> Expansion:
+        """Return the steps that this one stands for, as the recipe's table `name`."""
         return Expansion({}, {}, self)
 
-    def seats(self, runs: list[Step]) -> list[Seat]:
-        """Check the `runs` of its expansion, and share the machine out between them."""
+    def seats(self, runs: list[Step]) -> list[WorkerSlot]:
+        """Check the `runs` of the step's expansion, and divide the machine between them."""
         return []
 
     def parts(self) -> list[str]:
-        """Subfolders that later steps take one at a time, as in `@split/train`."""
+        """Return the parts of the output that later steps can name, as in `@split/train`."""
         return []
 
     def depends_on(self, sources: list[Source]) -> list[str]:
-        """What the result depends on, besides the settings and the content of `sources`."""
+        """Return what else goes into the key, besides the settings and the content of `sources`."""
         return []
 
     @classmethod
     def role(cls, field: str) -> Role | None:
-        """What is special about `field`, if anything."""
-        return next((m for m in cls.model_fields[field].metadata if isinstance(m, Role)), None)
+        """Return a field's role, or None for a plain setting."""
+        metadata = cls.model_fields[field].metadata
+        return next((item for item in metadata if isinstance(item, Role)), None)
 
     @classmethod
     def input_fields(cls) -> list[str]:
-        """The fields that name files, artifacts or models, the command's argument first."""
+        """Return the fields that name files or models. The first is the command's argument."""
         names = [name for name in cls.model_fields if cls.role(name) in (Role.DATA, Role.MODEL)]
-        later = {n for n in names if not cls.model_fields[n].is_required() or n == "base"}
-        return sorted(names, key=later.__contains__)
+        return sorted(
+            names, key=lambda name: name == "base" or not cls.model_fields[name].is_required()
+        )
 
     def path_in(self, field: str, given: str, base: Path) -> str:
-        """The end of an input that names files, relative to `base`. It may be all, or none."""
+        """Return the end of an input that is a path (relative to `base`), or '' if it has none.
+
+        For most inputs, that is the whole value. A task such as `belebele:hye:FILE` has a prefix.
+        """
         return given
 
     def given(self) -> Iterator[tuple[str, str]]:
-        """Each input as it was given, after the name of its field."""
+        """Yield the field and the value of each input, exactly as the user wrote it."""
         for field in self.input_fields():
-            value = getattr(self, field) or ()
-            for given in [value] if isinstance(value, str) else value:
-                yield field, given
+            values = getattr(self, field) or ()
+            for value in [values] if isinstance(values, str) else values:
+                yield field, value
 
     def inputs(self) -> Iterator[tuple[str, str]]:
-        """The files that the inputs name, each after its field."""
-        for field, given in self.given():
-            if (path := self.path_in(field, given, Path())) or not given:
+        """Yield the field and the path of each input that names files or a model."""
+        for field, value in self.given():
+            path = self.path_in(field, value, Path())
+            if path or not value:  # an empty value is passed on, to be reported as a mistake
                 yield field, path
 
     def settings(self, *, defaults: bool = True) -> dict[str, Any]:
-        """The fields that shape the result, inputs aside."""
-        plain = {name for name in type(self).model_fields if self.role(name) is None}
-        return self.model_dump(mode="json", include=plain, exclude_defaults=not defaults)
+        """Return the settings that affect the result, without the inputs."""
+        names = {name for name in type(self).model_fields if self.role(name) is None}
+        return self.model_dump(mode="json", include=names, exclude_defaults=not defaults)
 
 
 class ShardedStep(Step):
-    """A step whose work is tasks on shards, which a cluster can run too."""
+    """A step that works on the shards of a corpus in parallel, locally or on a Dask cluster."""
 
     scheduler: Annotated[str | None, Role.RUNTIME] = None
-    """Run on the Dask cluster at this address. Its workers must see the same files."""
-    memory: Annotated[Count, Field(ge=64_000_000), Role.RUNTIME] = MEMORY
-    """Bytes that a worker may use for grouping, such as 500m or 4g. The rest spills to disk."""
+    """Address of a Dask scheduler to run on. Its workers must see the same files. Default: this
+    machine."""
+    memory: Annotated[Count, Field(ge=64_000_000), Role.RUNTIME] = DEFAULT_WORKER_MEMORY
+    """Bytes of memory that each worker may use to group records, such as 500m or 4g. The rest
+    spills to disk."""
 
 
 def step_class(kind: str) -> type[Step]:
@@ -263,17 +306,28 @@ def step_class(kind: str) -> type[Step]:
     return _STEP_CLASSES.get(kind, Step)
 
 
-def complaints(kind: type[Step], error: ValidationError) -> Iterator[tuple[str, str]]:
-    """Each field that pydantic refused ('' for the step as a whole), with plain words for why."""
+def validation_errors(step_type: type[Step], error: ValidationError) -> Iterator[tuple[str, str]]:
+    """Yield each field that pydantic rejected ('' for the step as a whole), with a message."""
     problems = error.errors()
-    # A mistyped key also leaves its field missing. The typo is the one to mend.
-    for problem in [p for p in problems if p["type"] == "extra_forbidden"] or problems:
+    # A mistyped key also leaves its field missing. Report only the typo, which is the cause.
+    unknown_keys = [problem for problem in problems if problem["type"] == "extra_forbidden"]
+    fields = step_type.model_fields
+    for problem in unknown_keys or problems:
         name = str(problem["loc"][0]) if problem["loc"] else ""
         if problem["type"] == "extra_forbidden":
-            yield name, f"'{kind.kind}' has no such setting. {suggest(name, kind.model_fields)}"
+            yield name, f"'{step_type.kind}' has no such setting. {suggest(name, fields)}"
         elif problem["type"] == "missing":
-            yield name, f"this is required. {kind.model_fields[name].description}"
+            help_text = " ".join((fields[name].description or "").split())
+            yield name, f"this is required. {help_text}"
         elif problem["type"] == "value_error":
             yield name, problem["msg"].removeprefix("Value error, ")
         else:
             yield name, f"{problem['msg']}, not {problem['input']!r}."
+
+
+MEMORY = DEFAULT_WORKER_MEMORY  # RENAMED
+COUNT = COUNT_PARSER  # RENAMED
+Words = Strings  # RENAMED
+RUNS = RUNS_SUFFIX  # RENAMED
+Seat = WorkerSlot  # RENAMED
+complaints = validation_errors  # RENAMED

@@ -1,1 +1,1 @@
-"""Before a run: a recipe for a language, what it will take, and a trial of it."""
+"""What comes before a run: writing a recipe (`init`), forecasting it (`plan`), and a trial."""

@@ -1,57 +1,47 @@
-"""What a recipe would fetch. At most, the Hub is asked for its listings."""
+"""Lists what a recipe would download. Only file listings are requested from the Hub."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from pathlib import Path
 
-from endonym.evaluate.steps import Eval
-from endonym.evaluate.task.schema import read_definitions
-from endonym.evaluate.task.spec import SHIPPED, parse
-from endonym.evaluate.task.templates import Lang, fill
+from endonym.forecast.units import format_bytes
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.hub import SCHEME, hub_files, is_hub_name, weights_to_fetch
 from endonym.pipeline.manifest import Table
 from endonym.pipeline.recipe import Recipe, table_of
 from endonym.pipeline.step import Role, Step
-from endonym.plan.units import size
-from endonym.release.gguf import converter
-from endonym.release.steps import Export
+
+_UNKNOWN = "?"
 
 
-def fetches(recipe: Recipe, names: Iterable[str]) -> Table:
-    found: dict[str, str] = {}
-    for name in names:
-        for address in _addresses(recipe.steps[name]):
-            found.setdefault(address, table_of(name))
+def downloads_table(recipe: Recipe, step_names: Iterable[str]) -> Table:
+    """List each download of these steps once, with its size and the first step that needs it."""
+    downloads: dict[str, tuple[str, str]] = {}
+    for name in step_names:
+        step, table = recipe.steps[name], table_of(name)
+        for address in _hub_inputs(step):
+            if address not in downloads:
+                size = _UNKNOWN if address in recipe.absent else _hub_size(address)
+                downloads[address] = table, size
+        for item, count in step.downloads().items():
+            downloads.setdefault(item, (table, format_bytes(count) if count else _UNKNOWN))
     rows: list[list[str | int | float | None]] = [
-        [address, name, amount]
-        for address, name in found.items()
-        if (amount := "?" if address in recipe.absent else _amount(address))
+        [item, table, size] for item, (table, size) in downloads.items() if size
     ]
-    exports = [name for name in names if isinstance(recipe.steps[name], Export)]
-    if exports and not converter.is_fetched():
-        rows.append(
-            [f"llama-cpp-python {converter.RELEASE}, for its converter", exports[0], "79 MB"]
-        )
-    return Table(title="To fetch", columns=["what", "for", "size"], rows=rows)
+    return Table(title="To download", columns=["what", "for", "size"], rows=rows)
 
 
-def _addresses(step: Step) -> Iterator[str]:
+def _hub_inputs(step: Step) -> Iterator[str]:
     for field, path in step.inputs():
         if path.startswith(SCHEME) or (step.role(field) is Role.MODEL and is_hub_name(path)):
             yield path
-    for naming in (parse(given, Path()) for given in (step.task if isinstance(step, Eval) else ())):
-        named = naming.language and not naming.path
-        if hub := named and read_definitions(SHIPPED / f"{naming.task}.toml")[""].hub:
-            repository = fill(hub.repository, {"lang": Lang.of(naming.language)})
-            yield f"{repository}, as {naming.task}:{naming.language}"
 
 
-def _amount(address: str) -> str:
-    """Nothing, for a model that is in the cache."""
+def _hub_size(address: str) -> str:
+    """Describe the size of a data set or a model. It is empty for a model that is cached."""
     with suppress(UserError):
         if address.startswith(SCHEME):
-            return f"{size(sum(file.size for file in hub_files(address)[1]))}, streamed"
-        if is_hub_name(address):
-            return size(wanted) if (wanted := weights_to_fetch(address)) else ""
-    return "?"
+            _, files = hub_files(address)
+            return f"{format_bytes(sum(file.size for file in files))}, streamed"
+        missing_bytes = weights_to_fetch(address)
+        return format_bytes(missing_bytes) if missing_bytes else ""
+    return _UNKNOWN

@@ -1,106 +1,141 @@
-"""A recipe's forecasts, added up and laid out."""
+"""Adds up a recipe's forecasts, and lays them out as a summary and tables."""
 
 import re
 import shutil
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from endonym.forecast.context import PlanContext
+from endonym.forecast.result import Forecast
+from endonym.forecast.units import format_bytes, format_duration
 from endonym.pipeline.folder import Folder
 from endonym.pipeline.manifest import Outcome, Table
 from endonym.pipeline.recipe import Recipe, table_of
 from endonym.pipeline.schedule import missing_from, refusal
-from endonym.plan.context import Forecast, Outlook
-from endonym.plan.downloads import fetches
-from endonym.plan.units import duration, size
+from endonym.plan.downloads import downloads_table
 
-_STARTING = 8  # seconds, to import torch and transformers
+_IMPORT_SECONDS = 8  # for torch and transformers
 _FIGURES: dict[str, tuple[Callable[..., float], Callable[[float], str]]] = {
-    "seconds": (sum, duration),
-    "memory": (max, size),
-    "disk": (sum, size),
+    "seconds": (sum, format_duration),
+    "memory": (max, format_bytes),
+    "disk": (sum, format_bytes),
 }
+"""For each figure of a forecast: how to combine it over several steps, and how to format it."""
+_LATER_SEED = re.compile(r"\.seed[1-9]\d*$")
 
 
-def total_seconds(outlook: Outlook) -> float:
+def total_seconds(context: PlanContext) -> float:
     """Return the time that the unfinished steps will take, as far as it is known."""
-    left = outlook.unfinished()
-    starting = _STARTING * any(outlook.recipe.steps[name].needs() for name in left)
-    return starting + sum(forecast.seconds or 0 for forecast in left.values())
+    remaining = context.unfinished()
+    imports_torch = any(context.recipe.steps[name].needs() for name in remaining)
+    step_seconds = sum(forecast.seconds or 0 for forecast in remaining.values())
+    return step_seconds + (_IMPORT_SECONDS if imports_torch else 0)
 
 
-def told(outlook: Outlook) -> Outcome:
-    recipe = outlook.recipe
-    left = outlook.unfinished()
-    steps = {n: {key: getattr(one, key) for key in (*_FIGURES, "cost")} for n, one in left.items()}
+def render_plan(context: PlanContext) -> Outcome:
+    """Summarise the forecasts of the unfinished steps, and list all that would stop the run."""
+    recipe, remaining = context.recipe, context.unfinished()
+    forecasts = remaining.values()
     totals = {
-        key: joined([0, *(one[key] or 0 for one in steps.values())])
-        for key, (joined, _) in _FIGURES.items()
+        "seconds": total_seconds(context),
+        "memory": max((forecast.memory or 0 for forecast in forecasts), default=0),
+        "disk": sum(forecast.disk or 0 for forecast in forecasts),
+        "cost": sum(forecast.cost or 0 for forecast in forecasts),
     }
-    totals["seconds"] = total_seconds(outlook)
-    totals["cost"] = sum(one.cost or 0 for one in left.values())
-
-    summary = f"{len(outlook.finished)} of {len(recipe.steps)} steps are finished."
-    if unknown := sum(one.seconds is None for one in left.values()):
-        summary += f" {unknown} cannot be foreseen until their inputs are there."
-    if len(left) > unknown:
-        summary += (
-            f" The {'others' if unknown else 'rest'} take about {duration(totals['seconds'])}, "
-            f"{size(totals['memory'])} of memory and {size(totals['disk'])} of disk"
-        )
-        summary += f", and cost {totals['cost']:,.2f}." if totals["cost"] else "."
-    missing = [*missing_from(recipe), *_faults(recipe, left, totals["disk"])]
-    tables = [_steps(outlook, left), _mix(left), fetches(recipe, left)]
+    steps = {
+        name: {key: getattr(forecast, key) for key in totals}
+        for name, forecast in remaining.items()
+    }
+    missing = [*missing_from(recipe), *_errors(recipe, remaining, totals["disk"])]
+    warnings = (warning for forecast in forecasts for warning in forecast.warnings)
+    tables = [
+        _steps_table(recipe, remaining),
+        _mix_table(remaining),
+        downloads_table(recipe, remaining),
+    ]
     return Outcome(
-        summary=summary,
-        warnings=list(dict.fromkeys(warning for one in left.values() for warning in one.warnings)),
+        summary=_summary(context, totals),
+        warnings=list(dict.fromkeys(warnings)),
         tables=[table for table in tables if table.rows],
         results={"ready": not missing, "missing": missing, **totals, "steps": steps},
     )
 
 
-def _faults(recipe: Recipe, left: dict[str, Forecast], disk: float) -> Iterator[str]:
-    first: dict[str, str] = {}
-    for name, one in left.items():
-        if one.fault:
-            first.setdefault(one.fault, name)
-    for name in left:  # the run stops at the first of these
-        inputs_finished = not recipe.uses(name).intersection(left)
+def _summary(context: PlanContext, totals: dict[str, float]) -> str:
+    remaining = context.unfinished()
+    summary = f"{len(context.finished)} of {len(context.recipe.steps)} steps are finished."
+    if unknown := sum(forecast.seconds is None for forecast in remaining.values()):
+        summary += f" {unknown} cannot be estimated until their inputs are available."
+    if len(remaining) > unknown:
+        summary += (
+            f" The {'others' if unknown else 'rest'} take about "
+            f"{format_duration(totals['seconds'])}, {format_bytes(totals['memory'])} of memory "
+            f"and {format_bytes(totals['disk'])} of disk"
+        )
+        summary += f", and cost {totals['cost']:,.2f}." if totals["cost"] else "."
+    return summary
+
+
+def _errors(recipe: Recipe, remaining: dict[str, Forecast], disk: float) -> Iterator[str]:
+    """Yield each error that the run would meet, once, under the first step that would meet it."""
+    first_step: dict[str, str] = {}
+    for name, forecast in remaining.items():
+        if forecast.error:
+            first_step.setdefault(forecast.error, name)
+    for name in remaining:  # the run stops at the first step that may not replace its folder
+        inputs_finished = not recipe.uses(name).intersection(remaining)
         if reason := refusal(recipe, name, inputs_finished):
-            first.setdefault(reason, name)
+            first_step.setdefault(reason, name)
             break
-    yield from (f"{name}: {fault}" for fault, name in first.items())
-    place = next(path for path in (recipe.out, *recipe.out.parents) if path.exists())
-    if disk > (free := shutil.disk_usage(place).free):
-        yield f"This needs {size(disk)} of disk, and {place} has {size(free)} free."
+    yield from (f"{name}: {error}" for error, name in first_step.items())
+    folder = next(path for path in (recipe.out, *recipe.out.parents) if path.exists())
+    free = shutil.disk_usage(folder).free
+    if disk > free:
+        yield (
+            f"This needs {format_bytes(disk)} of disk, but {folder} has {format_bytes(free)} "
+            "free. Free some space, or choose another --out."
+        )
 
 
-def _steps(outlook: Outlook, left: dict[str, Forecast]) -> Table:
-    """A study has one row, for all that it stands for, as if its runs took turns."""
-    recipe, rows = outlook.recipe, list[list[Any]]()
+def _steps_table(recipe: Recipe, remaining: dict[str, Forecast]) -> Table:
+    """Give each table of the recipe a row. A study's runs are counted as if they ran in turn."""
+    rows: list[list[Any]] = []
     for table in dict.fromkeys(map(table_of, recipe.steps)):
         names = [name for name in recipe.steps if table_of(name) == table]
-        some = [left[name] for name in names if name in left]
-        begun = Folder(recipe.out / table).begun() or len(some) < len(names)
-        state = "finished" if not some else "begun" if begun else "to do"
-        rows.append([table, recipe.steps[names[-1]].kind, state])
-        for key, (joined, said) in _FIGURES.items():
-            values = [getattr(one, key) for one in some]
-            rows[-1].append("?" if None in values else said(joined(values)) if some else "")
-        rows[-1].append("".join(one.asks for one in some))
+        forecasts = [remaining[name] for name in names if name in remaining]
+        if not forecasts:
+            state = "finished"
+        elif len(forecasts) < len(names) or Folder(recipe.out / table).begun():
+            state = "started"
+        else:
+            state = "to do"
+        figures = [_format_figure(key, forecasts) for key in _FIGURES]
+        teacher_usage = "".join(forecast.teacher_usage for forecast in forecasts)
+        rows.append([table, recipe.steps[names[-1]].kind, state, *figures, teacher_usage])
     columns = ["step", "kind", "state", "time", "memory", "disk", "teacher"]
-    wanted = len(columns) - (not any(row[-1] for row in rows))
-    return Table(title="Steps", columns=columns[:wanted], rows=[row[:wanted] for row in rows])
+    if not any(row[-1] for row in rows):
+        columns, rows = columns[:-1], [row[:-1] for row in rows]
+    return Table(title="Steps", columns=columns, rows=rows)
 
 
-def _mix(left: dict[str, Forecast]) -> Table:
-    """Of a study's runs, only the first seed's."""
+def _format_figure(key: str, forecasts: list[Forecast]) -> str:
+    values = [getattr(forecast, key) for forecast in forecasts]
+    if None in values:
+        return "?"
+    combine, format_value = _FIGURES[key]
+    return format_value(combine(values)) if values else ""
+
+
+def _mix_table(remaining: dict[str, Forecast]) -> Table:
+    """List each training run's data sources. For a study, only the first seed's runs are listed."""
     rows: list[list[Any]] = [
-        [name, stream, unique, trained, share, trained / unique if unique else None]
-        for name, one in left.items()
-        for stream, unique, trained, share in one.streams
-        if not re.search(r"\.seed[1-9]\d*$", name)
+        [name, source, unique, trained, fraction, trained / unique if unique else None]
+        for name, forecast in remaining.items()
+        for source, unique, trained, fraction in forecast.streams
+        if not _LATER_SEED.search(name)
     ]
-    columns = ["step", "stream", "tokens", "trained on", "share", "epochs"]
     return Table(
-        title="Tokens, counting any copies that are yet to be removed", columns=columns, rows=rows
+        title="Training tokens, including any duplicates that are yet to be removed",
+        columns=["step", "data source", "tokens", "trained on", "fraction", "epochs"],
+        rows=rows,
     )

@@ -1,9 +1,9 @@
-"""The quality step, as users see it."""
+"""Declares the quality step."""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -22,57 +22,75 @@ from endonym.pipeline.step import (
 )
 
 if TYPE_CHECKING:
+    from endonym.forecast.context import PlanContext
+    from endonym.forecast.result import Forecast
     from endonym.pipeline.job import Job
     from endonym.pipeline.manifest import Outcome
 
+_TRAINING_SETTINGS = (
+    "model",
+    "language_name",
+    "sample",
+    "rubric",
+    "epochs",
+    "learning_rate",
+    "encoder",
+    "min_spearman",
+)
+
 
 class Quality(Asking, Step):
-    """Have a teacher score a sample, teach an encoder those scores, and keep the best documents."""
+    """Train a quality classifier on a teacher model's ratings, and keep the best documents."""
 
     kind = "quality"
     version = 2
     output_type = OutputType.CORPUS
     estimates = True
+    trial_limits: ClassVar = {"sample": 50, "epochs": 1, "min_spearman": -1}
 
     corpus: Inputs
-    """Files, folders, globs or earlier corpora."""
+    """Files, folders, globs, or corpora from earlier steps."""
     language: Language
-    """Its ISO 639 code."""
+    """The ISO 639 code of the corpus's language."""
     endpoint: Endpoint | None = None
-    """The teacher's server, as http://HOST:PORT/v1."""
+    """The teacher's OpenAI-compatible server, as http://HOST:PORT/v1."""
     model: ModelName | None = None
-    """The teacher's name there, if the server has several."""
+    """The teacher's model name, if the server has several models."""
     language_name: LanguageName = None
-    """What to call the language in every prompt, such as "Western Armenian". The default is its
-    name in ISO 639-3."""
+    """What prompts call the language, such as "Western Armenian". Default: its ISO 639-3 name."""
     classifier: OptionalModel = None
-    """Or else an earlier result of this step, whose encoder is used as it is."""
+    """Instead of a teacher: the output of an earlier `quality` step, whose classifier is reused
+    without training."""
     keep: Annotated[float, Field(gt=0, le=1)] = 0.5
-    """The share of the documents to keep, from the best down."""
+    """Fraction of the documents to keep, starting from the highest score."""
     sample: Annotated[Count, Field(ge=50)] = 10_000
-    """Documents for the teacher to score. A tenth, and at least 20, are held out."""
+    """Number of documents for the teacher to rate. 10% of them, and at least 20, are held out to
+    test the classifier."""
     rubric: OptionalInput = None
-    """A Jinja template to give the teacher in place of the shipped one. It must ask for 0 to 5."""
+    """A Jinja template for the teacher's prompt. It must ask for a score from 0 to 5. Default: the
+    built-in rubric."""
     encoder: Model = "jhu-clsp/mmBERT-base"
-    """The model that learns the scores: a folder, or a name on the Hugging Face Hub."""
+    """The encoder to fine-tune as the classifier: a folder, or a name on the Hugging Face Hub."""
     context: Annotated[Count, Field(ge=16)] = 512
-    """Tokens of each document that it reads."""
+    """Number of tokens of each document that the classifier reads."""
     epochs: PositiveInt = 3
-    """Times that it reads the sample."""
+    """Number of epochs to train the classifier for."""
     learning_rate: PositiveFloat = 5e-5
-    """Its peak rate."""
+    """The classifier's peak learning rate."""
     min_spearman: Annotated[float, Field(ge=-1, le=1)] = 0.5
-    """Stop if it ranks held-out documents less like the teacher than this."""
+    """Stop with an error if the Spearman correlation between the classifier's and the teacher's
+    scores, on the held-out documents, is below this."""
     seed: NonNegativeInt = 0
-    """Chooses the sample, and seeds the training."""
+    """Random seed for the sample and for training."""
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_label_source(self) -> Self:
         if bool(self.endpoint) == bool(self.classifier):
             raise ValueError("give either a teacher's endpoint, or an earlier classifier.")
         return self
 
     def path_in(self, field: str, given: str, base: Path) -> str:
+        """Leave the encoder out of the inputs when a trained classifier replaces it."""
         return "" if field == "encoder" and self.classifier else given
 
     def servers(self) -> list[tuple[Address, str | None]]:
@@ -82,13 +100,17 @@ class Quality(Asking, Step):
         return super().typical_prompt(address)._replace(max_tokens=8, alternatives=20)
 
     def lacks(self) -> list[str]:
-        teaching = "model", "language_name", "sample", "rubric", "epochs", "learning_rate"
-        names = (*teaching, "encoder", "min_spearman") if self.classifier else ()
-        why = "with --classifier, which is already trained"
-        return super().lacks() + ignored_settings(self, dict.fromkeys(names, why))
+        unused = _TRAINING_SETTINGS if self.classifier else ()
+        reason = "with --classifier, which is already trained"
+        return super().lacks() + ignored_settings(self, dict.fromkeys(unused, reason))
 
     def needs(self) -> str:
         return "train"
+
+    def forecast(self, context: PlanContext) -> Forecast:
+        from endonym.quality.forecast import forecast_quality
+
+        return forecast_quality(self, context)
 
     def run(self, job: Job) -> Outcome:
         from endonym.quality.run import keep_the_best

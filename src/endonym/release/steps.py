@@ -1,8 +1,8 @@
-"""The steps that finish a model, as users see them."""
+"""Declares the steps that prepare a model for release: `merge`, `export` and `report`."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -18,40 +18,57 @@ from endonym.pipeline.step import (
     OptionalInputs,
     OutputType,
     Step,
-    Words,
+    Strings,
 )
 
 if TYPE_CHECKING:
+    from endonym.forecast.context import PlanContext
+    from endonym.forecast.result import Forecast
     from endonym.pipeline.job import Job
     from endonym.pipeline.manifest import Outcome
     from endonym.pipeline.sources import Source
 
+_MAX_VERIFIED_PARAMETERS = 1_200_000_000  # such a model fits in 8 GB in float32
+_CONVERTER_DOWNLOAD_BYTES = 79_000_000
+
 
 class Merge(Step):
-    """Make one whole model of a base and its adapters, or of several runs."""
+    """Merge LoRA adapters into their base, or average several models, to give one full model."""
 
     kind = "merge"
     version = 1
     output_type = OutputType.MERGED_MODEL
 
     models: Models
-    """Adapters, which bring their ancestors and their base, or whole models."""
+    """Adapters or full models. An adapter's base, and any earlier adapters that it was trained on
+    top of, are included automatically."""
     weights: tuple[float, ...] = ()
-    """One for each model: how much of an adapter's own change, or of a whole model, to take."""
+    """One weight for each model. It scales an adapter's own update, or is a full model's part in
+    the weighted average. Default: 1 for each."""
     average: bool = False
-    """Take the mean of the models instead, as of several runs."""
+    """Take the uniform average of the models (a model soup), such as of runs with different
+    seeds."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    """The precision: auto is the base's, or float32 if that would lose some of the gain."""
+    """The dtype of the saved weights. `auto` is the base's, or float32 if bfloat16 would keep less
+    than 95% of the adapter's improvement."""
     validation: OptionalInputs = ()
-    """Held-out text to measure the gain on. The default is some built-in English."""
+    """Held-out text, to check that the merged model keeps the adapter's improvement. Default:
+    built-in English."""
     check: Literal["auto", "always", "never"] = "auto"
-    """Whether to run the models, which loads each whole: auto does up to 1.2B parameters."""
+    """Whether to check the merge by running the models, which loads each of them fully into
+    memory. `auto` checks models of up to 1.2B parameters."""
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_weights(self) -> Self:
         if self.weights and (self.average or len(self.weights) != len(self.models)):
-            raise ValueError("give one weight for each model, or else average them.")
+            raise ValueError("give either one weight for each model, or --average.")
         return self
+
+    def verifies(self, parameters: int) -> bool:
+        """Return whether a merged model of this size is checked by running it."""
+        if self.check == "auto":
+            return parameters <= _MAX_VERIFIED_PARAMETERS
+        return self.check == "always"
 
     def lacks(self) -> list[str]:
         unused = {"validation": "with --check never"} if self.check == "never" else {}
@@ -60,61 +77,67 @@ class Merge(Step):
     def needs(self) -> str:
         return "train"
 
+    def forecast(self, context: PlanContext) -> Forecast:
+        from endonym.release.forecast import forecast_merge
+
+        return forecast_merge(self, context)
+
     def run(self, job: Job) -> Outcome:
         from endonym.release.merge.run import merge
 
         return merge(self, job)
 
 
-def _types(names: tuple[str, ...]) -> tuple[str, ...]:
+def _normalise_quant_types(names: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name.upper() for name in names))
 
 
 class Export(Step):
-    """Write GGUF files for llama.cpp and Ollama."""
+    """Convert a model to quantised GGUF files for llama.cpp and Ollama."""
 
     kind = "export"
     version = 2
     output_type = OutputType.GGUF
     takes_whole_steps = True
+    trial_limits: ClassVar = {"chunks": 1}
 
     model: Model
-    """A whole model: a folder, or a name on the Hugging Face Hub."""
-    quant: Annotated[Words, AfterValidator(_types), Field(min_length=1)] = ("Q8_0",)
-    """llama.cpp's types, such as q8_0, q5_k_m, q4_k_m or f16."""
+    """A full model, not an adapter: a folder, or a name on the Hugging Face Hub."""
+    quant: Annotated[Strings, AfterValidator(_normalise_quant_types), Field(min_length=1)] = (
+        "Q8_0",
+    )
+    """llama.cpp quantisation types, such as q8_0, q5_k_m, q4_k_m or f16. Each gives one file."""
     corpus: OptionalInputs = ()
-    """Text in the language, for the importance matrix and to measure what each type loses.
-
-    Without it, the loss is measured on built-in English.
-    """
+    """Calibration text in the language, for the importance matrix and to measure each file's KL
+    divergence. Without any, the divergence is measured on built-in English."""
     conversations: OptionalInputs = ()
-    """Conversations, for three tenths of that."""
+    """Conversations, to make up 30% of the calibration text."""
     imatrix: bool = True
-    """Guide the types below 8 bits by an importance matrix from that text."""
+    """Use an importance matrix (imatrix) from the calibration text for types below 8 bits."""
     chunks: Count = 400
-    """Chunks of 512 tokens that the matrix is taken from."""
+    """Number of 512-token chunks of calibration text for the importance matrix."""
     max_divergence: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 0.1
-    """The most KL divergence from the original that a file may have, in nats per token.
-
-    A type that loses more is replaced by the next wider one. 0.1 is about 10% in perplexity.
-    """
+    """Maximum KL divergence of a file from the original model, in nats per token. A type that
+    exceeds it is replaced by the next larger type. 0.1 is about 10% higher perplexity."""
     name: Annotated[str, Field(pattern=r"^\w[\w.-]*$")] = "model"
-    """The model's name, in the files and in their names."""
+    """The model's name, for the GGUF metadata and the file names."""
     languages: tuple[Language, ...] = ()
-    """ISO 639 codes. The default is those that the steps behind the model name."""
+    """ISO 639 codes for the metadata. Default: the languages named by the steps that led to the
+    model."""
     license: str | None = None
-    """The model's licence. The default is that of its base on the Hub."""
+    """The model's licence, for the metadata. Default: that of its base on the Hugging Face Hub."""
     temperature: Annotated[float, Field(gt=0, le=2)] = 0.3
-    """The default for sampling that the files carry."""
+    """The default sampling temperature to store in the files."""
     top_p: Annotated[float, Field(gt=0, le=1)] = 0.9
-    """The default top-p (nucleus) cutoff for sampling that the files carry."""
+    """The default top-p (nucleus sampling) cutoff to store in the files."""
     repeat_penalty: Annotated[float, Field(ge=1, le=2)] = 1.05
-    """The default repetition penalty that the files carry. 1 turns it off."""
+    """The default repetition penalty to store in the files. 1 turns it off."""
 
     def parts(self) -> list[str]:
         return list(map(self.file_name, self.quant))
 
     def file_name(self, quant: str) -> str:
+        """Return the name of the GGUF file for a quantisation type."""
         return f"{self.name}-{quant}.gguf"
 
     def needs(self) -> str:
@@ -123,6 +146,18 @@ class Export(Step):
     def lacks(self) -> list[str]:
         return lacking("llama-quantize", "llama-server", "llama-imatrix", "llama-perplexity")
 
+    def downloads(self) -> dict[str, int | None]:
+        from endonym.release.gguf.converter import RELEASE, is_fetched
+
+        if is_fetched():
+            return {}
+        return {f"llama-cpp-python {RELEASE}, for its converter": _CONVERTER_DOWNLOAD_BYTES}
+
+    def forecast(self, context: PlanContext) -> Forecast:
+        from endonym.release.forecast import forecast_export
+
+        return forecast_export(self, context)
+
     def run(self, job: Job) -> Outcome:
         from endonym.release.gguf.export import export
 
@@ -130,7 +165,7 @@ class Export(Step):
 
 
 class Report(Step):
-    """Draw one offline HTML page from the manifests of a run."""
+    """Write a self-contained HTML report on a run, from its steps' manifests."""
 
     kind = "report"
     version = 5
@@ -138,7 +173,8 @@ class Report(Step):
     takes_whole_steps = True
 
     artifacts: Inputs
-    """Steps' folders, or a recipe's. The steps that led to them are included."""
+    """The output folders of steps, or of a whole recipe. The steps that led to them are included
+    too."""
     title: str = "endonym report"
     """The page's heading."""
 

@@ -1,4 +1,4 @@
-"""The studies, as users see them."""
+"""Declares the studies. Each trains several variants ("arms") with all else equal."""
 
 from __future__ import annotations
 
@@ -9,51 +9,49 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import AfterValidator, Field, PositiveFloat
 
 from endonym.corpus.steps import Sample
-from endonym.pipeline.step import (
-    Count,
-    OptionalCount,
-    OptionalInputs,
-    OutputType,
-    Words,
-)
+from endonym.pipeline.step import Count, OptionalCount, OptionalInputs, OutputType, Strings
 from endonym.study.base import Arm, Bench, Fields, Study, declared
-from endonym.tokenizer.steps import ExtendTokenizer, Start
+from endonym.tokenizer.steps import EmbeddingInit, ExtendTokenizer
 from endonym.train.engine.hyperparams import with_embeddings
-from endonym.train.steps import Share
+from endonym.train.steps import Fraction
 
 if TYPE_CHECKING:
     from endonym.pipeline.job import Job
     from endonym.pipeline.manifest import Outcome
 
-FEWEST_RUNGS = 4
+_MIN_LADDER_SIZES = 4
 _ASCENDING = AfterValidator(lambda values: tuple(sorted(set(values))))
 
 
 class MatchedArms(Study):
-    """Swap any settings or streams with all else equal, and see what is gained and lost."""
+    """Run an ablation: vary any training settings or data, and compare the variants' scores."""
 
     kind = "study arms"
     output_type = OutputType.STUDY
 
     arms: dict[str, Fields] = Field(default_factory=dict)
-    """Each arm's own settings of train, as in arms.replay.weights = [0.8, 0.2]."""
+    """The variants by name, each with its own settings of `train`, as in arms.replay.weights =
+    [0.8, 0.2]."""
     vary: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
-    """Values to try in every arm, as in vary.learning_rate = [2e-4, 8e-4]."""
+    """A grid of values to try in every variant, as in vary.learning_rate = [2e-4, 8e-4]."""
 
     def scores_base(self) -> bool:
-        return super().scores_base() and not any(
-            "base" in s for s in (self.vary, *self.arms.values())
-        )
+        varies_base = any("base" in settings for settings in (self.vary, *self.arms.values()))
+        return super().scores_base() and not varies_base
 
-    def arms_on(self, bench: Bench) -> list[Arm]:
-        found = []
-        for (name, own), *values in product((self.arms or {"": {}}).items(), *self.vary.values()):
+    def arms_on(self, inputs: Bench) -> list[Arm]:
+        variants = []
+        named_settings = (self.arms or {"": {}}).items()
+        for (name, settings), *values in product(named_settings, *self.vary.values()):
             varied = dict(zip(self.vary, values, strict=True))
-            if twice := (own.keys() & varied.keys()) | ({"seed"} & {*own, *varied}):
-                raise ValueError(f"{min(twice)} is set twice. Seeds are set by seeds alone.")
-            words = [name, *(f"{key} {_brief(value)}" for key, value in varied.items())]
-            found.append(Arm(", ".join(filter(None, words)), own | varied))
-        return found
+            if conflicts := (settings.keys() & varied.keys()) | ({"seed"} & {*settings, *varied}):
+                raise ValueError(
+                    f"{min(conflicts)} is set twice. Put a setting in either `arms` or `vary`, "
+                    "and set seeds only with `seeds`."
+                )
+            labels = [name, *(f"{key} {_label(value)}" for key, value in varied.items())]
+            variants.append(Arm(", ".join(filter(None, labels)), settings | varied))
+        return variants
 
     def sum_up(self, job: Job) -> Outcome:
         from endonym.study.summary import matched_arms
@@ -62,34 +60,40 @@ class MatchedArms(Study):
 
 
 class Corpora(Study):
-    """Train on each corpus and on their unions, at one size and one budget."""
+    """Compare corpora and their unions, by training on the same amount of text from each."""
 
     kind = "study corpora"
     output_type = OutputType.STUDY
 
-    corpora: Annotated[dict[str, Words], Field(min_length=2)]
-    """Each by its name, as in corpora.news = "@news"."""
+    corpora: Annotated[dict[str, Strings], Field(min_length=2)]
+    """The corpora by name, as in corpora.news = "@news"."""
     unions: tuple[Annotated[tuple[str, ...], Field(min_length=2)], ...] | None = None
-    """Lists of those names. Each gives an equal part. The default is one union of all."""
+    """Lists of corpus names to train on together, in equal parts. Default: one union of all the
+    corpora."""
     size: OptionalCount = None
-    """Bytes of text in every arm. The default is all that the smallest corpus has."""
+    """Bytes of text for each variant. Default: the size of the smallest corpus."""
 
     def own(self) -> set[str]:
         return {"corpus", "weights", "epochs"}
 
-    def arms_on(self, bench: Bench) -> list[Arm]:
-        clean = {name: bench.clean(*corpus) for name, corpus in self.corpora.items()}
+    def arms_on(self, inputs: Bench) -> list[Arm]:
+        clean = {name: inputs.clean(*corpus) for name, corpus in self.corpora.items()}
         amount = {"size": self.size} if self.size else {"like": list(clean.values())}
         unions = [tuple(clean)] if self.unions is None else self.unions
-        for name in {name for union in unions for name in union} - clean.keys():
-            raise ValueError(f"there is no corpus '{name}' for a union.")
+        if unknown := {name for union in unions for name in union} - clean.keys():
+            raise ValueError(
+                f"there is no corpus '{min(unknown)}' for a union. Add it to `corpora`."
+            )
 
-        def part(name: str, count: int) -> str:
-            step = Sample(corpus=clean[name], share=1 / count, **amount)
-            return bench.add(f"sample {name} 1of{count}", step)
+        def add_sample(name: str, parts: int) -> str:
+            step = Sample(corpus=clean[name], share=1 / parts, **amount)
+            return inputs.add(f"sample {name} 1of{parts}", step)
 
         groups = [*((name,) for name in clean), *unions]
-        return [Arm(" + ".join(g), {"corpus": [part(n, len(g)) for n in g]}) for g in groups]
+        return [
+            Arm(" + ".join(group), {"corpus": [add_sample(name, len(group)) for name in group]})
+            for group in groups
+        ]
 
     def sum_up(self, job: Job) -> Outcome:
         from endonym.study.summary import matched_arms
@@ -98,19 +102,22 @@ class Corpora(Study):
 
 
 class Repetition(Study):
-    """Read one corpus more and more often, and find where the gain stops."""
+    """Train on one corpus for more and more epochs, and find where repeating it stops helping."""
 
     kind = "study repetition"
     output_type = OutputType.STUDY
 
     epochs: Annotated[tuple[PositiveFloat, ...], _ASCENDING] = (1, 2, 4, 8, 16)
-    """Each is a run of its own, with its own schedule."""
+    """The numbers of epochs to try. Each is a separate run, with its own learning-rate schedule."""
 
     def own(self) -> set[str]:
         return {"epochs", "tokens", "flops", "max_epochs"}
 
-    def arms_on(self, bench: Bench) -> list[Arm]:
-        return [Arm(f"{n:g} epoch{'s' * (n != 1)}", {"epochs": n}) for n in self.epochs]
+    def arms_on(self, inputs: Bench) -> list[Arm]:
+        return [
+            Arm("1 epoch" if epochs == 1 else f"{epochs:g} epochs", {"epochs": epochs})
+            for epochs in self.epochs
+        ]
 
     def sum_up(self, job: Job) -> Outcome:
         from endonym.study.summary import repetition
@@ -119,38 +126,41 @@ class Repetition(Study):
 
 
 class Ladder(Study):
-    """Fit bits per byte to the size of small models, and predict a larger one."""
+    """Fit a scaling law to small models' bits per byte, and predict that of a larger model."""
 
     kind = "study ladder"
     output_type = OutputType.STUDY
 
     sizes: Annotated[tuple[Count, ...], _ASCENDING]
-    """The rungs, in parameters: four or more, as in ["1m", "2m", "4m", "8m"]."""
+    """Four or more model sizes to fit the law to, in parameters, as in ["1m", "2m", "4m", "8m"]."""
     predict: Count
-    """A larger size, which is left out of the fit."""
+    """The larger size to predict, in parameters. It is left out of the fit."""
     check: bool = True
-    """Train that size too, and see how near the prediction came."""
+    """Also train the predicted size, to measure the prediction's error."""
     tokens_a_parameter: PositiveFloat | None = None
-    """Give each size its own budget, in place of train.tokens."""
+    """Training tokens per parameter, such as 20, which gives each size its own budget. Default: all
+    sizes use the budget in `train`."""
 
     def own(self) -> set[str]:
         return {"size", "base"}
 
-    def arms_on(self, bench: Bench) -> list[Arm]:
-        if len(self.sizes) < FEWEST_RUNGS:
+    def arms_on(self, inputs: Bench) -> list[Arm]:
+        if len(self.sizes) < _MIN_LADDER_SIZES:
             raise ValueError(
-                f"the law has 3 numbers to fit, so {len(self.sizes)} sizes leave nothing to "
-                f"judge the fit by. Give {FEWEST_RUNGS} or more."
+                f"the scaling law has 3 parameters, so {len(self.sizes)} sizes are too few to "
+                f"test its fit. Give {_MIN_LADDER_SIZES} or more."
             )
         if self.predict <= self.sizes[-1]:
             raise ValueError(f"predict is {self.predict:,}, and must be above {self.sizes[-1]:,}.")
-        # The law is for fresh text, and past four epochs repeats are worth clearly less.
+        # The law holds for text that is not repeated. After four epochs, repeats help much less.
         limit = {} if self.train.keys() & {"epochs", "max_epochs"} else {"max_epochs": 4}
-        arms = []
-        for size in (*self.sizes, *[self.predict] * self.check):
-            own = {"tokens": round(n * size)} if (n := self.tokens_a_parameter) else {}
-            arms.append(Arm(f"{size / 1e6:g}m", {"size": size, **limit, **own}))
-        return arms
+        variants = []
+        for size in (*self.sizes, self.predict) if self.check else self.sizes:
+            settings = {"size": size, **limit}
+            if self.tokens_a_parameter:
+                settings["tokens"] = round(self.tokens_a_parameter * size)
+            variants.append(Arm(f"{size / 1e6:g}m", settings))
+        return variants
 
     def sum_up(self, job: Job) -> Outcome:
         from endonym.study.scaling_law import ladder
@@ -159,49 +169,49 @@ class Ladder(Study):
 
 
 class Tokenizers(Study):
-    """Adapt a base with its stock tokenizer and with an extended one, at equal compute."""
+    """Compare adapting a base with its own tokenizer and with an extended one, at equal compute."""
 
     kind = "study tokenizers"
     output_type = OutputType.STUDY
 
     add: Count = 4096
-    """How many tokens to add."""
+    """Number of tokens to add."""
     replayed: OptionalInputs = ()
-    """Those of train.corpus that are English. They give no new tokens, and keep their ids."""
-    starts: Annotated[tuple[Start, ...], Field(min_length=1)] = ("mean", "fitted")
-    """The ways to start the new rows, each an arm."""
-    embeddings_first: Share = 0.2
-    """The last of those is also tried with only the embeddings training for this share."""
+    """The inputs in train.corpus that are English. No new tokens are learned from them, and their
+    token ids do not change."""
+    starts: Annotated[tuple[EmbeddingInit, ...], Field(min_length=1)] = ("mean", "fitted")
+    """The ways to initialise the new embeddings, as in `tokenizer extend`. Each is a variant."""
+    embeddings_first: Fraction = 0.2
+    """Adds a variant of the last of `starts`, which trains only the embeddings for this fraction of
+    the steps. 0 leaves that variant out."""
 
     def own(self) -> set[str]:
         return {"tokens", "epochs", "embeddings_first"}
 
-    def arms_on(self, bench: Bench) -> list[Arm]:
+    def arms_on(self, inputs: Bench) -> list[Arm]:
         if "flops" not in self.train or "base" not in self.train:
             raise ValueError(
-                "give train.base, and the compute as train.flops: for a token, about 5 times the "
-                "parameters with LoRA and 6 times without."
+                "give train.base, and the compute budget as train.flops. One token takes about 5 "
+                "FLOPs per parameter with LoRA, and 6 without."
             )
         stock = self.run_of(Arm("stock", {}))
         shared: Fields = {"embedding_rate": with_embeddings(stock).embedding_rate}
-        if stray := set(self.replayed) - set(stock.corpus):
-            raise ValueError(f"replayed names {min(stray)}, which is not in train.corpus.")
-        texts = {
-            "corpus": [bench.clean(one) for one in stock.corpus if one not in self.replayed],
-            "english": list(map(bench.clean, self.replayed)),
+        if unknown := set(self.replayed) - set(stock.corpus):
+            raise ValueError(f"replayed names {min(unknown)}, which is not in train.corpus.")
+        extension = {
+            "base": stock.base,
+            "add": self.add,
+            "corpus": [inputs.clean(path) for path in stock.corpus if path not in self.replayed],
+            "english": list(map(inputs.clean, self.replayed)),
         }
-        arms = [Arm("stock", shared)]
+        variants = [Arm("stock", shared)]
         for start in self.starts:
-            step = declared(
-                ExtendTokenizer,
-                start,
-                {"base": stock.base, "add": self.add, "start": start, **texts},
-            )
-            arms.append(Arm(start, shared | {"base": bench.add(f"extended {start}", step)}))
+            step = declared(ExtendTokenizer, start, {**extension, "start": start})
+            variants.append(Arm(start, shared | {"base": inputs.add(f"extended {start}", step)}))
         if self.embeddings_first:
-            phase = arms[-1].settings | {"embeddings_first": self.embeddings_first}
-            arms.append(Arm(f"{start}, embeddings first", phase))
-        return arms
+            settings = variants[-1].settings | {"embeddings_first": self.embeddings_first}
+            variants.append(Arm(f"{self.starts[-1]}, embeddings first", settings))
+        return variants
 
     def sum_up(self, job: Job) -> Outcome:
         from endonym.study.tokenizer_study import tokenizers
@@ -209,7 +219,8 @@ class Tokenizers(Study):
         return tokenizers(self, job)
 
 
-def _brief(value: Any) -> str:
+def _label(value: Any) -> str:
+    """Format a setting's value for a variant's name. A path is shortened to its last part."""
     if isinstance(value, list):
-        return " ".join(map(_brief, value)) or "none"
+        return " ".join(map(_label, value)) or "none"
     return Path(value).name if isinstance(value, str) and value[:1] != "@" else str(value)

@@ -1,8 +1,8 @@
-"""The steps that make data, as users see them."""
+"""Declares the steps that generate, mix and review synthetic data."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Literal, Self, get_args
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, NonNegativeInt, model_validator
 
@@ -28,138 +28,151 @@ from endonym.pipeline.step import (
     OutputType,
     Role,
     Step,
-    Words,
+    Strings,
 )
 
 if TYPE_CHECKING:
+    from endonym.forecast.context import PlanContext
+    from endonym.forecast.result import Forecast
     from endonym.pipeline.job import Job
     from endonym.pipeline.manifest import Outcome
 
 PassageKind = Literal["grounded", "backtranslated", "segments", "dialogues", "replay"]
 OfflineKind = Literal["cite", "quote", "format", "mend"]
-TaughtKind = Literal["sourced", "summary", "entities"]
+TeacherKind = Literal["sourced", "summary", "entities"]
 ToolKind = Literal["fits", "none-fits", "not-needed", "no-manifest", "refusals"]
 
 
-def _model_or_address(given: str) -> str:
-    return checked_address(given) if is_address(given) else without_key(given)
+def _check_model_or_address(value: str) -> str:
+    return checked_address(value) if is_address(value) else without_key(value)
 
 
-def _host_and_variable(pair: str) -> str:
+def _check_host_and_variable(pair: str) -> str:
     variable_name(pair.partition("=")[2])
     return pair
 
 
-Helper = Annotated[str, AfterValidator(_model_or_address)]
+ModelOrAddress = Annotated[str, AfterValidator(_check_model_or_address)]
+HostAndVariable = Annotated[str, AfterValidator(_check_host_and_variable)]
 
 
-class Gated(Step):
-    """The fields of a step whose rows pass the gates."""
+class FilteredStep(Step):
+    """The settings of a step whose rows are filtered for language, duplicates and contamination."""
 
+    output_type = OutputType.GENERATED_ROWS
     takes_whole_steps = True
 
     language: Language
-    """The ISO 639 code of the language that the data is for."""
+    """The ISO 639 code of the target language."""
     against: OptionalInputs = ()
-    """Benchmarks, in English and in the language. A row that overlaps one is rejected."""
+    """Benchmarks to decontaminate against, in English and in the language. A row that overlaps one
+    is rejected."""
     ngram: Annotated[int, Field(ge=5)] = 8
-    """How many words in a row are an overlap."""
+    """Length, in words, of the shared n-gram that counts as overlap with a benchmark."""
     reference: OptionalInputs = ()
-    """Some pages of good text in the language, to tell it from its neighbours and from English."""
+    """A few pages of trusted text in the language, to tell it from related languages and from
+    English."""
     identifier: OptionalInput = None
-    """A fastText model, such as hf://cis-lmu/glotlid/model.bin. The default is pycld2."""
+    """A fastText model for language identification, such as hf://cis-lmu/glotlid/model.bin.
+    Default: pycld2."""
     license: str | None = None
-    """The licence of inputs that name none, such as MIT."""
+    """The licence to record for inputs that state none, such as MIT."""
 
 
-class Taught(Asking, Gated):
-    """The fields of a step that a teacher works for."""
+class TeacherStep(Asking, FilteredStep):
+    """The settings of a step in which a teacher model generates rows and judges check them."""
 
     estimates = True
     uses_teacher = True
 
     endpoint: Endpoint | None = None
-    """The teacher's server, as http://HOST:PORT/v1."""
+    """The teacher's OpenAI-compatible server, as http://HOST:PORT/v1."""
     model: ModelName | None = None
-    """The teacher's name there, if the server has several."""
+    """The teacher's model name, if the server has several models."""
     language_name: LanguageName = None
-    """What to call the language in every prompt, such as "Western Armenian". The default is its
-    name in ISO 639-3."""
-    judges: tuple[Helper, ...] = ()
-    """Up to three judges: models of that server, or URL#MODEL. A row needs the votes of more than
-    half of them. The default is the teacher."""
-    stronger: Helper | None = None
-    """Who makes the last attempt at a translation. The default is the teacher."""
+    """What prompts call the language, such as "Western Armenian". Default: its ISO 639-3 name."""
+    judges: tuple[ModelOrAddress, ...] = ()
+    """Up to three judge models (LLM-as-a-judge), each a model name on the teacher's server or
+    URL#MODEL. A row must pass a majority vote. Default: the teacher."""
+    stronger: ModelOrAddress | None = None
+    """The model that makes the last attempt at a failed translation, as a model name or URL#MODEL.
+    Default: the teacher."""
     prompts: OptionalInput = None
-    """A folder of prompts that replace the shipped ones of the same names."""
+    """A folder of prompt templates. Each replaces the built-in template of the same name."""
     max_tokens: Count = 4096
-    """The longest reply, in tokens. One that is cut off is never accepted. A model that spends
-    them on reasoning is given more."""
-    other_keys: Annotated[
-        tuple[Annotated[str, AfterValidator(_host_and_variable)], ...], Role.RUNTIME
-    ] = ()
-    """The key variables of other servers than the teacher's, each as HOST=VARIABLE."""
+    """Maximum length of a reply, in tokens. A truncated reply is always rejected. A reasoning model
+    that uses them up on reasoning is given more."""
+    other_keys: Annotated[tuple[HostAndVariable, ...], Role.RUNTIME] = ()
+    """The environment variables that hold the API keys of servers other than the teacher's, each as
+    HOST=VARIABLE."""
 
     @model_validator(mode="after")
-    def _has_a_teacher(self) -> Self:
+    def _check_teacher(self) -> Self:
         if not self.endpoint and (self.needs_teacher() or any(self.models()) or self.model):
-            raise ValueError("this needs a teacher: give its server as the endpoint.")
+            raise ValueError("this needs a teacher: give its server as --endpoint.")
         if len(self.judges) > 3:
-            raise ValueError("there are three judges at most.")
+            raise ValueError(f"give three judges at most, not {len(self.judges)}.")
         return self
 
     def needs_teacher(self) -> bool:
+        """Return whether the step cannot run without a teacher."""
         return True
 
     def models(self) -> list[str]:
-        """All who may be asked. The teacher has no name."""
-        return [""] * bool(self.endpoint) + [*self.judges, *filter(None, [self.stronger])]
+        """Return every model that may get requests. The empty name stands for the teacher."""
+        teacher = [""] if self.endpoint else []
+        return [*teacher, *self.judges, *filter(None, [self.stronger])]
 
-    def address(self, named: str) -> Address:
-        if is_address(named):
-            return Address.of(named)
-        return Address.of(self.endpoint or "", named or self.model)
+    def address(self, model: str) -> Address:
+        """Return a model's address, from URL#MODEL or from its name on the teacher's server."""
+        if is_address(model):
+            return Address.of(model)
+        return Address.of(self.endpoint or "", model or self.model)
 
     def servers(self) -> list[tuple[Address, str | None]]:
         return [(address, self.key_for(address)) for address in map(self.address, self.models())]
 
     def typical_prompt(self, address: Address) -> Prompt:
-        typical = super().typical_prompt(address)
-        return typical._replace(max_tokens=self.max_tokens, sampling=Sampling(0.7, 0.95))
+        prompt = super().typical_prompt(address)
+        return prompt._replace(max_tokens=self.max_tokens, sampling=Sampling(0.7, 0.95))
 
     def key_for(self, address: Address) -> str | None:
-        """The variable that holds a server's key. No key goes to any other server."""
+        """Return the variable that holds a server's API key. No server gets another's key."""
         if address.url == self.address("").url:
             return self.key_variable
         return dict(pair.split("=", 1) for pair in self.other_keys).get(address.host)
 
 
-class Translate(Taught):
-    """Translate English problems, conversations or a benchmark, and verify each."""
+class Translate(TeacherStep):
+    """Translate English problems, conversations or a benchmark with a teacher, and verify each."""
 
     kind = "translate"
     version = 2
-    output_type = OutputType.GENERATED_ROWS
+    trial_limits: ClassVar = {"limit": 4}
 
     items: Inputs
-    """Problems (as GSM8K, MATH or ARC have them) or conversations (OpenAI, ShareGPT or Alpaca)."""
+    """Problems in GSM8K, MATH or ARC format, or conversations in OpenAI, ShareGPT or Alpaca
+    format."""
     limit: OptionalCount = None
-    """Take only the first so many."""
-    solver: Helper | None = None
-    """Who solves each translated problem again. The default is the teacher."""
+    """Translate only the first N items. Default: all."""
+    solver: ModelOrAddress | None = None
+    """The model that solves each translated problem, to check that the answer is unchanged. It
+    never sees the solution. Default: the teacher."""
     judged: bool = True
-    """Have a judge compare each problem with its English too. The solver never sees a solution."""
+    """Also have a judge compare each translated problem with its English original."""
     benchmark: bool = False
-    """The items are a test set of any layout, which is kept so that eval reads the result."""
-    fields: Words = ()
-    """A benchmark's fields to translate. The default is its choices and its running text."""
+    """Treat the items as a test set with any fields. Its layout is kept, so that `eval` can read
+    the result."""
+    fields: Strings = ()
+    """With `benchmark`: the fields to translate. Default: the choices, and fields that hold
+    sentences."""
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_language_and_fields(self) -> Self:
         if self.language == "eng":
             raise ValueError("the items are in English: name the language to translate into.")
         if self.fields and not self.benchmark:
-            raise ValueError("fields are for a benchmark.")
+            raise ValueError("--fields is only for a benchmark. Add --benchmark, or leave it out.")
         return self
 
     def models(self) -> list[str]:
@@ -168,43 +181,62 @@ class Translate(Taught):
     def parts(self) -> list[str]:
         return [] if self.benchmark else ["translated", "english"]
 
+    def forecast(self, context: PlanContext) -> Forecast:
+        from endonym.synth.forecast import forecast_translate
+
+        return forecast_translate(self, context)
+
     def run(self, job: Job) -> Outcome:
         from endonym.synth.translate.run import translate
 
         return translate(self, job)
 
 
-class Writing(Taught):
-    """The fields of a step that makes conversations around real text."""
+class GenerationStep(TeacherStep):
+    """The settings of a step that generates conversations from passages of real text."""
+
+    trial_limits: ClassVar = {"count": 2}
 
     corpus: Inputs
-    """Clean text in the language, none of it held out for evaluation."""
+    """Clean text in the language. It must not include text that is held out for evaluation."""
     count: Count = 1000
-    """Rows to try of each kind. Fewer are accepted."""
+    """Number of rows to attempt of each kind. Those that fail a check are rejected."""
     seed: NonNegativeInt = 0
-    """Chooses the passages and all else that is drawn."""
+    """Random seed for the choice of passages, and for every other random choice."""
+    kinds: tuple[str, ...]
+    """The kinds of rows to generate. Each subclass has its own."""
+
+    def forecast(self, context: PlanContext) -> Forecast:
+        from endonym.synth.forecast import forecast_generation
+
+        return forecast_generation(self, context)
 
 
-class WritePassages(Writing):
-    """Have a teacher write conversations from real passages, and a judge pass or fail each."""
+class WritePassages(GenerationStep):
+    """Have a teacher write conversations grounded in real passages, and have a judge check each."""
 
     kind = "write passages"
     version = 2
-    output_type = OutputType.GENERATED_ROWS
 
     kinds: Annotated[tuple[PassageKind, ...], Field(min_length=1)] = (
         "grounded",
         "backtranslated",
         "segments",
     )
-    """Dialogues need transcripts. Replay needs English text, and the stock model as the teacher."""
+    """The kinds of rows. `grounded`: a question and answer about a passage. `backtranslated`: an
+    instruction whose answer is the passage. `segments`: sentence translation. `dialogues`: turns
+    of a transcript. `replay`: the base model's own answers, with English text as the corpus and
+    that model as the teacher."""
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_kinds(self) -> Self:
         if "replay" in self.kinds and self.language != "eng":
-            raise ValueError("replay is written from English text, with the language eng.")
+            raise ValueError("replay rows are written from English text. Use --language eng.")
         if "segments" in self.kinds and self.language == "eng":
-            raise ValueError("segments are translated into English: name other kinds.")
+            raise ValueError(
+                "segments are translated into English, so the text cannot be English. Choose "
+                "other --kinds."
+            )
         return self
 
     def run(self, job: Job) -> Outcome:
@@ -214,63 +246,71 @@ class WritePassages(Writing):
         return write(self, job, {kind: WRITERS[kind] for kind in self.kinds})
 
 
-class WritePrecision(Writing):
-    """Make rows on citing, quoting, formats, entities and mending, each checked by script."""
+class WritePrecision(GenerationStep):
+    """Generate instruction-following rows whose answers are verified by code."""
 
     kind = "write precision"
     version = 2
-    output_type = OutputType.GENERATED_ROWS
 
-    kinds: tuple[Literal[OfflineKind, TaughtKind, "continue"], ...] = ()
-    """The default is cite, quote, format and mend; with a teacher, all but continue."""
+    kinds: tuple[Literal[OfflineKind, TeacherKind, "continue"], ...] = ()
+    """The kinds of rows. These need no teacher: `cite`, `quote`, `format`, `mend` (correct a typing
+    error) and `continue` (continue a passage). These need one: `sourced` (answer with a citation),
+    `summary` and `entities`. Default: all that are possible, except `continue`."""
 
     def needs_teacher(self) -> bool:
-        return not set(self.kinds).isdisjoint(get_args(TaughtKind))
+        return not set(self.kinds).isdisjoint(get_args(TeacherKind))
 
     def run(self, job: Job) -> Outcome:
         from endonym.synth.generate.driver import write
         from endonym.synth.generate.verifiable import WRITERS
 
-        kinds = self.kinds or get_args(OfflineKind) + get_args(TaughtKind) * bool(self.endpoint)
-        return write(self, job, {kind: WRITERS[kind] for kind in kinds})
+        default_kinds = get_args(OfflineKind) + (get_args(TeacherKind) if self.endpoint else ())
+        return write(self, job, {kind: WRITERS[kind] for kind in self.kinds or default_kinds})
 
 
-class WriteTools(Writing):
-    """Have a teacher write conversations with tools, in all four conditions, and refusals."""
+class WriteTools(GenerationStep):
+    """Have a teacher write tool-calling conversations, including ones where no call is right."""
 
     kind = "write tools"
     version = 2
-    output_type = OutputType.GENERATED_ROWS
 
     kinds: Annotated[tuple[ToolKind, ...], Field(min_length=1)] = get_args(ToolKind)[:4]
-    """Refusals are apart, since they can make a model's use of tools less reliable."""
+    """The kinds of rows. `fits`: one of the tools is called. `none-fits`: the right tool is not
+    offered. `not-needed`: the request needs no tool. `no-manifest`: no tools are defined.
+    `refusals`: a harmful request is declined. Refusals are off by default, because they can make a
+    model's tool use less reliable."""
     tools: OptionalInputs = ()
-    """More tools, as JSON with a name, a description and a schema of parameters. They are not run,
-    so their conversations end at the call."""
+    """JSON files of extra tool definitions, each with a name, a description and a parameter schema.
+    These tools are not run, so their conversations end at the call."""
 
     def typical_prompt(self, address: Address) -> Prompt:
-        has_tools = address == self.address("") and set(self.kinds) - {"no-manifest", "refusals"}
-        return super().typical_prompt(address)._replace(tools=[{}] if has_tools else ())
+        is_teacher = address == self.address("")
+        sends_tools = is_teacher and set(self.kinds) - {"no-manifest", "refusals"}
+        return super().typical_prompt(address)._replace(tools=[{}] if sends_tools else ())
 
     def run(self, job: Job) -> Outcome:
         from endonym.synth.generate.driver import write
         from endonym.synth.generate.tool_use import writers
 
-        known = writers(job.sources["tools"])
-        return write(self, job, {kind: known[kind] for kind in self.kinds})
+        generators = writers(job.sources["tools"])
+        return write(self, job, {kind: generators[kind] for kind in self.kinds})
 
 
-class MixRows(Gated):
-    """Join sets of conversations and problems, pass every row through the gates, and audit them."""
+class MixRows(FilteredStep):
+    """Combine sets of conversations and problems, filter every row, and report the composition."""
 
     kind = "mix"
     version = 2
-    output_type = OutputType.GENERATED_ROWS
 
     rows: Inputs
-    """What translate and write made, or files of conversations or problems."""
+    """The output of `translate` or `write`, or files of conversations or problems."""
     most: OptionalCount = None
-    """Take no more than this many rows of each input."""
+    """Maximum number of rows to take from each input. Default: all."""
+
+    def forecast(self, context: PlanContext) -> Forecast:
+        from endonym.synth.forecast import forecast_mix
+
+        return forecast_mix(self, context)
 
     def run(self, job: Job) -> Outcome:
         from endonym.synth.mix import mix
@@ -279,20 +319,20 @@ class MixRows(Gated):
 
 
 class ReviewSheet(Step):
-    """Draw a sample of rows as a sheet for native speakers to fill in."""
+    """Write a random sample of rows to a spreadsheet, for native speakers to rate."""
 
     kind = "review sheet"
     version = 1
     output_type = OutputType.REVIEW
     takes_whole_steps = True
-    costly = True
+    costly = True  # the sheet may have been filled in where it is
 
     rows: Inputs
-    """What translate, write or mix made."""
+    """The output of `translate`, `write` or `mix`."""
     size: Count = 300
-    """Rows in the sample."""
+    """Number of rows in the sample."""
     seed: NonNegativeInt = 0
-    """Chooses them."""
+    """Random seed for the sample."""
 
     def run(self, job: Job) -> Outcome:
         from endonym.synth.feedback.review_sheet import draw_sheet
@@ -301,16 +341,21 @@ class ReviewSheet(Step):
 
 
 class ReviewScore(Step):
-    """Turn filled-in sheets into a validity rate with its interval, and the raters' agreement."""
+    """Score completed review sheets: the fraction of valid rows, and inter-rater agreement."""
 
     kind = "review score"
     version = 1
     output_type = OutputType.REVIEW
 
     sheets: Inputs
-    """One for each rater, as CSV, TSV, XLSX or ODS."""
+    """The completed sheets, one for each rater, as CSV, TSV, XLSX or ODS files."""
 
     def run(self, job: Job) -> Outcome:
         from endonym.synth.feedback.review_score import score_sheets
 
         return score_sheets(job)
+
+
+Gated = FilteredStep  # RENAMED
+Taught = TeacherStep  # RENAMED
+Writing = GenerationStep  # RENAMED

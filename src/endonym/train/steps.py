@@ -1,7 +1,8 @@
-"""The training steps, as users see them."""
+"""Declares the training steps, and the two steps that generate data for them."""
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import (
@@ -26,180 +27,234 @@ from endonym.pipeline.step import (
     OutputType,
     Role,
     Step,
-    Words,
+    Strings,
 )
 
 if TYPE_CHECKING:
+    from endonym.forecast.context import PlanContext
+    from endonym.forecast.result import Forecast
     from endonym.pipeline.job import Job
     from endonym.pipeline.manifest import Outcome
 
-Share = Annotated[float, Field(ge=0, lt=1)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+ContextLength = Annotated[Count, Field(ge=2)]
+Method = Literal["rslora", "lora", "full"]
+Processes = Annotated[PositiveInt | None, Role.RUNTIME]
+CompileMode = Annotated[Literal["auto", "always", "never"], Role.RUNTIME]
 
 
-def read_phase(phase: str) -> tuple[float, list[float]]:
-    """When it begins, as a share of the run, and its weights."""
+def parse_phase(phase: str) -> tuple[float, list[float]]:
+    """Parse 'START:W1,W2' into the fraction of the run at which a phase starts, and its weights."""
     try:
-        begins, listed = phase.split(":")
-        start, weights = float(begins), [float(weight) for weight in listed.split(",")]
-        if 0 < start < 1 and min(weights) >= 0 and 0 < sum(weights) < float("inf"):
+        start_text, weights_text = phase.split(":")
+        start, weights = float(start_text), [float(weight) for weight in weights_text.split(",")]
+        if 0 < start < 1 and min(weights) >= 0 and 0 < sum(weights) < math.inf:
             return start, weights
     except ValueError:
         pass
-    raise ValueError(f"'{phase}' is not a share of the run and then weights, as in 0.8:0.5,0.5.")
+    raise ValueError(
+        f"'{phase}' is not a phase. Write the fraction of the run at which it starts, a colon and "
+        "the weights, as in 0.8:0.5,0.5."
+    )
 
 
-def _in_order(phases: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(sorted(phases, key=read_phase))
+def _sort_phases(phases: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(sorted(phases, key=parse_phase))
 
 
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+class TrainingStep(Step):
+    """The settings of every step that uses the trainer."""
 
-
-class Training(Step):
-    """The fields of every step that goes through the training loop."""
-
+    output_type = OutputType.TRAINED_MODEL
     costly = True
 
     base: OptionalModel = None
-    """The model to adapt: a folder, an earlier adapter, or a name on the Hugging Face Hub."""
-    method: Literal["rslora", "lora", "full"] = "rslora"
-    """How a base is adapted: an adapter on each attention and MLP matrix, or all weights."""
+    """The pretrained model to adapt: a folder, an earlier adapter, or a name on the Hugging Face
+    Hub."""
+    method: Method = "rslora"
+    """How to fine-tune a base. `rslora` (rank-stabilised LoRA) and `lora` train an adapter on every
+    attention and MLP matrix. `full` trains all the weights."""
     rank: PositiveInt = 64
-    """LoRA's rank."""
+    """The LoRA rank."""
     alpha: PositiveFloat = 32
-    """LoRA's scale is alpha over the rank, and rsLoRA's is alpha over its square root."""
+    """The LoRA alpha. The adapter is scaled by alpha / rank, or with rsLoRA by alpha /
+    sqrt(rank)."""
     embedding_rate: PositiveFloat | None = None
-    """With LoRA: train the embeddings and the output head too, at this peak rate, such as 1e-5. On
-    what `tokenizer extend` made, they are always trained."""
-    embeddings_first: Share = 0
-    """Train only the embeddings for this first share of the steps."""
+    """With LoRA: also train the embeddings and the output head, at this peak learning rate, such
+    as 1e-5. Default: they are frozen, unless the base has untrained tokens (from `tokenizer
+    extend`, or for a new chat template)."""
+    embeddings_first: Fraction = 0
+    """Fraction of the steps, at the start, in which only the embeddings are trained."""
     four_bit: bool = False
-    """With LoRA: hold the base's matrices in 4 bits (NF4). It is slower, and saves memory."""
+    """Use QLoRA: quantise the frozen base's matrices to 4 bits (NF4). This saves memory, but is
+    slower."""
     validation: OptionalInputs = ()
-    """Held-out corpora to watch. With fewer of them than streams, a little of each stream is held
-    out too."""
-    context: Annotated[Count, Field(ge=2)] = 512
-    """Tokens in a row. Longer documents go on in the next row."""
+    """Held-out corpora to score during training. If there are fewer of them than data sources in
+    the mix, up to 1% of each source is held out too."""
+    context: ContextLength = 512
+    """Sequence length, in tokens. Documents are packed, and a long one continues in the next
+    sequence."""
     batch_tokens: OptionalCount = None
-    """Tokens in a step. The default grows with the square root of the budget."""
+    """Batch size, in tokens per optimizer step. Default: a power of two that grows with the length
+    of the run, mostly near 2.5 * sqrt(total tokens)."""
     optimizer: Literal["auto", "muon", "adamw"] = "auto"
-    """For the matrices inside the layers: auto is Muon from scratch, and otherwise AdamW."""
+    """The optimizer for the attention and MLP matrices. Other weights always use AdamW. `auto` is
+    Muon from scratch, and otherwise AdamW."""
     learning_rate: PositiveFloat | None = None
-    """The peak rate. The default is 0.0002 for LoRA (0.001 with Muon), 0.00003 for all weights of
-    a base, and follows the width from scratch."""
+    """Peak learning rate. Default: 2e-4 for LoRA (1e-3 with Muon), and 3e-5 for full fine-tuning.
+    From scratch it is 4e-3 (3e-3 with AdamW), and lower if the hidden size is above 384."""
     schedule: Literal["auto", "linear", "cosine"] = "auto"
-    """How the rate falls from its peak: auto is linear with Muon, and otherwise a cosine."""
+    """The learning-rate schedule after warm-up. `auto` is linear decay with Muon, and otherwise
+    cosine decay."""
     final_rate: Annotated[float, Field(ge=0, le=1)] | None = None
-    """The share of the peak that it falls to. The default is a tenth for a cosine; for a line it is
-    nothing, and from scratch with Muon it grows with the epochs."""
+    """Final learning rate, as a fraction of the peak. Default: 0.1 for cosine decay and 0 for
+    linear decay. From scratch with Muon, the latter rises from 0 at 8 epochs to 0.1 at 16."""
     warmup: NonNegativeInt | None = None
-    """Steps in which the rate rises. The default is a twentieth, up to 2,000."""
+    """Number of learning-rate warm-up steps. Default: 5% of the steps, up to 2,000."""
     weight_decay: NonNegativeFloat | None = None
-    """On matrices. The default is 0.1; from scratch with Muon, it grows with the epochs."""
-    dropout: Share | None = None
-    """On each branch of each layer. From scratch with Muon, the default grows with the epochs."""
-    embedding_dropout: Share | None = None
-    """On the embeddings that the layers read. Its default grows in the same way."""
-    average: Share | None = None
-    """End with the mean of the weights over this last share of the steps. From scratch with Muon,
-    the default is a quarter past ten epochs."""
+    """Weight decay, on matrices only. Default: 0.1. From scratch with Muon, it rises with the
+    number of epochs, up to 5."""
+    dropout: Fraction | None = None
+    """Dropout probability on the output of each attention and MLP block. Default: 0. From scratch
+    with Muon, it rises from 0 at 4 epochs to 0.05 at 16."""
+    embedding_dropout: Fraction | None = None
+    """Dropout probability on the input embeddings. Default: 0. From scratch with Muon, it rises
+    from 0 at 4 epochs to 0.15 at 16."""
+    average: Fraction | None = None
+    """Fraction of the final steps whose weights are averaged to give the saved model. Default:
+    0.25 from scratch with Muon and over 10 epochs, and otherwise 0."""
     dtype: Literal["auto", "float32", "bfloat16", "float8"] = "auto"
-    """The arithmetic: auto is bfloat16 where the hardware has it, and float8 for all the weights of
-    a wide model on a GPU that has it."""
+    """The compute dtype for mixed-precision training. `auto` is bfloat16 if the hardware supports
+    it, and otherwise float32. It is float8 for all the weights of a model with a hidden size of
+    2,048 or more, on a GPU that supports float8."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    """Seeds the starting weights, the order of the documents and the dropout."""
+    """Random seed for the initial weights, the order of the data and dropout."""
     keep_checkpoints: NonNegativeInt = 0
-    """Keep the model at this many evenly spaced steps, in checkpoints/."""
+    """Number of evenly spaced snapshots of the model to keep in checkpoints/."""
     checkpoint_every: Annotated[PositiveInt | None, Role.RUNTIME] = None
-    """Steps between checkpoints. The default is about one a minute, and fewer if they are slow."""
-    processes: Annotated[PositiveInt | None, Role.RUNTIME] = None
-    """How many share the model and each batch. The default is one for each GPU."""
+    """Number of steps between the checkpoints that a run resumes from. Default: about one
+    checkpoint a minute, or fewer if saving is slow."""
+    processes: Processes = None
+    """Number of data-parallel processes. The trained weights and the optimizer state are sharded
+    over them with FSDP. Default: one for each GPU."""
     gpu_memory: Annotated[OptionalCount, Role.RUNTIME] = None
-    """Use no more of each GPU than this, such as 22g. The default is all that is free."""
+    """Maximum bytes of memory to use on each GPU, such as 22g. Default: all that is free."""
     micro_batch: Annotated[PositiveInt | None, Role.RUNTIME] = None
-    """Rows in one forward pass. The default is chosen for the memory."""
+    """Micro-batch size, in sequences per forward pass. Gradient accumulation makes up the rest of
+    the batch. Default: chosen to fit the memory."""
     recompute: Annotated[NonNegativeInt | None, Role.RUNTIME] = None
-    """Layers that are run again in the backward pass. The default is as few as fit."""
-    compile: Annotated[Literal["auto", "always", "never"], Role.RUNTIME] = "auto"
-    """Whether to compile the layers: auto does on a GPU, if the run is long enough to gain."""
+    """Number of layers that use activation checkpointing (gradient checkpointing). Default: the
+    fewest with which the run fits in memory."""
+    compile: CompileMode = "auto"
+    """Whether to use torch.compile. `auto` compiles on a GPU if the run is long enough to gain
+    from it, or uses float8."""
 
     @model_validator(mode="after")
-    def _suits_the_method(self) -> Self:
-        for name in ("embedding_rate", "four_bit"):
-            if getattr(self, name) and not self.is_lora():
-                raise ValueError(f"{_flag(name)} is only for LoRA on a base. Leave it out.")
+    def _check_method(self) -> Self:
+        lora_only = {"--embedding-rate": self.embedding_rate, "--four-bit": self.four_bit}
+        for option, value in lora_only.items():
+            if value and not self.is_lora():
+                raise ValueError(f"{option} is only for LoRA on a base. Leave it out.")
         if self.is_lora() and self.dtype == "float8":
-            raise ValueError("--dtype float8 is for training all the weights, and not for LoRA.")
+            raise ValueError(
+                "--dtype float8 is for training all the weights, and not for LoRA. Use bfloat16, "
+                "or --method full."
+            )
         return self
 
     def ignored(self) -> dict[str, str]:
-        """Return the settings that do nothing beside the others, each with the reason."""
-        found: dict[str, str] = {}
+        """Return the settings that have no effect given the others, each with the reason."""
+        reasons: dict[str, str] = {}
         if not self.is_lora():
-            how = "with --method full" if self.base else "from scratch"
-            found |= dict.fromkeys(("rank", "alpha"), f"{how}, where there is no adapter")
+            mode = "with --method full" if self.base else "from scratch"
+            reasons |= dict.fromkeys(("rank", "alpha"), f"{mode}, where there is no adapter")
         if not self.base and self.method != "full":
-            found["method"] = "from scratch, where all the weights are trained"
+            reasons["method"] = "from scratch, where all the weights are trained"
         if self.final_rate == 1:
-            found["schedule"] = "with --final-rate 1, where the rate does not fall"
-        return found
+            reasons["schedule"] = "with --final-rate 1, where the learning rate is constant"
+        return reasons
 
     def lacks(self) -> list[str]:
         return ignored_settings(self, self.ignored())
 
     def is_lora(self) -> bool:
+        """Return whether the step trains an adapter, and not all the weights."""
         return bool(self.base) and self.method != "full"
 
     def new_size(self) -> int | None:
-        """The parameters of a model that is made from scratch."""
+        """Return the number of parameters of a model trained from scratch, or None with a base."""
         return None
 
     def needs(self) -> str:
         return "train"
 
+    def for_trial(self) -> Self:
+        """Train on one sequence in each step, and keep no snapshots."""
+        changes = {"batch_tokens": self.context, "warmup": 1, "keep_checkpoints": 0}
+        return super().for_trial().model_copy(update=changes)
 
-class Train(Training):
-    """Train a model from scratch, or go on with one: in all its weights, or with LoRA."""
+
+class Train(TrainingStep):
+    """Pretrain a model from scratch, or continue pretraining one with LoRA or in full."""
 
     kind = "train"
     version = 4
-    output_type = OutputType.TRAINED_MODEL
     trained_fields = ("corpus",)
     estimates = True
 
     corpus: Inputs
-    """Files, folders, globs or earlier corpora."""
+    """Files, folders, globs, or corpora from earlier steps."""
     tokens: OptionalCount = None
-    """How many tokens to train on, such as 40k or 2b."""
+    """Number of tokens to train on, such as 40k or 2b. Give one of `tokens`, `epochs` and
+    `flops`."""
     epochs: PositiveFloat | None = None
-    """Or else how many times to read the first stream."""
+    """Number of epochs to train for. With `weights`, they are epochs of the first input."""
     flops: PositiveFloat | None = None
-    """Or else how much arithmetic to spend, such as 1e17, so that unlike models are matched."""
+    """Compute budget in FLOPs, such as 1e17. Use it to compare different models at equal
+    compute."""
     size: OptionalCount = None
-    """From scratch: the number of parameters with the embeddings, such as 14m."""
+    """From scratch: the number of parameters, including the embeddings, such as 14m."""
     tokenizer: OptionalModel = None
-    """From scratch: the tokenizer."""
+    """From scratch: the tokenizer, as a folder or a name on the Hugging Face Hub."""
     weights: tuple[PositiveFloat, ...] = ()
-    """Each input's share of the tokens. Without weights the inputs are one stream."""
-    phases: Annotated[Words, AfterValidator(_in_order)] = ()
-    """Other weights from a share of the run on: 0.8:1,0 leaves the second input out at the end."""
+    """The data mix: each input's relative amount of the training tokens. Default: the inputs are
+    pooled into one data source."""
+    phases: Annotated[Strings, AfterValidator(_sort_phases)] = ()
+    """Changes to the mix during the run, each as START:WEIGHTS. For example, 0.8:1,0 uses only the
+    first of two inputs after 80% of the run."""
     max_epochs: PositiveFloat | None = None
-    """Read no stream more often than this. The others make up for it."""
+    """Maximum number of epochs of any one data source. The other sources supply the tokens that it
+    cannot. Default: no limit."""
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_model_and_mix(self) -> Self:
         if bool(self.base) == bool(self.size) or bool(self.size) != bool(self.tokenizer):
             raise ValueError("give either a base to adapt, or both a size and a tokenizer.")
         if sum(map(bool, (self.tokens, self.epochs, self.flops))) != 1:
-            raise ValueError("give either tokens or epochs, or else flops.")
-        lists = [self.weights, *(read_phase(phase)[1] for phase in self.phases)]
-        if any(lists) and any(len(weights) != len(self.corpus) for weights in lists):
+            raise ValueError("give exactly one of --tokens, --epochs and --flops.")
+        mixes = [self.weights, *self._phase_weights()]
+        if any(mixes) and any(len(weights) != len(self.corpus) for weights in mixes):
             raise ValueError(f"give one weight for each of the {len(self.corpus)} inputs.")
         return self
 
+    def _phase_weights(self) -> list[list[float]]:
+        return [parse_phase(phase)[1] for phase in self.phases]
+
     def new_size(self) -> int | None:
         return self.size
+
+    def forecast(self, context: PlanContext) -> Forecast:
+        from endonym.train.forecast import forecast_train
+
+        return forecast_train(self, context)
+
+    def for_trial(self) -> Self:
+        """Train on just enough sequences for the rarest data source to get one."""
+        mixes = [list(self.weights or [1]), *self._phase_weights()]
+        rarest = min(weight / sum(weights) for weights in mixes for weight in weights if weight)
+        sequences = max(4, math.ceil(1.5 / rarest) * len(mixes))
+        budget = {"tokens": sequences * self.context, "epochs": None, "flops": None}
+        return super().for_trial().model_copy(update={**budget, "max_epochs": None})
 
     def run(self, job: Job) -> Outcome:
         from endonym.train.pretrain import pretrain
@@ -207,43 +262,55 @@ class Train(Training):
         return pretrain(self, job)
 
 
-class Sft(Training):
-    """Tune a model on conversations. Only the replies are trained on."""
+class Sft(TrainingStep):
+    """Run supervised fine-tuning (SFT) on conversations, with the loss on the replies only."""
 
     kind = "sft"
     version = 1
-    output_type = OutputType.TRAINED_MODEL
     trained_fields = ("conversations", "replay")
     takes_whole_steps = True
     estimates = True
+    trial_limits: ClassVar = {"epochs": 1}
 
     conversations: Inputs
-    """OpenAI, ShareGPT or Alpaca rows, or what write, translate and mix made."""
+    """Conversations in OpenAI, ShareGPT or Alpaca format, or the output of `write`, `translate` or
+    `mix`."""
     base: Model
-    """The model to tune: a folder, an earlier adapter, or a name on the Hugging Face Hub."""
+    """The model to fine-tune: a folder, an earlier adapter, or a name on the Hugging Face Hub."""
+    validation: OptionalInputs = ()
+    """Held-out corpora to score during training. No conversations are held out."""
     epochs: PositiveFloat = 1
-    """How many times to read the conversations."""
+    """Number of epochs over the conversations."""
     limit: OptionalCount = None
-    """Take only the first so many of each input."""
+    """Use only the first N conversations of each input. Default: all."""
     name: str | None = None
-    """What the model is called. Without a system prompt, it is told: You are NAME."""
+    """The assistant's name. Unless `system` is given, the system prompt becomes "You are NAME."."""
     system: str | None = None
-    """The system prompt of conversations that have none, in training and in use. Without one there
-    is none, whatever the model's own template would put there."""
+    """The system prompt for conversations that have none, both in training and in the saved chat
+    template. Default: that of an earlier `sft`, or else none, even if the base's template has
+    one."""
     replay: OptionalInputs = ()
-    """Raw text to mix into the first four fifths of the run."""
+    """Raw text to mix into the first 80% of the run, to reduce forgetting."""
     replay_share: Annotated[float, Field(gt=0, le=0.8)] = 0.18
-    """Its share of all the rows."""
-    context: Annotated[Count, Field(ge=2)] = 2048
-    """Tokens in a row, which holds whole conversations."""
+    """Fraction of all the training sequences that come from `replay`."""
+    context: ContextLength = 2048
+    """Sequence length, in tokens. Whole conversations are packed into each sequence."""
 
     def ignored(self) -> dict[str, str]:
-        found = super().ignored()
+        reasons = super().ignored()
         if not self.replay:
-            found["replay_share"] = "without --replay"
+            reasons["replay_share"] = "without --replay"
         if self.system is not None and (self.name or "") not in self.system:
-            found["name"] = "beside a --system prompt that does not hold the name"
-        return found
+            reasons["name"] = "with a --system prompt that does not contain the name"
+        return reasons
+
+    def forecast(self, context: PlanContext) -> Forecast:
+        from endonym.train.forecast import forecast_sft
+
+        return forecast_sft(self, context)
+
+    def for_trial(self) -> Self:
+        return super().for_trial().model_copy(update={"limit": 8})
 
     def run(self, job: Job) -> Outcome:
         from endonym.train.sft import sft
@@ -252,28 +319,35 @@ class Sft(Training):
 
 
 class Rehearse(Step):
-    """Have a model write English, to be replayed as it learns another language."""
+    """Generate English with a model, as replay data that keeps it from forgetting English."""
 
     kind = "rehearse"
     version = 2
     output_type = OutputType.GENERATED_ROWS
+    trial_limits: ClassVar = {"count": 8}
 
     model: Model
-    """The model that is to be adapted."""
+    """The model that will be adapted: a folder, or a name on the Hugging Face Hub."""
     count: Count = 1000
-    """Replies to write."""
+    """Number of replies to generate."""
     conversations: OptionalCount = None
-    """Keep no more of them as conversations, for sft. All serve as text."""
+    """Maximum number of replies to save as conversations for `sft` too, besides the corpus in
+    text/. Default: all that are complete."""
     max_tokens: Count = 192
-    """The longest reply."""
+    """Maximum length of a reply, in tokens."""
     seed: NonNegativeInt = 0
-    """Chooses the requests, and seeds the sampling."""
+    """Random seed for the choice of prompts and for sampling."""
 
     def parts(self) -> list[str]:
         return ["text"]
 
     def needs(self) -> str:
         return "train"
+
+    def forecast(self, context: PlanContext) -> Forecast:
+        from endonym.train.forecast import forecast_rehearse
+
+        return forecast_rehearse(self, context)
 
     def run(self, job: Job) -> Outcome:
         from endonym.train.data.self_replay import rehearse
@@ -282,28 +356,34 @@ class Rehearse(Step):
 
 
 class MineLoops(Step):
-    """Find where a model's own replies start to repeat, as rows for ftpo."""
+    """Find the tokens at which a model's replies start to repeat, as preference data for ftpo."""
 
     kind = "loops"
     version = 2
     output_type = OutputType.PREFERENCES
     takes_whole_steps = True
+    trial_limits: ClassVar = {"limit": 40, "max_tokens": 96}
 
     prompts: Inputs
-    """Conversations, or rows with a prompt, a question or a text."""
+    """Conversations, or rows with a `prompt`, `question` or `text` field."""
     model: Model
-    """The model that is to be mended."""
+    """The model whose repetition loops are to be fixed."""
     against: OptionalInputs = ()
-    """The files of the loop check and other tests. A prompt that overlaps them is left out."""
+    """Test sets, such as that of the `loops` task. Prompts that overlap them are left out."""
     limit: Count = 5000
-    """The most prompts to use."""
+    """Maximum number of prompts to use."""
     max_tokens: Count = 512
-    """The longest reply."""
+    """Maximum length of a reply, in tokens."""
     seed: NonNegativeInt = 0
-    """Chooses the prompts and the rows."""
+    """Random seed for the choice of prompts and of preference rows."""
 
     def needs(self) -> str:
         return "train"
+
+    def forecast(self, context: PlanContext) -> Forecast:
+        from endonym.train.forecast import forecast_mine_loops
+
+        return forecast_mine_loops(self, context)
 
     def run(self, job: Job) -> Outcome:
         from endonym.train.ftpo.mine_loops import mine
@@ -311,47 +391,76 @@ class MineLoops(Step):
         return mine(self, job)
 
 
-class Ftpo(Training):
-    """Teach a model not to start its loops, by preferences on that one token."""
+class Ftpo(TrainingStep):
+    """Reduce a model's repetition loops with final-token preference optimisation (FTPO)."""
 
     kind = "ftpo"
     version = 2
-    output_type = OutputType.TRAINED_MODEL
     trained_fields = ("loops",)
-    former_defaults: ClassVar = {1: {"epochs": 3, "learning_rate": 2e-5, "stop_at": 0.4}}
+    trial_limits: ClassVar = {"epochs": 1}
 
     loops: Input
-    """What the loops step mined from the base."""
+    """The output of the `loops` step, run on the same model as `base`."""
     base: Model
-    """The model to mend."""
+    """The model whose repetition loops are to be fixed."""
     epochs: PositiveFloat = 1
-    """The most times to read the rows. With more, they are memorised and loops come back."""
+    """Maximum number of epochs. With more than one, the model memorises the rows and the loops come
+    back."""
     stop_at: Annotated[float, Field(gt=0, le=1)] = 0.8
-    """Stop once this share of the chosen tokens beat the rejected one."""
+    """Stop early once this fraction of the chosen tokens are more likely than the rejected one."""
     learning_rate: PositiveFloat | None = None
-    """The peak rate. The default falls with the width: 0.00007 at 576, and 0.00002 at 2,560."""
-    context: Annotated[Count, Field(ge=2)] = 2048
-    """The most tokens before a loop that are read."""
+    """Peak learning rate. Default: 7e-5 up to a hidden size of 576, falling to 2e-5 at 2,560."""
+    context: ContextLength = 2048
+    """Maximum number of tokens before a loop that the model is given."""
+
+    # These are declared again only for their help, since they work differently here.
+    method: Method = "rslora"
+    """`rslora` (rank-stabilised LoRA) or `lora`. `full` is not allowed, because the reference model
+    is the base with the adapter disabled."""
+    embedding_rate: PositiveFloat | None = None
+    """Not allowed: FTPO trains only an adapter, so that the reference model stays unchanged."""
+    embeddings_first: Fraction = 0
+    """Not allowed, because FTPO does not train the embeddings."""
+    validation: OptionalInputs = ()
+    """Held-out corpora to score during training, to show what FTPO costs in bits per byte."""
+    batch_tokens: OptionalCount = None
+    """Batch size, in tokens per optimizer step. Default: enough for about 8 preference rows."""
+    average: Fraction | None = None
+    """Fraction of the final steps whose weights are averaged. It needs `stop_at` = 1, since the run
+    may otherwise stop before those steps. Default: 0."""
+    processes: Processes = None
+    """Only 1 is allowed: FTPO always runs in one process, on one GPU."""
+    compile: CompileMode = "auto"
+    """Whether to use torch.compile. For FTPO, `auto` never compiles."""
 
     @model_validator(mode="after")
-    def _has_a_reference(self) -> Self:
+    def _check_adapter_only(self) -> Self:
         if not self.is_lora() or self.embedding_rate:
             setting = "--embedding-rate" if self.embedding_rate else "--method full"
             raise ValueError(
-                f"{setting} cannot be used. FTPO trains an adapter alone, since it compares with "
-                "that turned off."
+                f"{setting} cannot be used. FTPO trains only an adapter, because its reference "
+                "model is the base with that adapter disabled. Leave it out."
             )
         return self
 
     def ignored(self) -> dict[str, str]:
-        found = super().ignored() | {"embeddings_first": "since the embeddings are not trained"}
+        reasons = super().ignored() | {"embeddings_first": "since the embeddings are not trained"}
         if self.processes != 1:
-            found["processes"] = "since it runs in one process"
+            reasons["processes"] = "since FTPO runs in one process"
         if self.stop_at < 1:
-            found["average"] = "if the run stops early, as it may unless --stop-at is 1"
-        return found
+            reasons["average"] = "if the run stops early, as it may unless --stop-at is 1"
+        return reasons
+
+    def forecast(self, context: PlanContext) -> Forecast:
+        from endonym.train.forecast import forecast_ftpo
+
+        return forecast_ftpo(self, context)
 
     def run(self, job: Job) -> Outcome:
         from endonym.train.ftpo.run import ftpo
 
         return ftpo(self, job)
+
+
+Training = TrainingStep  # RENAMED
+read_phase = parse_phase  # RENAMED

@@ -1,1 +1,1 @@
-"""Writes a recipe for a language and a machine."""
+"""Writes a recipe that suits a user's languages, text, machine and time."""

@@ -1,24 +1,25 @@
-"""Chooses a base for this machine, and shares the hours out between the steps."""
+"""Chooses a base model for this machine, and divides the user's time between the steps."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from endonym.forecast.model_info import ModelInfo
+from endonym.forecast.text_stats import TextStats
+from endonym.forecast.throughput import describe_machine
 from endonym.model.device import device_kind
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.progress import say
 from endonym.pipeline.sources import find_source
 from endonym.pipeline.step import Role
-from endonym.plan import throughput as machine
-from endonym.plan.init.inventory import Holding
-from endonym.plan.model_info import Model
-from endonym.plan.text_stats import Text
-from endonym.plan.training_forecasts import pace_of
+from endonym.plan.init.inventory import LanguageInventory
+from endonym.plan.read_model import read_model_info
 from endonym.train.engine.memory import room_for
 from endonym.train.steps import Train
+from endonym.train.throughput import estimate_throughput
 
-SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMALLEST_BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BASES = {
     "cuda": (
         "google/gemma-4-E4B-it",
@@ -26,132 +27,169 @@ BASES = {
         "Qwen/Qwen3-1.7B",
         "Qwen/Qwen3-0.6B",
         "HuggingFaceTB/SmolLM2-360M-Instruct",
-        SMALLEST,
+        SMALLEST_BASE,
     ),
-    "cpu": (SMALLEST,),
+    "cpu": (SMALLEST_BASE,),
 }
-"""The best first. Each is a chat model under Apache-2.0."""
-EPOCHS, MOST_EPOCHS, REPLAY = 3, 4, 0.15
-_HOURS, _CONTEXT = {"cuda": 24, "cpu": 0.3}, {"cuda": 2048, "cpu": 256}
-_USUAL_TOKENS = {"cuda": 10**8, "cpu": 10**6}
-_ADAPTING = 0.5  # of the time
-_MOST_REHEARSED, _REHEARSED_ROW = 2_000_000, 120  # tokens
+"""The candidate bases, best first. Each is a chat model under Apache-2.0."""
+EPOCHS, MAX_EPOCHS = 3, 4
+REPLAY_FRACTION = 0.15
+"""The fraction of the training tokens that are English."""
+
+_DEFAULT_HOURS = {"cuda": 24, "cpu": 0.3}
+_CONTEXT_LENGTH = {"cuda": 2048, "cpu": 256}
+_UNLIMITED_CONTEXT = 2**20  # for a model that states no limit
+_TYPICAL_RUN_TOKENS = {"cuda": 10**8, "cpu": 10**6}
+_PRETRAINING_TIME_FRACTION = 0.5
+_MAX_GENERATED_REPLAY_TOKENS = 2_000_000
+_TOKENS_PER_GENERATED_REPLY = 120
+_INFERENCE_BYTES_PER_PARAMETER = 2.2
 
 
 class Base(NamedTuple):
     """The model to adapt, and how it trains on this machine."""
 
     name: str
-    model: Model
+    model: ModelInfo
     context: int
     seconds_per_token: float
 
 
 @dataclass(frozen=True)
 class Budget:
+    """The sizes that the recipe's template is filled in with."""
+
     machine: str
     hours: float
     base: str
     is_chat: bool
     context: int
-    longest: int
-    """The most tokens that the base reads."""
-    reads_all: bool
-    """Whether the text sets the length of the run, and not the hours."""
+    max_context: int
+    """The base's own limit, in tokens."""
+    is_data_limited: bool
+    """Whether the amount of text, and not the time, sets the length of the run."""
     tokens: float
     weights: list[float]
-    """Of each language, and then of English."""
+    """The mixing weight of each language, and then of English."""
     epochs: list[float]
-    effort: float
-    """The tokens that could be trained on in all the hours. Other steps take shares of it."""
+    """The epochs of each language."""
+    token_capacity: float
+    """The tokens that could be trained on in the whole time. The other steps scale with this."""
     has_english: bool
+    """Whether the user gave English text to replay."""
 
     @property
     def exports_4_bit(self) -> bool:
         """Whether there is time for a 4-bit file's importance matrix and scores."""
-        return device_kind() == "cuda" or self.effort > 2e6
+        return device_kind() == "cuda" or self.token_capacity > 2e6
 
     @property
-    def replayed(self) -> float:
+    def replay_tokens(self) -> float:
+        """The number of English tokens to train on."""
         return self.tokens * self.weights[-1]
 
     @property
-    def rehearsed(self) -> int:
-        """Replies for the base to write: as its replay too, unless there is other English."""
-        as_replay = not self.has_english and not self.fetches_english
-        return round(max(2 * self.english_chats, as_replay * self.replayed / _REHEARSED_ROW))
+    def downloads_english(self) -> bool:
+        """Whether more English is needed than the base should generate."""
+        return not self.has_english and self.replay_tokens > _MAX_GENERATED_REPLAY_TOKENS
 
     @property
-    def english_chats(self) -> int:
+    def english_conversations(self) -> int:
+        """The number of the base's own conversations to fine-tune on."""
         return self.scaled(8000, 1000)
 
     @property
-    def fetches_english(self) -> bool:
-        return not self.has_english and self.replayed > _MOST_REHEARSED
+    def generated_replies(self) -> int:
+        """The number of replies for `rehearse`: for SFT, and as replay if there is no other."""
+        for_sft = 2 * self.english_conversations
+        if self.has_english or self.downloads_english:
+            return for_sft
+        return round(max(for_sft, self.replay_tokens / _TOKENS_PER_GENERATED_REPLY))
 
-    def scaled(self, tokens_each: float, most: int, least: int = 20) -> int:
-        """A count that grows with the hours."""
-        return int(float(f"{min(max(least, self.effort / tokens_each), most):.2g}"))
+    def scaled(self, tokens_per_item: float, maximum: int, minimum: int = 20) -> int:
+        """Return one item for each `tokens_per_item` of capacity, to two significant figures."""
+        count = min(max(minimum, self.token_capacity / tokens_per_item), maximum)
+        return int(float(f"{count:.2g}"))
 
 
-def budget_for(
-    found: list[Holding], base: Base, hours: float | None, english: Text | None, scale: float = 1
+def make_budget(
+    languages: list[LanguageInventory],
+    base: Base,
+    hours: float | None,
+    english: TextStats | None,
+    scale: float = 1,
 ) -> Budget:
     """Size the steps for `hours`. A `scale` below 1 shrinks them, for a recipe that overruns."""
-    hours = hours or _HOURS[device_kind()]
-    name, model, context, each = base
-    effort = scale * hours * 3600 / each
-    unique = np.array([model.tokens_in(one.text) * (1 - one.held_share) for one in found])
-    own = min(EPOCHS * unique.sum(), _ADAPTING * effort * (1 - REPLAY))
-    shares = balanced(unique, own)
-    have = model.tokens_in(english) if english and english.sample else np.inf
-    if have * MOST_EPOCHS < (wanted := own * REPLAY / (1 - REPLAY)):
+    hours = hours or _DEFAULT_HOURS[device_kind()]
+    model, capacity = base.model, scale * hours * 3600 / base.seconds_per_token
+    unique_tokens = np.array(
+        [model.count_tokens(language.text) * (1 - language.test_fraction) for language in languages]
+    )
+    data_limit = EPOCHS * unique_tokens.sum()
+    language_tokens = min(data_limit, _PRETRAINING_TIME_FRACTION * capacity * (1 - REPLAY_FRACTION))
+    fractions = balance_languages(unique_tokens, language_tokens)
+
+    english_tokens = model.count_tokens(english) if english and english.sample else np.inf
+    replay_tokens = language_tokens * REPLAY_FRACTION / (1 - REPLAY_FRACTION)
+    if english_tokens * MAX_EPOCHS < replay_tokens:
         raise UserError(
-            f"The English has about {have:,.0f} tokens, and {wanted:,.0f} are to be replayed, so "
-            "it would be memorised. Give more, or leave --english out."
+            f"The English text has about {english_tokens:,.0f} tokens, but {replay_tokens:,.0f} "
+            "are needed for replay, so the model would memorise it. Give more, or leave "
+            "--english out."
         )
+    weights = [float(f"{fraction * (1 - REPLAY_FRACTION):.2g}") for fraction in fractions]
     return Budget(
-        machine=machine.in_words(),
+        machine=describe_machine(),
         hours=hours,
-        base=name,
+        base=base.name,
         is_chat=model.is_chat,
-        context=context,
-        longest=model.context or 2**20,
-        reads_all=own == EPOCHS * unique.sum(),
-        tokens=max(own / (1 - REPLAY), 20 * context * len(found)),
-        weights=[*(float(f"{share * (1 - REPLAY):.2g}") for share in shares), REPLAY],
-        epochs=(shares * own / unique).tolist(),
-        effort=effort,
+        context=base.context,
+        max_context=model.context_length or _UNLIMITED_CONTEXT,
+        is_data_limited=language_tokens == data_limit,
+        tokens=max(language_tokens / (1 - REPLAY_FRACTION), 20 * base.context * len(languages)),
+        weights=[*weights, REPLAY_FRACTION],
+        epochs=(fractions * language_tokens / unique_tokens).tolist(),
+        token_capacity=capacity,
         has_english=bool(english),
     )
 
 
-def balanced(unique: np.ndarray, tokens: float) -> np.ndarray:
-    """Shares by the square root of each language's size, with none read too often."""
-    most, shares = MOST_EPOCHS * unique / tokens, np.sqrt(unique)
-    for _ in unique:
-        shares, full = shares / shares.sum(), shares / shares.sum() >= most - 1e-12
-        if full.any() and not full.all():
-            shares = np.where(full, most, shares * (1 - most[full].sum()) / shares[~full].sum())
-    return shares / shares.sum()
+def balance_languages(unique_tokens: np.ndarray, total_tokens: float) -> np.ndarray:
+    """Return each language's fraction of the mix, in proportion to the square root of its size.
+
+    This is temperature sampling, which upsamples small languages. A language that would exceed
+    `MAX_EPOCHS` is capped there, and the others are scaled up to fill the rest.
+    """
+    caps, fractions = MAX_EPOCHS * unique_tokens / total_tokens, np.sqrt(unique_tokens)
+    for _ in unique_tokens:  # each round may push another language over its cap
+        fractions = fractions / fractions.sum()
+        capped = fractions >= caps - 1e-12
+        if capped.any() and not capped.all():
+            scaled_up = fractions * (1 - caps[capped].sum()) / fractions[~capped].sum()
+            fractions = np.where(capped, caps, scaled_up)
+    return fractions / fractions.sum()
 
 
-def choose_base(given: str | None) -> Base:
-    """Return the given base, or else the best one that fits this machine."""
-    names = (given,) if given else BASES[device_kind()]
-    for name in names:
+def choose_base(name: str | None) -> Base:
+    """Return the named base, or else the best one that fits this machine."""
+    *preferred, last = (name,) if name else BASES[device_kind()]
+    for candidate in preferred:
         try:
-            model = Model.of(find_source(name, Role.MODEL, hashed=False))
-            if not model.sizes:
-                raise UserError(f"{name} is a tokenizer, and no model.")
-            context = min(_CONTEXT[device_kind()], model.context or 2**20)
-            tokens = _USUAL_TOKENS[device_kind()]
-            step = Train(corpus="text", base=name, tokens=tokens, context=context)
-            if 2.2 * model.sizes.parameters > room_for(step, 1):  # eval loads it whole
-                raise UserError(f"{name} is too large to be scored here.")
-            return Base(name, model, context, pace_of(step, model.sizes, tokens).seconds)
+            return _check_base(candidate)
         except UserError as error:
-            if name == names[-1]:
-                raise
-            say(f"Passing over {name}: {error}")
-    raise AssertionError
+            say(f"Skipping {candidate}: {error}")
+    return _check_base(last)
+
+
+def _check_base(name: str) -> Base:
+    """Describe a base, or raise `UserError` if it cannot be trained and evaluated here."""
+    model = read_model_info(find_source(name, Role.MODEL, hashed=False))
+    if not model.sizes:
+        raise UserError(f"{name} is a tokenizer, not a model. Give a model as --base.")
+    context = min(_CONTEXT_LENGTH[device_kind()], model.context_length or _UNLIMITED_CONTEXT)
+    tokens = _TYPICAL_RUN_TOKENS[device_kind()]
+    step = Train(corpus="text", base=name, tokens=tokens, context=context)
+    if _INFERENCE_BYTES_PER_PARAMETER * model.sizes.parameters > room_for(step, 1):
+        raise UserError(f"{name} does not fit in memory for evaluation. Use a smaller --base.")
+    throughput = estimate_throughput(step, model.sizes, tokens)
+    return Base(name, model, context, throughput.seconds_per_token)

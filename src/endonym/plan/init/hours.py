@@ -4,14 +4,15 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 
-from endonym.plan.context import Outlook, Surveys
+from endonym.forecast.context import InputCache, PlanContext
+from endonym.forecast.units import format_duration
 from endonym.plan.plan import forecast_recipe
 from endonym.plan.render import total_seconds
-from endonym.plan.units import duration
 from endonym.steps import open_recipe
 
-_SMALLEST_SCALE = 0.1  # with less, the model would learn too little to be worth scoring
+_MIN_SCALE = 0.1  # with less, the model would learn too little to be worth scoring
 _MARGIN = 0.95
+_MAX_SHRINK_FACTOR = 0.85  # every round shrinks the recipe at least this much
 
 
 def fit_to_hours(
@@ -20,34 +21,36 @@ def fit_to_hours(
     """Return the scale at which `render` gives a recipe that fits, and a warning if none does.
 
     Loading, scoring and a teacher's requests do not shrink in proportion to training, so each
-    candidate is forecast as `plan` would forecast it. The recipe's paths start from `folder`.
+    candidate is forecast as `plan` would forecast it. The recipe's paths are relative to `folder`.
     """
-    surveys: Surveys = {}
-    scale, allowed = 1.0, hours * 3600
+    cache: InputCache = {}
+    scale, allowed_seconds = 1.0, hours * 3600
     while True:
-        outlook = _forecast(render(scale), folder, surveys)
-        if (seconds := total_seconds(outlook)) <= allowed:
+        context = _forecast_candidate(render(scale), folder, cache)
+        seconds = total_seconds(context)
+        if seconds <= allowed_seconds:
             return scale, []
-        if scale == _SMALLEST_SCALE:
-            return scale, [_overrun(outlook, seconds, allowed)]
-        scale = max(scale * min(_MARGIN * allowed / seconds, 0.85), _SMALLEST_SCALE)
+        if scale == _MIN_SCALE:
+            return scale, [_overrun_warning(context, seconds, allowed_seconds)]
+        factor = min(_MARGIN * allowed_seconds / seconds, _MAX_SHRINK_FACTOR)
+        scale = max(scale * factor, _MIN_SCALE)
 
 
-def _forecast(text: str, folder: Path, surveys: Surveys) -> Outlook:
+def _forecast_candidate(recipe_text: str, folder: Path, cache: InputCache) -> PlanContext:
     """Forecast a recipe as if none of it had run."""
     folder.mkdir(parents=True, exist_ok=True)
     with NamedTemporaryFile(dir=folder, prefix=".") as file, TemporaryDirectory() as out:
-        file.write(text.encode())
+        file.write(recipe_text.encode())
         file.flush()
-        return forecast_recipe(open_recipe(file.name, out), surveys)
+        return forecast_recipe(open_recipe(file.name, out), cache)
 
 
-def _overrun(outlook: Outlook, seconds: float, allowed: float) -> str:
-    times = {name: forecast.seconds or 0 for name, forecast in outlook.forecasts.items()}
-    longest = sorted(times, key=lambda name: -times[name])[:3]
+def _overrun_warning(context: PlanContext, seconds: float, allowed_seconds: float) -> str:
+    times = {name: forecast.seconds or 0 for name, forecast in context.forecasts.items()}
+    slowest = sorted(times, key=lambda name: -times[name])[:3]
+    listed = ", ".join(f"{name} ({format_duration(times[name])})" for name in slowest)
     return (
-        f"This recipe takes about {duration(seconds)}, not {duration(allowed)}, although its "
-        "steps are as small as is useful. The longest are "
-        f"{', '.join(f'{name} ({duration(times[name])})' for name in longest)}. "
-        "Give more --hours, or a smaller --base."
+        f"This recipe takes about {format_duration(seconds)}, not "
+        f"{format_duration(allowed_seconds)}, even with its steps at their smallest useful size. "
+        f"The slowest are {listed}. Give more --hours, or a smaller --base."
     )

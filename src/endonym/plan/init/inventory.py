@@ -1,58 +1,68 @@
-"""What a user has for each language: which of the inputs, how much text, and which benchmarks."""
+"""Finds what a user has for each language: which inputs, how much text, and which benchmarks."""
 
 import re
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from endonym.checks.langid import load_identifier
 from endonym.data.read_options import Reading
 from endonym.evaluate.task.registry import NotInBenchmark, items_of
+from endonym.forecast.measure import measure_text
+from endonym.forecast.text_stats import TextStats
 from endonym.pipeline.errors import UserError
+from endonym.pipeline.licenses import CLOSED, terms_of
 from endonym.pipeline.sources import find_source
-from endonym.plan.licenses import after_gate
-from endonym.plan.text_stats import Text, survey
 from endonym.text.languages import is_same_language, language_code, language_name
 from endonym.text.sentences import is_running, sentences
 
-LEAST_BYTES = 50_000
+MIN_BYTES = 50_000
 _BENCHMARKS = ("belebele", "sib200", "multiblimp")
-_PRESENT = 0.1  # of an input
-_HELD_BYTES, _MOST_HELD = 150_000, 0.1
-_FEWEST_SENTENCES = 60
+_MIN_LANGUAGE_FRACTION = 0.1  # of an input, for the input to be used for that language
+_TEST_BYTES, _MAX_TEST_FRACTION = 150_000, 0.1
+_MIN_SUITE_SENTENCES, _MIN_PROSE_SENTENCES = 60, 300
+_BYTES_PER_SENTENCE = 500  # assumed of a text that has no sample
 
 
 @dataclass
-class Holding:
+class LanguageInventory:
+    """The training text, test text and benchmarks of one language."""
+
     code: str
     inputs: list[str] = field(default_factory=list)
     tests: list[str] = field(default_factory=list)
-    text: Text = field(default_factory=Text)
-    test_text: Text = field(default_factory=Text)
+    text: TextStats = field(default_factory=TextStats)
+    test_text: TextStats = field(default_factory=TextStats)
     benchmarks: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """Those that the Hub has in this language, with the addresses of their items."""
-    earlier_held_share: float | None = None
+    """The benchmarks that the Hub has in this language, with the addresses of their items."""
+    previous_test_fraction: float | None = None
     """The test fraction of a recipe that is being replaced. A larger one would hold out text
     that its model was trained on."""
 
     @property
     def name(self) -> str:
+        """The language's English name."""
         return language_name(self.code)
 
     @property
-    def held_share(self) -> float:
-        usual = float(f"{min(_HELD_BYTES / self.text.bytes, _MOST_HELD):.1g}")
-        return 0 if self.tests else self.earlier_held_share or usual
+    def test_fraction(self) -> float:
+        """The fraction of the text to hold out. It is 0 if there is separate test text."""
+        if self.tests:
+            return 0
+        fraction = min(_TEST_BYTES / self.text.bytes, _MAX_TEST_FRACTION)
+        return self.previous_test_fraction or float(f"{fraction:.1g}")
 
     @property
     def has_prose(self) -> bool:
-        """Whether conversations can be made of it. Lists of words and menus will not do."""
-        return _sentences_in(self.text) >= 5 * _FEWEST_SENTENCES
+        """Whether there are enough sentences for conversations. Word lists and menus have none."""
+        return _count_sentences(self.text) >= _MIN_PROSE_SENTENCES
 
     @property
     def has_suite(self) -> bool:
-        held = self.test_text if self.tests else self.text.part(self.held_share)
-        return _sentences_in(held) >= _FEWEST_SENTENCES
+        """Whether the held-out text has enough sentences to build evaluation tasks from."""
+        held_out = self.test_text if self.tests else self.text.scaled(self.test_fraction)
+        return _count_sentences(held_out) >= _MIN_SUITE_SENTENCES
 
     def find_benchmarks(self) -> list[str]:
         """Look for this language's benchmarks on the Hub. Return a warning if the Hub fails."""
@@ -68,66 +78,93 @@ class Holding:
             return []
         return [
             f"The recipe does not score {', '.join(errors)}, and does not remove their text from "
-            f"the training data. {next(iter(errors.values()))} When the Hub answers, run init "
-            "again with --overwrite."
+            f"the training data. {next(iter(errors.values()))} When the Hub can be reached, run "
+            "init again with --overwrite."
         ]
 
 
-def holdings(codes: list[str], inputs: list[str], tests: list[str]) -> list[Holding]:
+class _Assignment(NamedTuple):
+    """The part of an input that is in one language."""
+
+    language: LanguageInventory
+    path: str
+    text: TextStats
+
+
+def take_inventory(
+    codes: list[str], inputs: list[str], tests: list[str]
+) -> list[LanguageInventory]:
+    """Assign the inputs to the languages, and raise `UserError` if one has too little text."""
     try:
-        found = {code: Holding(code) for code in map(language_code, codes)}
+        languages = [LanguageInventory(code) for code in dict.fromkeys(map(language_code, codes))]
     except ValueError as error:
         raise UserError(str(error)) from None
-    for given in inputs:
-        for holding, path, text in _sorted_out(given, found):
-            holding.inputs.append(path)
-            holding.text += text
-    for given in tests:
-        for holding, path, text in _sorted_out(given, found):
-            holding.tests.append(path)
-            holding.test_text += text
-    for holding in found.values():
-        if (usable := after_gate(holding.text)).bytes >= LEAST_BYTES:
-            holding.text = usable  # with less, the user will have to allow the closed licences
-        if holding.text.bytes < LEAST_BYTES:
+    for argument in inputs:
+        for language, path, text in _assign_input(argument, languages):
+            language.inputs.append(path)
+            language.text += text
+    for argument in tests:
+        for language, path, text in _assign_input(argument, languages):
+            language.tests.append(path)
+            language.test_text += text
+    for language in languages:
+        open_text = language.text.with_licenses(lambda name: terms_of(name) not in CLOSED)
+        if open_text.bytes >= MIN_BYTES:  # with less, the user will have to allow closed licences
+            language.text = open_text
+        if language.text.bytes < MIN_BYTES:
             raise UserError(
-                f"The text has about {holding.text.bytes:,.0f} bytes of {holding.name}, and "
-                f"{LEAST_BYTES:,} are the least that a model could learn from and be scored on."
+                f"The text has about {language.text.bytes:,.0f} bytes of {language.name}. At "
+                f"least {MIN_BYTES:,} are needed to train and evaluate a model. Add more --text."
             )
-    return list(found.values())
+    return languages
 
 
-def _sorted_out(given: str, found: dict[str, Holding]) -> list[tuple[Holding, str, Text]]:
-    """An input serves each language that it holds, unless it is named as CODE=PATH."""
-    wanted = list(found.values())
-    if named := not Path(given).exists() and re.fullmatch(r"([a-z]{2,3})=(.+)", given):
-        wanted, given = [h for h in wanted if _is_named(h, named[1])], named[2]
-        if not wanted:
-            raise UserError(f"{named[1]} is not one of the languages {', '.join(found)}.")
-    text = survey(find_source(given, hashed=False), Reading(language=wanted[0].code))
-    if named or (not text.sample and len(wanted) == 1):  # one on the Hub is not read yet
-        return [(wanted[0], given, text)]
-    own = ((holding, given, text.in_language(holding.code)) for holding in wanted)
-    served = [one for one in own if one[2].sample and one[2].bytes >= _PRESENT * text.bytes]
-    if not served:
-        seen = Counter(load_identifier(None).identify(passage, "en") for passage in text.sample)
-        other = next((language_name(tag) for tag, _ in seen.most_common() if tag), None)
+def _assign_input(argument: str, languages: list[LanguageInventory]) -> list[_Assignment]:
+    """Assign an input to each language that it contains, or to the one named as in CODE=PATH."""
+    path = argument
+    if explicit := not Path(argument).exists() and re.fullmatch(r"([a-z]{2,3})=(.+)", argument):
+        code, path = explicit.groups()
+        matching = [language for language in languages if _has_code(language, code)]
+        if not matching:
+            codes = ", ".join(language.code for language in languages)
+            raise UserError(f"In {argument}, {code} is not one of the languages {codes}.")
+        languages = matching
+    text = measure_text(find_source(path, hashed=False), Reading(language=languages[0].code))
+    if explicit or (not text.sample and len(languages) == 1):  # text on the Hub has no sample
+        return [_Assignment(languages[0], path, text)]
+
+    assignments = []
+    for language in languages:
+        part = text.in_language(language.code)
+        if part.sample and part.bytes >= _MIN_LANGUAGE_FRACTION * text.bytes:
+            assignments.append(_Assignment(language, path, part))
+    if not assignments:
+        expected = " or ".join(language.name for language in languages)
+        detected = _detect_language(text)
+        but = f", but in {detected}" if detected else ""
         raise UserError(
-            f"{given} does not seem to be in {' or '.join(one.name for one in wanted)}"
-            + (f", but in {other}" if other else "")
-            + ". If it is, name it as CODE=PATH."
+            f"{path} does not seem to be in {expected}{but}. If it is, give it as CODE=PATH."
         )
-    return served
+    return assignments
 
 
-def _is_named(holding: Holding, code: str) -> bool:
+def _detect_language(text: TextStats) -> str | None:
+    """Return the name of the most common language in a text's sample."""
+    tags = Counter(load_identifier(None).identify(passage, "en") for passage in text.sample)
+    return next((language_name(tag) for tag, _ in tags.most_common() if tag), None)
+
+
+def _has_code(language: LanguageInventory, code: str) -> bool:
     try:
-        return is_same_language(holding.code, language_code(code))
+        return is_same_language(language.code, language_code(code))
     except ValueError:
         return False
 
 
-def _sentences_in(text: Text) -> float:
-    size = sum(len(passage.encode()) for passage in text.sample)
-    whole = {s for passage in text.sample for s in sentences(passage) if is_running(s)}
-    return len(whole) * text.bytes / size if size else text.bytes / 500
+def _count_sentences(text: TextStats) -> float:
+    """Estimate the number of distinct full sentences in a text, from its sample."""
+    sample_bytes = sum(len(passage.encode()) for passage in text.sample)
+    if not sample_bytes:
+        return text.bytes / _BYTES_PER_SENTENCE
+    distinct = {sentence for passage in text.sample for sentence in sentences(passage)}
+    return sum(map(is_running, distinct)) * text.bytes / sample_bytes

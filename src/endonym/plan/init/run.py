@@ -1,4 +1,4 @@
-"""`init`: looks at the text and the machine, and writes a recipe from corpus to GGUF."""
+"""The `init` command: inspects the text and the machine, and writes a whole recipe."""
 
 import json
 import os
@@ -9,6 +9,9 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from endonym.client.settings import checked_address, variable_name
+from endonym.forecast.measure import measure_text
+from endonym.forecast.text_stats import TextStats
+from endonym.forecast.units import format_bytes, format_count, format_duration
 from endonym.pipeline.environment import how_to_install, is_installed
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.folder import written_whole
@@ -17,130 +20,134 @@ from endonym.pipeline.paths import user_path
 from endonym.pipeline.progress import say
 from endonym.pipeline.recipe_parser import Draft
 from endonym.pipeline.sources import RECIPE, find_source
-from endonym.plan import units
 from endonym.plan.init.hours import fit_to_hours
-from endonym.plan.init.inventory import Holding, holdings
-from endonym.plan.text_stats import Text, survey
+from endonym.plan.init.inventory import LanguageInventory, take_inventory
 from endonym.text.english import built_in_english
 
-Place = str | os.PathLike[str]
+StrPath = str | os.PathLike[str]
 
 
 def init(
     languages: str | Sequence[str],
-    text: Place | Sequence[Place],
-    out: Place,
+    text: StrPath | Sequence[StrPath],
+    out: StrPath,
     *,
-    test: Sequence[Place] = (),
-    english: Sequence[Place] = (),
-    base: Place | None = None,
+    test: Sequence[StrPath] = (),
+    english: Sequence[StrPath] = (),
+    base: StrPath | None = None,
     hours: float | None = None,
     endpoint: str | None = None,
     model: str | None = None,
     key_variable: str | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Write `out/recipe.toml`, and give its path. `endonym init --help` explains each setting."""
+    """Write `out/recipe.toml` and return its path. `endonym init --help` explains each setting."""
     path = user_path(out) / RECIPE
     if path.exists() and not overwrite:
         raise UserError(f"{path} exists, and may hold your edits. Pass --overwrite to replace it.")
     if not is_installed("train"):
         raise UserError(how_to_install("init", "train"))
-    from endonym.plan.init.budget import budget_for, choose_base
+    from endonym.plan.init.budget import choose_base, make_budget  # this imports torch
 
-    teacher = _teacher(endpoint, model, key_variable)
-    replays = [survey(find_source(given, hashed=False)) for given in _listed(english)]
-    replay = sum(replays, Text()) if replays else None
-    found = holdings(_listed(languages), _listed(text), _listed(test))
-    _keep_test_fractions(found, path)
-    warnings = [warning for holding in found for warning in holding.find_benchmarks()]
-    chosen = choose_base(os.fspath(base) if base else None)
-    template = _template(path.parent, chosen.name)
-    passages = built_in_english(None)
+    teacher = _teacher_settings(endpoint, model, key_variable)
+    english_texts = [measure_text(find_source(name, hashed=False)) for name in _as_list(english)]
+    replay = sum(english_texts, TextStats()) if english_texts else None
+    inventories = take_inventory(_as_list(languages), _as_list(text), _as_list(test))
+    _keep_test_fractions(inventories, path)
+    warnings = [warning for language in inventories for warning in language.find_benchmarks()]
+    base_model = choose_base(os.fspath(base) if base else None)
+    template = _load_template(path.parent, base_model.name)
+    english_passages = built_in_english(None)
 
     def render(scale: float, notes: Sequence[str] = ()) -> str:
         return template.render(
-            languages=found,
-            budget=budget_for(found, chosen, hours, replay, scale),
-            english=_listed(english),
-            english_passages=len(passages),
-            english_bytes=len("".join(passages).encode()),
+            languages=inventories,
+            budget=make_budget(inventories, base_model, hours, replay, scale),
+            english=_as_list(english),
+            english_passages=len(english_passages),
+            english_bytes=len("".join(english_passages).encode()),
             teacher=teacher,
             warnings=[" ".join(note.split()) for note in notes],
         )
 
-    scale, overrun = fit_to_hours(
-        render, path.parent, budget_for(found, chosen, hours, replay).hours
-    )
+    allowed_hours = make_budget(inventories, base_model, hours, replay).hours
+    scale, overrun_warnings = fit_to_hours(render, path.parent, allowed_hours)
+    warnings += overrun_warnings
     with written_whole(path) as file:
-        file.write(render(scale, [*warnings, *overrun]).encode())
-    for warning in [*warnings, *overrun]:
+        file.write(render(scale, warnings).encode())
+    for warning in warnings:
         say(f"Warning: {warning}")
     return path
 
 
-def _keep_test_fractions(found: list[Holding], recipe: Path) -> None:
+def _keep_test_fractions(languages: list[LanguageInventory], recipe: Path) -> None:
     """Take each language's test fraction from the recipe that is being replaced, if it has one."""
     try:
         tables = Draft.read(recipe).tables
     except UserError:
         return
-    for holding in found:
-        split = tables.get(f"{holding.code}_split") or tables.get("split", {})
+    for language in languages:
+        split = tables.get(f"{language.code}_split") or tables.get("split", {})
         if isinstance(fraction := split.get("test"), float):
-            holding.earlier_held_share = fraction
+            language.previous_test_fraction = fraction
 
 
-def _template(folder: Path, base: str) -> Template:
+def _load_template(folder: Path, base: str) -> Template:
     """Load the template of a recipe that will be written in `folder`."""
 
-    def placed(given: str) -> str:
-        """Return the path from the recipe's folder, so that both can move together."""
-        if given.startswith(SCHEME) or (given == base and is_hub_name(given)):
-            return given
-        whole = user_path(given).absolute()
-        if Path.cwd() not in whole.parents and user_path(given).is_absolute():
-            return whole.as_posix()
-        relative = Path(os.path.relpath(whole, folder.resolve())).as_posix()
-        return f"./{relative}" if not relative.startswith(".") else relative
+    def recipe_path(path: str) -> str:
+        """Make a path relative to the recipe, so that the two can be moved together."""
+        if path.startswith(SCHEME) or (path == base and is_hub_name(path)):
+            return path
+        absolute = user_path(path).absolute()
+        if Path.cwd() not in absolute.parents and user_path(path).is_absolute():
+            return absolute.as_posix()
+        relative = Path(os.path.relpath(absolute, folder.resolve())).as_posix()
+        return relative if relative.startswith(".") else f"./{relative}"
 
-    templates = Environment(
+    environment = Environment(
         loader=PackageLoader("endonym.plan.init", ""),
         undefined=StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.filters |= {
-        "toml": _toml,
-        "placed": placed,
-        "count": units.count_of,
-        "size": units.size,
-        "duration": units.duration,
+    environment.filters |= {
+        "toml": _to_toml,
+        "path": recipe_path,
+        "count": format_count,
+        "size": format_bytes,
+        "duration": format_duration,
     }
-    return templates.get_template("recipe.jinja")
+    return environment.get_template("recipe.jinja")
 
 
-def _teacher(endpoint: str | None, model: str | None, key_variable: str | None) -> dict[str, str]:
+def _teacher_settings(
+    endpoint: str | None, model: str | None, key_variable: str | None
+) -> dict[str, str]:
+    """Validate the teacher's settings, and return those that were given."""
     if not endpoint and (model or key_variable):
-        raise UserError("A teacher's model and key need its --endpoint.")
+        raise UserError("--model and --key-variable describe a teacher. Give its --endpoint too.")
     try:
-        named = {
+        settings = {
             "endpoint": endpoint and checked_address(endpoint),
             "model": model,
             "key_variable": key_variable and variable_name(key_variable),
         }
     except ValueError as error:
-        raise UserError(f"The teacher: {error}") from None
-    return {name: value for name, value in named.items() if value}
+        raise UserError(f"The teacher's settings are not valid: {error}") from None
+    return {name: value for name, value in settings.items() if value}
 
 
-def _listed(given: Place | Sequence[Place]) -> list[str]:
-    places = [given] if isinstance(given, str | os.PathLike) else given
-    return [os.fspath(place) for place in places]
+def _as_list(paths: StrPath | Sequence[StrPath]) -> list[str]:
+    if isinstance(paths, str | os.PathLike):
+        return [os.fspath(paths)]
+    return [os.fspath(path) for path in paths]
 
 
-def _toml(value: Any) -> str:
-    """JSON's strings, numbers and lists are TOML's too. A list of one name is just that name."""
-    value = value if isinstance(value, str | int | float) else list(value)
-    alone = isinstance(value, list) and len(value) == 1 and isinstance(value[0], str)
-    return json.dumps(value[0] if alone else value, ensure_ascii=False)
+def _to_toml(value: Any) -> str:
+    """Format a string, number or list as JSON, which is valid TOML. One name needs no list."""
+    if not isinstance(value, str | int | float):
+        value = list(value)
+        if len(value) == 1 and isinstance(value[0], str):
+            value = value[0]
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,109 @@
+"""Forecasts of the corpus steps.
+
+Only text in other languages and text with a closed licence is expected to be dropped. What the
+other steps remove cannot be known without running them.
+"""
+
+from endonym.corpus.language_steps import CleaningStep, Filter
+from endonym.corpus.license_filter import drop_reason
+from endonym.corpus.steps import CorpusStep, Gate, Ingest, Sample, Split
+from endonym.data.corpus import files_of
+from endonym.data.option_checks import check_formats, check_usage
+from endonym.forecast.context import PlanContext
+from endonym.forecast.licenses import describe_licensed
+from endonym.forecast.result import PROCESS_BYTES_WITHOUT_TORCH, Forecast
+from endonym.forecast.text_stats import TextStats
+from endonym.pipeline.sources import find_source
+from endonym.pipeline.workers import usable_cores
+
+_BYTES_PER_SECOND, _CLEANED_BYTES_PER_SECOND = 50e6, 15e6  # on each core
+_SHARD_BYTES, _WORKER_BYTES = 16e6, 150e6
+_DISK_PER_TEXT_BYTE = 0.35  # a corpus is stored compressed
+
+
+def forecast_corpus_step(step: CorpusStep, context: PlanContext) -> Forecast:
+    """Forecast a step that reads its `corpus` and keeps all of it."""
+    return _forecast_pass(step, context.text(step, "corpus"))
+
+
+def forecast_ingest(step: Ingest, context: PlanContext) -> Forecast:
+    """Forecast `ingest`, and raise the error that it would give for an unused read option."""
+    texts = context.texts(step, "corpus", step)
+    if not step.english and not any(map(context.recipe.maker_of, step.corpus)):
+        sources = (find_source(path, hashed=False) for path in step.corpus)
+        check_formats([file for source in sources for file in files_of(source)], step)
+        usages = [text.usage for text in texts if text.usage]
+        if len(usages) == len(texts):
+            check_usage(usages, step)
+    return _forecast_pass(step, sum(texts, TextStats()).up_to(step.max_bytes))
+
+
+def forecast_cleaning(step: CleaningStep, context: PlanContext) -> Forecast:
+    """Forecast `clean`, which is slower than the other corpus steps."""
+    return _forecast_pass(step, context.text(step, "corpus"), _CLEANED_BYTES_PER_SECOND)
+
+
+def forecast_filter(step: Filter, context: PlanContext) -> Forecast:
+    """Forecast `filter`. What it drops is estimated only for the default language identifier."""
+    forecast = forecast_cleaning(step, context)
+    if not step.reference and not step.identifier:
+        kept = forecast.output.in_language(step.language)
+        if kept.sample:
+            forecast.output = kept
+    return forecast
+
+
+def forecast_gate(step: Gate, context: PlanContext) -> Forecast:
+    """Forecast `gate`, and warn about the text that it will drop."""
+    text = context.text(step, "corpus")
+    forecast = _forecast_pass(step, text)
+    if dropped := describe_licensed(text, lambda name: bool(drop_reason(step, name))):
+        forecast.warnings.append(
+            f"{dropped} will be dropped because of its licence. If you have the right to use it, "
+            "list that licence under `allow` in the gate step."
+        )
+    kept = text.with_licenses(lambda name: not drop_reason(step, name))
+    if kept.bytes:
+        forecast.output = kept
+    else:
+        forecast.error = (
+            "all the text would be dropped because of its licence. If you have the right to use "
+            "it, list that licence under `allow`."
+        )
+    return forecast
+
+
+def forecast_split(step: Split, context: PlanContext) -> Forecast:
+    """Forecast `split`, with the fraction of the text that goes to each set."""
+    forecast = forecast_corpus_step(step, context)
+    forecast.parts = step.held_out_fractions()
+    forecast.parts["train"] = 1 - sum(forecast.parts.values())
+    return forecast
+
+
+def forecast_sample(step: Sample, context: PlanContext) -> Forecast:
+    """Forecast `sample`, which fails if the corpus is smaller than the sample."""
+    text = context.text(step, "corpus")
+    forecast = _forecast_pass(step, text)
+    size = step.size or min(other.bytes for other in context.texts(step, "like"))
+    wanted = size * step.share
+    forecast.output = text.up_to(wanted)
+    if wanted > text.bytes:
+        forecast.error = (
+            f"the sample needs {wanted:,.0f} bytes, but the corpus has about {text.bytes:,.0f}. "
+            "Ask for less, or add text."
+        )
+    return forecast
+
+
+def _forecast_pass(
+    step: CorpusStep, text: TextStats, bytes_per_second: float = _BYTES_PER_SECOND
+) -> Forecast:
+    """Forecast one pass over a text, with at most one core for each shard."""
+    cores = min(step.workers or usable_cores(), 1 + text.bytes // _SHARD_BYTES)
+    return Forecast(
+        seconds=0.5 + text.bytes / cores / bytes_per_second,
+        memory=PROCESS_BYTES_WITHOUT_TORCH + _WORKER_BYTES * cores,
+        disk=_DISK_PER_TEXT_BYTE * text.bytes,
+        output=text,
+    )

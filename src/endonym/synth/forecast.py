@@ -1,0 +1,46 @@
+"""Forecasts of the steps that generate and mix synthetic data."""
+
+from dataclasses import replace
+from typing import Any
+
+from endonym.forecast.context import PlanContext
+from endonym.forecast.result import PROCESS_BYTES_WITHOUT_TORCH, Forecast
+from endonym.forecast.teacher import DRY_RUN_ITEMS, forecast_with_teacher, forecast_without_teacher
+from endonym.forecast.text_stats import TextStats
+from endonym.synth.steps import GenerationStep, MixRows, TeacherStep, Translate
+
+_CONVERSATION_BYTES = 700
+_ASSUMED_KINDS = 5  # of `write precision`, whose default is 4 kinds, or 7 with a teacher
+_DRY_RUN_ROWS_PER_KIND = 10
+_NO_FILTER_INPUTS: dict[str, Any] = {"against": (), "reference": (), "identifier": None}
+"""A dry run needs none of these, and they may not exist yet."""
+
+
+def forecast_translate(step: Translate, context: PlanContext) -> Forecast:
+    """Forecast `translate`, assuming that every translation is accepted."""
+    items = context.rows(step, "items")
+    output = items.scaled(min(1, (step.limit or items.rows) / max(items.rows, 1)))
+    return _forecast_requests(step, {"limit": DRY_RUN_ITEMS}, items, output)
+
+
+def forecast_generation(step: GenerationStep, context: PlanContext) -> Forecast:
+    """Forecast a `write` step, assuming that every row is accepted."""
+    text, rows = context.text(step, "corpus"), step.count * (len(step.kinds) or _ASSUMED_KINDS)
+    output = replace(text, bytes=rows * _CONVERSATION_BYTES, rows=rows)
+    return _forecast_requests(step, {"count": _DRY_RUN_ROWS_PER_KIND}, text, output)
+
+
+def forecast_mix(step: MixRows, context: PlanContext) -> Forecast:
+    """Forecast `mix`, assuming that every row passes the filters."""
+    rows = context.rows(step, "rows")
+    seconds = 2 + rows.rows / 1000
+    return Forecast(seconds, PROCESS_BYTES_WITHOUT_TORCH, 1.5 * rows.bytes, output=rows)
+
+
+def _forecast_requests(
+    step: TeacherStep, dry_run_settings: dict[str, int], text: TextStats, output: TextStats
+) -> Forecast:
+    if not step.endpoint:
+        return forecast_without_teacher(output.rows, output)
+    small_step = step.model_copy(update=_NO_FILTER_INPUTS | dry_run_settings)
+    return forecast_with_teacher(small_step, text, output.rows, output)

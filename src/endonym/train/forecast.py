@@ -1,0 +1,208 @@
+"""Forecasts of the training steps, and of the steps that generate data for them."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from endonym.forecast import throughput
+from endonym.forecast.context import PlanContext
+from endonym.forecast.licenses import describe_licensed
+from endonym.forecast.model_info import ModelInfo
+from endonym.forecast.result import Forecast, StreamEstimate, UnknownInput
+from endonym.forecast.text_stats import TextStats
+from endonym.model.device import device_kind
+from endonym.pipeline.errors import UserError
+from endonym.pipeline.licenses import CLOSED, Terms, terms_of
+from endonym.text.english import built_in_english
+from endonym.train.data.mix import rows_for
+from endonym.train.engine.hyperparams import Tuning, with_embeddings, within
+from endonym.train.engine.init_model import empty_from, new_config
+from endonym.train.engine.memory import Sizes, flops_a_token, sizes_of, trained_in
+from endonym.train.engine.setup import VALIDATION_BYTES, watched_bytes
+from endonym.train.steps import Ftpo, MineLoops, Rehearse, Sft, Train, TrainingStep
+from endonym.train.throughput import estimate_throughput
+
+_TEMPLATE_TOKENS = 20  # that the chat template adds to a conversation
+_PACKING_EFFICIENCY = 0.95  # the fraction of a packed sequence that is not padding
+_REPLY_FRACTION = 0.6  # of `max_tokens`, in a typical reply
+_UNLIMITED_TOKENS = 10**15  # assumed of a corpus whose size is unknown
+_DISK_BYTES_PER_TRAINED_PARAMETER = 16  # the result and a checkpoint
+_COMPILE_SECONDS = 18
+_GRAPH_CAPTURE_SECONDS = 0.05  # for each layer, after each validation
+
+
+def forecast_train(step: Train, context: PlanContext) -> Forecast:
+    """Forecast pretraining. The mix is estimated even if the model or a corpus is unknown."""
+    model = None
+    with suppress(UnknownInput):
+        model = _initial_model(step, context)
+    names = [_display_name(path, context) for path in step.corpus]
+    unique_tokens = [_corpus_tokens(path, model, context) for path in step.corpus]
+    if not step.weights:  # the corpora are pooled into one data source
+        names = [" + ".join(names)]
+        unique_tokens = [None if None in unique_tokens else sum(filter(None, unique_tokens))]
+    if (step.epochs and unique_tokens[0] is None) or (step.flops and not model):
+        return Forecast(output=model)
+
+    if model:
+        step = _resolve_settings(step, model, model.is_extended)
+    flops = flops_a_token(model.sizes, step) if model and model.sizes else 1
+    available = [_UNLIMITED_TOKENS if count is None else max(count, 1) for count in unique_tokens]
+    try:
+        sequences = rows_for(step, names, available, flops)  # (phases, data sources)
+    except UserError as error:
+        return Forecast(output=model, error=str(error))
+    trained_tokens = (sequences.sum(0) * step.context).tolist()
+    total = sum(trained_tokens)
+    forecast = _forecast_run(step, model, total, len(names)) if model else Forecast()
+    fractions = [tokens / total for tokens in trained_tokens]
+    forecast.streams = list(map(StreamEstimate, names, unique_tokens, trained_tokens, fractions))
+    return forecast
+
+
+def forecast_sft(step: Sft, context: PlanContext) -> Forecast:
+    """Forecast supervised fine-tuning, with its padding and its replayed text."""
+    model = context.model(step.base)
+    try:
+        conversations = context.rows(step, "conversations")
+    except UnknownInput:
+        return Forecast(output=model)
+    unique_tokens = round(model.count_tokens(conversations) + _TEMPLATE_TOKENS * conversations.rows)
+    trained_tokens = round(step.epochs * unique_tokens)
+    fraction = 1 - step.replay_share if step.replay else 1.0
+    forecast = _forecast_run(
+        _resolve_settings(step, model, has_new_tokens=not model.is_chat),
+        replace(model, is_chat=True),
+        trained_tokens / _PACKING_EFFICIENCY / fraction,
+    )
+    forecast.streams = [StreamEstimate("conversations", unique_tokens, trained_tokens, fraction)]
+    return forecast
+
+
+def forecast_ftpo(step: Ftpo, context: PlanContext) -> Forecast:
+    """Forecast one epoch of FTPO, on rows of about 100 tokens.
+
+    The factor of 1.4 is for the reference model's forward pass.
+    """
+    model, preferences = context.model(step.base), context.rows(step, "loops")
+    resolved = step.model_copy(update={"context": min(step.context, 256), "processes": 1})
+    return _forecast_run(resolved, model, 1.4 * preferences.rows * 100, can_compile=False)
+
+
+def forecast_rehearse(step: Rehearse, context: PlanContext) -> Forecast:
+    """Forecast generating replay data. The output is the conversations; `text` has all replies."""
+    generated_tokens = _REPLY_FRACTION * step.count * step.max_tokens
+    forecast = Forecast()
+    with suppress(UnknownInput):
+        sizes = context.model(step.model).known_sizes()
+        prompt_tokens = 40 * step.count
+        forecast = throughput.forecast_inference(
+            sizes, step.workers, prompt_tokens, generated_tokens
+        )
+    conversations = min(step.conversations or step.count, step.count)
+    forecast.output = TextStats(4 * generated_tokens, step.count).scaled(conversations / step.count)
+    forecast.parts = {"text": step.count / conversations}
+    return forecast
+
+
+def forecast_mine_loops(step: MineLoops, context: PlanContext) -> Forecast:
+    """Forecast loop mining, assuming prompts of 100 tokens, of which a quarter give a row."""
+    sizes = context.model(step.model).known_sizes()
+    prompts = min(step.limit, context.rows(step, "prompts").rows)
+    generated_tokens = _REPLY_FRACTION * prompts * step.max_tokens
+    forecast = throughput.forecast_inference(sizes, step.workers, 100 * prompts, generated_tokens)
+    return replace(forecast, output=TextStats(0, prompts / 4))
+
+
+def _forecast_run(
+    step: TrainingStep,
+    model: ModelInfo,
+    tokens: float,
+    data_sources: int = 0,
+    can_compile: bool = True,
+) -> Forecast:
+    """Forecast loading, compiling, validating, and training on `tokens` tokens."""
+    sizes = model.sizes
+    if not sizes:
+        raise UserError(f"{step.base} is a tokenizer, not a model. Give a model as the base.")
+    forecast = Forecast(
+        disk=_DISK_BYTES_PER_TRAINED_PARAMETER * trained_in(sizes, step),
+        output=replace(model, is_extended=False),
+    )
+    try:
+        estimate = estimate_throughput(step, sizes, tokens, can_compile)
+    except UserError as error:
+        return replace(forecast, error=str(error))
+    forecast.memory = estimate.memory
+    forecast.seconds = (
+        throughput.load_seconds(sizes)
+        + (_COMPILE_SECONDS if estimate.compiled else 0)
+        + _validation_seconds(step, sizes, tokens, data_sources)
+        + (tokens + step.context) * estimate.seconds_per_token
+    )
+    return forecast
+
+
+def _validation_seconds(
+    step: TrainingStep, sizes: Sizes, tokens: float, data_sources: int
+) -> float:
+    """Estimate the time for validation, which runs at the start and one to eight times after."""
+    bytes_per_set = min(VALIDATION_BYTES, watched_bytes(round(tokens)))
+    total_bytes = max(data_sources, len(step.validation)) * bytes_per_set
+    if step.base:
+        total_bytes += min(bytes_per_set, len("".join(built_in_english(None)).encode()))
+    runs = 1 + min(max(1, tokens // max(total_bytes, 1)), 8)
+    validation_tokens = total_bytes / 3
+    seconds = validation_tokens * throughput.prefill_seconds_per_token(sizes, step.workers)
+    if device_kind() == "cuda":
+        seconds += _GRAPH_CAPTURE_SECONDS * sizes.layers
+    return runs * seconds
+
+
+def _initial_model(step: Train, context: PlanContext) -> ModelInfo:
+    """Describe the base, or the model that will be built from scratch."""
+    if step.base:
+        return context.model(step.base)
+    tokenizer = context.model(step.tokenizer or "")
+    sizes = sizes_of(empty_from(new_config(step, tokenizer.vocab_size)))
+    return replace(tokenizer, sizes=sizes, context_length=step.context, is_chat=False)
+
+
+def _resolve_settings(step: Tuning, model: ModelInfo, has_new_tokens: bool) -> Tuning:
+    """Adjust the step as the run will: train new tokens' embeddings, and cap the context."""
+    if has_new_tokens:
+        step = with_embeddings(step)
+    return within(step, model.context_length, "The base")
+
+
+def _corpus_tokens(path: str, model: ModelInfo | None, context: PlanContext) -> int | None:
+    """Estimate a corpus's tokens, with an EOS for each document, and warn about its licences."""
+    try:
+        text = context.corpus(path)
+    except UnknownInput:
+        return None
+    context.warnings += _license_warnings(_display_name(path, context), text)
+    return round((model or ModelInfo(None, 0)).count_tokens(text) + text.rows)
+
+
+def _license_warnings(name: str, text: TextStats) -> list[str]:
+    """Say how much of a training corpus has a closed licence, or an unknown one."""
+    warnings = []
+    if closed := describe_licensed(text, lambda license: terms_of(license) in CLOSED):
+        warnings.append(
+            f"{name}: {closed} has a closed licence and will be trained on. You may not be "
+            "allowed to share the model."
+        )
+    if unknown := describe_licensed(text, lambda license: terms_of(license) is Terms.UNKNOWN):
+        warnings.append(
+            f"{name}: {unknown} has no known licence and will be trained on. If you know the "
+            "licence, give it as `license` in the ingest step."
+        )
+    return warnings
+
+
+def _display_name(path: str, context: PlanContext) -> str:
+    """Name an input by its step, as in `split/train`, or else by its file name."""
+    if context.recipe.maker_of(path):
+        return Path(path).relative_to(context.recipe.out).as_posix()
+    return Path(path).name

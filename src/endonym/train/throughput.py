@@ -1,0 +1,77 @@
+"""Estimates the speed and peak memory of a training run, by the rules that will set it up."""
+
+import math
+from typing import NamedTuple
+
+from endonym.forecast import throughput
+from endonym.forecast.throughput import PROCESS_BYTES_WITH_TORCH, ElementwiseCost
+from endonym.model.device import device_kind
+from endonym.pipeline.workers import usable_cores
+from endonym.train.distributed.launch import how_many
+from endonym.train.engine.hyperparams import regime_for
+from endonym.train.engine.memory import (
+    Fit,
+    Sizes,
+    bytes_needed,
+    check_fits,
+    choose_fit,
+    compiles,
+    dtype_for,
+    flops_a_token,
+    trained_in,
+)
+from endonym.train.steps import TrainingStep
+
+# These were fitted to real runs.
+_EAGER_COST = {"cpu": ElementwiseCost(7, 8, 6), "cuda": ElementwiseCost(11.7, 13, 8)}
+_COMPILED_COST = ElementwiseCost(2.4, 2.8, 8)
+_FLOAT8_RELATIVE_TIME = 0.62  # of a matmul in bfloat16
+_LAUNCH_SECONDS_PER_LAYER = {"cpu": 0, "cuda": 7e-4}  # in each micro-batch, however small
+
+
+class Throughput(NamedTuple):
+    """How a run is expected to train on this machine."""
+
+    seconds_per_token: float
+    memory: float
+    """Peak bytes on each device."""
+    compiled: bool
+
+
+def estimate_throughput(
+    step: TrainingStep, sizes: Sizes, tokens: float, can_compile: bool = True
+) -> Throughput:
+    """Estimate a run of so many tokens. Raise `UserError` if it cannot fit in memory."""
+    processes = how_many(step.processes)
+    check_fits(sizes, step, processes)
+    hyperparams = regime_for(step, max(1, math.ceil(tokens / step.context)), sizes.width, 0)
+    compiled = compiles(sizes, step, hyperparams, processes, can_compile)
+    sequences = math.ceil(hyperparams.rows_a_step / processes)
+    memory_plan = choose_fit(sizes, step, sequences, processes, compiled)
+    seconds = train_seconds_per_token(sizes, step, memory_plan, sequences * step.context, compiled)
+    memory = bytes_needed(sizes, step, memory_plan, processes, compiled)
+    if device_kind() == "cpu":
+        memory += PROCESS_BYTES_WITH_TORCH
+    return Throughput(seconds / processes, memory, compiled)
+
+
+def train_seconds_per_token(
+    sizes: Sizes, step: TrainingStep, memory_plan: Fit, batch_tokens: int, compiled: bool
+) -> float:
+    """Estimate the time to train on one token on one device, with its part of the update."""
+    dtype, device = dtype_for(step, sizes), device_kind()
+    cost = _COMPILED_COST if compiled and device == "cuda" else _EAGER_COST[device]
+    workers = step.workers or usable_cores()
+    speed = throughput.measure_speed(sizes.width, dtype != "float32", workers)
+    recomputed = memory_plan.recomputed / sizes.layers  # by activation checkpointing
+
+    flops = flops_a_token(sizes, step) + recomputed * 2 * sizes.matrices
+    if dtype == "float8":
+        flops *= _FLOAT8_RELATIVE_TIME
+    flops += 7 * sizes.layers * sizes.width * step.context  # attention
+
+    elementwise = cost.per_activation * sizes.edges * (1 + recomputed / 3)
+    elementwise += cost.per_logit * sizes.vocab_size
+    elementwise += cost.per_weight * trained_in(sizes, step) / batch_tokens
+    launching = _LAUNCH_SECONDS_PER_LAYER[device] * sizes.layers / (memory_plan.rows * step.context)
+    return flops / speed.matmul_flops + elementwise / speed.elementwise_ops + launching
