@@ -193,7 +193,7 @@ SCALING_TRAIN = 'tokenizer = "TOKENIZER", corpus = "TEXT"'
             "ladder",
             'sizes = ["40k", "64k", "125k"]\npredict = "1m"',
             SCALING_TRAIN,
-            "3 sizes leave nothing",
+            "3 sizes are too few",
         ),
         (
             "ladder",
