@@ -26,7 +26,7 @@ def weights(model):
 
 @pytest.fixture(autouse=True)
 def in_small_pieces(monkeypatch):
-    monkeypatch.setattr("endonym.model.safetensors_io.AT_ONCE", 1000)
+    monkeypatch.setattr("endonym.model.safetensors_io.CHUNK_ELEMENTS", 1000)
 
 
 def test_m7_a_chain_with_trained_embeddings_is_still_tied_and_gives_the_live_logits(
