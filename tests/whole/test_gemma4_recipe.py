@@ -86,12 +86,14 @@ def on_a_gpu(monkeypatch):
     `init` asks for one epoch and a thirtieth of the items, and finds no benchmarks to download.
     Each text is scored on a sample of 6 kB.
     """
-    pace_of, scaled = budget.pace_of, budget.Budget.scaled
+    estimate, scaled = budget.estimate_throughput, budget.Budget.scaled
     monkeypatch.setattr(budget, "EPOCHS", 1)
     monkeypatch.setattr(budget.Budget, "scaled", lambda b, each, *a: scaled(b, 30 * each, *a))
     monkeypatch.setattr(budget, "device_kind", lambda: "cuda")
     monkeypatch.setattr(
-        budget, "pace_of", lambda *a: pace_of(*a)._replace(seconds=SECONDS_PER_TOKEN)
+        budget,
+        "estimate_throughput",
+        lambda *a: estimate(*a)._replace(seconds_per_token=SECONDS_PER_TOKEN),
     )
     monkeypatch.setattr("endonym.plan.init.inventory._BENCHMARKS", ())
     monkeypatch.setattr(

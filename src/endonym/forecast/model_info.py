@@ -12,7 +12,7 @@ from endonym.text.tokens import encode
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
-    from endonym.train.engine.memory import Sizes
+    from endonym.train.engine.compute import ModelSizes
 
 _BYTES_PER_TOKEN, _BYTES_PER_WORD = 4, 8  # assumed of a text that has no sample
 
@@ -21,7 +21,7 @@ _BYTES_PER_TOKEN, _BYTES_PER_WORD = 4, 8  # assumed of a text that has no sample
 class ModelInfo:
     """Describes a model or a tokenizer that exists, or that a step is expected to write."""
 
-    sizes: Sizes | None
+    sizes: ModelSizes | None
     """None for a tokenizer without a model."""
     vocab_size: int
     tokenizer: Tokenizer | None = None
@@ -32,7 +32,7 @@ class ModelInfo:
     is_extended: bool = False
     """Whether the model has new tokens whose embeddings have not been trained."""
 
-    def known_sizes(self) -> Sizes:
+    def known_sizes(self) -> ModelSizes:
         """Return the model's sizes, or raise `UnknownInput` if this is only a tokenizer."""
         if not self.sizes:
             raise UnknownInput

@@ -18,7 +18,7 @@ from endonym.model.device import device_kind, infers_in_bfloat16, pick_device
 from endonym.pipeline.workers import usable_cores
 
 if TYPE_CHECKING:
-    from endonym.train.engine.memory import Sizes
+    from endonym.train.engine.compute import ModelSizes
 
 PROCESS_BYTES_WITH_TORCH = 0.9 * 2**30
 """The memory of a process that has imported torch and transformers, but holds no model."""
@@ -55,7 +55,7 @@ def describe_machine() -> str:
 
 
 def forecast_inference(
-    sizes: Sizes, workers: int | None, prefill_tokens: float, generated_tokens: float = 0
+    sizes: ModelSizes, workers: int | None, prefill_tokens: float, generated_tokens: float = 0
 ) -> Forecast:
     """Forecast loading a model, scoring or prefilling some tokens, and generating others."""
     seconds = prefill_tokens * prefill_seconds_per_token(sizes, workers)
@@ -68,12 +68,12 @@ def forecast_inference(
     return Forecast(load_seconds(sizes) + seconds, memory, disk)
 
 
-def load_seconds(sizes: Sizes) -> float:
+def load_seconds(sizes: ModelSizes) -> float:
     """Estimate the time to load a model from disk."""
     return 1 + sizes.parameters / _LOADED_PARAMETERS_PER_SECOND[device_kind()]
 
 
-def prefill_seconds_per_token(sizes: Sizes, workers: int | None) -> float:
+def prefill_seconds_per_token(sizes: ModelSizes, workers: int | None) -> float:
     """Estimate the time to score or prefill one token."""
     cost = _PREFILL_COST[device_kind()]
     bfloat16 = infers_in_bfloat16(torch.device(device_kind()))
@@ -83,7 +83,7 @@ def prefill_seconds_per_token(sizes: Sizes, workers: int | None) -> float:
     return flops / speed.matmul_flops + elementwise / speed.elementwise_ops
 
 
-def decode_seconds_per_token(sizes: Sizes, workers: int | None) -> float:
+def decode_seconds_per_token(sizes: ModelSizes, workers: int | None) -> float:
     """Estimate the time to generate one token.
 
     Each decode step reads all the weights from memory once, for the whole batch of replies.

@@ -325,7 +325,7 @@ class ReviewSheet(Step):
     version = 1
     output_type = OutputType.REVIEW
     takes_whole_steps = True
-    costly = True  # the sheet may have been filled in where it is
+    costly = True  # a rater may have filled in the sheet in its folder
 
     rows: Inputs
     """The output of `translate`, `write` or `mix`."""
