@@ -1,1 +1,1 @@
-"""What leaves the workshop: the report."""
+"""The last stage: merge a model, export it to GGUF, chat with it, report on it and publish it."""

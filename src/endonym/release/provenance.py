@@ -1,56 +1,71 @@
-"""What a model's or a data set's history says of it."""
+"""Read facts about a model or a data set from its lineage: its base, licence and languages."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from endonym.data.scores import Evaluation
+from endonym.pipeline.ancestry import PARENT_MODEL_FIELDS
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.hub import hub_file
-from endonym.pipeline.lineage import Entry, lineage
+from endonym.pipeline.lineage import LineageEntry, lineage
 from endonym.pipeline.manifest import Input
 from endonym.pipeline.sources import Source
+from endonym.pipeline.step import OutputType
 
-UNSTATED = "other"
-TRAINING = ("train", "sft", "ftpo")
-_NOT_LEARNED = "validation", "against", "reference", "like", "unlike"
-
-
-def made_from(source: Source) -> list[Entry]:
-    """The steps behind it, without those that it was only measured or checked by."""
-    return lineage([source], _NOT_LEARNED) if source.artifact else []
+UNSTATED_LICENSE = "other"
+_COMPARISON_FIELDS = "validation", "against", "reference", "like", "unlike"
+"""Inputs that a step only measures or compares with. Their text is not part of its output."""
 
 
-def of_kind(entries: list[Entry], *kinds: str) -> Iterator[Entry]:
-    return (entry for entry in entries if entry.manifest.kind in kinds)
+def content_lineage(source: Source) -> list[LineageEntry]:
+    """Return the steps that an artifact's content comes from, without those it was checked by."""
+    return lineage([source], _COMPARISON_FIELDS) if source.artifact else []
 
 
-def evaluations_in(entries: list[Entry]) -> list[Evaluation]:
-    return [Evaluation.model_validate(e.manifest.results) for e in of_kind(entries, "eval")]
+def with_output(entries: list[LineageEntry], *types: OutputType) -> Iterator[LineageEntry]:
+    """Yield the steps that write one of these types of output."""
+    return (entry for entry in entries if entry.step_type.output_type in types)
 
 
-def hub_base(entries: list[Entry]) -> Input | None:
-    """The published model that it all began from."""
-    makers = of_kind(entries, *TRAINING, "tokenizer extend", "merge", "export")
-    inputs = (one for entry in makers for one in entry.manifest.inputs)
-    return next(
-        (one for one in inputs if one.field in ("base", "model", "models") and not one.path), None
-    )
+def with_kind(entries: Iterable[LineageEntry], kind: str) -> Iterator[LineageEntry]:
+    """Yield the steps of one kind, for code that reads that step's own settings or results."""
+    return (entry for entry in entries if entry.manifest.kind == kind)
 
 
-def base_license(entries: list[Entry], source: Source) -> str:
-    """As its card on the Hub states it."""
+def evaluations_in(entries: list[LineageEntry]) -> list[Evaluation]:
+    """Return the scores of every evaluation among these steps."""
+    return [
+        Evaluation.model_validate(entry.manifest.results)
+        for entry in with_output(entries, OutputType.EVALUATION)
+    ]
+
+
+def hub_base(entries: list[LineageEntry]) -> Input | None:
+    """Return the model on the Hub that these steps started from, if there is one."""
+    for entry in entries:
+        if entry.step_type.output_type.is_model:
+            for record in entry.manifest.inputs:
+                if record.field in PARENT_MODEL_FIELDS and not record.path:
+                    return record
+    return None
+
+
+def base_license(entries: list[LineageEntry], source: Source) -> str:
+    """Return the licence that the base model's card on the Hub states, or else "other"."""
     from huggingface_hub import metadata_load
 
     base: Any = source if source.on_hub else hub_base(entries)
     with suppress(UserError, ValueError):
-        card = metadata_load(hub_file(base.name, "README.md", base.digest)) if base else None
-        return str((card or {}).get("license", UNSTATED))
-    return UNSTATED
+        metadata = metadata_load(hub_file(base.name, "README.md", base.digest)) if base else None
+        return str((metadata or {}).get("license", UNSTATED_LICENSE))
+    return UNSTATED_LICENSE
 
 
-def languages_in(entries: list[Entry]) -> list[str]:
-    found = [entry.manifest.settings.get("language") for entry in entries]
-    found += [code for entry in entries for code in entry.manifest.results.get("languages", ())]
-    found += ["eng" for _ in of_kind(entries, "rehearse")]
-    return list(dict.fromkeys(filter(None, found)))
+def languages_in(entries: list[LineageEntry]) -> list[str]:
+    """Return the ISO 639 codes that these steps name. Text from `rehearse` is always English."""
+    codes = [entry.manifest.settings.get("language") for entry in entries]
+    codes += [code for entry in entries for code in entry.manifest.results.get("languages", ())]
+    if any(with_kind(entries, "rehearse")):
+        codes.append("eng")
+    return list(dict.fromkeys(filter(None, codes)))

@@ -1,1 +1,1 @@
-"""Exports a model as quantised GGUF files."""
+"""Export a model as quantised GGUF files, for llama.cpp and Ollama."""

@@ -1,4 +1,4 @@
-"""The text that an importance matrix is taken from, and other text to judge the result on."""
+"""Sample the calibration text for an importance matrix, and held-out text to measure loss on."""
 
 import heapq
 from collections.abc import Iterable, Iterator
@@ -17,66 +17,102 @@ from endonym.pipeline.job import Job
 from endonym.text.english import built_in_english
 from endonym.text.passages import passages
 
-CHUNK = 512  # tokens
-JUDGED_CHUNKS = 16
-_LEAST_FOR_A_MATRIX = 8 * CHUNK  # tokens
-_CHAT_SHARE = 0.3
-_BYTES_A_TOKEN = 12  # at the most
-_LONGEST = 2000  # characters
+CHUNK_TOKENS = 512
+HELD_OUT_CHUNKS = 16
+_MIN_IMATRIX_TOKENS = 8 * CHUNK_TOKENS
+_CHAT_FRACTION = 0.3
+_MAX_BYTES_PER_TOKEN = 12
+_MAX_PASSAGE_CHARS = 2000
+_MIN_TOKENS_PER_CHAT = 20
 
 
-class Calibration(NamedTuple):
-    matrix: list[str]
+class CalibrationTexts(NamedTuple):
+    """Two sets of texts that do not overlap."""
+
+    imatrix: list[str]
+    """For the importance matrix. It is empty if there is too little text for one."""
     held_out: list[str]
+    """For measuring each file's KL divergence from the original model."""
     context: int
-    """The tokens in each chunk of `held_out` that the loss is measured on."""
+    """The number of tokens in each chunk of `held_out`."""
 
 
-def calibration(
-    job: Job, vocabulary: Vocabulary, form: Format, chunks: int, longest: int | None
-) -> Calibration:
-    """Draw 70% of the tokens from the corpus and 30% from conversations, where there are both.
+def sample_calibration(
+    job: Job, tokenizer: Vocabulary, renderer: Format, chunks: int, max_context: int | None
+) -> CalibrationTexts:
+    """Sample `chunks` chunks for the importance matrix, and hold out some more.
 
-    With too little text there is no matrix, and built-in English is added to measure the loss on.
-    `longest` is the model's context length.
+    If there are both a corpus and conversations, 70% of the tokens come from the corpus. With too
+    little text there is no matrix, and built-in English is added to the held-out text.
     """
-    chance, wanted = Random(0), (chunks + JUDGED_CHUNKS) * CHUNK
-    kinds = []
-    if corpus := job.sources["corpus"]:
-        documents = sampled_texts(open_corpus(job, corpus), wanted * _BYTES_A_TOKEN)
-        kinds.append((1 - _CHAT_SHARE, [p for text in documents for p in passages(text, _LONGEST)]))
-    if job.sources["conversations"]:
-        kinds.append((_CHAT_SHARE, _reservoir(_chats(job, form), wanted // 20, chance)))
-    drawn = []
-    for share, texts in kinds:
-        room = wanted * share / sum(share for share, _ in kinds)
-        for text in chance.sample(distinct := list(dict.fromkeys(texts)), len(distinct)):
-            drawn.append((text, size := len(vocabulary.plain.encode(text).ids)))
-            if (room := room - size) <= 0:
+    rng, target_tokens = Random(0), (chunks + HELD_OUT_CHUNKS) * CHUNK_TOKENS
+    pools = _text_pools(job, renderer, target_tokens, rng)
+    total_weight = sum(weight for weight, _ in pools)
+    sampled = []
+    for weight, texts in pools:
+        budget = target_tokens * weight / total_weight
+        distinct = list(dict.fromkeys(texts))
+        for text in rng.sample(distinct, len(distinct)):
+            tokens = len(tokenizer.plain.encode(text).ids)
+            sampled.append((text, tokens))
+            budget -= tokens
+            if budget <= 0:
                 break
-    chance.shuffle(drawn)
-    total = sum(size for _, size in drawn)
-    if total < _LEAST_FOR_A_MATRIX:
-        matrix, held_out = list[str](), [text for text, _ in drawn] + built_in_english()
-    else:
-        matrix, held_out, room = [], [], min(JUDGED_CHUNKS * CHUNK, total / 3)
-        for text, size in drawn:
-            (held_out if room > 0 else matrix).append(text)
-            room -= size
-    held = len(vocabulary.plain.encode("\n\n".join(held_out)).ids)
-    # llama-perplexity needs two whole chunks.
-    return Calibration(matrix, held_out, min(CHUNK, longest or CHUNK, held // 2 - 1))
+    rng.shuffle(sampled)
+    imatrix, held_out = _hold_out(sampled)
+    held_out_tokens = len(tokenizer.plain.encode("\n\n".join(held_out)).ids)
+    # llama-perplexity needs at least two whole chunks.
+    context = min(CHUNK_TOKENS, max_context or CHUNK_TOKENS, held_out_tokens // 2 - 1)
+    return CalibrationTexts(imatrix, held_out, context)
 
 
-def _chats(job: Job, form: Format) -> Iterator[str]:
-    if not form.has_template:
-        raise UserError("The model has no chat template, so it cannot read --conversations.")
-    for place, fields in (row for s in job.sources["conversations"] for row in read_rows(s)):
-        try:
-            yield from (one.text for one in transcripts(form, chat_of(fields)))
-        except ValueError as error:
-            raise UserError(f"{place}: {error}.") from None
+def _text_pools(
+    job: Job, renderer: Format, target_tokens: int, rng: Random
+) -> list[tuple[float, list[str]]]:
+    """Return the passages of the corpus and the rendered conversations, each with its weight."""
+    pools = []
+    if corpus := job.sources["corpus"]:
+        documents = sampled_texts(open_corpus(job, corpus), target_tokens * _MAX_BYTES_PER_TOKEN)
+        texts = [passage for text in documents for passage in passages(text, _MAX_PASSAGE_CHARS)]
+        pools.append((1 - _CHAT_FRACTION, texts))
+    if job.sources["conversations"]:
+        count = target_tokens // _MIN_TOKENS_PER_CHAT
+        pools.append((_CHAT_FRACTION, _reservoir_sample(_render_chats(job, renderer), count, rng)))
+    return pools
 
 
-def _reservoir(texts: Iterable[str], count: int, chance: Random) -> list[str]:
-    return heapq.nsmallest(count, texts, key=lambda _: chance.random())
+def _hold_out(sampled: list[tuple[str, int]]) -> tuple[list[str], list[str]]:
+    """Split (text, token count) pairs into calibration text and held-out text, up to a third."""
+    total_tokens = sum(tokens for _, tokens in sampled)
+    if total_tokens < _MIN_IMATRIX_TOKENS:
+        return [], [text for text, _ in sampled] + built_in_english()
+    imatrix: list[str] = []
+    held_out: list[str] = []
+    budget = min(HELD_OUT_CHUNKS * CHUNK_TOKENS, total_tokens / 3)
+    for text, tokens in sampled:
+        (held_out if budget > 0 else imatrix).append(text)
+        budget -= tokens
+    return imatrix, held_out
+
+
+def _render_chats(job: Job, renderer: Format) -> Iterator[str]:
+    """Yield each conversation as the text that the model's chat template makes of it."""
+    if not renderer.has_template:
+        raise UserError(
+            "The model has no chat template, so it cannot read --conversations. Leave them out."
+        )
+    for source in job.sources["conversations"]:
+        for location, fields in read_rows(source):
+            try:
+                yield from (chat.text for chat in transcripts(renderer, chat_of(fields)))
+            except ValueError as error:
+                raise UserError(f"{location}: {error}.") from None
+
+
+def _reservoir_sample(texts: Iterable[str], count: int, rng: Random) -> list[str]:
+    """Sample `count` texts uniformly, holding no more than that in memory."""
+    return heapq.nsmallest(count, texts, key=lambda _: rng.random())
+
+
+CHUNK = CHUNK_TOKENS  # RENAMED
+JUDGED_CHUNKS = HELD_OUT_CHUNKS  # RENAMED

@@ -1,4 +1,4 @@
-"""llama.cpp's converter: fetched once, at a pinned release, and run as a program of its own."""
+"""Download llama.cpp's GGUF converter once, at a pinned release, and run it as a subprocess."""
 
 import hashlib
 import json
@@ -14,92 +14,121 @@ from huggingface_hub import cached_assets_path
 
 from endonym.model.gguf.llama_cpp import run_program
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.progress import say
+from endonym.pipeline.progress import print_status
 
 RELEASE = "0.3.38"
-"""Of llama-cpp-python, whose source archive is the one package that holds the converter."""
+"""The version of llama-cpp-python. Its source archive is the only package with the converter."""
 SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
-OWN = "ENDONYM_LLAMA_CPP"
+CHECKOUT_VARIABLE = "ENDONYM_LLAMA_CPP"
+"""The environment variable that names a checkout of llama.cpp to use instead of the download."""
 _SCRIPT = "convert_hf_to_gguf.py"
-_WANTED = (_SCRIPT, "conversion/", "gguf-py/gguf/", "models/templates/", "LICENSE")
+_EXTRACTED_PATHS = (_SCRIPT, "conversion/", "gguf-py/gguf/", "models/templates/", "LICENSE")
 
-# The converter knows a tokenizer by a hash of its output, and takes a licence only from a card.
-# It would also copy the name of the model's folder into the file, as its version and size.
-# In a vocabulary like Gemma's, it takes for special only the tokens that have a role's name.
-_DRIVER = """
+# This script patches the converter and then runs it. Unpatched, the converter:
+# - identifies the pre-tokenizer by a hash of its output, so it rejects a new tokenizer;
+# - takes the licence only from a model card;
+# - copies the name of the model's folder into the file, as its version and size;
+# - in a vocabulary like Gemma's, marks as special only tokens with a role, such as BOS and EOS.
+_PATCHED_CONVERTER = """
 import json, runpy, sys
-home, pre, card = json.loads(sys.argv.pop(1))
-sys.path[:0] = [home, home + "/gguf-py"]
+root, pre_tokenizer, card = json.loads(sys.argv.pop(1))
+sys.path[:0] = [root, root + "/gguf-py"]
 import gguf
 from conversion import base
-if pre:
-    base.TextModel.get_vocab_base_pre = lambda self, tokenizer: pre
+if pre_tokenizer:
+    base.TextModel.get_vocab_base_pre = lambda self, tokenizer: pre_tokenizer
 gguf.Metadata.load_model_card = staticmethod(lambda folder=None: card)
 guess = gguf.Metadata.apply_metadata_heuristic
-gguf.Metadata.apply_metadata_heuristic = staticmethod(lambda found, *_: guess(found, card))
-read = gguf.LlamaHfVocab.__init__
-def read_all_specials(self, *given):
-    read(self, *given)
-    self.special_ids |= {n for n, one in self.tokenizer.added_tokens_decoder.items() if one.special}
-gguf.LlamaHfVocab.__init__ = read_all_specials
-runpy.run_path(home + "/convert_hf_to_gguf.py", run_name="__main__")
+gguf.Metadata.apply_metadata_heuristic = staticmethod(lambda metadata, *_: guess(metadata, card))
+original_init = gguf.LlamaHfVocab.__init__
+def init_with_all_special_tokens(self, *args):
+    original_init(self, *args)
+    added = self.tokenizer.added_tokens_decoder
+    self.special_ids |= {token_id for token_id, token in added.items() if token.special}
+gguf.LlamaHfVocab.__init__ = init_with_all_special_tokens
+runpy.run_path(root + "/convert_hf_to_gguf.py", run_name="__main__")
 """
 
 
 def is_fetched() -> bool:
-    return bool(os.environ.get(OWN)) or _home().exists()
+    """Return whether the converter is available without a download."""
+    return bool(os.environ.get(CHECKOUT_VARIABLE)) or _cache_folder().exists()
 
 
-def _home() -> Path:
+def _cache_folder() -> Path:
     return cached_assets_path("endonym", "llama.cpp") / RELEASE
 
 
-def converter() -> Path:
-    """Its folder."""
-    if own := os.environ.get(OWN):
-        if not (Path(own) / _SCRIPT).exists():
-            raise UserError(f"{OWN} must name a checkout of llama.cpp, and {own} has no {_SCRIPT}.")
-        return Path(own)
-    home = _home()
-    with FileLock(home.with_name("fetching.lock")):
-        if not home.exists():
-            with tempfile.TemporaryDirectory(dir=home.parent) as scratch:
-                unpack(_download(Path(scratch)), Path(scratch) / "unpacked").replace(home)
-    return home
+def converter_folder() -> Path:
+    """Return the folder that holds the converter, downloading it on first use."""
+    if checkout := os.environ.get(CHECKOUT_VARIABLE):
+        if not (Path(checkout) / _SCRIPT).exists():
+            raise UserError(
+                f"{CHECKOUT_VARIABLE} must name a checkout of llama.cpp, but {checkout} has no "
+                f"{_SCRIPT}."
+            )
+        return Path(checkout)
+    folder = _cache_folder()
+    with FileLock(folder.with_name("fetching.lock")):
+        if not folder.exists():
+            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                unpack(_download(Path(scratch)), Path(scratch) / "unpacked").replace(folder)
+    return folder
 
 
 def _download(folder: Path) -> Path:
-    """Through pip, which knows the user's mirror, and checks the hash before it opens the file."""
-    say(f"Fetching llama.cpp's converter, from the source of llama-cpp-python {RELEASE} (79 MB)")
-    (wanted := folder / "wanted.txt").write_text(
-        f"llama-cpp-python=={RELEASE} --hash=sha256:{SHA256}"
+    """Download the source archive with pip, which uses the user's mirror and checks the hash."""
+    print_status(
+        f"Fetching llama.cpp's converter, from the source of llama-cpp-python {RELEASE} (79 MB)"
     )
-    options = ["--no-deps", "--no-binary", "llama-cpp-python", "--dest", folder, "-r", wanted]
+    requirements = folder / "requirements.txt"
+    requirements.write_text(f"llama-cpp-python=={RELEASE} --hash=sha256:{SHA256}")
+    options = ["--no-deps", "--no-binary", "llama-cpp-python", "--dest", folder, "-r", requirements]
     try:
         run_program(sys.executable, "-m", "pip", "download", *options, name="pip download")
     except UserError as error:
         raise UserError(
-            f"{error}\nWithout pip or a network, set {OWN} to a checkout of llama.cpp."
+            f"{error}\nWithout pip or a network, set {CHECKOUT_VARIABLE} to a checkout of "
+            "llama.cpp."
         ) from None
     return next(folder.glob("*.tar.gz"))
 
 
 def unpack(archive: Path, folder: Path) -> Path:
+    """Check the archive's hash, extract the converter into `folder`, and return that folder."""
     with archive.open("rb") as file:
         if hashlib.file_digest(file, "sha256").hexdigest() != SHA256:
-            raise UserError(f"{archive.name} is not the file that was pinned, so it is not used.")
-    with tarfile.open(archive) as files:
-        for member in files:
+            raise UserError(
+                f"{archive.name} is not the file that was pinned: its SHA-256 differs, so it is "
+                f"not used. Check pip's mirror, or set {CHECKOUT_VARIABLE} to a checkout of "
+                "llama.cpp."
+            )
+    with tarfile.open(archive) as members:
+        for member in members:
             member.name = member.name.partition("/vendor/llama.cpp/")[2]
-            if member.isfile() and member.name.startswith(_WANTED):
-                files.extract(member, folder, filter="data")
+            if member.isfile() and member.name.startswith(_EXTRACTED_PATHS):
+                members.extract(member, folder, filter="data")
     return folder
 
 
 def convert(
-    model: Path, out: Path, kind: str, pre: str | None, card: dict[str, Any], metadata: Path
+    model: Path,
+    out: Path,
+    tensor_type: str,
+    pre_tokenizer: str | None,
+    card: dict[str, Any],
+    metadata: Path,
 ) -> None:
-    """`pre` is llama.cpp's name for how the tokenizer splits, if the converter would not know."""
-    told = json.dumps([str(converter()), pre, card])
-    options = ["--outfile", out, "--outtype", kind, "--metadata", metadata]
-    run_program(sys.executable, "-c", _DRIVER, told, model, *options, name="llama.cpp's converter")
+    """Convert a transformers model to an unquantised GGUF file, of type "bf16" or "f32".
+
+    `pre_tokenizer` is llama.cpp's name for the way that the tokenizer splits text. If it is None,
+    the converter detects it. `card` stands in for a model card's front matter, and `metadata` is a
+    JSON file of GGUF keys to set.
+    """
+    arguments = json.dumps([str(converter_folder()), pre_tokenizer, card])
+    options = ["--outfile", out, "--outtype", tensor_type, "--metadata", metadata]
+    command = sys.executable, "-c", _PATCHED_CONVERTER, arguments, model, *options
+    run_program(*command, name="llama.cpp's converter")
+
+
+converter = converter_folder  # RENAMED

@@ -1,9 +1,10 @@
-"""`export`: GGUF files, by llama.cpp's own converter and programs, checked in its own server."""
+"""The `export` step: convert a model to GGUF, check it in llama-server, and quantise it."""
 
 import json
 import re
 import unicodedata
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from transformers import GenerationConfig
@@ -17,123 +18,149 @@ from endonym.model.gguf.reader import GgufFile
 from endonym.model.load import Vocabulary, ends_in, load_config, load_vocabulary
 from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome, Table
-from endonym.pipeline.progress import say
+from endonym.pipeline.manifest import StepResult, Table
+from endonym.pipeline.progress import print_status
 from endonym.pipeline.sources import Source
-from endonym.release.gguf.calibration import CHUNK, Calibration, calibration
-from endonym.release.gguf.converter import convert, converter
-from endonym.release.gguf.modelfile import modelfile
-from endonym.release.gguf.quantize import ORIGINAL, Quantiser, bits_of
-from endonym.release.provenance import base_license, languages_in, made_from
+from endonym.release.gguf.calibration import CHUNK_TOKENS, CalibrationTexts, sample_calibration
+from endonym.release.gguf.converter import convert, converter_folder
+from endonym.release.gguf.modelfile import build_modelfile
+from endonym.release.gguf.quantize import ORIGINAL_FILE, FileRecord, Quantizer, nominal_bits
+from endonym.release.provenance import base_license, content_lineage, languages_in
 from endonym.release.steps import Export
 from endonym.text.languages import macrolanguage
 from endonym.text.tokens import PATTERN
 
 
-def export(step: Export, job: Job) -> Outcome:
+def export(step: Export, job: Job) -> StepResult:
+    """Write a GGUF file of each type, an Ollama Modelfile, and a copy of the tokenizer."""
     (source,) = job.sources["model"]
-    _check_ready(step, source)
-    vocabulary, config = load_vocabulary(source), load_config(source)
-    form = Format(vocabulary, ends_in(source))
-    longest = getattr(config.get_text_config(), "max_position_embeddings", None)
-    texts = calibration(job, vocabulary, form, step.chunks, longest)
-    entries = made_from(source)
-    license = step.license or base_license(entries, source)
-    languages = list(step.languages) or languages_in(entries)
+    _check_exportable(step, source)
+    tokenizer, config = load_vocabulary(source), load_config(source)
+    renderer = Format(tokenizer, ends_in(source))
+    max_context = getattr(config.get_text_config(), "max_position_embeddings", None)
+    texts = sample_calibration(job, tokenizer, renderer, step.chunks, max_context)
+    history = content_lineage(source)
+    license = step.license or base_license(history, source)
+    languages = list(step.languages) or languages_in(history)
 
-    say("Converting")
-    is_half = "bfloat16" in str(config.dtype or config.get_text_config().dtype)
-    original = job.scratch / ORIGINAL
+    print_status("Converting to GGUF")
+    is_bfloat16 = "bfloat16" in str(config.dtype or config.get_text_config().dtype)
+    original, original_type = job.scratch / ORIGINAL_FILE, "bf16" if is_bfloat16 else "f32"
     card = {"license": license, "language": list(map(macrolanguage, languages))}
-    sampling = {
-        "temp": step.temperature,
-        "top_p": step.top_p,
-        "penalty_repeat": step.repeat_penalty,
-    }
-    metadata: dict[str, Any] = {
-        f"general.sampling.{name}": value for name, value in sampling.items()
-    }
-    metadata |= {"general.name": step.name, "general.basename": step.name}
-    (described := job.scratch / "metadata.json").write_text(json.dumps(metadata))
-    kind = "bf16" if is_half else "f32"
-    convert(folder_of(source), original, kind, _splitting(vocabulary), card, described)
-    with serving(original, CHUNK, job.workers, job.scratch / "server.log") as url:
-        samples = [text for text in texts.held_out[:50] if "<" not in text]
-        normal_form = check_ids(url, vocabulary, [*TRICKY, *UNNORMALISED, *samples])
-        if form.has_template:
-            check_prompts(url, form, is_fitted(vocabulary.saved.get_chat_template()), normal_form)
+    metadata = job.scratch / "metadata.json"
+    metadata.write_text(json.dumps(_gguf_metadata(step)))
+    pre_tokenizer = _pre_tokenizer_name(tokenizer)
+    convert(folder_of(source), original, original_type, pre_tokenizer, card, metadata)
+    normal_form = _check_parity(original, tokenizer, renderer, texts, job)
 
-    quantiser = Quantiser(step, job, _normalised(texts, normal_form), kind.upper())
-    written = {quant: quantiser.write(quant) for quant in step.quant}
+    quantizer = Quantizer(step, job, _normalize(texts, normal_form), original_type.upper())
+    written = {quant: quantizer.write(quant) for quant in step.quant}
     files = list({file["file"]: file for file in written.values()}.values())
-    widened = {quant: file for quant, file in written.items() if file["quant"] != quant}
-    for saved in (vocabulary.saved, config, GenerationConfig(eos_token_id=ends_in(source) or None)):
-        saved.save_pretrained(job.out / BESIDE)
-    for_ollama = modelfile(step, form, files[0]["file"], GgufFile(original).architecture)
-    (job.out / "Modelfile").write_bytes(for_ollama.text.encode())
+    replaced = {quant: file for quant, file in written.items() if file["quant"] != quant}
+    generation_config = GenerationConfig(eos_token_id=ends_in(source) or None)
+    for component in (tokenizer.saved, config, generation_config):
+        component.save_pretrained(job.out / BESIDE)
+    modelfile = build_modelfile(step, renderer, files[0]["file"], GgufFile(original).architecture)
+    (job.out / "Modelfile").write_bytes(modelfile.text.encode())
 
     warnings = [
         f"{quant} loses too much: its KL divergence from the original is "
-        f"{quantiser.tried[quant]['divergence']:.3g}, and --max-divergence is "
+        f"{quantizer.attempts[quant]['divergence']:.3g}, and --max-divergence is "
         f"{step.max_divergence:g}. {file['file']} takes its place."
-        for quant, file in widened.items()
+        for quant, file in replaced.items()
     ]
-    warnings += [*_warnings(files, normal_form), *for_ollama.warnings]
-    return Outcome(
+    warnings += [*_warnings(files, normal_form), *modelfile.warnings]
+    condition = f" for text in {normal_form} form" if normal_form else ""
+    return StepResult(
         summary=f"{', '.join(file['file'] for file in files)} and a Modelfile; llama.cpp gives the "
-        f"same token ids and prompts{f' for text in {normal_form} form' if normal_form else ''}",
+        f"same token ids and prompts{condition}",
         warnings=warnings,
-        tables=[_table(files)],
+        tables=[_files_table(files)],
         licenses=source.manifest.licenses if source.manifest else [],
         results={
             "files": files,
-            "replaced": {step.file_name(quant): file["file"] for quant, file in widened.items()},
+            "replaced": {step.file_name(quant): file["file"] for quant, file in replaced.items()},
             "license": license,
             "languages": languages,
-            "is_chat": form.is_chat,
+            "is_chat": renderer.is_chat,
             "normal_form": normal_form,
         },
     )
 
 
-def _check_ready(step: Export, source: Source) -> None:
+def _check_exportable(step: Export, source: Source) -> None:
+    """Check the model and the quantisation types, and fetch the converter, before any slow work."""
     if is_adapter(source) or gguf_in(source):
         raise UserError(
-            f"{source.name} is not a whole model. `endonym merge` makes one of an adapter."
+            f"{source.name} is not a whole model in transformers' format. If it is an adapter, run "
+            "`endonym merge` on it first."
         )
-    listing = run_program("llama-quantize", "--help", may_fail=True)
-    known = re.findall(r"(?m)^\s*\d+\s+or\s+(\w+)", listing)
-    for quant in (quant for quant in step.quant if known and quant not in known):
-        raise UserError(f"llama.cpp has no type {quant}. {suggest(quant, known)}")
-    converter()
+    help_text = run_program("llama-quantize", "--help", may_fail=True)
+    known = re.findall(r"(?m)^\s*\d+\s+or\s+(\w+)", help_text)
+    for quant in step.quant:
+        if known and quant not in known:
+            raise UserError(f"--quant: llama.cpp has no type {quant}. {suggest(quant, known)}")
+    converter_folder()
 
 
-def _splitting(vocabulary: Vocabulary) -> str | None:
-    """llama.cpp's name for the way that `tokenizer train` splits, or for GPT-2's.
+def _gguf_metadata(step: Export) -> dict[str, Any]:
+    return {
+        "general.sampling.temp": step.temperature,
+        "general.sampling.top_p": step.top_p,
+        "general.sampling.penalty_repeat": step.repeat_penalty,
+        "general.name": step.name,
+        "general.basename": step.name,
+    }
 
-    transformers loads SmolLM2's tokenizer as GPT-2's, and so the model is trained with that split.
+
+def _pre_tokenizer_name(tokenizer: Vocabulary) -> str | None:
+    """Return llama.cpp's name for the pre-tokenizer, if it is GPT-2's or `tokenizer train`'s.
+
+    transformers loads SmolLM2's tokenizer as GPT-2's, so that is the one that training used.
     """
-    steps = json.loads(vocabulary.plain.to_str())["pre_tokenizer"] or {}
-    if steps.get("type") == "ByteLevel" and steps["use_regex"] and not steps["add_prefix_space"]:
+    spec = json.loads(tokenizer.plain.to_str())["pre_tokenizer"] or {}
+    if spec.get("type") == "ByteLevel" and spec["use_regex"] and not spec["add_prefix_space"]:
         return "gpt-2"
-    first = steps.get("pretokenizers", [steps])[0]
+    first = spec.get("pretokenizers", [spec])[0]
     return "qwen35" if first.get("pattern") == {"Regex": PATTERN} else None
 
 
-def _normalised(texts: Calibration, form: NormalForm | None) -> Calibration:
-    """Put the texts in the form that makes llama.cpp see the tokens of training."""
+def _check_parity(
+    file: Path, tokenizer: Vocabulary, renderer: Format, texts: CalibrationTexts, job: Job
+) -> NormalForm | None:
+    """Check that llama-server gives the same token ids and prompts as training did.
+
+    Returns the Unicode normal form that text must have for them to agree, if there is one.
+    """
+    with serving(file, CHUNK_TOKENS, job.workers, job.scratch / "server.log") as url:
+        samples = [text for text in texts.held_out[:50] if "<" not in text]
+        normal_form = check_ids(url, tokenizer, [*TRICKY, *UNNORMALISED, *samples])
+        if renderer.has_template:
+            is_our_template = is_fitted(tokenizer.saved.get_chat_template())
+            check_prompts(url, renderer, is_our_template, normal_form)
+    return normal_form
+
+
+def _normalize(texts: CalibrationTexts, form: NormalForm | None) -> CalibrationTexts:
+    """Normalise the texts, so that llama.cpp gives them the token ids that training would."""
     if not form:
         return texts
-    matrix, held_out = ([unicodedata.normalize(form, text) for text in some] for some in texts[:2])
-    return texts._replace(matrix=matrix, held_out=held_out)
+    return texts._replace(
+        imatrix=[unicodedata.normalize(form, text) for text in texts.imatrix],
+        held_out=[unicodedata.normalize(form, text) for text in texts.held_out],
+    )
 
 
-def _warnings(files: list[dict[str, Any]], normal_form: NormalForm | None) -> Iterator[str]:
+def _warnings(files: list[FileRecord], normal_form: NormalForm | None) -> Iterator[str]:
     for file in files:
-        quant, (main, share) = file["quant"], next(iter(file["types"].items()))
-        if "_K" in quant and "_K" not in main:
-            yield f"{quant} is really {share:.0%} {main}: its blocks need a width that 256 divides."
-        if bits_of(quant) < 8 and not file["imatrix"]:
+        quant = file["quant"]
+        main_type, fraction = next(iter(file["types"].items()))
+        if "_K" in quant and "_K" not in main_type:
+            yield (
+                f"{quant} is really {fraction:.0%} {main_type}: llama.cpp falls back on another "
+                "type for a matrix whose width is not a multiple of 256."
+            )
+        if nominal_bits(quant) < 8 and not file["imatrix"]:
             yield (
                 f"{quant} has no importance matrix, and is better with one. "
                 "Give --corpus at least 20 KB of text."
@@ -147,12 +174,12 @@ def _warnings(files: list[dict[str, Any]], normal_form: NormalForm | None) -> It
         )
 
 
-def _table(files: list[dict[str, Any]]) -> Table:
+def _files_table(files: list[FileRecord]) -> Table:
     rows = [
         [
             file["file"],
             file["bytes"] / 1e6,
-            ", ".join(f"{s:.0%} {name}" for name, s in file["types"].items() if s >= 0.01),
+            _describe_types(file["types"]),
             file["divergence"],
             file["same_top_token"],
         ]
@@ -160,3 +187,9 @@ def _table(files: list[dict[str, Any]]) -> Table:
     ]
     columns = ["file", "MB", "weights", "KL from the original", "same top token"]
     return Table(title="Files", columns=columns, rows=rows)
+
+
+def _describe_types(fractions: dict[str, float]) -> str:
+    return ", ".join(
+        f"{fraction:.0%} {name}" for name, fraction in fractions.items() if fraction >= 0.01
+    )

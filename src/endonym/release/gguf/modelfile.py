@@ -1,8 +1,8 @@
-"""Writes Ollama's Modelfile, so that Ollama prompts the model as training did.
+"""Write Ollama's Modelfile, so that Ollama prompts the model as training did.
 
-Ollama wants a Go template, which is derived from the model's own. For Gemma 4 it ignores that and
-uses a built-in renderer, so the Modelfile names the renderer, turns thinking off, and gives the
-system prompt.
+Ollama needs a Go template, which is derived from the model's Jinja template. For Gemma 4 it ignores
+the template and uses a built-in renderer, so the Modelfile names that renderer, turns thinking off,
+and gives the system prompt.
 """
 
 import json
@@ -13,36 +13,44 @@ from endonym.model.arch.gemma4_gguf import ARCHITECTURE as GEMMA4
 from endonym.model.chat.renderer import Format
 from endonym.release.steps import Export
 
+# Private-use characters stand for each turn's content, to find the template's text around it.
 _USER, _REPLY, _OTHER = "\ue000", "\ue001", "\ue002"
 _GEMMA4_RENDERERS = {
     "<turn|>\n<|turn>model\n": "gemma4-small",
     "<turn|>\n<|turn>model\n<|channel>thought\n<channel|>": "gemma4-large",
 }
-"""By what they write after the last request. Left to itself, Ollama guesses from the name."""
-_CLOSES_A_VALUE = re.compile(r'"""(?=\s*[\r\n])')
+"""Ollama's renderers, by the generation prompt that they write. Its own guess uses the name."""
+_CLOSING_QUOTES = re.compile(r'"""(?=\s*[\r\n])')
 
 
 class Modelfile(NamedTuple):
+    """A Modelfile's text, and warnings about anything that it cannot express."""
+
     text: str
     warnings: list[str]
 
 
-def modelfile(step: Export, form: Format, file: str, architecture: str) -> Modelfile:
-    """`file` is the name of the GGUF file, which lies beside the Modelfile."""
-    values = {"temperature": step.temperature, "top_p": step.top_p}
-    values["repeat_penalty"] = step.repeat_penalty
-    lines, warnings = [f"FROM ./{file}", *(f"PARAMETER {n} {v}" for n, v in values.items())], []
-    if form.has_template:
-        stop = json.dumps(form.decode([form.end_of_turn]), ensure_ascii=False)
+def build_modelfile(step: Export, renderer: Format, file: str, architecture: str) -> Modelfile:
+    """Build the Modelfile for the GGUF file named `file`, which must be in the same folder."""
+    lines = [
+        f"FROM ./{file}",
+        f"PARAMETER temperature {step.temperature}",
+        f"PARAMETER top_p {step.top_p}",
+        f"PARAMETER repeat_penalty {step.repeat_penalty}",
+    ]
+    warnings = []
+    if renderer.has_template:
+        stop = json.dumps(renderer.decode([renderer.end_of_turn]), ensure_ascii=False)
         lines.append(f"PARAMETER stop {stop}")
-        system = _default_system_prompt(form)
-        kept = _as_ollama_keeps(system)
+        system = _default_system_prompt(renderer)
+        quotable_system = _make_quotable(system)
         if architecture != GEMMA4:
-            lines.append(f'TEMPLATE """{go_template(form)}"""')
-            kept = kept if kept == system else ""  # the template has it too, with escapes
-        elif renderer := _GEMMA4_RENDERERS.get(_around(form, ("user", _USER))[-1]):
-            lines += [f"RENDERER {renderer}", "PARSER gemma4-no-thinking"]
-            if kept != system:
+            lines.append(f'TEMPLATE """{go_template(renderer)}"""')
+            if quotable_system != system:
+                quotable_system = ""  # The template holds the exact prompt, with escapes.
+        elif name := _GEMMA4_RENDERERS.get(_template_pieces(renderer, ("user", _USER))[-1]):
+            lines += [f"RENDERER {name}", "PARSER gemma4-no-thinking"]
+            if quotable_system != system:
                 warnings.append(
                     "A Modelfile cannot hold some characters of the system prompt, such as "
                     "zero-width joiners. In Ollama, send the system prompt with each request."
@@ -52,55 +60,58 @@ def modelfile(step: Export, form: Format, file: str, architecture: str) -> Model
                 "Ollama prompts every Gemma 4 model in Google's chat format, and this model has "
                 "another. Serve it with llama.cpp, which uses the model's own template."
             )
-        if kept:
-            lines.append(f'SYSTEM """{kept}"""')
+        if quotable_system:
+            lines.append(f'SYSTEM """{quotable_system}"""')
     return Modelfile("\n".join(lines) + "\n", warnings)
 
 
-def go_template(form: Format) -> str:
-    """Translate the model's template, for turns that alternate. It has no place for tools."""
+def go_template(renderer: Format) -> str:
+    """Translate the chat template to Go, for alternating turns. Tool calls are not supported."""
     turns = ("user", _USER), ("assistant", _REPLY), ("user", _OTHER)
-    opening, before, after, closing = map(_escaped, _around(form, *turns))
-    before_system, after_system, _ = map(_escaped, _around(form, ("system", _OTHER), turns[0]))
+    opening, before_reply, after_reply, closing = map(_escape, _template_pieces(renderer, *turns))
+    system_pieces = _template_pieces(renderer, ("system", _OTHER), ("user", _USER))
+    before_system, after_system, _ = map(_escape, system_pieces)
     return "".join(
         [
             *("{{ if .System }}", before_system, "{{ .System }}", after_system),
             *("{{ else }}", opening, "{{ end }}"),
             '{{ range .Messages }}{{ if eq .Role "user" }}{{ .Content }}',
-            *('{{ else if eq .Role "assistant" }}', before, "{{ .Content }}", after),
+            *('{{ else if eq .Role "assistant" }}', before_reply, "{{ .Content }}", after_reply),
             *("{{ end }}{{ end }}", closing),
         ]
     )
 
 
-def _around(form: Format, *turns: tuple[str, str]) -> list[str]:
-    """Render turns whose contents are marks, and return the text between the marks."""
-    messages = [{"role": role, "content": mark} for role, mark in turns]
-    text = form.render(messages, ()).removeprefix(form.start_text)
+def _template_pieces(renderer: Format, *turns: tuple[str, str]) -> list[str]:
+    """Render (role, placeholder) turns, and return the text around the placeholders."""
+    messages = [{"role": role, "content": placeholder} for role, placeholder in turns]
+    text = renderer.render(messages, ()).removeprefix(renderer.start_text)
     return re.split(f"[{_USER}{_REPLY}{_OTHER}]", text)
 
 
-def _default_system_prompt(form: Format) -> str:
-    """Return what the template uses when a conversation has no system prompt, if anything."""
-    opening, _ = _around(form, ("user", _USER))
-    before, after, _ = _around(form, ("system", _OTHER), ("user", _USER))
-    found = re.fullmatch(f"{re.escape(before)}(.*){re.escape(after)}", opening, re.DOTALL)
-    return found[1] if found else ""
+def _default_system_prompt(renderer: Format) -> str:
+    """Return the system prompt that the template uses when a conversation has none, if any."""
+    opening, _ = _template_pieces(renderer, ("user", _USER))
+    before, after, _ = _template_pieces(renderer, ("system", _OTHER), ("user", _USER))
+    match = re.fullmatch(f"{re.escape(before)}(.*){re.escape(after)}", opening, re.DOTALL)
+    return match[1] if match else ""
 
 
-def _survives(character: str) -> bool:
-    """Ollama's parser drops what Go's `strconv.IsPrint` refuses, except tabs and line breaks."""
-    return character.isprintable() or character in "\t\r\n"
+def _ollama_keeps(char: str) -> bool:
+    """Return whether Ollama's parser keeps a character: Go's `strconv.IsPrint`, tabs, newlines."""
+    return char.isprintable() or char in "\t\r\n"
 
 
-def _as_ollama_keeps(text: str) -> str:
-    """Return the nearest text that can stand between triple quotes."""
-    text = "".join(c if _survives(c) else " " * c.isspace() for c in text)
-    return _CLOSES_A_VALUE.sub("'''", text)
+def _make_quotable(text: str) -> str:
+    """Return the closest text that a Modelfile can hold between triple quotes."""
+    kept = (char for char in text if _ollama_keeps(char) or char.isspace())
+    text = "".join(char if _ollama_keeps(char) else " " for char in kept)
+    return _CLOSING_QUOTES.sub("'''", text)
 
 
-def _escaped(words: str) -> str:
-    """Write as Go strings the characters that a template or a Modelfile would misread."""
+def _escape(text: str) -> str:
+    """Write as Go string literals the characters that a template or a Modelfile would misread."""
     return "".join(
-        c if _survives(c) and c not in '{"' else f'{{{{ "\\U{ord(c):08x}" }}}}' for c in words
+        char if _ollama_keeps(char) and char not in '{"' else f'{{{{ "\\U{ord(char):08x}" }}}}'
+        for char in text
     )

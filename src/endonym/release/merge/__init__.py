@@ -1,1 +1,1 @@
-"""Merges adapters and models into one model."""
+"""Merge adapters and models into one standalone model."""

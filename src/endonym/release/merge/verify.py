@@ -1,4 +1,4 @@
-"""How much of an adapter's gain a merged model keeps."""
+"""Measure how much of an adapter's gain in log-likelihood survives merging and rounding."""
 
 import gc
 from typing import Any
@@ -11,43 +11,53 @@ from endonym.model.inference.score import Scores
 from endonym.model.inference.session import opened
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Table
-from endonym.pipeline.progress import unseen
+from endonym.pipeline.progress import no_progress
 from endonym.pipeline.sources import Source
 from endonym.text.english import built_in_english
 
 CHECKED_BYTES = 30_000
+"""The size of the sample of `--validation` text that each model is scored on."""
+_MAX_CONTEXT = 512  # tokens
 
 
-class Gain:
-    """Runs the base, the adapter on it and the merged model, one after another."""
+class GainCheck:
+    """Scores the base, the unmerged adapter and the merged model on one text, one at a time."""
 
-    def __init__(self, base: Source, live: Source, job: Job) -> None:
-        self._job, self._texts = job, built_in_english()
-        self._has_text = bool(job.sources["validation"])
-        self.what = "gain" if self._has_text else "effect on built-in English"
-        if self._has_text:
-            self._texts = sampled_texts(
-                open_corpus(job, job.sources["validation"], whole=True), CHECKED_BYTES
-            )
-        self._scores = {
-            "base": self._score(base),
-            "with the adapter": self._score(live),
-        }
+    def __init__(self, base: Source, adapter: Source, job: Job) -> None:
+        self._job = job
+        self._has_validation = bool(job.sources["validation"])
+        if self._has_validation:
+            corpus = open_corpus(job, job.sources["validation"], whole=True)
+            self._texts = sampled_texts(corpus, CHECKED_BYTES)
+        else:
+            self._texts = built_in_english()
+        self.description = "gain" if self._has_validation else "effect on built-in English"
+        """What is measured, for the summary."""
+        self._scores = {"base": self._score(base), "with the adapter": self._score(adapter)}
 
-    def kept(self) -> float:
-        """On text that the adapter does not help, it is the share of each text's change."""
+    def retained_fraction(self) -> float:
+        """Score the model that is now in the output folder, and return the fraction of gain kept.
+
+        If the adapter does not improve the text, its gains and losses could cancel out. Then this
+        is the projection of the merged model's change on the adapter's change, text by text.
+        """
         self._scores["merged"] = self._score(Source("the merged model", self._job.out, {}, ""))
-        base, live, merged = (scores.logprobs for scores in self._scores.values())
-        weights = np.ones(len(base)) if self._has_text and (live - base).sum() > 0 else live - base
-        whole = weights @ (live - base)
-        return float(weights @ (merged - base) / whole) if whole else 1.0
+        base, adapted, merged = (scores.logprobs for scores in self._scores.values())  # (texts,)
+        gains = adapted - base
+        weights = np.ones(len(base)) if self._has_validation and gains.sum() > 0 else gains
+        total_gain = weights @ gains
+        return float(weights @ (merged - base) / total_gain) if total_gain else 1.0
 
     def table(self) -> Table:
-        rows: list[list[Any]] = [[name, one.bits_per_byte()] for name, one in self._scores.items()]
-        return Table(title="The check", columns=["model", "bits per byte"], rows=rows)
+        """Return the bits per byte of each model."""
+        rows: list[list[Any]] = [
+            [name, scores.bits_per_byte()] for name, scores in self._scores.items()
+        ]
+        return Table(title="Merge check", columns=["model", "bits per byte"], rows=rows)
 
     def _score(self, source: Source) -> Scores:
-        gc.collect()  # the model before
+        gc.collect()  # Free the previous model before loading this one.
         with opened(source, self._job.workers, self._job.scratch, "float32") as session:
-            scorer = session.scorer._replace(cache=None, context=min(session.scorer.context, 512))
-            return scorer.texts(self._texts, unseen)
+            context = min(session.scorer.context, _MAX_CONTEXT)
+            scorer = session.scorer._replace(cache=None, context=context)
+            return scorer.texts(self._texts, no_progress)

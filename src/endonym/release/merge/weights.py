@@ -1,4 +1,4 @@
-"""What a merge is made of: a weighted sum of models, each a whole one with adapters on it."""
+"""Express a merge as a weighted sum of models, each a full model with any adapters on it."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,30 +9,43 @@ from endonym.pipeline.errors import UserError
 from endonym.pipeline.sources import Source
 
 
-def blend(
+def merge_coefficients(
     models: Sequence[Source], weights: Sequence[float], average: bool
 ) -> list[tuple[float, Source]]:
-    """An adapter's own change is itself less its parent. An unnamed one has a weight of 1."""
-    known = {one.digest: one for model in models for one in lineage_of(model)}
-    shares: dict[str, float] = defaultdict(float)
+    """Return each model in the sum with its coefficient. The coefficients add up to 1.
+
+    An adapter's weight scales its own delta, which is the adapted model minus its parent. So the
+    weight is added to the adapter's coefficient and subtracted from the parent's. A model or an
+    ancestor that was given no weight has a weight of 1.
+    """
+    by_digest = {source.digest: source for model in models for source in adapter_chain(model)}
+    coefficients: dict[str, float] = defaultdict(float)
     if average:
         for model in models:
-            shares[model.digest] += 1 / len(models)
+            coefficients[model.digest] += 1 / len(models)
     else:
-        named = dict(zip((model.digest for model in models), weights, strict=False))
-        for name, one in known.items():
-            shares[name] += named.get(name, 1)
-            if is_adapter(one):
-                shares[parent_of(one).digest] -= named.get(name, 1)
-    if not isclose(total := sum(shares.values()), 1, abs_tol=1e-6):
-        whole = ", ".join(one.name for one in known.values() if not is_adapter(one))
+        weight_by_digest = dict(zip((model.digest for model in models), weights, strict=False))
+        for digest, source in by_digest.items():
+            weight = weight_by_digest.get(digest, 1)
+            coefficients[digest] += weight
+            if is_adapter(source):
+                coefficients[parent_of(source).digest] -= weight
+    total = sum(coefficients.values())
+    if not isclose(total, 1, abs_tol=1e-6):
+        names = ", ".join(source.name for source in by_digest.values() if not is_adapter(source))
         raise UserError(
-            f"The weights of the whole models ({whole}) add up to {total:g}, and must to 1. "
-            "Name each with its weight, or pass --average."
+            f"The weights of the full models ({names}) add up to {total:g}, but must add up to 1. "
+            "List each of them and give its weight in --weights, or pass --average."
         )
-    return [(share, known[name]) for name, share in shares.items() if abs(share) > 1e-9]
+    return [
+        (coefficient, by_digest[digest])
+        for digest, coefficient in coefficients.items()
+        if abs(coefficient) > 1e-9
+    ]
 
 
-def lineage_of(model: Source) -> Iterator[Source]:
-    yield from lineage_of(parent_of(model)) if is_adapter(model) else ()
+def adapter_chain(model: Source) -> Iterator[Source]:
+    """Yield a model's base, then each adapter on it in order. The last is the model itself."""
+    if is_adapter(model):
+        yield from adapter_chain(parent_of(model))
     yield model

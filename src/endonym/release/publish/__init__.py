@@ -1,1 +1,1 @@
-"""Model and data set cards, and uploads to the Hugging Face Hub."""
+"""Write model cards and data set cards, and upload to the Hugging Face Hub."""

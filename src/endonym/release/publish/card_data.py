@@ -1,4 +1,4 @@
-"""The Data section of a card: each source with its amount, its licence and who wrote it."""
+"""Write the Data section of a card: each source with its amount, its licence and who wrote it."""
 
 from itertools import islice
 from typing import Any, NamedTuple
@@ -12,122 +12,144 @@ from endonym.data.corpus import GENERATED, files_of
 from endonym.data.documents import read_documents
 from endonym.data.read_options import Reading
 from endonym.data.shards import Shard
-from endonym.pipeline.ancestry import TrainingRun, Unavailable, ancestry
+from endonym.pipeline.ancestry import InputUnavailable, TrainingRun, ancestry
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.manifest import Table
-from endonym.pipeline.markdown import plain, tabled
+from endonym.pipeline.manifest import Input, Table
+from endonym.pipeline.markdown import escape_markdown, markdown_table
 from endonym.pipeline.sources import Source
+from endonym.pipeline.step import step_class
 
 
-class Contents(NamedTuple):
+class DataSection(NamedTuple):
     """What a model was trained on, or what a data set holds."""
 
     markdown: str
     licenses: list[str]
     has_unlicensed: bool
+    """Whether some of the data names no licence."""
 
 
-def contents_of_model(model: Source) -> Contents:
+def describe_model_data(model: Source) -> DataSection:
     """Describe the data of every training run behind a model."""
-    runs, lost = ancestry(model)
-    parts, origins, has_gaps = [], list[Origin](), bool(lost)
+    runs, lost_models = ancestry(model)
+    paragraphs, origins, is_incomplete = [], list[Origin](), bool(lost_models)
     for run in runs:
-        composition, gaps = _composition_of(run)
+        composition, notes = _training_data(run)
         origins += composition.amounts
-        has_gaps |= bool(gaps)
-        told = f"**{plain(run.folder.name)}** (`{run.kind}`) "
-        if "data" in run.results:
-            told += "was trained on the following. Tokens count every repeat"
-            told += ", and only the replies of a conversation." if run.kind == "sft" else "."
-        else:
-            told += f"drew {run.results.get('tokens', 0):,} tokens from the following."
-        parts += [told, _table(composition), *map(plain, gaps)]
-    parts += [
-        f"It is also made from {plain(name)}, which has been deleted, moved or changed, so the "
-        "data of that model cannot be listed."
-        for name in lost
+        is_incomplete |= bool(notes)
+        paragraphs += [_introduce(run), _sources_table(composition), *map(escape_markdown, notes)]
+    paragraphs += [
+        f"It is also made from {escape_markdown(name)}, which has been deleted, moved or changed, "
+        "so the data of that model cannot be listed."
+        for name in lost_models
     ]
-    # A manifest's licences cover more than was trained on, such as a split's test set.
-    more = model.manifest.licenses if has_gaps and model.manifest else []
-    return _contents(parts or ["endonym did not train it."], origins, more)
+    # The manifest's licences cover more than was trained on, such as a split's test set. So they
+    # are used only when some of the training data is unknown.
+    extra_licenses = model.manifest.licenses if is_incomplete and model.manifest else []
+    return _section(paragraphs or ["endonym did not train it."], origins, extra_licenses)
 
 
-def contents_of_data_set(source: Source, splits: list[str]) -> Contents:
+def describe_data_set(source: Source, splits: list[str]) -> DataSection:
     """Describe each split of a corpus, or the rows that a teacher step wrote."""
-    parts, origins = [], list[Origin]()
+    paragraphs, origins = [], list[Origin]()
     for split in splits:
         composition = Composition()
         if GENERATED in source.files:
-            _add_rows(composition, source, "rows", None)
+            _count_rows(composition, source, "rows", None)
         else:
-            rehearsers = rehearsers_behind([source])
+            replay_models = rehearsers_behind([source])
             for name in source.files:
                 if name.startswith((f"{split}/data/", "data/")):
-                    composition.add_documents(
-                        Shard(source.path / name, 0).read(COLUMNS), rehearsers
-                    )
+                    documents = Shard(source.path / name, 0).read(COLUMNS)
+                    composition.add_documents(documents, replay_models)
         origins += composition.amounts
-        parts += [f"**{plain(split)}**" * (len(splits) > 1), _table(composition)]
-    return _contents(parts, origins, [])
+        if len(splits) > 1:
+            paragraphs.append(f"**{escape_markdown(split)}**")
+        paragraphs.append(_sources_table(composition))
+    return _section(paragraphs, origins, [])
 
 
-def _contents(parts: list[str], origins: list[Origin], more_licenses: list[str]) -> Contents:
-    licenses = {origin.license for origin in origins if origin.license} | set(more_licenses)
+def _section(
+    paragraphs: list[str], origins: list[Origin], extra_licenses: list[str]
+) -> DataSection:
+    licenses = {origin.license for origin in origins if origin.license} | set(extra_licenses)
     has_unlicensed = any(not origin.license for origin in origins)
-    return Contents("\n\n".join(filter(None, parts)), sorted(licenses), has_unlicensed)
+    return DataSection("\n\n".join(filter(None, paragraphs)), sorted(licenses), has_unlicensed)
 
 
-def _composition_of(run: TrainingRun) -> tuple[Composition, list[str]]:
+def _introduce(run: TrainingRun) -> str:
+    """Return the sentence above a training run's table."""
+    name = f"**{escape_markdown(run.folder.name)}** (`{run.kind}`)"
+    if "data" not in run.results:
+        return f"{name} drew {run.results.get('tokens', 0):,} tokens from the following."
+    sentence = f"{name} was trained on the following. Tokens count every repeat"
+    if "conversations" in step_class(run.kind).trained_fields:
+        sentence += ", and only the replies of a conversation"
+    return sentence + "."
+
+
+def _training_data(run: TrainingRun) -> tuple[Composition, list[str]]:
     """Return a run's data, and a sentence for each input that cannot be described.
 
-    Older manifests do not record it, so their inputs are counted again where they still exist.
+    The first release did not record the data, so those runs' inputs are counted again if they
+    still exist.
     """
-    composition, gaps = Composition(), list[str]()
+    composition, notes = Composition(), list[str]()
     if "data" in run.results:
         composition.add_stored(run.results["data"])
-        return composition, gaps
+        return composition, notes
     for record in run.trained_inputs():
         try:
-            source = run.find(record)
-            if record.field == "conversations":
-                _add_rows(composition, source, "conversations", run.settings.get("limit"))
-            elif record.field == "loops" and source.manifest:
-                base = next(one.name for one in run.inputs if one.field == "base")
-                origin = Origin.of_loops(source, base)
-                composition.add(origin, source.manifest.results["rows"])
-            else:
-                _add_corpus(composition, source)
-        except (Unavailable, UserError) as error:
-            why = error if isinstance(error, Unavailable) else "can no longer be read"
-            gaps.append(f"It was trained on {record.name}, which {why}, so it is not counted here.")
-    return composition, gaps
+            _count_input(composition, run, record)
+        except (InputUnavailable, UserError) as error:
+            reason = error if isinstance(error, InputUnavailable) else "can no longer be read"
+            notes.append(
+                f"It was trained on {record.name}, which {reason}, so it is not counted here."
+            )
+    return composition, notes
 
 
-def _add_rows(composition: Composition, source: Source, unit: str, limit: int | None) -> None:
+def _count_input(composition: Composition, run: TrainingRun, record: Input) -> None:
+    source = run.find(record)
+    if record.field == "conversations":
+        _count_rows(composition, source, "conversations", run.settings.get("limit"))
+    elif record.field == "loops" and source.manifest:
+        base = next(other.name for other in run.inputs if other.field == "base")
+        composition.add(Origin.of_loops(source, base), source.manifest.results["rows"])
+    else:
+        _count_documents(composition, source)
+
+
+def _count_rows(composition: Composition, source: Source, unit: str, limit: int | None) -> None:
     for row in islice(read_rows(source), limit):
         composition.add(Origin.of_row(row.fields, source.name, unit), 1)
 
 
-def _add_corpus(composition: Composition, source: Source) -> None:
-    rehearsers = rehearsers_behind([source])
-    for piece in files_of(source):
-        for found in read_documents(piece, Reading()):
-            if isinstance(found, pa.Table):
-                composition.add_documents(found.select(COLUMNS), rehearsers)
+def _count_documents(composition: Composition, source: Source) -> None:
+    replay_models = rehearsers_behind([source])
+    for file in files_of(source):
+        for batch in read_documents(file, Reading()):
+            if isinstance(batch, pa.Table):  # Anything else is a read error.
+                composition.add_documents(batch.select(COLUMNS), replay_models)
 
 
-def _table(composition: Composition) -> str:
-    lines = composition.stored()
-    has_tokens = any(line["tokens"] for line in lines)
+def _sources_table(composition: Composition) -> str:
+    """Render a row for each source. The tokens column is left out if no tokens were counted."""
+    records = composition.stored()
+    token_column = ["tokens"] if any(record["tokens"] for record in records) else []
     rows: list[list[Any]] = [
         [
-            public_name(line["source"]),
-            line["license"] or "not stated",
-            f"{line['rows']:,} {line['unit'].removesuffix('s' * (line['rows'] == 1))}",
-            *[line["tokens"]] * has_tokens,
-            f"machine-made by {public_name(line['machine'])}" if line["machine"] else "",
+            public_name(record["source"]),
+            record["license"] or "not stated",
+            _amount(record["rows"], record["unit"]),
+            *(record[column] for column in token_column),
+            f"machine-made by {public_name(record['machine'])}" if record["machine"] else "",
         ]
-        for line in lines
+        for record in records
     ]
-    columns = ["source", "licence", "amount", *["tokens"] * has_tokens, "note"]
-    return tabled(Table(title="", columns=columns, rows=rows))
+    columns = ["source", "licence", "amount", *token_column, "note"]
+    return markdown_table(Table(title="", columns=columns, rows=rows))
+
+
+def _amount(count: int, plural_unit: str) -> str:
+    return f"{count:,} {plural_unit.removesuffix('s') if count == 1 else plural_unit}"

@@ -6,7 +6,7 @@ from typing import Any
 
 from endonym.pipeline.errors import UserError
 
-OTHER = "other"
+OTHER_LICENSE = "other"
 # From https://huggingface.co/docs/hub/repositories-licenses. The Hub refuses a card with any other.
 _IDS = """
     afl-3.0 agpl-3.0 apache-2.0 apple-amlr artistic-2.0 bigcode-openrail-m
@@ -34,20 +34,20 @@ def hub_id(name: str) -> str | None:
     name = re.sub(r"-(licen[cs]e|version|international|only|or-later)\b|\+$", "", name)
     name = re.sub(r"-?v(?=\d)", "-", name)
     spellings = [name, f"{name}.0"]
-    if name == "cc0" or name.startswith(("gfdl", "odbl", "odc-by", "pddl")):  # One id for all.
+    if name == "cc0" or name.startswith(("gfdl", "odbl", "odc-by", "pddl")):  # Any version.
         spellings += [f"{name}-1.0", re.sub(r"-[\d.]+$", "", name)]
     return next((spelling for spelling in spellings if spelling in HUB_LICENSES), None)
 
 
-def checked_license(name: str) -> str:
-    """Return the Hub's id for the licence that a user named, or say that there is none."""
-    if found := hub_id(name):
-        return found
-    near = get_close_matches(name.lower(), HUB_LICENSES, n=3)
-    hint = f"Similar ids are: {', '.join(near)}. " if near else ""
+def require_hub_id(name: str) -> str:
+    """Return the Hub's id for the licence that a user named, or raise a UserError."""
+    if license_id := hub_id(name):
+        return license_id
+    similar = get_close_matches(name.lower(), HUB_LICENSES, n=3)
+    hint = f"Similar ids are: {', '.join(similar)}. " if similar else ""
     raise UserError(
         f"The Hub has no id for the licence '{name}', so nothing was sent. {hint}"
-        f"For a licence that it does not list, pass --license {OTHER}."
+        f"For a licence that it does not list, pass --license {OTHER_LICENSE}."
     )
 
 
@@ -57,7 +57,7 @@ def license_fields(stated: str | list[str]) -> dict[str, Any]:
     One that the Hub does not list becomes `other`, and keeps its name in `license_name`.
     """
     names = stated if isinstance(stated, list) else stated.split(" AND ")
-    ids = list(dict.fromkeys(hub_id(name) or OTHER for name in names))
+    ids = list(dict.fromkeys(hub_id(name) or OTHER_LICENSE for name in names))
     fields: dict[str, Any] = {"license": ids if len(ids) > 1 else ids[0]}
     unlisted = " and ".join(name for name in names if not hub_id(name))
     if slug := "-".join(re.findall(r"[a-z0-9]+(?:\.\d+)*", unlisted.lower())):

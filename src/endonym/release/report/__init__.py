@@ -1,1 +1,1 @@
-"""The HTML report."""
+"""Build the HTML report of a run from its manifests."""

@@ -1,5 +1,6 @@
-"""Before and after: the scores of several models on the very same items."""
+"""Compare the scores of several models on the same items, for the report."""
 
+from itertools import islice
 from typing import Any, NamedTuple
 
 from endonym.data.scores import (
@@ -13,82 +14,114 @@ from endonym.data.scores import (
     TaskScores,
     notes_on,
 )
-from endonym.pipeline.lineage import Entry
+from endonym.pipeline.lineage import LineageEntry
 from endonym.pipeline.manifest import Table
-from endonym.release.provenance import TRAINING, evaluations_in, of_kind
+from endonym.pipeline.step import OutputType
+from endonym.release.provenance import evaluations_in, with_output
 
 
-class Comparison(NamedTuple):
-    """One task. The first model is the one to beat."""
+class TaskComparison(NamedTuple):
+    """The scores of several models on one task. The first model is the baseline."""
 
     contrast: Contrast
+    """The scores on the task's main metric."""
     others: list[Contrast]
-    """On the metrics that are not its headline."""
+    """The scores on its other metrics."""
     samples: list[dict[str, Sample]]
-    """A few items, with each model's answer."""
+    """A few items, each with every model's answer."""
 
-    def end(self) -> float:
-        """The value at which a bar is full."""
+    def bar_maximum(self) -> float:
+        """Return the score at which a bar in the chart is full."""
         scores = [change.score for change in self.contrast.changes]
         highest = max(score.high or score.value for score in scores) or 1
         return {"bits": highest, "chrf": 100, "bleu": max(highest, 50)}.get(scores[0].scale, 1)
 
 
-def comparisons(entries: list[Entry]) -> list[Comparison]:
-    """Paired by `compare` where it was run, and otherwise side by side; then from training."""
-    trained = [entry.name for entry in of_kind(entries, *TRAINING, "merge")]
-    trained += [file["file"] for some in _results(entries, "export") for file in some["files"]]
-    evaluations = evaluations_in(entries)
-    evaluations.sort(key=lambda e: trained.index(e.model) if e.model in trained else -1)
-    paired = [Contrast(**one) for some in _results(entries, "compare") for one in some["contrasts"]]
-    compared = {contrast.items_digest for contrast in paired}
-    rest = [one for one in _side_by_side(evaluations) if one.items_digest not in compared]
+def compare_tasks(entries: list[LineageEntry]) -> list[TaskComparison]:
+    """Return a comparison for each task that these steps scored.
 
-    found: list[Comparison] = []
-    for contrast in [*paired, *rest, *_watched(entries)]:
+    First come the paired comparisons that `compare` made, then the other evaluations side by side,
+    and last each training run's validation scores at its start and end.
+    """
+    evaluations = _evaluations_in_training_order(entries)
+    paired = [
+        Contrast(**fields)
+        for entry in with_output(entries, OutputType.COMPARISON)
+        for fields in entry.manifest.results["contrasts"]
+    ]
+    paired_items = {contrast.items_digest for contrast in paired}
+    unpaired = [
+        contrast
+        for contrast in _side_by_side(evaluations)
+        if contrast.items_digest not in paired_items
+    ]
+
+    comparisons: list[TaskComparison] = []
+    latest_by_items: dict[str, TaskComparison] = {}
+    for contrast in [*paired, *unpaired, *_validation_contrasts(entries)]:
         if contrast.headline:
-            found.append(Comparison(contrast, [], _samples(evaluations, contrast.items_digest)))
+            samples = _sample_answers(evaluations, contrast.items_digest)
+            comparisons.append(TaskComparison(contrast, [], samples))
+            latest_by_items[contrast.items_digest] = comparisons[-1]
         else:
-            same = (c for c in reversed(found) if c.contrast.items_digest == contrast.items_digest)
-            next(same).others.append(contrast)
-    return found
+            latest_by_items[contrast.items_digest].others.append(contrast)
+    return comparisons
 
 
-def _results(entries: list[Entry], kind: str) -> list[dict[str, Any]]:
-    return [entry.manifest.results for entry in of_kind(entries, kind)]
+def exported_files(entries: list[LineageEntry]) -> list[dict[str, Any]]:
+    """Return the record of every GGUF file that these steps wrote."""
+    exports = with_output(entries, OutputType.GGUF)
+    return [file for entry in exports for file in entry.manifest.results["files"]]
+
+
+def _evaluations_in_training_order(entries: list[LineageEntry]) -> list[Evaluation]:
+    """Sort the evaluations by when their model was made. A base model from elsewhere is first."""
+    models = with_output(entries, OutputType.TRAINED_MODEL, OutputType.MERGED_MODEL)
+    names = [entry.name for entry in models] + [file["file"] for file in exported_files(entries)]
+
+    def position(evaluation: Evaluation) -> int:
+        return names.index(evaluation.model) if evaluation.model in names else -1
+
+    return sorted(evaluations_in(entries), key=position)
 
 
 def _side_by_side(evaluations: list[Evaluation]) -> list[Contrast]:
-    """Scores under older rules of grading are left out where there are newer ones."""
+    """Group the scores on identical items by metric, with no paired test.
+
+    Scores that were graded under older rules are left out where there are newer ones.
+    """
     by_items: dict[str, list[tuple[str, str, TaskScores]]] = {}
     for evaluation in evaluations:
         for name, task in evaluation.tasks.items():
             by_items.setdefault(task.items_digest, []).append((name, evaluation.model, task))
-    found = []
-    for digest, scored in by_items.items():
-        models = [(model, task) for _, model, task in scored]
+    contrasts = []
+    for items_digest, group in by_items.items():
+        task_name, _, first_task = group[0]
+        models = [(model, task) for _, model, task in group]
         metrics = dict.fromkeys(metric for _, task in models for metric in task.metrics)
-        for at, metric in enumerate(metrics):
-            having = [(model, task) for model, task in models if metric in task.metrics]
-            newest = max(task.grading(metric) or 0 for _, task in having)
+        for index, metric in enumerate(metrics):
+            scored = [(model, task) for model, task in models if metric in task.metrics]
+            newest_grading = max(task.grading(metric) or 0 for _, task in scored)
             contrast = Contrast(
-                task=scored[0][0],
-                language=scored[0][2].language,
-                items_digest=digest,
+                task=task_name,
+                language=first_task.language,
+                items_digest=items_digest,
                 metric=metric,
-                headline=at == 0,
+                headline=index == 0,
                 changes=[
                     Change(model=model, score=task.metrics[metric])
-                    for model, task in having
-                    if task.grading(metric) in (None, newest)
+                    for model, task in scored
+                    if task.grading(metric) in (None, newest_grading)
                 ],
-                notes=[] if at else notes_on(models),
+                notes=notes_on(models) if index == 0 else [],
             )
-            found.append(contrast)
-    return found
+            contrasts.append(contrast)
+    return contrasts
 
 
-def _watched(entries: list[Entry]) -> list[Contrast]:
+def _validation_contrasts(entries: list[LineageEntry]) -> list[Contrast]:
+    """Compare the first and last point of each validation curve of each training run."""
+
     def change(model: str, bits: float) -> Change:
         return Change(model=model, score=Metric(value=bits, count=0, scale="bits"))
 
@@ -105,19 +138,23 @@ def _watched(entries: list[Entry]) -> list[Contrast]:
     ]
 
 
-def _samples(evaluations: list[Evaluation], items_digest: str) -> list[dict[str, Sample]]:
-    found: dict[str, dict[str, Sample]] = {}
+def _sample_answers(evaluations: list[Evaluation], items_digest: str) -> list[dict[str, Sample]]:
+    """For each sampled item of a task, return every model's answer."""
+    by_item: dict[str, dict[str, Sample]] = {}
     for evaluation in evaluations:
-        for task in (t for t in evaluation.tasks.values() if t.items_digest == items_digest):
-            for sample in task.samples:
-                found.setdefault(sample.id, {}).setdefault(evaluation.model, sample)
-    return list(found.values())
+        for task in evaluation.tasks.values():
+            if task.items_digest == items_digest:
+                for sample in task.samples:
+                    by_item.setdefault(sample.id, {}).setdefault(evaluation.model, sample)
+    return list(by_item.values())
 
 
-def before_and_after(found: list[Comparison]) -> list[Table]:
-    """A row for each model that has one to beat, in bits per byte."""
+def bits_per_byte_tables(comparisons: list[TaskComparison]) -> list[Table]:
+    """Tabulate each model's bits per byte against its baseline's, if any model has a baseline."""
     rows: list[list[str | int | float | None]] = []
-    for contrast in (one.contrast for one in found if one.contrast.metric == BITS):
+    for contrast in (comparison.contrast for comparison in comparisons):
+        if contrast.metric != BITS:
+            continue
         before = contrast.changes[0].score.value
         for change in contrast.changes[1:]:
             after = change.score.value
@@ -129,42 +166,45 @@ def before_and_after(found: list[Comparison]) -> list[Table]:
     return [Table(title=title, columns=columns, rows=rows)] if rows else []
 
 
-def shipped(entries: list[Entry]) -> list[Table]:
-    """For each export: the original and its files, with their sizes and their headline scores."""
+def export_tables(entries: list[LineageEntry]) -> list[Table]:
+    """For each export, tabulate the size and main scores of the original and of each GGUF file."""
     tables, evaluations = [], evaluations_in(entries)
-    for entry in of_kind(entries, "export"):
-        original = next(one for one in entry.manifest.inputs if one.field == "model")
-        outputs = next((e.manifest.outputs for e in entries if e.name == original.name), {})
-        size = sum(file.size for name, file in outputs.items() if name.endswith(".safetensors"))
+    for entry in with_output(entries, OutputType.GGUF):
+        original = next(record.name for record in entry.manifest.inputs if record.field == "model")
         files: list[Any] = [
-            {"file": original.name, "bytes": size},
+            {"file": original, "bytes": _weight_bytes(entries, original)},
             *entry.manifest.results["files"],
         ]
-        scores = [_headlines(evaluations, file["file"]) for file in files]
-        tasks = list(dict.fromkeys(task for some in scores for task in some))
+        file_scores = [_main_scores(evaluations, file["file"]) for file in files]
+        tasks = list(dict.fromkeys(task for scores in file_scores for task in scores))
         rows = [
             [
                 file["file"],
                 file["bytes"] / 1e6 or None,
                 file.get("divergence"),
-                *map(some.get, tasks),
+                *map(scores.get, tasks),
             ]
-            for file, some in zip(files, scores, strict=True)
+            for file, scores in zip(files, file_scores, strict=True)
         ]
         columns = ["file", "MB", "KL from the original", *(label for label, _ in tasks)]
-        tables.append(Table(title=f"What ships from {entry.name}", columns=columns, rows=rows))
+        tables.append(Table(title=f"Files exported by {entry.name}", columns=columns, rows=rows))
     return tables
 
 
-def _if_outdated(task: TaskScores, metric: str) -> str:
-    return "" if task.grading(metric) in (None, GRADING) else " (earlier grading)"
+def _weight_bytes(entries: list[LineageEntry], model: str) -> int:
+    """Return the size of a model's weights, or 0 if none of these steps wrote it."""
+    outputs = next((entry.manifest.outputs for entry in entries if entry.name == model), {})
+    return sum(output.size for name, output in outputs.items() if name.endswith(".safetensors"))
 
 
-def _headlines(evaluations: list[Evaluation], model: str) -> dict[tuple[str, str], float]:
-    return {
-        (f"{name}: {metric.label(key)}{_if_outdated(task, key)}", task.items_digest): metric.value
-        for evaluation in evaluations
-        if evaluation.model == model
-        for name, task in evaluation.tasks.items()
-        for key, metric in list(task.metrics.items())[:1]
-    }
+def _main_scores(evaluations: list[Evaluation], model: str) -> dict[tuple[str, str], float]:
+    """Return a model's first metric on each task, by column heading and digest of the items."""
+    scores = {}
+    for evaluation in evaluations:
+        if evaluation.model != model:
+            continue
+        for name, task in evaluation.tasks.items():
+            for key, metric in islice(task.metrics.items(), 1):
+                note = "" if task.grading(key) in (None, GRADING) else " (earlier grading)"
+                scores[f"{name}: {metric.label(key)}{note}", task.items_digest] = metric.value
+    return scores

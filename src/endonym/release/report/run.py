@@ -1,67 +1,85 @@
-"""`report`: one page that needs no network, drawn from manifests alone."""
+"""The `report` step: one offline HTML page, built only from manifests."""
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
-from endonym.pipeline.lineage import lineage
-from endonym.pipeline.manifest import KEPT, Outcome, Table, Tally
-from endonym.pipeline.sharing import Boundary
-from endonym.pipeline.step import RUNS
-from endonym.release.report.charts import curves, drawn
-from endonym.release.report.comparison import before_and_after, comparisons, shipped
-from endonym.release.report.summary import answer
+from endonym.pipeline.lineage import LineageEntry, lineage
+from endonym.pipeline.manifest import KEPT, DropCounts, StepResult, Table
+from endonym.pipeline.sharing import PrivacyBoundary
+from endonym.pipeline.step import RUNS, OutputType
+from endonym.release.report.charts import curves_svg, plot_svg
+from endonym.release.report.comparison import bits_per_byte_tables, compare_tasks, export_tables
+from endonym.release.report.summary import summarize
 from endonym.release.steps import Report
 
 
-def report(step: Report, job: Job) -> Outcome:
-    """Write `report.html`. All that it shows is masked for sharing, and escaped."""
-    named = {source.artifact for source in job.sources["artifacts"] if source.artifact}
-    is_run = any(path.parent.name.endswith(RUNS) for path in named)
-    boundary = Boundary(lineage(job.sources["artifacts"]))
-    entries = [one for one in boundary.entries() if is_run or not one.in_study]
+def report(step: Report, job: Job) -> StepResult:
+    """Write `report.html`. Everything on the page is masked for sharing, and escaped."""
+    sources = job.sources["artifacts"]
+    # A study's runs are summed up by the study, so they are shown only if one is named.
+    shows_study_runs = any(
+        source.artifact.parent.name.endswith(RUNS) for source in sources if source.artifact
+    )
+    boundary = PrivacyBoundary(lineage(sources))
+    entries = [entry for entry in boundary.entries() if shows_study_runs or not entry.in_study]
     if not entries:
         raise UserError("There is nothing to report on: name the --out folder of a step or recipe.")
-    scores = comparisons(entries)
-    pages = Environment(
+    comparisons = compare_tasks(entries)
+    exports = export_tables(entries)
+    summary = summarize(entries, comparisons)
+    page = _load_template().render(
+        title=boundary.text(step.title),
+        summary=summary,
+        studies=[entry for entry in entries if entry.manifest.plots],
+        export_tables=exports,
+        comparisons=comparisons,
+        entries=entries,
+    )
+    (job.out / "report.html").write_text(page, encoding="utf-8")
+    next_steps = [f"Next: {advice}" for advice in summary.advice]
+    return StepResult(
+        summary="\n  ".join([f"report.html covers {len(entries)} steps", *next_steps]),
+        warnings=[
+            f"{entry.name} was made from an earlier {name}. Run it again."
+            for entry in entries
+            for name in entry.stale
+        ],
+        tables=[*bits_per_byte_tables(comparisons), *exports],
+    )
+
+
+def _load_template() -> Template:
+    environment = Environment(
         loader=PackageLoader("endonym.release.report"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters["count"] = "{:,}".format
-    page = pages.get_template("report.html").render(
-        title=boundary.text(step.title),
-        shipped=(files := shipped(entries)),
-        entries=entries,
-        answer=(opening := answer(entries, scores)),
-        studies=[entry for entry in entries if entry.manifest.plots],
-        drawn=drawn,
-        comparisons=scores,
-        curves=curves,
-        by_source=_by_source,
+    environment.filters["count"] = "{:,}".format
+    environment.globals.update(
+        plot_svg=plot_svg,
+        curves_svg=curves_svg,
+        source_table=_source_table,
+        shows_share_alike=_shows_share_alike,
     )
-    (job.out / "report.html").write_text(page, encoding="utf-8")
-    return Outcome(
-        summary="\n  ".join(
-            [f"report.html tells of {len(entries)} steps", *(f"Next: {a}" for a in opening.advice)]
-        ),
-        warnings=[
-            f"{entry.name} was made from an earlier {name}. Run it again."
-            for entry in entries
-            for name in entry.stale
-        ],
-        tables=[*before_and_after(scores), *files],
-    )
+    return environment.get_template("report.html")
 
 
-def _by_source(tally: Tally) -> Table:
-    largest = sorted(tally.sources.items(), key=lambda pair: -sum(pair[1].values()))
-    reasons = [KEPT, *tally.dropped]
+def _source_table(counts: DropCounts) -> Table:
+    """Tabulate what was kept and dropped from each source, the largest source first."""
+    largest_first = sorted(counts.sources.items(), key=lambda item: -sum(item[1].values()))
+    reasons = [KEPT, *counts.dropped]
     columns = ["source", "read", *(reason.replace("_", " ") for reason in reasons)]
     rows = [
-        [source, sum(fates.values()), *(fates.get(reason, 0) for reason in reasons)]
-        for source, fates in largest
+        [source, sum(by_reason.values()), *(by_reason.get(reason, 0) for reason in reasons)]
+        for source, by_reason in largest_first
     ]
     return Table.of_largest("By source", columns, rows)
+
+
+def _shows_share_alike(entry: LineageEntry) -> bool:
+    """Return whether to name share-alike licences: where text is trained on, and on an export."""
+    trains_on_text = not {"corpus", "conversations"}.isdisjoint(entry.step_type.trained_fields)
+    return trains_on_text or entry.step_type.output_type is OutputType.GGUF

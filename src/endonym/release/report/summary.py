@@ -1,47 +1,64 @@
-"""What a report opens with: whether it worked, and what to try next."""
+"""Build the top of the report: whether the model improved, and what to try next."""
 
 from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
 
 from endonym.data.scores import BITS, Change, Contrast, Evaluation, Sample
-from endonym.pipeline.lineage import Entry
-from endonym.release.provenance import evaluations_in, of_kind
-from endonym.release.report.comparison import Comparison
+from endonym.pipeline.lineage import LineageEntry
+from endonym.pipeline.mix_table import read_mix_table
+from endonym.pipeline.step import OutputType
+from endonym.release.provenance import evaluations_in, with_output
+from endonym.release.report.comparison import TaskComparison, exported_files
 from endonym.text.languages import language_name
 
-_REPLIES = 2
-_FORGOTTEN = 1.05
-_FEW_BYTES = 2  # in a token
-_TEACHERS = ("write passages", "write precision", "write tools", "translate")
+_SAMPLE_REPLIES = 2
+# The report gives advice when a figure is beyond one of these limits.
+_MAX_ENGLISH_RATIO = 1.05  # English bits per byte, after training over before
+_MIN_BYTES_PER_TOKEN = 2
+_MIN_IN_LANGUAGE_RATE = 0.8
+_MAX_LOOP_RATE = 0.1
+_MAX_DIVERGENCE = 0.1  # nats per token
+_FEW_EPOCHS, _MANY_EPOCHS = 0.9, 2.5
 
 
-class Answer(NamedTuple):
+class ReportSummary(NamedTuple):
+    """The main findings of a run."""
+
     sentences: list[str]
     models: list[str]
     rows: list[tuple[Contrast, list[Change | None]]]
-    """Each task's headline, for each of the models."""
+    """Each task's main metric, with the score of each of `models` that was evaluated on it."""
     replies: list[dict[str, Sample]]
     advice: list[str]
 
 
-def answer(entries: list[Entry], found: list[Comparison]) -> Answer:
-    """From the tasks that several models were scored on, or else from what training watched."""
-    several = [one for one in found if len(one.contrast.changes) > 1]
-    several = [one for one in several if one.contrast.items_digest] or several
-    contrasts = sorted((one.contrast for one in several), key=_is_english)
-    models = list(dict.fromkeys(change.model for c in contrasts for change in c.changes))
-    by_model = [{change.model: change for change in c.changes} for c in contrasts]
+def summarize(entries: list[LineageEntry], comparisons: list[TaskComparison]) -> ReportSummary:
+    """Summarise the tasks that several models were evaluated on.
+
+    If there are none, the validation scores from training are used instead.
+    """
+    compared = [task for task in comparisons if len(task.contrast.changes) > 1]
+    # Validation scores have no digest of their items.
+    compared = [task for task in compared if task.contrast.items_digest] or compared
+    contrasts = sorted((task.contrast for task in compared), key=_is_english)
+    models = list(
+        dict.fromkeys(change.model for contrast in contrasts for change in contrast.changes)
+    )
     evaluations = evaluations_in(entries)
-    replied = {t.items_digest for e in evaluations for t in e.tasks.values() if t.kind == "reply"}
-    written = [one for one in several if one.contrast.items_digest in replied]
-    advice = _on_scores(contrasts), _on_training(entries), _on_tokens(evaluations), _on_use(entries)
-    return Answer(
-        sentences=[*(_moved(c) for c in contrasts if c.metric == BITS), *_noted(found)],
+    changes = [_describe_change(contrast) for contrast in contrasts if contrast.metric == BITS]
+    advice = chain(
+        _advice_on_scores(contrasts),
+        _advice_on_training(entries),
+        _advice_on_tokenizer(evaluations),
+        _advice_on_release(entries),
+    )
+    return ReportSummary(
+        sentences=[*changes, *_caveats(comparisons)],
         models=models,
-        rows=[(c, list(map(own.get, models))) for c, own in zip(contrasts, by_model, strict=True)],
-        replies=[sample for one in written[:1] for sample in one.samples[:_REPLIES]],
-        advice=list(dict.fromkeys(chain(*advice))),
+        rows=[(contrast, _changes_by_model(contrast, models)) for contrast in contrasts],
+        replies=_sample_replies(compared, evaluations),
+        advice=list(dict.fromkeys(advice)),
     )
 
 
@@ -49,69 +66,109 @@ def _is_english(contrast: Contrast) -> bool:
     return contrast.language == "eng" or (not contrast.language and "English" in contrast.task)
 
 
-def _moved(contrast: Contrast) -> str:
+def _changes_by_model(contrast: Contrast, models: list[str]) -> list[Change | None]:
+    changes = {change.model: change for change in contrast.changes}
+    return [changes.get(model) for model in models]
+
+
+def _sample_replies(
+    comparisons: list[TaskComparison], evaluations: list[Evaluation]
+) -> list[dict[str, Sample]]:
+    """Return a few items of the first generative task, with each model's reply."""
+    tasks = (task for evaluation in evaluations for task in evaluation.tasks.values())
+    generative = {task.items_digest for task in tasks if task.kind == "reply"}
+    for comparison in comparisons:
+        if comparison.contrast.items_digest in generative:
+            return comparison.samples[:_SAMPLE_REPLIES]
+    return []
+
+
+def _describe_change(contrast: Contrast) -> str:
+    """Say how the last model's bits per byte differ from the first model's."""
     first, *_, last = contrast.changes
     before, after = first.score.value, last.score.value
-    told = (
+    sentence = (
         f"{contrast.label()}: {last.model} needs {after:.3f} bits per byte, "
         f"{abs(after / before - 1):.1%} {'fewer' if after < before else 'more'} than {before:.3f}"
     )
-    told += f" ({last.verdict})." if last.verdict else "."
-    if (gap := last.difference) and gap.low is not None and gap.high is not None:
-        told += (
-            f" The change is {gap.value / before:+.1%}, with a paired 95% interval of "
-            f"{gap.low / before:+.1%} to {gap.high / before:+.1%} over {gap.count:,} documents."
+    sentence += f" ({last.verdict})." if last.verdict else "."
+    delta = last.difference
+    if delta and delta.low is not None and delta.high is not None:
+        sentence += (
+            f" The change is {delta.value / before:+.1%}, with a paired 95% interval of "
+            f"{delta.low / before:+.1%} to {delta.high / before:+.1%} over {delta.count:,} "
+            "documents."
         )
-    return told
+    return sentence
 
 
-def _noted(found: list[Comparison]) -> list[str]:
-    """For each task, what could make its scores mislead."""
-    contrasts = (one.contrast for one in found if one.contrast.notes)
-    return list(dict.fromkeys(f"{c.label()}: {' '.join(c.notes)}" for c in contrasts))
+def _caveats(comparisons: list[TaskComparison]) -> list[str]:
+    """For each task, say what could make its scores misleading."""
+    contrasts = (task.contrast for task in comparisons if task.contrast.notes)
+    return list(
+        dict.fromkeys(f"{contrast.label()}: {' '.join(contrast.notes)}" for contrast in contrasts)
+    )
 
 
-def _on_tokens(evaluations: list[Evaluation]) -> Iterator[str]:
-    tasks = [task for one in evaluations[-1:] for task in one.tasks.values()]
-    for task in (task for task in tasks if task.kind == "bits" and task.language != "eng"):
-        facts = task.model_extra or {}
-        if (size := facts.get("bytes", _FEW_BYTES) / facts.get("tokens", 1)) < _FEW_BYTES:
-            name = language_name(task.language) if task.language else "this text"
-            yield f"A token holds only {size:.1f} bytes of {name}. Try `tokenizer extend`."
-
-
-def _on_use(entries: list[Entry]) -> Iterator[str]:
-    teachers = [one.manifest.settings["endpoint"] for one in of_kind(entries, *_TEACHERS)]
-    if any(of_kind(entries, "sft")) and teachers and not any(teachers):
-        yield "No teacher wrote its conversations. For real answers, give `init` an `--endpoint`."
-    for file in (f for e in of_kind(entries, "export") for f in e.manifest.results["files"]):
-        if (file.get("divergence") or 0) > 0.1:
-            yield f"{file['file']} strays far from the original. Export with more bits."
-    if any(of_kind(entries, "export")):
-        yield "Have a speaker read its replies before anybody relies on them."
-
-
-def _on_scores(contrasts: list[Contrast]) -> Iterator[str]:
+def _advice_on_scores(contrasts: list[Contrast]) -> Iterator[str]:
     for contrast in contrasts:
         first, *_, last = contrast.changes
         before, after = first.score.value, last.score.value
         if contrast.metric == BITS and _is_english(contrast):
-            if after > _FORGOTTEN * before:
-                yield "English got worse. Give it more weight in the mix, or lower the rate."
+            if after > _MAX_ENGLISH_RATIO * before:
+                yield (
+                    "English got worse. Give it more weight in the mix, or lower the learning rate."
+                )
         elif contrast.metric == BITS and (after >= before or last.verdict == "no clear change"):
             yield f"{contrast.label()} did not clearly improve. Train on more text like it."
-        elif contrast.metric == "language" and after < 0.8:
-            yield f"Only {after:.0%} of replies are sound and in the language. Tune on more."
-        elif contrast.metric == "loop_rate" and after > 0.1:
+        elif contrast.metric == "language" and after < _MIN_IN_LANGUAGE_RATE:
+            yield (
+                f"Only {after:.0%} of replies are well formed and in the language. Fine-tune on "
+                "more conversations."
+            )
+        elif contrast.metric == "loop_rate" and after > _MAX_LOOP_RATE:
             yield f"{after:.0%} of its replies loop or fail. Try `loops` and `ftpo`."
 
 
-def _on_training(entries: list[Entry]) -> Iterator[str]:
-    for entry in of_kind(entries, "train"):
-        stream, *_, epochs = entry.manifest.tables[0].rows[0]
+def _advice_on_training(entries: list[LineageEntry]) -> Iterator[str]:
+    """Advise on each run that trained on a corpus, by the epochs of its first data source."""
+    for entry in entries:
+        if "corpus" not in entry.step_type.trained_fields:
+            continue
+        run, corpus = f"`{entry.name}`", read_mix_table(entry.manifest)[0]
         if "memorising" in entry.manifest.results.get("alarms", ()):
-            yield f"`{entry.name}` memorised its text. Train it for fewer epochs."
-        elif isinstance(epochs, float) and epochs < 0.9:
-            yield f"`{entry.name}` read only {epochs:.0%} of `{stream}`. Give it more tokens."
-        elif isinstance(epochs, float) and epochs >= 2.5:
-            yield f"`{entry.name}` read `{stream}` {epochs:.1f} times. New text would help most."
+            yield f"{run} memorised its text. Train it for fewer epochs."
+        elif corpus.epochs < _FEW_EPOCHS:
+            yield f"{run} read only {corpus.epochs:.0%} of `{corpus.name}`. Give it more tokens."
+        elif corpus.epochs >= _MANY_EPOCHS:
+            yield f"{run} read `{corpus.name}` {corpus.epochs:.1f} times. New text would help most."
+
+
+def _advice_on_tokenizer(evaluations: list[Evaluation]) -> Iterator[str]:
+    """Advise extending the tokenizer if the last model's tokens are very short."""
+    if not evaluations:
+        return
+    for task in evaluations[-1].tasks.values():
+        if task.kind != "bits" or task.language == "eng":
+            continue
+        counts = task.model_extra or {}
+        bytes_per_token = counts.get("bytes", _MIN_BYTES_PER_TOKEN) / counts.get("tokens", 1)
+        if bytes_per_token < _MIN_BYTES_PER_TOKEN:
+            name = language_name(task.language) if task.language else "this text"
+            yield (
+                f"A token holds only {bytes_per_token:.1f} bytes of {name}. Try `tokenizer extend`."
+            )
+
+
+def _advice_on_release(entries: list[LineageEntry]) -> Iterator[str]:
+    is_fine_tuned = any("conversations" in entry.step_type.trained_fields for entry in entries)
+    endpoints = [
+        entry.manifest.settings["endpoint"] for entry in entries if entry.step_type.uses_teacher
+    ]
+    if is_fine_tuned and endpoints and not any(endpoints):
+        yield "No teacher wrote its conversations. For real answers, give `init` an `--endpoint`."
+    for file in exported_files(entries):
+        if (file.get("divergence") or 0) > _MAX_DIVERGENCE:
+            yield f"{file['file']} differs a lot from the original. Export with more bits."
+    if any(with_output(entries, OutputType.GGUF)):
+        yield "Have a speaker read its replies before anybody relies on them."
