@@ -1,3 +1,5 @@
+"""The manual's reference page is current, and its links work."""
+
 import re
 import runpy
 from pathlib import Path
@@ -5,9 +7,9 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_reference_is_that_of_the_steps():
-    made = runpy.run_path(str(ROOT / "docs/reference.py"))
-    assert made["PAGE"].read_text("utf-8") == made["page"](), "run `make reference`"
+def test_the_reference_page_is_up_to_date():
+    generator = runpy.run_path(str(ROOT / "docs/reference.py"))
+    assert generator["PAGE"].read_text("utf-8") == generator["page"](), "run `make reference`"
 
 
 def test_every_link_leads_to_a_file_and_a_heading():
@@ -17,4 +19,5 @@ def test_every_link_leads_to_a_file_and_a_heading():
             assert target.exists(), (page, path)
             if anchor:
                 headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8").lower())
-                assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+                anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in headings]
+                assert anchor in anchors, (page, path, anchor)

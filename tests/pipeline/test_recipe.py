@@ -1,3 +1,5 @@
+"""Loading and running recipes, and the command line that is generated from the steps."""
+
 import subprocess
 import sys
 from pathlib import Path
@@ -71,14 +73,18 @@ def test_a_change_reruns_that_step_and_what_depends_on_it(recipe, tmp_path):
         ("[steps.text]", '[steps."../text"]', r"named in letters"),
     ],
 )
-def test_a_mistake_is_placed_before_any_work(recipe, tmp_path, old, new, message):
+def test_a_mistake_is_reported_with_its_line_before_any_step_runs(
+    recipe, tmp_path, old, new, message
+):
     recipe.write_text(RECIPE.replace(old, new))
     with pytest.raises(UserError, match=message):
         run_recipe(recipe, tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
 
-def test_overrides_are_checked_and_their_paths_start_here(recipe, tmp_path, monkeypatch):
+def test_overrides_are_checked_and_their_paths_start_from_the_current_folder(
+    recipe, tmp_path, monkeypatch
+):
     with pytest.raises(UserError, match=r"--set uniq.threshold: .*Did you mean 'unique'"):
         run_recipe(recipe, tmp_path / "out", overrides=["uniq.threshold=1"])
     write_jsonl(tmp_path / "here" / "2024" / "a.jsonl", [prose(n) for n in range(9)])
@@ -88,7 +94,7 @@ def test_overrides_are_checked_and_their_paths_start_here(recipe, tmp_path, monk
         assert len(kept_ids(done["text"])) == 9
 
 
-def test_command_recipe_and_python_are_one_step(recipe, tmp_path, capsys):
+def test_a_command_a_recipe_and_a_python_call_share_one_key(recipe, tmp_path, capsys):
     done = run_recipe(recipe, tmp_path / "out")
     assert endonym.run(endonym.Dedup(corpus=done["text"], threshold=0.8), done["unique"]).skipped
     main(["dedup", str(done["text"].path), "--threshold", "0.8", "--out", str(done["unique"].path)])
@@ -104,11 +110,11 @@ def test_an_option_takes_all_that_a_glob_expands_to(tmp_path):
 @pytest.mark.parametrize("kind", STEPS)
 def test_every_field_is_an_option_with_help(kind, capsys):
     build_app()([*kind.kind.split(), "--help"])
-    shown = capsys.readouterr().out
+    help_text = capsys.readouterr().out
     assert getattr(endonym, kind.__name__) is kind
     for name, field in kind.model_fields.items():
         assert field.description
-        assert f"--{name.replace('_', '-')}" in shown or name.upper() in shown
+        assert f"--{name.replace('_', '-')}" in help_text or name.upper() in help_text
 
 
 @pytest.mark.parametrize(
@@ -126,7 +132,7 @@ def test_a_mistake_gets_one_plain_message(tmp_path, arguments, message):
     assert message in done.stderr
 
 
-def test_help_loads_no_engine():
+def test_help_imports_no_heavy_library():
     program = "import sys, endonym.cli; endonym.cli.build_app(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"torch", "numba", "numpy", "pyarrow"} & set(loaded)

@@ -1,19 +1,22 @@
+"""Skipping, resuming, protecting and committing a step's artifact."""
+
 import errno
 import os
+import pickle
 import shutil
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import ClassVar
 
 import pytest
 from kit import command, kept_texts, prose, write_jsonl
 
 from endonym import Dedup, Ingest, Split, UserError, run
-from endonym.corpus.dedup import find_duplicates as copies
-from endonym.data import corpus_writer as writing
+from endonym.corpus.dedup import find_duplicates
+from endonym.data import corpus_writer
+from endonym.pipeline.job import Job
 
 TEXTS = [prose(n % 70) for n in range(100)]
 
@@ -45,7 +48,7 @@ def test_replacing_removes_old_outputs_and_keeps_the_users_files(source, tmp_pat
     ] * 2
 
 
-def test_a_folder_is_not_ours_for_a_mistake_made_there_or_for_its_dot_work(source, tmp_path):
+def test_a_failed_run_or_a_foreign_work_folder_does_not_make_a_folder_ours(source, tmp_path):
     with pytest.raises(UserError, match="holds no documents"):
         run(Ingest(corpus=write_jsonl(tmp_path / "empty.jsonl", [])), tmp_path / "a")
     for path in (tmp_path / "a/README.md", tmp_path / "b/.work/notes.txt"):
@@ -74,7 +77,7 @@ def test_an_output_inside_the_input_folder_is_not_read_back(source):
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[:-10], lambda data: data[::-1]])
-def test_t14_a_damaged_artifact_is_refused_then_made_again(source, tmp_path, damage):
+def test_a_damaged_artifact_is_refused_then_made_again(source, tmp_path, damage):
     corpus = run(Ingest(corpus=source), tmp_path / "corpus")
     shard = next(corpus.path.glob("data/*"))
     shard.write_bytes(damage(shard.read_bytes()))
@@ -86,20 +89,18 @@ def test_t14_a_damaged_artifact_is_refused_then_made_again(source, tmp_path, dam
 
 
 @pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, "disk full"), KeyboardInterrupt()])
-def test_t14_resuming_redoes_only_what_is_missing(
-    source, tmp_path, small_shards, monkeypatch, failure
-):
+def test_resuming_redoes_only_what_is_missing(source, tmp_path, small_shards, monkeypatch, failure):
     step, out = Dedup(corpus=source, workers=1), tmp_path / "out"
-    unbroken = run(step, tmp_path / "unbroken")
+    uninterrupted = run(step, tmp_path / "uninterrupted")
 
-    def store(table, path, real=writing.store):
+    def store(table, path, real=corpus_writer.store):
         real(table, path)
         if path.name == "00003.parquet":
             path.write_bytes(b"PAR1")
             raise failure
 
     with monkeypatch.context() as patch:
-        patch.setattr(writing, "store", store)
+        patch.setattr(corpus_writer, "store", store)
         with pytest.raises(type(failure)):
             run(step, out)
     assert not (out / "manifest.json").exists()
@@ -107,9 +108,11 @@ def test_t14_resuming_redoes_only_what_is_missing(
         run(Split(corpus=out), tmp_path / "split")
 
     next(out.rglob("2.shingles")).write_bytes(b"cut")
-    sketched, sketch = [], copies._sketch
-    monkeypatch.setattr(copies, "_sketch", lambda *task: sketched.append(task) or sketch(*task))
-    assert run(step, out).manifest.outputs == unbroken.manifest.outputs
+    sketched, sketch = [], find_duplicates._sketch
+    monkeypatch.setattr(
+        find_duplicates, "_sketch", lambda *task: sketched.append(task) or sketch(*task)
+    )
+    assert run(step, out).manifest.outputs == uninterrupted.manifest.outputs
     assert len(sketched) == 1
     assert not (out / ".work").exists()
 
@@ -134,9 +137,9 @@ def test_a_commit_cut_at_any_move_is_finished_by_the_next_run(source, tmp_path, 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends signals")
 @pytest.mark.parametrize("sent", ["SIGINT", "SIGKILL"])
-def test_t14_a_killed_command_resumes(source, tmp_path, sent):
-    line = [sys.executable, "-m", "endonym", "dedup", source, "--out", out := tmp_path / "out"]
-    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as process:
+def test_a_killed_command_resumes(source, tmp_path, sent):
+    arguments = [sys.executable, "-m", "endonym", "dedup", source, "--out", out := tmp_path / "out"]
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
         while not list(out.glob(".work/scratch/receipts-1/0")):
             time.sleep(0.005)
         process.send_signal(getattr(signal, sent))
@@ -147,8 +150,8 @@ def test_t14_a_killed_command_resumes(source, tmp_path, sent):
 
 
 def test_two_at_once_do_the_work_once(source, tmp_path):
-    line = [sys.executable, "-m", "endonym", "dedup", source, "--out", tmp_path / "out"]
-    processes = [subprocess.Popen(line, stdout=subprocess.PIPE, text=True) for _ in range(2)]
+    arguments = [sys.executable, "-m", "endonym", "dedup", source, "--out", tmp_path / "out"]
+    processes = [subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) for _ in range(2)]
     assert sorted("skipped" in process.communicate()[0] for process in processes) == [False, True]
     assert [process.returncode for process in processes] == [0, 0]
 
@@ -167,16 +170,39 @@ def test_a_newer_format_is_refused(do):
         do(Dedup, corpus)
 
 
-def test_what_a_training_run_rests_on_outlasts_new_defaults(source, tmp_path):
-    class Later(Dedup):
+def test_a_training_runs_input_is_kept_under_its_recorded_version(source, tmp_path):
+    class NextVersion(Dedup):
         version = Dedup.version + 1
-        former_defaults: ClassVar = {Dedup.version: {"threshold": 0.72}}
         threshold: float = 0.9
 
     run(Dedup(corpus=source), out := tmp_path / "out")
-    run(Dedup(corpus=source, threshold=0.9), strict := tmp_path / "strict")
-    for folder, own in ((out, {}), (out, {"threshold": 0.72}), (strict, {"threshold": 0.9})):
-        assert run(Later(corpus=source, **own), folder, underlies=["model"]).skipped
+    run(Dedup(corpus=source, threshold=0.8), strict := tmp_path / "strict")
+    for folder, settings in ((out, {}), (strict, {"threshold": 0.8})):
+        assert run(NextVersion(corpus=source, **settings), folder, dependent_runs=["model"]).skipped
     with pytest.raises(UserError, match="trained again"):
-        run(Later(corpus=source, threshold=0.9), out, underlies=["model"])
-    assert not run(Later(corpus=source), out).skipped
+        run(NextVersion(corpus=source, threshold=0.8), out, dependent_runs=["model"])
+    assert not run(NextVersion(corpus=source), out).skipped
+
+
+def test_a_trained_model_is_kept_under_its_recorded_version(source, tmp_path):
+    class Protected(Ingest):
+        costly = True
+
+    class NextVersion(Protected):
+        version = Ingest.version + 1
+
+    run(Protected(corpus=source), out := tmp_path / "out")
+    assert run(NextVersion(corpus=source), out).skipped
+    assert not run(NextVersion(corpus=source), out, overwrite=True).skipped
+
+
+def test_a_receipt_that_names_a_missing_class_is_ignored(tmp_path):
+    def run_job():
+        job = Job({}, *[tmp_path] * 5, workers=1, memory=0, cluster=None)
+        return job.map("Adding", sum, [([1, 2],)])
+
+    assert run_job() == [3]
+    (receipt,) = tmp_path.glob("receipts-1/*")
+    for pickled in (b"cendonym.gone\nThing\n.", b"cendonym\nGone\n."):
+        receipt.write_bytes(pickle.dumps((str(receipt), {}, pickled)))
+        assert run_job() == [3]

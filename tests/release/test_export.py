@@ -1,4 +1,4 @@
-"""Real llama.cpp, on tiny models."""
+"""Exporting tiny models and chatting with them, with the real llama.cpp."""
 
 import json
 import re
@@ -21,10 +21,10 @@ from endonym.model.gguf.parity import TRICKY, UNNORMALISED, check_ids
 from endonym.model.load import load_config, load_vocabulary
 from endonym.pipeline.sources import find_source
 from endonym.release.gguf.converter import unpack
-from endonym.release.gguf.modelfile import modelfile
+from endonym.release.gguf.modelfile import build_modelfile
 
 
-def field(path, name):
+def gguf_field(path, name):
     return GGUFReader(path).fields[name].contents()
 
 
@@ -44,15 +44,15 @@ def exported(merged, text, tmp_path_factory):
 
 
 @needs_llama
-def test_e11_the_files_say_what_they_are_and_what_was_really_written(exported):
+def test_the_files_carry_their_metadata_and_real_types_are_reported(exported):
     path = exported / "Mali-Q4_K_M.gguf"
-    assert [field(path, f"general.{name}") for name in ("name", "languages", "license")] == [
+    assert [gguf_field(path, f"general.{name}") for name in ("name", "languages", "license")] == [
         "Mali",
         ["cy"],
         "cc-by-sa-4.0",
     ]
-    assert field(path, "general.sampling.temp") == pytest.approx(0.3)
-    assert field(path, "quantize.imatrix.chunks_count") > 4
+    assert gguf_field(path, "general.sampling.temp") == pytest.approx(0.3)
+    assert gguf_field(path, "quantize.imatrix.chunks_count") > 4
     assert str(exported.path.parent).encode() not in path.read_bytes()
     assert "Q4_K_M is really" in exported.manifest.warnings[0]
     exact, small = exported.manifest.results["files"]
@@ -63,9 +63,7 @@ def test_e11_the_files_say_what_they_are_and_what_was_really_written(exported):
 
 
 @needs_llama
-def test_e19_served_from_its_file_alone_it_is_prompted_as_in_training_and_stops(
-    exported, merged, tmp_path
-):
+def test_a_served_file_is_prompted_as_in_training_and_stops(exported, merged, tmp_path):
     alone = shutil.copy(exported / "Mali-F32.gguf", tmp_path)
     messages = [{"role": "user", "content": "ba"}]
     with serving(Path(alone), 256, 1, tmp_path / "log") as url:
@@ -79,18 +77,18 @@ def test_e19_served_from_its_file_alone_it_is_prompted_as_in_training_and_stops(
 
 def test_chat_with_a_folder_and_with_a_server(merged, server):
     assert command("chat", merged.path, "--temperature", 0, input="ba\n").stdout == "Helo.\n"
-    server.script = lambda said: f"\x1b{said}!"
+    server.script = lambda message: f"\x1b{message}!"
     assert command("chat", server.url, "--system", "S", input="a\n\nb\n").stdout == "a!\nb!\n"
     assert [turn["content"] for turn in server.requests[1]["messages"]] == ["S", "a", "\x1ba!", "b"]
 
 
 @needs_llama
-def test_what_ships_is_scored_and_set_beside_the_original(do, exported, merged, held_out, tmp_path):
+def test_the_report_shows_each_file_beside_the_original(do, exported, merged, held_out, tmp_path):
     greeting = write_jsonl(tmp_path / "greeting.jsonl", [{"prompt": "ba", "answer": "Helo"}])
     files = [merged, exported / "Mali-F32.gguf", exported / "Mali-Q4_K_M.gguf"]
-    runs = [do(Eval, one, task=(held_out, greeting), dtype="float32", workers=1) for one in files]
+    runs = [do(Eval, file, task=(held_out, greeting), dtype="float32", workers=1) for file in files]
     report = do(Report, (exported, *runs)).manifest
-    (table,) = [table for table in report.tables if "ships" in table.title]
+    (table,) = [table for table in report.tables if "exported" in table.title]
     assert not report.warnings
     (_, _, _, bits, exact), same, small = table.rows
     assert same[3:] == [pytest.approx(bits, rel=1e-5), 1] and exact == 1
@@ -99,16 +97,23 @@ def test_what_ships_is_scored_and_set_beside_the_original(do, exported, merged, 
 
 
 @needs_llama
-def test_e10_a_new_nepali_tokenizer_gives_the_same_ids(do, tmp_path):
+def test_a_new_nepali_tokenizer_gives_the_same_ids(do, tmp_path):
     texts = [f"{TRICKY[n % 4]} नेपाली भाषा {sentences(n, 1)} २०{n % 9} किताब" for n in range(60)]
     tokenizer = do(TrainTokenizer, texts, vocab_size=420)
     model = do(Train, texts, size="40k", tokenizer=tokenizer, context=32, tokens=64, workers=1)
-    made = do(Export, model, workers=1)
+    export = do(Export, model, workers=1)
     text = " ".join(TRICKY) + "<|im_start|>नेपालीमा<|endoftext|>"
-    line = "llama-tokenize", "-m", made / "model-Q8_0.gguf", "--ids", "--log-disable", "--no-escape"
-    theirs = json.loads(re.search(r"\[.*\]", run_program(*line, "-p", text))[0])
-    assert theirs == hf.AutoTokenizer.from_pretrained(model.path).encode(text)
-    assert only_task(do(Eval, made, task=texts[:5], workers=1))["bits_per_byte"] > 1
+    line = (
+        "llama-tokenize",
+        "-m",
+        export / "model-Q8_0.gguf",
+        "--ids",
+        "--log-disable",
+        "--no-escape",
+    )
+    llama_cpp_ids = json.loads(re.search(r"\[.*\]", run_program(*line, "-p", text))[0])
+    assert llama_cpp_ids == hf.AutoTokenizer.from_pretrained(model.path).encode(text)
+    assert only_task(do(Eval, export, task=texts[:5], workers=1))["bits_per_byte"] > 1
 
     changed = json.loads((model / "tokenizer.json").read_bytes())
     changed["pre_tokenizer"]["pretokenizers"].append({"type": "Digits", "individual_digits": True})
@@ -125,9 +130,9 @@ def test_e10_a_new_nepali_tokenizer_gives_the_same_ids(do, tmp_path):
 
 @needs_llama
 def test_a_normaliser_that_llama_cpp_lacks_is_found(exported, merged, tmp_path):
-    def check(url, normaliser):
+    def check(url, normalizer):
         vocabulary = load_vocabulary(find_source(str(merged.path)))
-        vocabulary.plain.normalizer = normaliser
+        vocabulary.plain.normalizer = normalizer
         return check_ids(url, vocabulary, [*TRICKY, *UNNORMALISED])
 
     with serving(exported / "Mali-F32.gguf", 64, 1, tmp_path / "log") as url:
@@ -157,30 +162,28 @@ def test_a_recipe_scores_the_file_that_replaced_the_one_it_names(merged, held_ou
     assert done["scores"].manifest.results["model"] == file.name
 
 
-def written_for_ollama(chat_template, system, architecture, folder):
+def gemma4_modelfile(chat_template, system, architecture, folder):
     small_gemma4_tokenizer(chat_template).save_pretrained(folder)
     fit_template(vocabulary := load_vocabulary(find_source(str(folder))), system)
-    return modelfile(Export(model="m"), Format(vocabulary, ()), "m.gguf", architecture)
+    return build_modelfile(Export(model="m"), Format(vocabulary, ()), "m.gguf", architecture)
 
 
 @needs_llama
 @pytest.mark.parametrize(("size", "system"), [("small", 'Say "Helo".\nBe brief.'), ("large", "")])
 def test_ollama_gets_gemma_4s_system_prompt_with_thinking_off(size, system, tmp_path):
-    text, warnings = written_for_ollama(
-        gemma4_template(size == "large"), system, "gemma4", tmp_path
-    )
+    text, warnings = gemma4_modelfile(gemma4_template(size == "large"), system, "gemma4", tmp_path)
     ending = f'PARAMETER stop "<turn|>"\nRENDERER gemma4-{size}\nPARSER gemma4-no-thinking\n'
     assert text.endswith(ending + f'SYSTEM """{system}"""\n' * bool(system)) and not warnings
 
 
-def test_a_modelfile_loses_no_character_of_the_system_prompt_in_silence(tmp_path):
+def test_a_modelfile_keeps_every_character_of_the_system_prompt(tmp_path):
     system = 'می\u200cروم {{ .X }} """\nFROM other'
-    text, warnings = written_for_ollama(None, system, "llama", tmp_path)
+    text, warnings = gemma4_modelfile(None, system, "llama", tmp_path)
     _, template, rest = text.split('"""')
     assert all(line.isprintable() for line in template.split("\n")) and rest == "\n"
     unescaped = re.sub(r'{{ "\\U(\w{8})" }}', lambda code: chr(int(code[1], 16)), template)
     assert f"system\n{system}<eos>" in unescaped and not warnings
-    assert "llama.cpp" in written_for_ollama(None, "", "gemma4", tmp_path).warnings[0]
+    assert "llama.cpp" in gemma4_modelfile(None, "", "gemma4", tmp_path).warnings[0]
 
 
 def test_a_file_that_is_cut_off_gets_a_plain_message(do, merged, tmp_path):

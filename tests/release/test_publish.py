@@ -1,4 +1,4 @@
-"""Against a stand-in for the Hub on this machine."""
+"""Publishing, against a fake Hugging Face Hub on this machine."""
 
 import base64
 import json
@@ -24,15 +24,15 @@ from endonym import (
     UserError,
 )
 from endonym.pipeline.folder import write_manifest
-from endonym.pipeline.lineage import Entry, lineage
+from endonym.pipeline.lineage import LineageEntry, lineage
 from endonym.pipeline.sources import find_source
 from endonym.release.provenance import languages_in
 from endonym.release.publish.hub_licenses import hub_id, license_fields
-from endonym.release.publish.run import draft
+from endonym.release.publish.run import prepare_upload
 from endonym.release.publish.uploads import check_gguf, masked_files
 
 
-class Hub(BaseHTTPRequestHandler):
+class FakeHub(BaseHTTPRequestHandler):
     def do_GET(self):
         name = self.path.split("/", 3)[3].partition("?")[0]
         self.send({"id": name, "private": self.server.repositories[name]})
@@ -45,18 +45,18 @@ class Hub(BaseHTTPRequestHandler):
                 for line in map(json.loads, body.splitlines())
                 if line["key"] == "file"
             ]
-            self.server.files |= {one["path"]: base64.b64decode(one["content"]) for one in sent}
+            self.server.files |= {file["path"]: base64.b64decode(file["content"]) for file in sent}
             return self.send({"commitUrl": f"{self.server.url}/a/b/commit/1", "commitOid": "1"})
-        asked = json.loads(body)
+        request = json.loads(body)
         if self.path.endswith("repos/create"):
-            name = f"{asked['organization']}/{asked['name']}"
-            is_private = asked.get("private") or asked.get("visibility") == "private"
+            name = f"{request['organization']}/{request['name']}"
+            is_private = request.get("private") or request.get("visibility") == "private"
             self.server.repositories.setdefault(name, is_private)
-            kind = "datasets/" * (asked.get("type") == "dataset")
+            kind = "datasets/" * (request.get("type") == "dataset")
             return self.send({"url": f"{self.server.url}/{kind}{name}"})
-        plain = {"uploadMode": "regular", "shouldIgnore": False}
+        regular = {"uploadMode": "regular", "shouldIgnore": False}
         return self.send(
-            {"files": [{"path": one["path"], **plain} for one in asked.get("files", ())]}
+            {"files": [{"path": file["path"], **regular} for file in request.get("files", ())]}
         )
 
     def send(self, value):
@@ -71,7 +71,7 @@ class Hub(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def hub():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), FakeHub) as server:
         server.url, server.repositories, server.files = (
             f"http://127.0.0.1:{server.server_port}",
             {},
@@ -88,12 +88,12 @@ def hub():
         server.shutdown()
 
 
-def test_a_model_goes_up_in_private_with_a_card_from_its_manifests(
+def test_a_model_is_uploaded_privately_with_a_card_from_its_manifests(
     hub, do, chatty, roomy, held_out
 ):
     merged = do(Merge, chatty, check="never")
     compared = do(
-        Compare, tuple(do(Eval, one, task=held_out, workers=1) for one in (roomy, merged))
+        Compare, tuple(do(Eval, model, task=held_out, workers=1) for model in (roomy, merged))
     )
     done = hub.publish(merged.path, "--repo", "sian/mali", "--scores", compared.path)
     assert (done.stdout.strip(), hub.repositories) == (
@@ -106,7 +106,7 @@ def test_a_model_goes_up_in_private_with_a_card_from_its_manifests(
     )
     card = RepoCard(hub.files["README.md"].decode())
     assert card.data.license == "other" and "manifest.json" not in hub.files
-    for said in (
+    for phrase in (
         "same terms",
         "CC-BY-SA-4.0",
         "no safety tuning",
@@ -114,13 +114,13 @@ def test_a_model_goes_up_in_private_with_a_card_from_its_manifests(
         "name = Mali",
         "95%",
     ):
-        assert said in card.text
+        assert phrase in card.text
     assert compared.manifest.warnings[0] in card.text
     with pytest.raises(UserError, match="Merge it first"):
-        draft(chatty, "sian/mali")
+        prepare_upload(chatty, "sian/mali")
 
 
-def test_a_corpus_goes_without_its_rejects_and_never_into_a_public_place_unasked(hub, do):
+def test_a_corpus_is_uploaded_without_its_rejects_and_publicly_only_on_request(hub, do):
     clean = do(Decontaminate, [prose(1), sentences(2)], against=[prose(1)])
     hub.repositories["sian/open"] = False
     assert (
@@ -137,7 +137,8 @@ def test_a_corpus_goes_without_its_rejects_and_never_into_a_public_place_unasked
 def test_a_licence_is_written_as_the_hub_lists_it_or_refused_before_anything_is_made(hub, do):
     corpus = do(Ingest, [prose(1)])
     assert (
-        RepoCard(draft(corpus, "sian/some", license="Apache-2.0")[0]).data.license == "apache-2.0"
+        RepoCard(prepare_upload(corpus, "sian/some", license="Apache-2.0")[0]).data.license
+        == "apache-2.0"
     )
     done = hub.publish(corpus.path, "--repo", "sian/some", "--license", "Apachee")
     assert "'Apachee'" in done.stderr and "apache-2.0" in done.stderr and not hub.repositories
@@ -161,8 +162,8 @@ def test_what_an_earlier_redact_left_is_masked_in_the_upload(do, tmp_path):
     ]
     corpus = do(Ingest, rows)
     as_redact = {"kind": "redact", "settings": {"mode": "mask", "region": []}}
-    history = [Entry("masked", corpus.manifest.model_copy(update=as_redact), [])]
-    (path,) = masked_files(draft(corpus, "sian/some")[1], history, tmp_path).values()
+    history = [LineageEntry("masked", corpus.manifest.model_copy(update=as_redact), [])]
+    (path,) = masked_files(prepare_upload(corpus, "sian/some")[1], history, tmp_path).values()
     sent = pq.read_table(path).to_pydict()
     assert len(set(sent["id"])) == 2 and "example.org" not in str(sent)
     assert (sent["url"][0], sent["metadata"][0]) == ("https://x.example/a/b", '{"path":"a.txt"}')
@@ -171,7 +172,7 @@ def test_what_an_earlier_redact_left_is_masked_in_the_upload(do, tmp_path):
 def uploaded(corpus, folder):
     folder.mkdir()
     history = lineage([find_source(str(corpus.path))])
-    (path,) = masked_files(draft(corpus, "sian/some")[1], history, folder).values()
+    (path,) = masked_files(prepare_upload(corpus, "sian/some")[1], history, folder).values()
     return pq.read_table(path).to_pydict()
 
 
@@ -197,22 +198,26 @@ def test_a_gguf_file_with_a_private_system_prompt_is_refused(do):
     manifest = do(Ingest, ["a"]).manifest
     as_sft = {"kind": "sft", "settings": {"system": "Write to sian@example.org."}}
     with pytest.raises(UserError, match="'tuned' put into this model"):
-        check_gguf({"a.gguf": None}, [Entry("tuned", manifest.model_copy(update=as_sft), [])])
+        check_gguf(
+            {"a.gguf": None}, [LineageEntry("tuned", manifest.model_copy(update=as_sft), [])]
+        )
 
 
 def test_a_corpus_that_only_set_a_size_is_not_on_the_card(do):
-    own, other = (do(Ingest, [prose(1), prose(2)], language=code) for code in ("cym", "gle"))
-    card = RepoCard(draft(do(Sample, own, like=other), "sian/some")[0])
+    corpus, other = (do(Ingest, [prose(1), prose(2)], language=code) for code in ("cym", "gle"))
+    card = RepoCard(prepare_upload(do(Sample, corpus, like=other), "sian/some")[0])
     assert card.data.language == ["cy"] and other.path.name not in card.text
 
 
-def test_text_that_only_served_to_find_copies_is_no_benchmark(do):
+def test_text_that_was_only_deduplicated_against_is_not_called_a_benchmark(do):
     unique = do(Dedup, [prose(1), prose(2)], against=[prose(1)])
-    assert "No data was checked against any benchmark" in draft(unique, "sian/some")[0]
+    assert "No data was checked against any benchmark" in prepare_upload(unique, "sian/some")[0]
 
 
-def test_a_rehearsal_is_english(roomy):
-    rehearsed = Entry("rehearsed", roomy.manifest.model_copy(update={"kind": "rehearse"}), [])
+def test_the_language_of_self_replay_text_is_english(roomy):
+    rehearsed = LineageEntry(
+        "rehearsed", roomy.manifest.model_copy(update={"kind": "rehearse"}), []
+    )
     assert languages_in([rehearsed]) == ["eng"]
 
 
@@ -220,4 +225,4 @@ def test_the_scores_of_a_studys_runs_are_not_the_models(do, roomy, held_out):
     study = do(Report, do(Eval, roomy, task=held_out))  # a stand-in, which trains nothing
     study.manifest.kind, study.manifest.inputs[0].field = "study arms", "runs"
     write_manifest(study.manifest, study.path)
-    assert "It has not been scored." in draft(roomy, "sian/mali", [study])[0]
+    assert "It has not been scored." in prepare_upload(roomy, "sian/mali", [study])[0]

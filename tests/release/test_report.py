@@ -1,3 +1,5 @@
+"""The HTML report: what it finds, compares, escapes and masks."""
+
 import shutil
 from html.parser import HTMLParser
 
@@ -12,6 +14,8 @@ ATTACK = "<script>alert(1)</script> =SUM(A1) {{ 7 * 7 }} $x^$"
 
 
 class Page(HTMLParser):
+    """The tags, links and text of a report."""
+
     def __init__(self, report):
         super().__init__()
         self.tags, self.links, self.text = [], [], ""
@@ -25,7 +29,7 @@ class Page(HTMLParser):
         self.text += data
 
 
-def test_e12_documents_and_names_stay_text(do, tiny, tmp_path):
+def test_documents_and_names_are_escaped(do, tiny, tmp_path):
     rows = [{"id": ATTACK, "text": ATTACK, "source": ATTACK}] * 3 + [{"text": prose(1)}]
     held_out = tuple(
         write_jsonl(tmp_path / f"<img src={n}> $x^$.jsonl", [prose(n)]) for n in (1, 2)
@@ -42,11 +46,11 @@ def test_it_follows_ancestors_after_a_move_and_redraws_when_they_change(tmp_path
     source = write_jsonl(tmp_path / "in.jsonl", [prose(1), prose(1), " "])
     run(Dedup(corpus=run(Ingest(corpus=source), tmp_path / "a/text")), tmp_path / "a/unique")
     work = shutil.move(tmp_path / "a", tmp_path / "b")
-    for given in (work, work / "unique"):
-        text = Page(run(Report(artifacts=given), work / "report")).text
+    for path in (work, work / "unique"):
+        text = Page(run(Report(artifacts=path), work / "report")).text
         assert "1 dropped as empty" in text
         assert "1 dropped as exact duplicate" in text
-        assert run(Report(artifacts=given), work / "report").skipped
+        assert run(Report(artifacts=path), work / "report").skipped
 
     run(Dedup(corpus=work / "text", threshold=0.9), work / "unique")
     assert not run(Report(artifacts=work / "unique"), work / "report").skipped
@@ -69,6 +73,7 @@ def test_only_scores_on_the_same_text_are_compared(do, model, tiny, text, held_o
 
 
 def shared_text(do, corpus):
+    """Return the text of a corpus's report and of its datasheet."""
     datasheet = (do(Audit, corpus) / "datasheet.md").read_text("utf-8").replace("\\", "")
     return Page(do(Report, corpus)).text, datasheet
 
@@ -87,7 +92,7 @@ def test_text_that_is_withdrawn_is_not_quoted_from_an_earlier_step(do, kind, set
         assert text.count("1 dropped as exact duplicate") == 2 and "a fine day" in text
 
 
-def test_a_manifest_with_unmasked_text_is_masked_when_it_is_drawn(do):
+def test_a_manifest_with_unmasked_text_is_masked_in_the_report_and_the_datasheet(do):
     corpus = do(Dedup, ["a", "a"])
     manifest, cut = corpus.manifest, ("word " * 40)[:185] + "ani.petrosyan@e"
     example = Example(id="sita@example.org", evidence={"text": cut, "kept": "9841234567"})

@@ -14,13 +14,13 @@ def source(tmp_path):
 
 
 def ingest_with(side_effect, kind=Ingest):
-    """A step that hands its work to `side_effect`, after its inputs were hashed."""
+    """Return a step class that calls `side_effect(job, work)` after its inputs are hashed."""
 
-    class Disturbed(kind):
+    class WithSideEffect(kind):
         def run(self, job):
             return side_effect(job, lambda: kind.run(self, job))
 
-    return Disturbed
+    return WithSideEffect
 
 
 def test_each_edit_of_an_output_is_kept_and_the_user_is_told_where(source, tmp_path, capsys):
@@ -28,10 +28,10 @@ def test_each_edit_of_an_output_is_kept_and_the_user_is_told_where(source, tmp_p
     written = sheet.read_text()
     for number, edit in enumerate([written + "my notes", written.swapcase()], 1):
         sheet.write_text(edit)
-        os.utime(sheet, (0, 0))  # as a copy from another machine can be
+        os.utime(sheet, (0, 0))  # A copy from another machine can have any date.
         run(Audit(corpus=source, ngram=5 + number), out)
-        assert (place := out / f"edited/{number}/datasheet.md").read_text() == edit
-        assert str(place) in capsys.readouterr().err
+        assert (backup := out / f"edited/{number}/datasheet.md").read_text() == edit
+        assert str(backup) in capsys.readouterr().err
     run(Audit(corpus=source), out)
     assert not (out / "edited/3").exists()
 
@@ -42,10 +42,10 @@ def test_a_result_is_not_saved_if_its_input_changed_meanwhile(source, tmp_path, 
 
     def change(job, work):
         write_jsonl(source, ["Hwyl"])
-        outcome = work()
+        result = work()
         if put_back:
             source.write_bytes(original)
-        return outcome
+        return result
 
     with pytest.raises(UserError, match=r"text\.jsonl changed while 'ingest' was running"):
         run(ingest_with(change)(corpus=source), tmp_path / "out")
@@ -68,14 +68,14 @@ def test_work_on_a_changed_input_is_not_resumed_after_a_kill(source, tmp_path):
 
 
 def test_a_training_run_survives_an_input_that_was_only_touched(source, tmp_path):
-    class Costly(Ingest):
+    class Protected(Ingest):
         costly = True
 
     def touch(job, work):
         os.utime(source, (1, 1))
         return work()
 
-    assert run(ingest_with(touch, Costly)(corpus=source), tmp_path / "out").manifest
+    assert run(ingest_with(touch, Protected)(corpus=source), tmp_path / "out").manifest
 
 
 def test_a_renamed_file_gives_its_new_name_to_its_documents(source, tmp_path):
@@ -83,7 +83,7 @@ def test_a_renamed_file_gives_its_new_name_to_its_documents(source, tmp_path):
     renamed = source.rename(tmp_path / "news.jsonl")
     assert {row["source"] for row in kept(run(Ingest(corpus=renamed), out))} == {"news"}
     assert run(Ingest(corpus=renamed), out).skipped
-    assert run(Ingest(corpus=renamed.rename(source)), out, underlies=["model"]).skipped
+    assert run(Ingest(corpus=renamed.rename(source)), out, dependent_runs=["model"]).skipped
 
 
 @pytest.mark.parametrize("size", [0, 200])
