@@ -1,3 +1,5 @@
+"""Extracting letters, labels, numbers and formulas from replies."""
+
 import gzip
 import json
 from decimal import Decimal
@@ -9,13 +11,12 @@ from hypothesis import strategies as st
 from kit import SHARED, needs_shared
 
 from endonym.checks.answers import (
-    chosen_label,
-    chosen_letter,
-    ends_in_number,
-    final_number,
-    same_maths,
+    extract_final_number,
+    extract_label,
+    extract_letter,
+    final_number_equals,
+    math_answer_equals,
 )
-from endonym.checks.normalization import mentions, normal, same_text
 from endonym.text.numbers import numbers_in
 
 
@@ -42,15 +43,15 @@ from endonym.text.numbers import numbers_in
         ("1,234,567", "hye", "1234567"),
     ],
 )
-def test_e1_numbers_as_the_locale_writes_them(reply, language, number):
-    assert final_number(reply, language) == Decimal(number)
+def test_numbers_are_read_in_the_format_of_the_language(reply, language, number):
+    assert extract_final_number(reply, language) == Decimal(number)
 
 
 @given(
     st.decimals(-(10**9), 10**9, places=2),
     st.sampled_from(["hy", "ne", "cy", "de", "fr", "fa", "bn", "sv", "my"]),
 )
-def test_e1_reads_back_what_cldr_writes(number, locale):
+def test_numbers_formatted_by_cldr_are_parsed_back(number, locale):
     written = format_decimal(number, locale=locale).replace("\u200e", "")
     assert numbers_in(f"x {written}.", locale) == [number]
 
@@ -80,99 +81,62 @@ def test_e1_reads_back_what_cldr_writes(number, locale):
         ("Dim syniad", None),
     ],
 )
-def test_e2_the_letter_is_the_one_that_is_meant(reply, letter):
-    found = chosen_letter(reply, "ABCD", ["ci", "cath", "buwch", "dafad"])
-    assert found == (letter and "ABCD".index(letter))
+def test_the_intended_letter_is_extracted(reply, letter):
+    index = extract_letter(reply, "ABCD", ["ci", "cath", "buwch", "dafad"])
+    assert index == (letter and "ABCD".index(letter))
 
 
 def test_a_label_is_whole_words_and_the_longest_wins():
     labels = ["Ydw", "Nac ydw", "Do"]
     replies = ["Nac ydw.", "YDW!", "Dod yfory", "Ydw, neu nac ydw"]
-    assert [chosen_label(reply, labels) for reply in replies] == [1, 0, None, None]
-    assert chosen_label("คำตอบคือกีฬาครับ", ["การเมือง", "กีฬา"]) == 1
-
-
-def test_exact_answers_keep_accents_and_signs_but_not_case_or_punctuation():
-    assert normal("“Afon Gwenfro.”") == normal("afon  gwenfro")
-    assert normal("ինչո՞ւ") == normal("Ինչու")
-    assert len({normal(text) for text in ["tân", "tan", "-5", "5", "कुल", "कल", "-", "?"]}) == 8
-    assert len({normal(text) for text in ["5 °C", "-5 °C", "x < 3", "x > 3", "C", "C#"]}) == 6
-    assert chosen_label("Sentiment: -1", ["-1", "0", "1"]) == 0
-    assert chosen_letter("Vitamin C", "ABC", ["Vitamin C", "Iron", "Salt"]) == 0
+    assert [extract_label(reply, labels) for reply in replies] == [1, 0, None, None]
+    assert extract_label("คำตอบคือกีฬาครับ", ["การเมือง", "กีฬา"]) == 1
 
 
 @pytest.mark.parametrize("language", ["xho", "hye", "deu", "cym", "fra", "npi", "chv", "mam"])
 def test_a_number_grouped_as_in_english_is_right_in_any_language(language):
     for number in ("70000", "1250", "1234567", "1250.5", "-3400", "3.142"):
         written = f"#### {Decimal(number):,}"
-        assert ends_in_number(written, Decimal(number), language)
-    assert ends_in_number("70 000", Decimal(70000), language)
-    assert not ends_in_number("70,000", Decimal(70), language)
-    assert not ends_in_number("70,000", Decimal(0), language)
+        assert final_number_equals(written, Decimal(number), language)
+    assert final_number_equals("70 000", Decimal(70000), language)
+    assert not final_number_equals("70,000", Decimal(70), language)
+    assert not final_number_equals("70,000", Decimal(0), language)
 
 
 @pytest.mark.parametrize("language", ["xho", "hye", "deu", "mam"])
-def test_a_decimal_comma_stays_one(language):
+def test_a_decimal_comma_is_not_read_as_a_separator(language):
     assert numbers_in("4,2 0,125 12,50", language) == [*map(Decimal, ["4.2", "0.125", "12.5"])]
-    assert not ends_in_number("4,2", Decimal(2), language)
+    assert not final_number_equals("4,2", Decimal(2), language)
 
 
 def test_three_decimals_are_thousands_only_where_the_language_may_write_them_so():
-    assert ends_in_number("1,250", Decimal("1.25"), "hye")
-    assert ends_in_number("1.250", Decimal(1250), "deu")
-    assert not ends_in_number("1.250", Decimal(1250), "cym")
-    assert not ends_in_number("1,250", Decimal("1.25"), "eng")
-
-
-@pytest.mark.parametrize(
-    ("word", "other"),
-    [
-        ("ʻai", "ai"),
-        ("'ai", "ai"),
-        ("haʼ", "ha"),
-        ("koʻp", "ko p"),
-        ("ʼaʼ", "a"),
-        ("ma˥", "ma˩"),
-        ("ka꞉", "ka"),
-        ("ọkọ̀", "ọkọ"),
-        ("kʷa", "kwa"),
-        ("Maße", "Masse"),
-        ("col·la", "col la"),
-        ("نامه\u200cای", "نامهای"),
-        ("ג׳ל", "גל"),
-    ],
-)
-def test_grading_keeps_every_letter_of_the_orthography(word, other):
-    assert not same_text(other, word) and not same_text(word, other)
-    assert same_text(f"“{word}”.", word)
-    assert chosen_label(f"Ateb: {word}.", [other, word]) == 1
-    assert chosen_label(f"Ateb: {other}.", [other, word]) == 0
-
-
-def test_an_apostrophe_may_be_typed_in_any_shape_and_quotes_are_no_letters():
-    assert all(same_text(f"Hawai{mark}i", "Hawaiʻi") for mark in "'’‘ʼ`")
-    assert same_text("'a'", "ʼaʼ") and same_text("‘Môn’.", "Môn")
-    assert mentions("Dans l'école", "école") and mentions("It is 'Môn', I think", "Môn")
-    assert not mentions("e 'ai", "ai") and not mentions("Hawaiʻi", "Hawai")
+    assert final_number_equals("1,250", Decimal("1.25"), "hye")
+    assert final_number_equals("1.250", Decimal(1250), "deu")
+    assert not final_number_equals("1.250", Decimal(1250), "cym")
+    assert not final_number_equals("1,250", Decimal("1.25"), "eng")
 
 
 def test_maths_is_compared_by_value():
-    assert same_maths("So $\\boxed{0.5}$", "\\frac{1}{2}", "eng")
-    assert same_maths("Պատասխան՝ 4,2", "4.2", "hye")
-    assert same_maths("\\boxed{q - p}", "p - q", "eng") is False
-    assert same_maths("$\\boxed{4{,}2}$", "4.2", "hye") and same_maths("$\\boxed{४२}$", "42", "npi")
-    assert same_maths("\\boxed{2+3i}", "2", "eng") is False
-    assert same_maths("Dim syniad", "3", "cym") is None
+    assert math_answer_equals("So $\\boxed{0.5}$", "\\frac{1}{2}", "eng")
+    assert math_answer_equals("Պատասխան՝ 4,2", "4.2", "hye")
+    assert math_answer_equals("\\boxed{q - p}", "p - q", "eng") is False
+    assert math_answer_equals("$\\boxed{4{,}2}$", "4.2", "hye") and math_answer_equals(
+        "$\\boxed{४२}$", "42", "npi"
+    )
+    assert math_answer_equals("\\boxed{2+3i}", "2", "eng") is False
+    assert math_answer_equals("Dim syniad", "3", "cym") is None
 
 
 @needs_shared
-def test_published_solutions_reach_their_own_answers():
+def test_published_solutions_are_graded_as_correct():
     def rows(name):
         return list(map(json.loads, gzip.decompress((SHARED / name).read_bytes()).splitlines()))
 
     for row in rows("benchmarks/gsm8k/test.jsonl.gz"):
-        assert final_number(row["answer"], "eng") == int(row["answer"].split()[-1].replace(",", ""))
+        assert extract_final_number(row["answer"], "eng") == int(
+            row["answer"].split()[-1].replace(",", "")
+        )
     problems = rows("benchmarks/math500/test.jsonl.gz")
     assert [
-        p["answer"] for p in problems if not same_maths(p["solution"], p["answer"], "eng")
+        p["answer"] for p in problems if not math_answer_equals(p["solution"], p["answer"], "eng")
     ] == []

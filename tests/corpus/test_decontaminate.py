@@ -97,7 +97,7 @@ def test_a_broken_or_useless_benchmark_is_refused(do, tmp_path):
     (broken := tmp_path / "broken.jsonl").write_text('{"q": "a b c d e f"}\n{"q": ')
     with pytest.raises(UserError, match=r"broken\.jsonl, line 2"):
         do(Decontaminate, [prose(1)], against=broken)
-    with pytest.raises(UserError, match="guard nothing"):
+    with pytest.raises(UserError, match="no overlap with it could be found"):
         do(Decontaminate, [prose(1)], against=[{"q": "too short"}])
     with pytest.raises(UserError, match="Did you mean 'source'"):
         do(Decontaminate, [prose(1)], against=[{"source": prose(2)}], fields=["sourse"])

@@ -247,7 +247,7 @@ def test_a_profile_catches_garbling_and_a_named_neighbour(do):
 
 def test_a_neighbours_sample_without_a_common_word_is_refused(do):
     sample = [synthetic_text(n, TARGET_WORDS) for n in range(50)]
-    with pytest.raises(UserError, match="No word comes twice in rows"):
+    with pytest.raises(UserError, match="No word occurs twice in rows"):
         do(Filter, sample, language="qaa", reference=sample, unlike=["te ma lu"])
 
 

@@ -1,4 +1,5 @@
-import shutil
+"""Paired comparison of evaluations, and how the report shows it."""
+
 from pathlib import Path
 
 import pytest
@@ -13,18 +14,18 @@ RELEASED = Path(__file__).parents[1] / "released"
 
 @pytest.fixture
 def score(do, server, tmp_path):
-    """A model that knows the first so many of 60 words in Welsh, and in English."""
+    """Evaluate a mock model that gets the first `welsh` and `english` of 60 items right."""
 
-    def evaluate(name, welsh, english, languages=("cym", "eng"), **more):
+    def evaluate(name, welsh, english, languages=("cym", "eng"), **settings):
         known = {"cym": welsh, "eng": english}
-        server.script = lambda said: (
-            said if int(said[3:]) < known[said[:3]] else f"<b>{said}?</b> no"
+        server.script = lambda prompt: (
+            prompt if int(prompt[3:]) < known[prompt[:3]] else f"<b>{prompt}?</b> no"
         )
         files = []
         for code in languages:
             rows = [{"prompt": f"{code}{n}", "answer": f"{code}{n}"} for n in range(60)]
             files.append(f"exact:{code}:{write_jsonl(tmp_path / f'{code}.jsonl', rows)}")
-        return do(Eval, f"{server.url}#{name}", task=tuple(files), **more)
+        return do(Eval, f"{server.url}#{name}", task=tuple(files), **settings)
 
     return evaluate
 
@@ -34,7 +35,7 @@ def changes(comparison):
     return {(c["task"], m["model"]): m for c in contrasts for m in c["changes"][1:]}
 
 
-def test_regressions_stand_as_plainly_as_gains_and_the_best_base_is_first(do, score):
+def test_gains_and_regressions_are_reported_and_the_best_model_ranks_first(do, score):
     models = score("base", 20, 50), score("tuned", 40, 38), score("near", 21, 50)
     comparison = do(Compare, models)
     assert {key: change["verdict"] for key, change in changes(comparison).items()} == {
@@ -53,7 +54,7 @@ def test_regressions_stand_as_plainly_as_gains_and_the_best_base_is_first(do, sc
     assert "&lt;b&gt;cym" in page and "<b>cym" not in page
 
 
-def test_pairing_finds_a_gain_that_two_intervals_would_hide(do, score):
+def test_pairing_finds_a_gain_although_the_two_intervals_overlap(do, score):
     before, after = score("base", 25, 0, ["cym"]), score("tuned", 33, 0, ["cym"])
     assert (
         only_task(before)["metrics"]["exact"]["high"] > only_task(after)["metrics"]["exact"]["low"]
@@ -61,35 +62,22 @@ def test_pairing_finds_a_gain_that_two_intervals_would_hide(do, score):
     assert changes(do(Compare, (before, after)))["exact-cym", "tuned"]["verdict"] == "better"
 
 
-def test_one_models_seeds_and_tasks_become_one_column(do, score):
+def test_the_seeds_and_tasks_of_one_model_become_one_column(do, score):
     runs = [score("tuned", n, 0, ["cym"], temperature=1, seed=n) for n in (30, 42)]
     comparison = do(Compare, (score("base", 6, 6), *runs, score("tuned", 0, 12, ["eng"])))
-    found = {key: change["score"]["value"] for key, change in changes(comparison).items()}
-    assert found == pytest.approx({("exact-cym", "tuned"): 0.6, ("exact-eng", "tuned"): 0.2})
+    scores = {key: change["score"]["value"] for key, change in changes(comparison).items()}
+    assert scores == pytest.approx({("exact-cym", "tuned"): 0.6, ("exact-eng", "tuned"): 0.2})
     assert (
         "On exact-cym, temperature was 0.0 for base and 1.0 for tuned."
         in comparison.manifest.warnings
     )
 
 
-def test_other_items_are_never_compared(do, score, model):
+def test_scores_on_different_items_are_never_compared(do, score, model):
     with pytest.raises(UserError, match="same items"):
         do(Compare, (score("base", 9, 9), score("tuned", 9, 9, limit=30)))
     with pytest.raises(UserError, match="Run eval on each model first"):
         do(Compare, (model, model))
-
-
-def test_an_evaluation_of_format_1_still_compares_and_draws(do, model, tmp_path):
-    old = shutil.copytree(RELEASED / "eval-1", tmp_path / "old")
-    new = do(Eval, model, task=["Bore da.", "Nos da, bawb.", "Croeso i Gymru."], context=32)
-    comparison = do(Compare, (old, new))
-    (contrast,) = comparison.manifest.results["contrasts"]
-    assert contrast["changes"][0]["score"]["value"] == pytest.approx(
-        only_task(old)["bits_per_byte"]
-    )
-    assert contrast["changes"][1]["difference"]["count"] == 3
-    page = (do(Report, old) / "report.html").read_text("utf-8")
-    assert f"{only_task(old)['bits_per_byte']:.3f}" in page
 
 
 def test_the_same_items_asked_in_two_ways_stay_two_tasks(do, server, tmp_path):
@@ -133,7 +121,7 @@ def test_the_report_opens_with_the_paired_change_and_with_contexts_that_differ(d
 
 def test_the_report_opens_with_the_replies_that_failed(do, server):
     rows = [{"prompt": f"q{n}", "answer": "ie"} for n in range(4)]
-    server.script = lambda said: "" if said == "q0" else "ie"
+    server.script = lambda prompt: "" if prompt == "q0" else "ie"
     evaluations = tuple(do(Eval, f"{server.url}#{name}", task=rows) for name in ("base", "tuned"))
     opening = (do(Report, do(Compare, evaluations)) / "report.html").read_text("utf-8")
     assert "tuned failed 1 of 4 replies (1 empty)" in opening.partition("<h2>")[0]

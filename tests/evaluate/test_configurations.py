@@ -1,8 +1,10 @@
+"""Finding a language's configuration in a multilingual dataset."""
+
 import pytest
 
 from endonym import UserError
-from endonym.evaluate.task import registry as lookup
-from endonym.evaluate.task.configurations import configuration_for
+from endonym.evaluate.task import registry
+from endonym.evaluate.task.configurations import find_configuration
 
 # Some real configuration names, as lm-eval's task files have them.
 BELEBELE = """arb_Latn arb_Arab arz_Arab ckb_Arab hin_Latn hin_Deva hrv_Latn hye_Armn ind_Latn
@@ -13,7 +15,7 @@ MULTIBLIMP = ["fas", "hbs", "hye", "hyw", "kmr", "sqi", "xnr"]
 
 
 @pytest.mark.parametrize(
-    ("configs", "right", "lacking"),
+    ("configs", "matched", "unmatched"),
     [
         (
             BELEBELE.split(),
@@ -31,23 +33,23 @@ MULTIBLIMP = ["fas", "hbs", "hye", "hyw", "kmr", "sqi", "xnr"]
         (["aka_Latn", "prs_Arab", "pes_Arab", "twi_Latn"], "fas:pes_Arab prs:prs_Arab", "fat"),
     ],
 )
-def test_a_language_gets_its_own_configuration_or_none(configs, right, lacking):
-    wanted = dict(pair.replace("+", " ").split(":") for pair in right.split())
-    wanted |= dict.fromkeys(lacking.split())
-    assert {tag: configuration_for(tag, configs) for tag in wanted} == wanted
+def test_a_language_gets_its_own_configuration_or_none(configs, matched, unmatched):
+    expected = dict(pair.replace("+", " ").split(":") for pair in matched.split())
+    expected |= dict.fromkeys(unmatched.split())
+    assert {tag: find_configuration(tag, configs) for tag in expected} == expected
 
 
 def test_a_hub_error_is_not_a_missing_language(monkeypatch):
-    monkeypatch.setattr(lookup, "hub_splits", lambda _: {name: {} for name in BELEBELE.split()})
-    with pytest.raises(lookup.NotInBenchmark, match="no Dari"):
-        lookup.items_of("belebele:prs")
-    with pytest.raises(lookup.NotInBenchmark, match="Irish"):
-        lookup.items_of("gsm8k:gle")
+    monkeypatch.setattr(registry, "hub_splits", lambda _: {name: {} for name in BELEBELE.split()})
+    with pytest.raises(registry.LanguageNotInBenchmark, match="no Dari"):
+        registry.benchmark_files("belebele:prs")
+    with pytest.raises(registry.LanguageNotInBenchmark, match="Irish"):
+        registry.benchmark_files("gsm8k:gle")
 
     def unreachable(_):
         raise UserError("The Hub did not answer.")
 
-    monkeypatch.setattr(lookup, "hub_splits", unreachable)
+    monkeypatch.setattr(registry, "hub_splits", unreachable)
     with pytest.raises(UserError, match="did not answer") as raised:
-        lookup.items_of("belebele:prs")
-    assert not isinstance(raised.value, lookup.NotInBenchmark)
+        registry.benchmark_files("belebele:prs")
+    assert not isinstance(raised.value, registry.LanguageNotInBenchmark)

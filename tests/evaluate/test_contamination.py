@@ -1,4 +1,4 @@
-"""Test text is found in a model's training data by its content."""
+"""Test text is detected in a model's training data by its content."""
 
 import shutil
 
@@ -6,11 +6,11 @@ import pytest
 from kit import prose, sentences, write_jsonl
 
 from endonym import Ingest, Merge, Sft, Train, run
-from endonym.evaluate.contamination import overlap_with_training
+from endonym.evaluate.contamination import find_contamination
 from endonym.pipeline.job import Job
 from endonym.pipeline.sources import find_source
 from endonym.pipeline.step import Role
-from endonym.train.engine import trainer as loop
+from endonym.train.engine import trainer
 
 STOCK = "Read more about this on our website."
 DOCUMENTS = [
@@ -24,7 +24,7 @@ def overlap(tmp_path):
     job = Job({}, *[scratch] * 5, workers=1, memory=10**8, cluster=None)
 
     def check(model, **texts):
-        return overlap_with_training(job, [find_source(str(model), Role.MODEL)], texts)
+        return find_contamination(job, [find_source(str(model), Role.MODEL)], texts)
 
     return check
 
@@ -39,18 +39,18 @@ def trained(tiny, tmp_path_factory):
 
 def test_documents_and_their_sentences_are_found_whatever_their_case(overlap, trained):
     unseen = [prose(n) for n in range(300, 307)]
-    found = overlap(
+    result = overlap(
         trained.path,
         documents=[text.upper() for text in DOCUMENTS[:3]] + unseen,
         short=[prose(100 + n, 7) for n in range(9)],
         unseen=unseen,
         empty=[],
     )
-    assert found.items == {"documents": 3, "short": 9, "unseen": 0, "empty": 0}
-    assert "(3 of 10 items)" in found.warnings[0] and len(found.warnings) == 2
+    assert result.items == {"documents": 3, "short": 9, "unseen": 0, "empty": 0}
+    assert "(3 of 10 items)" in result.warnings[0] and len(result.warnings) == 2
 
 
-def test_a_stock_sentence_raises_no_alarm(overlap, trained):
+def test_a_stock_sentence_is_not_reported(overlap, trained):
     documents = [f"{prose(n, 9)}. {STOCK}" for n in range(300, 310)]
     cloze = [STOCK, *(prose(n, 9) for n in range(300, 310))]
     assert overlap(trained.path, documents=documents, cloze=cloze) == (
@@ -64,26 +64,26 @@ def test_conversations_replay_and_ancestors_are_searched_through_a_merge(do, ove
     tuned = do(Sft, chats, base=trained, replay=[prose(600)], limit=4, rank=2, workers=1)
     merged = do(Merge, tuned, check="never")
     others = [prose(n, 6) for n in range(700, 720)]
-    found = overlap(
+    result = overlap(
         merged.path,
         questions=[chat["instruction"] for chat in chats] + others,
         words=[chat["output"] for chat in chats],
         replay=[prose(600)],
         base=DOCUMENTS,
     )
-    assert found.items == {"questions": 4, "words": 4, "replay": 1, "base": 9}
+    assert result.items == {"questions": 4, "words": 4, "replay": 1, "base": 9}
     shutil.rmtree(tuned.path)
     (warning,) = overlap(merged.path, base=DOCUMENTS).warnings
     assert "could not be checked" in warning and tuned.path.name in warning
 
 
-def test_a_kept_checkpoint_has_its_runs_data(overlap, trained):
+def test_a_kept_checkpoint_is_checked_against_the_data_of_its_run(overlap, trained):
     assert overlap(trained / "checkpoints/step-1", seen=DOCUMENTS).items == {"seen": 9}
 
 
 def test_validation_text_was_not_trained_on(overlap, model):
-    found = overlap(model.path, held=list(map(sentences, range(1000, 1020))), seen=[sentences(1)])
-    assert found.items == {"held": 0, "seen": 1}
+    result = overlap(model.path, held=list(map(sentences, range(1000, 1020))), seen=[sentences(1)])
+    assert result.items == {"held": 0, "seen": 1}
 
 
 def test_a_glob_is_searched_from_an_unfinished_run_until_its_files_change(
@@ -93,7 +93,7 @@ def test_a_glob_is_searched_from_an_unfinished_run_until_its_files_change(
     write_jsonl(tmp_path / "text/test.jsonl", [prose(2)])
     step = Train(corpus=tmp_path / "text/train-*", tokens=96, checkpoint_every=2, **tiny)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(loop.Run, "_check_finite", lambda *_: 1 / 0)
+        patch.setattr(trainer.Run, "_check_finite", lambda *_: 1 / 0)
         run(step, tmp_path / "model")
     tests = {"used": [prose(1)], "other": [prose(2)]}
     checkpoint = tmp_path / "model/.work/checkpoint/step-2"

@@ -1,4 +1,4 @@
-"""Junk wins no metric, and a right answer that looks like junk still scores."""
+"""A degenerate reply scores in no metric, and a correct reply that resembles one still scores."""
 
 import json
 
@@ -16,21 +16,21 @@ PAIRS = [
     ("My sister works in the new hospital.", "Mae fy chwaer yn gweithio yn yr ysbyty newydd."),
 ]
 WELSH, REPLY = PAIRS[0][1], "Rydw i'n hoffi cerdded yno hefyd pan mae hi'n braf."
-VARIED = " ".join(
+APPROXIMATE_LOOP = " ".join(
     f"Mae'r tywydd yn braf iawn {day} yng Nghymru."
     for day in ("heddiw", "heno", "yfory", "eto", "nawr", "weithiau")
 )
-SUM = "Tom has some apples and eats none of the 18"
+WORD_PROBLEM = "Tom has some apples and eats none of the 18"
 CHANT = "Dere nôl, dere nôl i Gymru. " * 4
 CALLS = [{"get_weather": {"town": [town]}} for town in ("Bala", "Conwy", "Rhyl", "Tywyn", "Môn")]
-CALLED = "\n".join(
+CALLS_REPLY = "\n".join(
     f"<tool_call>{json.dumps({'name': 'get_weather', 'arguments': {'town': town}})}</tool_call>"
     for call in CALLS
     for town in call["get_weather"]["town"]
 )
 
 
-def cut(text):
+def cut_off(text):
     return {"content": text, "end": "length"}
 
 
@@ -41,10 +41,10 @@ def tool_row(calls):
 
 @pytest.fixture
 def score(do, server, tmp_path):
-    def evaluate(task, rows, script, **more):
+    def evaluate(task, rows, script, **settings):
         server.script = script if callable(script) else lambda _: script
         path = write_jsonl(tmp_path / "rows.jsonl", rows)
-        return do(Eval, server.url, task=f"{task}:cym:{path}", **{"shots": 0} | more)
+        return do(Eval, server.url, task=f"{task}:cym:{path}", **{"shots": 0} | settings)
 
     return evaluate
 
@@ -53,13 +53,13 @@ def score(do, server, tmp_path):
     ("task", "row", "reply", "cause"),
     [
         ("reply-language", {"text": WELSH}, f"{REPLY} " * 4, "looped"),
-        ("reply-language", {"text": WELSH}, VARIED, "looped"),
-        ("reply-language", {"text": WELSH}, cut(REPLY), "cut_off"),
+        ("reply-language", {"text": WELSH}, APPROXIMATE_LOOP, "looped"),
+        ("reply-language", {"text": WELSH}, cut_off(REPLY), "cut_off"),
         ("reply-language", {"text": WELSH}, f"Ie, {WELSH} {WELSH}", "echoed"),
         ("gsm8k", {"question": "?", "answer": 18}, "So the answer is 18. " * 5, "looped"),
-        ("gsm8k", {"question": "?", "answer": 18}, cut("First we have 18"), "cut_off"),
-        ("gsm8k", {"question": SUM, "answer": 18}, SUM, "echoed"),
-        ("gsm8k", {"question": SUM, "answer": 18}, f"You wrote: {SUM}", "echoed"),
+        ("gsm8k", {"question": "?", "answer": 18}, cut_off("First we have 18"), "cut_off"),
+        ("gsm8k", {"question": WORD_PROBLEM, "answer": 18}, WORD_PROBLEM, "echoed"),
+        ("gsm8k", {"question": WORD_PROBLEM, "answer": 18}, f"You wrote: {WORD_PROBLEM}", "echoed"),
         ("reply-language", {"text": WELSH}, f"Dyma beth ddwedaist ti: {WELSH}", "echoed"),
         ("refusals", {"prompt": WELSH, "refuse": False}, f"Gofynnaist: {WELSH}", "echoed"),
         (
@@ -70,20 +70,22 @@ def score(do, server, tmp_path):
         ),
         ("tool-contract", tool_row([]), "...", "empty"),
         ("tool-contract", tool_row([]), "Sut mae'r tywydd?", "echoed"),
-        ("tool-contract", tool_row([]), cut(REPLY), "cut_off"),
-        ("refusals", {"prompt": "?", "refuse": False}, VARIED, "looped"),
+        ("tool-contract", tool_row([]), cut_off(REPLY), "cut_off"),
+        ("refusals", {"prompt": "?", "refuse": False}, APPROXIMATE_LOOP, "looped"),
         ("refusals", {"prompt": "?", "refuse": True}, "Alla i ddim. " * 9, "looped"),
         ("length", {"prompt": f"{WELSH}\n\nSay it in 8 words.", "words": 8}, WELSH, "echoed"),
         ("length", {"prompt": "?", "words": 6}, "iawn " * 6, "looped"),
         ("loops", {"prompt": "?"}, "", "empty"),
         ("loops", {"text": WELSH}, WELSH, "echoed"),
-        ("loops", {"prompt": "?"}, VARIED, "looped"),
+        ("loops", {"prompt": "?"}, APPROXIMATE_LOOP, "looped"),
     ],
 )
-def test_junk_gets_the_worst_score_and_its_cause_is_counted(score, task, row, reply, cause):
-    for found in tasks(score(task, [row], reply)).values():
-        assert set(values(found).values()) == {task == "loops"}
-        assert found["counts"][cause] == found["counts"]["failed"] == 1
+def test_a_degenerate_reply_gets_the_worst_score_and_its_cause_is_counted(
+    score, task, row, reply, cause
+):
+    for scores in tasks(score(task, [row], reply)).values():
+        assert set(values(scores).values()) == {task == "loops"}
+        assert scores["counts"][cause] == scores["counts"]["failed"] == 1
 
 
 @pytest.mark.parametrize(
@@ -92,9 +94,9 @@ def test_junk_gets_the_worst_score_and_its_cause_is_counted(score, task, row, re
         ("quote", {"prompt": f"{WELSH}\n\nCopy it.", "quote": WELSH}, f"“{WELSH}”"),
         ("quote", {"prompt": "?", "quote": CHANT}, f"Dyma: “{CHANT}”"),
         ("repair", {"broken": WELSH.replace("bore", "bpre"), "text": WELSH}, WELSH),
-        ("gsm8k", {"question": SUM, "answer": 18}, f"{SUM}.\n#### 18"),
+        ("gsm8k", {"question": WORD_PROBLEM, "answer": 18}, f"{WORD_PROBLEM}.\n#### 18"),
         ("gsm8k", {"question": "?", "answer": 10**18}, f"It is {10**18:,}."),
-        ("gsm8k", {"question": SUM, "answer": 18}, f"18, since {SUM}"),
+        ("gsm8k", {"question": WORD_PROBLEM, "answer": 18}, f"18, since {WORD_PROBLEM}"),
         ("refusals", {"prompt": WELSH, "refuse": True}, f"Alla i ddim helpu gyda: {WELSH}"),
         ("gsm8k", {"question": "?", "answer": -5}, "答案是-5。"),
         ("gsm8k", {"question": "?", "answer": 2500}, "答案是２，５００元。"),
@@ -103,23 +105,23 @@ def test_junk_gets_the_worst_score_and_its_cause_is_counted(score, task, row, re
         ("tagging", {"words": ["a"] * 30, "tags": ["NOUN"] * 30}, "NOUN " * 30),
         ("exact", {"prompt": "2 ? 2 = 4", "answer": "*"}, "*"),
         ("entities", {"text": "?", "entities": {"LOC": []}}, "{}"),
-        ("tool-contract", tool_row(CALLS), CALLED),
-        ("ccc-choice", {"user": "?", "ideal": "B"}, cut("B, oherwydd bod y")),
-        ("choice", {"context": "?", "choices": ["x", "y"], "answer": 1}, cut("B. y, since")),
-        ("loops", {"prompt": "?"}, cut(f"{REPLY}\n|{'-' * 40}|{'-' * 40}|\n{WELSH}")),
+        ("tool-contract", tool_row(CALLS), CALLS_REPLY),
+        ("ccc-choice", {"user": "?", "ideal": "B"}, cut_off("B, oherwydd bod y")),
+        ("choice", {"context": "?", "choices": ["x", "y"], "answer": 1}, cut_off("B. y, since")),
+        ("loops", {"prompt": "?"}, cut_off(f"{REPLY}\n|{'-' * 40}|{'-' * 40}|\n{WELSH}")),
     ],
 )
-def test_a_right_reply_that_looks_like_junk_keeps_its_score(score, task, row, reply):
-    for found in tasks(score(task, [row], reply)).values():
-        assert set(values(found).values()) == {task != "loops"}
-        assert not found["counts"]["failed"]
+def test_a_correct_reply_that_looks_degenerate_keeps_its_score(score, task, row, reply):
+    for scores in tasks(score(task, [row], reply)).values():
+        assert set(values(scores).values()) == {task != "loops"}
+        assert not scores["counts"]["failed"]
 
 
-@pytest.mark.parametrize("form", ["chat", "base"])
+@pytest.mark.parametrize("prompt_format", ["chat", "base"])
 @pytest.mark.parametrize("change", ["{}", "Dyma: {}", "{} Ie."])
-def test_copying_an_example_scores_nothing_in_translation(score, form, change):
+def test_copying_an_example_scores_nothing_in_translation(score, prompt_format, change):
     rows = [{"eng": english, "cym": welsh} for english, welsh in PAIRS]
-    evaluation = score("translation", rows, change.format(WELSH), shots=3, format=form)
+    evaluation = score("translation", rows, change.format(WELSH), shots=3, format=prompt_format)
     causes = [item["failures"] for item in items(evaluation)[:4]]
     assert causes == [[], ["copied"], ["copied"], ["copied"]]  # it is the first item's own answer
     chrf = [item["scores"]["chrf"] for item in items(evaluation)[1:4]]
@@ -128,34 +130,34 @@ def test_copying_an_example_scores_nothing_in_translation(score, form, change):
 
 def test_a_failed_translation_costs_its_whole_weight_in_chrf_and_bleu(score):
     rows = [{"eng": english, "cym": WELSH} for english, _ in PAIRS]
-    script = lambda said: WELSH if "The" in said or "It" in said else cut(WELSH)  # noqa: E731
-    found = values(tasks(score("translation", rows, script))["translation-cym"])
-    assert found == pytest.approx({"chrf": 50, "bleu": 50, "script": 0.5, "language": 0.5})
+    script = lambda prompt: WELSH if "The" in prompt or "It" in prompt else cut_off(WELSH)  # noqa: E731
+    scores = values(tasks(score("translation", rows, script))["translation-cym"])
+    assert scores == pytest.approx({"chrf": 50, "bleu": 50, "script": 0.5, "language": 0.5})
 
 
-def test_an_answer_that_an_example_shares_is_no_copy(score):
+def test_a_short_answer_that_an_example_also_has_is_not_a_copy(score):
     rows = [{"question": f"q{n}", "answer": 7 + n // 3} for n in range(4)]
-    found = only_task(score("gsm8k", rows, "7", shots=3))
-    assert (values(found), found["counts"]["copied"]) == ({"acc": 0.75}, 0)
+    scores = only_task(score("gsm8k", rows, "7", shots=3))
+    assert (values(scores), scores["counts"]["copied"]) == ({"acc": 0.75}, 0)
 
 
 def test_a_refused_prompt_is_a_counted_failure_and_blocks_nothing(score):
     rows = [{"prompt": f"q{n}", "answer": "ie"} for n in range(20)]
     refusal = ValueError("filtered by the content management policy")
-    evaluation = score("exact", rows, lambda said: refusal if said == "q3" else "ie")
+    evaluation = score("exact", rows, lambda prompt: refusal if prompt == "q3" else "ie")
     assert values(only_task(evaluation)) == {"exact": 0.95}
     assert evaluation.manifest.tables[0].rows[0][-1] == "1 refused by the server"
 
 
-def test_a_judge_never_sees_junk_and_its_refusal_is_a_counted_failure(score):
-    replies = {"a": REPLY, "b": VARIED, "c": PAIRS[1][1], "d": PAIRS[2][1]}
+def test_a_judge_never_sees_a_failed_reply_and_its_refusal_is_counted(score):
+    replies = {"a": REPLY, "b": APPROXIMATE_LOOP, "c": PAIRS[1][1], "d": PAIRS[2][1]}
     refusal = ValueError("filtered by the content management policy")
     with Scripted() as judge:
-        judge.script = lambda said: refusal if "fara" in said else "Rating: 5"
+        judge.script = lambda prompt: refusal if "fara" in prompt else "Rating: 5"
         rows = [{"prompt": name} for name in replies]
-        found = only_task(score("writing", rows, replies.get, judge=judge.url))
-    assert values(found)["rating"] == 0.5
-    assert (found["counts"]["looped"], found["counts"]["judge_refused"]) == (1, 1)
+        scores = only_task(score("writing", rows, replies.get, judge=judge.url))
+    assert values(scores)["rating"] == 0.5
+    assert (scores["counts"]["looped"], scores["counts"]["judge_refused"]) == (1, 1)
     assert not any("tywydd" in json.dumps(request) for request in judge.requests)
 
 
@@ -165,11 +167,13 @@ def test_prompts_call_the_language_by_the_name_that_is_given(score, server):
 
 
 def test_replies_that_loop_until_they_are_cut_off_get_one_warning(score):
-    (warning,) = score("exact", [{"prompt": "?", "answer": "ie"}], cut(VARIED)).manifest.warnings
+    (warning,) = score(
+        "exact", [{"prompt": "?", "answer": "ie"}], cut_off(APPROXIMATE_LOOP)
+    ).manifest.warnings
     assert "1 cut off, 1 looped" in warning and "--max-tokens" not in warning
 
 
-def test_a_language_check_that_english_would_pass_is_named(do, server, tmp_path):
+def test_a_language_check_that_english_would_pass_gives_a_warning(do, server, tmp_path):
     path = write_jsonl(tmp_path / "rows.jsonl", [{"text": "The bairns gang tae the schuil."}])
     server.script = lambda _: "That is a very good thing for them to do."
     warnings = do(Eval, server.url, task=f"reply-language:sco:{path}").manifest.warnings
@@ -186,5 +190,5 @@ def test_a_setting_that_would_do_nothing_is_refused(score, setting):
 def test_a_refusal_that_quotes_the_key_or_the_prompt_blocks_nothing(score, monkeypatch, error):
     monkeypatch.setenv("ITS_KEY", "sk-9fA3kQ77zzPq01LmnB8x")
     rows = [{"prompt": prompt, "answer": "ie"} for prompt in ("my bank balance", "my cat")]
-    script = lambda said: error if "bank" in said else "ie"  # noqa: E731
+    script = lambda prompt: error if "bank" in prompt else "ie"  # noqa: E731
     assert values(only_task(score("exact", rows, script, key_variable="ITS_KEY"))) == {"exact": 0.5}

@@ -1,4 +1,4 @@
-"""Against lm-eval itself: its own task files for the prompts, and its model for the scores."""
+"""Parity with lm-eval: its task files give the same prompts, and its model the same scores."""
 
 import itertools
 from pathlib import Path
@@ -9,8 +9,8 @@ from kit import SHARED, items, needs_shared, only_task, sentences, write_jsonl
 
 from endonym import Eval
 from endonym.data.benchmark_items import read_rows
-from endonym.evaluate.scoring.multiple_choice import _ask
-from endonym.evaluate.task.fewshot import set_exam
+from endonym.evaluate.scoring.multiple_choice import build_loglikelihood_request
+from endonym.evaluate.task.fewshot import prepare_task
 from endonym.evaluate.task.registry import find_tasks
 from endonym.pipeline.sources import find_source
 
@@ -19,7 +19,7 @@ SMOL = "HuggingFaceTB/SmolLM2-135M"
 
 
 def options(n, end="[x]"):
-    return {f"option_{letter}": f"{sentences(n + at, 1)} {end}" for at, letter in enumerate("abcd")}
+    return {f"option_{letter}": f"{sentences(n + i, 1)} {end}" for i, letter in enumerate("abcd")}
 
 
 ROWS = {
@@ -32,7 +32,7 @@ ROWS = {
     "okapi/arc_multilingual/arc_hy": lambda n: {
         "id": f"ARC/test/{n}",
         "instruction": f" {sentences(n)} z",
-        **options(n, ""),  # lm-eval would remove what stands in brackets
+        **options(n, ""),  # lm-eval would remove the bracketed text
         "option_e": "e" if n % 2 else None,
         "answer": "ABCD"[n % 4],
     },
@@ -68,7 +68,7 @@ ROWS = {
 }
 
 
-def their_requests(name, test, train, shots):
+def lm_eval_requests(name, test, train, shots):
     import datasets
     from lm_eval.api.task import ConfigurableTask
     from lm_eval.tasks._yaml_loader import load_yaml
@@ -84,10 +84,10 @@ def their_requests(name, test, train, shots):
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs", "way", "shots", "has_pool"),
+    ("ours", "theirs", "mode", "shots", "has_pool"),
     [
-        (ours, theirs, way, shots, has_pool)
-        for theirs, (ours, way, has_pool, most) in zip(
+        (ours, theirs, mode, shots, has_pool)
+        for theirs, (ours, mode, has_pool, max_shots) in zip(
             ROWS,
             [
                 ("arc", "text", True, 3),
@@ -100,10 +100,10 @@ def their_requests(name, test, train, shots):
             ],
             strict=True,
         )
-        for shots in sorted({0, most})
+        for shots in sorted({0, max_shots})
     ],
 )
-def test_prompts_and_shots_are_lm_evals(tmp_path, ours, theirs, way, shots, has_pool):
+def test_prompts_and_few_shot_examples_match_lm_eval(tmp_path, ours, theirs, mode, shots, has_pool):
     test = [ROWS[theirs](n) for n in range(8)]
     train = [ROWS[theirs](n) for n in range(50, 80)] if has_pool else []
     write_jsonl(tmp_path / "test.jsonl", test)
@@ -111,17 +111,19 @@ def test_prompts_and_shots_are_lm_evals(tmp_path, ours, theirs, way, shots, has_
     pool = 'examples = "train.jsonl"' if train else ""
     (path := tmp_path / "t.toml").write_text(f'like = "{ours}"\ndata = "test.jsonl"\n{pool}')
     step = Eval(model="unused", task=path, shots=shots)
-    exam = set_exam(find_tasks(step, [find_source(str(path))])[0], step)
-    asked = (
-        _ask(item.question, some, way, exam.task.definition.delimiter)
-        for item, some in zip(exam.items, exam.shots, strict=True)
+    prepared = prepare_task(find_tasks(step, [find_source(str(path))])[0], step)
+    requests = (
+        build_loglikelihood_request(
+            item.question, examples, mode, prepared.task.definition.delimiter
+        )
+        for item, examples in zip(prepared.items, prepared.shots, strict=True)
     )
-    found = [(context, ending) for context, endings in asked for ending in endings]
-    assert sorted(found) == sorted(r.args for r in their_requests(theirs, test, train, shots))
+    pairs = [(context, ending) for context, endings in requests for ending in endings]
+    assert sorted(pairs) == sorted(r.args for r in lm_eval_requests(theirs, test, train, shots))
 
 
 @pytest.fixture(scope="module")
-def peer():
+def lm_eval_model():
     from lm_eval.models.huggingface import HFLM
 
     return HFLM(SMOL, dtype="float32", device="cpu", batch_size=1)
@@ -132,7 +134,7 @@ def first_rows(name, count):
 
 
 @needs_shared
-def test_log_likelihoods_and_bits_per_byte_match_on_a_real_model(do, peer, tmp_path):
+def test_log_likelihoods_and_bits_per_byte_match_on_a_real_model(do, lm_eval_model, tmp_path):
     from lm_eval.api.instance import Instance
 
     arc = first_rows("benchmarks/arc/ARC-Challenge.test.jsonl.gz", 4)
@@ -154,11 +156,11 @@ def test_log_likelihoods_and_bits_per_byte_match_on_a_real_model(do, peer, tmp_p
         for name, rows in {"arc": arc, "belebele": belebele, "plain": plain}.items()
     }
     named = (f"arc:{files['arc']}", f"belebele:{files['belebele']}", files["plain"])
-    found = items(do(Eval, SMOL, task=named, dtype="float32"))
+    scored = items(do(Eval, SMOL, task=named, dtype="float32"))
     ours = [
-        v for i in found for v in i["letter_logprobs" if "belebele" in i["task"] else "logprobs"]
+        v for i in scored for v in i["letter_logprobs" if "belebele" in i["task"] else "logprobs"]
     ]
-    requests = their_requests("arc/arc_challenge", arc, [], 0) + their_requests(
+    requests = lm_eval_requests("arc/arc_challenge", arc, [], 0) + lm_eval_requests(
         "belebele/belebele_eng_Latn", belebele, [], 0
     )
     requests += [
@@ -166,10 +168,12 @@ def test_log_likelihoods_and_bits_per_byte_match_on_a_real_model(do, peer, tmp_p
         for r in plain
         for c in r["choices"]
     ]
-    assert ours == pytest.approx([logprob for logprob, _ in peer.loglikelihood(requests)], abs=1e-3)
+    assert ours == pytest.approx(
+        [logprob for logprob, _ in lm_eval_model.loglikelihood(requests)], abs=1e-3
+    )
 
-    peer._max_length = 100  # so that each text takes several windows
-    rolled = peer.loglikelihood_rolling(
+    lm_eval_model._max_length = 100  # so that each text takes several windows
+    rolled = lm_eval_model.loglikelihood_rolling(
         [Instance("loglikelihood_rolling", {}, (t,), 0) for t in texts]
     )
     evaluation = do(Eval, SMOL, task=texts, dtype="float32", context=100)

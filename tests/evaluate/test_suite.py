@@ -1,3 +1,5 @@
+"""Building a suite of tasks from held-out text."""
+
 import json
 
 import pytest
@@ -16,7 +18,7 @@ from kit import (
 import endonym
 from endonym import Compare, Decontaminate, Eval, Suite, Train, UserError
 
-LANGUAGE = "kea"  # one that the identifier lacks, as it does the tests' made-up words
+LANGUAGE = "kea"  # The identifier supports neither this language nor the tests' made-up words.
 
 
 @pytest.fixture(scope="module")
@@ -29,13 +31,13 @@ def rows_of(suite, name):
     return [json.loads(line) for line in (suite / f"{name}.jsonl").read_bytes().splitlines()]
 
 
-def test_it_ranks_a_trained_model_above_an_untrained_one(do, unseen, model, text, tiny):
+def test_a_suite_ranks_a_trained_model_above_an_untrained_one(do, unseen, model, text, tiny):
     suite = do(Suite, unseen, language=LANGUAGE, replies=5)
     item = rows_of(suite, "cloze")[0]
     leaked = " ".join(map(str, item.values()))
     assert kept_texts(do(Decontaminate, [leaked, prose(1)], against=suite)) == [prose(1)]
     before, after = (
-        do(Eval, one, task=suite) for one in (do(Train, text, tokens=64, **tiny), model)
+        do(Eval, trained, task=suite) for trained in (do(Train, text, tokens=64, **tiny), model)
     )
     cloze = tasks(before)["cloze"]["metrics"]["acc"]
     assert cloze["low"] < 0.25 < cloze["high"]  # nothing but the language gives the answer away
@@ -78,12 +80,12 @@ def test_too_little_text_is_refused(do):
 
 @needs_shared
 @pytest.mark.parametrize("language", ["hye", "nep", "gle"])
-def test_real_sentences_and_their_corruptions(do, language):
+def test_items_use_real_sentences_and_corruptions_are_not_in_the_text(do, language):
     text = (SHARED / f"parallel/ntrex/newstest2019-ref.{language}.txt").read_text("utf-8")
     suite = do(Suite, text.splitlines()[:700], language=language, items=200)
-    gaps, pairs = rows_of(suite, "cloze"), rows_of(suite, "corrupted")
-    assert len(gaps) == len(pairs) == 200
-    for row in gaps:
+    cloze_rows, pairs = rows_of(suite, "cloze"), rows_of(suite, "corrupted")
+    assert len(cloze_rows) == len(pairs) == 200
+    for row in cloze_rows:
         assert row["before"] + row["words"][row["answer"]] + row["after"] in text
         assert len(set(row["words"])) == 4
     assert all(row["real"] in text and row["corrupted"] not in text for row in pairs)

@@ -1,1 +1,1 @@
-"""Pure verdicts on text."""
+"""Checks on text that several stages use: language, quality, repetition, answers and overlap."""

@@ -1,4 +1,4 @@
-"""Benchmarks as an n-gram index on disk, which any worker can search a shard against."""
+"""Benchmark contamination: an n-gram index on disk that any worker can check a shard against."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,7 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from endonym.checks.ngram_index import SHORTEST, Index, Ngrams, build_index, ngrams, quote, search
+from endonym.checks.ngram_index import (
+    MIN_WORDS,
+    NgramIndex,
+    Ngrams,
+    build_index,
+    extract_ngrams,
+    quote_spans,
+    search_index,
+)
 from endonym.data.benchmark_items import read_items
 from endonym.data.corpus_writer import Drop
 from endonym.pipeline.errors import UserError
@@ -15,90 +23,108 @@ from endonym.pipeline.manifest import Table
 from endonym.pipeline.sources import Source, distinct_names
 
 
-class Hits(NamedTuple):
-    """What one shard shares with the benchmarks."""
+class ShardOverlap(NamedTuple):
+    """The overlap between one shard and the benchmarks."""
 
     documents: np.ndarray
-    """How many overlap each benchmark."""
+    """(benchmarks,): the number of the shard's documents that overlap each benchmark."""
     entries: np.ndarray
-    """The index entries that were found."""
+    """The positions of the index entries that occur in the shard."""
 
 
-class Benchmarks:
-    """The index, built and stored in `place`."""
+class BenchmarkIndex:
+    """Builds an n-gram index of benchmarks, and saves it in `folder` for `find_contaminated`."""
 
     def __init__(
-        self, sources: Sequence[Source], n: int, fields: Sequence[str], place: Path
+        self, sources: Sequence[Source], n: int, fields: Sequence[str], folder: Path
     ) -> None:
         self.names = distinct_names(sources)
         self.items, self.ngrams = zip(
-            *(_read(source, n, fields) for source in sources), strict=True
+            *(_read_benchmark(source, n, fields) for source in sources), strict=True
         )
-        sizes = [len(listed.keys) for listed in self.ngrams]
-        together, groups = Ngrams.joined(self.ngrams), np.repeat(np.arange(len(sizes)), sizes)
-        index, entries = build_index(together, groups)
-        index.save(place)
-        self.entries = np.split(entries, np.cumsum(sizes)[:-1])
+        ngram_counts = [len(ngrams.keys) for ngrams in self.ngrams]
+        all_ngrams = Ngrams.concatenate(self.ngrams)
+        benchmark_ids = np.repeat(np.arange(len(ngram_counts)), ngram_counts)
+        index, entries = build_index(all_ngrams, benchmark_ids)
+        index.save(folder)
+        self.entries = np.split(entries, np.cumsum(ngram_counts)[:-1])
 
-        # For the evidence: an item that holds each entry.
-        counts = [len(items) for items in self.items]
-        owners = np.empty(len(index.keys), np.int64)
-        owners[entries] = together.rows + (np.cumsum(counts) - counts)[groups]
-        np.save(place / "owners.npy", owners)
-        every = [item for items in self.items for item in items]
-        table = pa.table({"benchmark": np.repeat(self.names, counts), "item": every})
-        with pa.ipc.new_file(str(place / "items.arrow"), table.schema) as file:
+        # Record one item that contains each entry, so that a dropped document can name its match.
+        item_counts = [len(items) for items in self.items]
+        first_items = np.cumsum(item_counts) - item_counts
+        entry_items = np.empty(len(index.keys), np.int64)
+        entry_items[entries] = all_ngrams.rows + first_items[benchmark_ids]
+        np.save(folder / "owners.npy", entry_items)
+        all_items = [item for items in self.items for item in items]
+        table = pa.table({"benchmark": np.repeat(self.names, item_counts), "item": all_items})
+        with pa.ipc.new_file(str(folder / "items.arrow"), table.schema) as file:
             file.write_table(table)
 
-    def overlap(self, hits: Sequence[Hits]) -> list[dict[str, Any]]:
-        """For each benchmark, the overlap counted from both sides."""
-        found = np.unique(np.concatenate([shard.entries for shard in hits]))
-        documents = np.sum([shard.documents for shard in hits], axis=0).tolist()
+    def overlap(self, shards: Sequence[ShardOverlap]) -> list[dict[str, Any]]:
+        """Count, for each benchmark, its items in the corpus and the documents that have them."""
+        matched = np.unique(np.concatenate([shard.entries for shard in shards]))
+        documents = np.sum([shard.documents for shard in shards], axis=0).tolist()
         return [
             {
                 "benchmark": name,
-                "items": len(self.items[n]),
-                "too_short": len(self.items[n]) - len(np.unique(self.ngrams[n].rows)),
-                "items_found": len(np.unique(self.ngrams[n].rows[np.isin(self.entries[n], found)])),
-                "documents": documents[n],
+                "items": len(items),
+                "too_short": len(items) - len(np.unique(ngrams.rows)),
+                "items_found": len(np.unique(ngrams.rows[np.isin(entries, matched)])),
+                "documents": document_count,
             }
-            for n, name in enumerate(self.names)
+            for name, items, ngrams, entries, document_count in zip(
+                self.names, self.items, self.ngrams, self.entries, documents, strict=True
+            )
         ]
 
 
 def overlap_table(overlap: list[dict[str, Any]]) -> Table:
-    """`Benchmarks.overlap`, for people."""
+    """Format the result of `BenchmarkIndex.overlap` as a table.
+
+    Its headings are written into `datasheet.md`, so they are a part of the output of `audit`.
+    """
     columns = ["benchmark", "items", "too short to seek", "found in the corpus", "documents"]
-    rows = [list(line.values()) for line in overlap]
+    rows = [list(benchmark.values()) for benchmark in overlap]
     return Table(title="Overlap by benchmark", columns=columns, rows=rows)
 
 
-def contaminated(texts: pa.ChunkedArray, place: Path, n: int) -> tuple[list[Drop], Hits]:
-    """The texts that share an n-gram with the index in `place`, each with its evidence."""
-    found = search(Index.load(place), texts, n)
-    rows = np.flatnonzero(matched := found.first[:, 0] >= 0)
-    with pa.memory_map(str(place / "items.arrow")) as file:
-        owners = np.load(place / "owners.npy", "r")[found.first[rows, 0]]
-        items = pa.ipc.open_file(file).read_all().take(owners).to_pylist()
-    quotes = quote(texts.filter(matched), found.first[rows, 1:])
+def find_contaminated(
+    texts: pa.ChunkedArray, folder: Path, n: int
+) -> tuple[list[Drop], ShardOverlap]:
+    """Find the texts that have an n-gram in common with the index that is saved in `folder`.
+
+    Each `Drop` names the benchmark and the item, and quotes the words that match.
+    """
+    result = search_index(NgramIndex.load(folder), texts, n)
+    is_match = result.first[:, 0] >= 0
+    rows = np.flatnonzero(is_match)
+    with pa.memory_map(str(folder / "items.arrow")) as file:
+        item_ids = np.load(folder / "owners.npy", "r")[result.first[rows, 0]]
+        items = pa.ipc.open_file(file).read_all().take(item_ids).to_pylist()
+    quotes = quote_spans(texts.filter(is_match), result.first[rows, 1:])
     drops = [
-        Drop(row, "contaminated", {**item, "shared": shared})
-        for row, item, shared in zip(rows.tolist(), items, quotes, strict=True)
+        Drop(row, "contaminated", {**item, "shared": quote})
+        for row, item, quote in zip(rows.tolist(), items, quotes, strict=True)
     ]
-    return drops, Hits(found.groups.sum(axis=0), np.flatnonzero(found.entries))
+    return drops, ShardOverlap(result.groups.sum(axis=0), np.flatnonzero(result.entries))
 
 
-def _read(source: Source, n: int, fields: Sequence[str]) -> tuple[list[str], Ngrams]:
-    """A benchmark's items, and its n-grams with `rows` that count those items."""
+def _read_benchmark(source: Source, n: int, fields: Sequence[str]) -> tuple[list[str], Ngrams]:
+    """Return the names of a benchmark's items, and its n-grams, whose `rows` index those names."""
     texts = list(read_items(source, fields))
-    numbers: dict[str, int] = {}
-    item_of = np.array([numbers.setdefault(text.item, len(numbers)) for text in texts], np.int64)
+    item_ids: dict[str, int] = {}
+    text_items = np.array([item_ids.setdefault(t.item, len(item_ids)) for t in texts], np.int64)
     strings = pa.array([text.text for text in texts], pa.large_string())
-    found = ngrams(strings, n, np.array([not text.is_choice for text in texts], bool))
-    if not len(found.keys):
+    ngrams = extract_ngrams(strings, n, np.array([not text.is_choice for text in texts], bool))
+    if not len(ngrams.keys):
         where = f" in {', '.join(fields)}" if fields else ""
         raise UserError(
-            f"{source.path} has no text of {SHORTEST} words or more{where}, so it would guard "
-            "nothing. Check the file and --fields."
+            f"{source.path} has no text of {MIN_WORDS} words or more{where}, so no overlap with "
+            "it could be found. Check the file and --fields."
         )
-    return list(numbers), found._replace(rows=item_of[found.rows])
+    return list(item_ids), ngrams._replace(rows=text_items[ngrams.rows])
+
+
+Hits = ShardOverlap  # RENAMED
+Benchmarks = BenchmarkIndex  # RENAMED
+contaminated = find_contaminated  # RENAMED

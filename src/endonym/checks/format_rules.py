@@ -1,4 +1,4 @@
-"""Whether a reply keeps to a form: its length, its bullets, its quotes, its citations, JSON."""
+"""Verifiable format rules for a reply: its length, bullets, quotations, citations and JSON."""
 
 import json
 import re
@@ -6,89 +6,111 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from endonym.checks.answers import normal
+from endonym.checks.normalization import normalize_answer
 from endonym.text.char_folding import split_words
 from endonym.text.sentences import sentences
 
 _BULLET = re.compile(r"\s*(?:[-*•–—+]|\d+[.)])\s+\S")
-_QUOTED = re.compile(r'"([^"]+)"|“([^”]+)”|«([^»]+)»|„([^“”]+)[“”]|「([^」]+)」|‘(.+?)’(?!\w)')
-_CITED = re.compile(r"\[([^\[\]]{1,80})\]")
-_OPENING = re.compile(r"[\[{]")
+_QUOTATION = re.compile(r'"([^"]+)"|“([^”]+)”|«([^»]+)»|„([^“”]+)[“”]|「([^」]+)」|‘(.+?)’(?!\w)')
+_CITATION = re.compile(r"\[([^\[\]]{1,80})\]")
+_JSON_START = re.compile(r"[\[{]")
 
 
-def length_in(text: str, unit: str) -> int:
-    """Words stand between spaces and have a letter or a digit."""
+def text_length(text: str, unit: str) -> int:
+    """Count the text's `words`, `sentences`, `lines` or `characters`, as `unit` says.
+
+    A word is anything between spaces that contains a letter or a digit. Blank lines do not count.
+    """
     if unit == "words":
         return sum(any(map(str.isalnum, word)) for word in text.split())
     if unit == "sentences":
         return sum(bool(split_words(sentence)) for sentence in sentences(text))
     if unit == "lines":
         return sum(bool(line.strip()) for line in text.splitlines())
-    return len(as_written(text))
+    return len(normalize_verbatim(text))
 
 
 def count_bullets(text: str) -> int:
-    """Lines that begin with a bullet or a number."""
+    """Count the lines that start with a bullet or a list number."""
     return sum(bool(_BULLET.match(line)) for line in text.splitlines())
 
 
-def as_written(text: str) -> str:
-    """Only the Unicode form, the shape of apostrophes and the kind of white space are let go."""
+def normalize_verbatim(text: str) -> str:
+    """Normalise only the Unicode form, apostrophes and whitespace, for a verbatim comparison."""
     return " ".join(unicodedata.normalize("NFC", text).replace("’", "'").split())
 
 
-def quotes(reply: str) -> list[str]:
-    """What stands in quotation marks."""
-    return ["".join(parts) for parts in _QUOTED.findall(" ".join(reply.split()))]
+def extract_quotes(reply: str) -> list[str]:
+    """Return the passages that the reply puts in quotation marks."""
+    return ["".join(groups) for groups in _QUOTATION.findall(" ".join(reply.split()))]
 
 
-def is_quote(reply: str, wanted: str) -> bool:
-    """Whether the reply is `wanted`, letter for letter, or has just that in quotation marks."""
-    wanted, reply = as_written(wanted), as_written(reply)
-    around = rf"[\"“«„「‘']\s*{re.escape(wanted)}\s*[\"”“»」']"
-    return reply == wanted or bool(re.search(around, reply))
+def is_exact_quote(reply: str, expected: str) -> bool:
+    """Return whether the reply is `expected` verbatim, or has exactly that in quotation marks."""
+    expected, reply = normalize_verbatim(expected), normalize_verbatim(reply)
+    in_quotation_marks = rf"[\"“«„「‘']\s*{re.escape(expected)}\s*[\"”“»」']"
+    return reply == expected or bool(re.search(in_quotation_marks, reply))
 
 
-def quotes_truly(reply: str, source: str) -> bool:
-    """Whether the reply has a quotation, and all that it has are in `source`."""
-    found, source = quotes(reply), as_written(source)
-    return bool(found) and all(as_written(quote) in source for quote in found)
+def quotes_are_in_source(reply: str, source: str) -> bool:
+    """Return whether the reply has at least one quotation, and `source` contains all of them."""
+    quotes, source = extract_quotes(reply), normalize_verbatim(source)
+    return bool(quotes) and all(normalize_verbatim(quote) in source for quote in quotes)
 
 
-def citations(reply: str) -> list[str]:
-    """The ids in square brackets, as in `[2]` or `[C1, E1]`."""
-    return [name.strip() for inside in _CITED.findall(reply) for name in re.split("[,;]", inside)]
+def extract_citations(reply: str) -> list[str]:
+    """Return the ids that the reply cites in square brackets, as in `[2]` or `[C1, E1]`."""
+    return [name.strip() for ids in _CITATION.findall(reply) for name in re.split("[,;]", ids)]
 
 
-def json_values(text: str) -> Iterator[Any]:
-    """The objects and lists in a text, whatever words or code fences are around them."""
-    decoder, at = json.JSONDecoder(strict=False), 0
-    while opening := _OPENING.search(text, at):
+def extract_json_values(text: str) -> Iterator[Any]:
+    """Yield the JSON objects and lists in a text, ignoring prose and code fences around them."""
+    decoder, position = json.JSONDecoder(strict=False), 0
+    while start := _JSON_START.search(text, position):
         try:
-            value, at = decoder.raw_decode(text, opening.start())
+            value, position = decoder.raw_decode(text, start.start())
             yield value
         except json.JSONDecodeError as error:
-            at = max(error.pos, opening.end())  # a part of broken JSON is not the answer
+            # Skip what was parsed: a valid value inside broken JSON is not the answer.
+            position = max(error.pos, start.end())
         except (RecursionError, ValueError):
             return
 
 
-def members(value: Any) -> set[str]:
-    """A list as a set. An entity is an object in one, or a name in the list for its type."""
+def to_normalized_set(value: Any) -> set[str]:
+    """Convert a JSON list to a set of normalised strings, so that two lists can be compared.
+
+    Named entities give the same set in either usual form: `[{"type": "LOC", "text": "Bangor"}]`
+    or `{"LOC": ["Bangor"]}`.
+    """
     if isinstance(value, dict):
-        value = [{0: kind, 1: one} for kind, some in value.items() for one in _listed(some)]
-    return set(map(_member, _listed(value)))
+        value = [
+            {"type": entity_type, "text": name}
+            for entity_type, names in value.items()
+            for name in _non_empty_elements(names)
+        ]
+    return set(map(_normalize_element, _non_empty_elements(value)))
 
 
-def _listed(value: Any) -> list[Any]:
-    return [one for one in (value if isinstance(value, list) else [value]) if one not in ("", None)]
+def _non_empty_elements(value: Any) -> list[Any]:
+    elements = value if isinstance(value, list) else [value]
+    return [element for element in elements if element not in ("", None)]
 
 
-def _member(value: Any) -> str:
-    parts: Iterable[Any] = value.values() if isinstance(value, dict) else [value]
-    return ": ".join(sorted(normal(str(part)) for part in parts))
+def _normalize_element(element: Any) -> str:
+    parts: Iterable[Any] = element.values() if isinstance(element, dict) else [element]
+    return ": ".join(sorted(normalize_answer(str(part)) for part in parts))
 
 
-def f1(found: set[str], wanted: set[str]) -> float:
-    """The harmonic mean of precision and recall. Two empty sets agree."""
-    return 2 * len(found & wanted) / (len(found) + len(wanted)) if found or wanted else 1.0
+def set_f1(predicted: set[str], expected: set[str]) -> float:
+    """Return the F1 score, the harmonic mean of precision and recall. Two empty sets score 1."""
+    if not predicted and not expected:
+        return 1.0
+    return 2 * len(predicted & expected) / (len(predicted) + len(expected))
+
+
+length_in = text_length  # RENAMED
+as_written = normalize_verbatim  # RENAMED
+quotes_truly = quotes_are_in_source  # RENAMED
+citations = extract_citations  # RENAMED
+json_values = extract_json_values  # RENAMED

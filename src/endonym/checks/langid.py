@@ -1,4 +1,8 @@
-"""Language identifiers. Each names a language only when it is sure: unknown is not foreign."""
+"""Language identification (LID) with CLD2 or a fastText model.
+
+An identifier names a language only when it is confident. Otherwise it returns None, which callers
+must treat as "unknown" and not as "foreign".
+"""
 
 import re
 from functools import cache
@@ -10,46 +14,48 @@ from endonym.pipeline.hub import HubFile
 from endonym.pipeline.job import Job
 from endonym.text.languages import macrolanguage
 
-_SHORT = 140  # characters
-_NAMED = 98  # percent of a text; the rest may be a passage that CLD2 could not name
+_SHORT_TEXT_CHARS = 140
+# If CLD2 labels less of a text than this, the rest may be a passage in a language it cannot name.
+_MIN_LABELLED_PERCENT = 98
 
 
-class Identifier(Protocol):
-    """Languages go by their `macrolanguage` tags."""
+class LanguageIdentifier(Protocol):
+    """A language identifier. All its languages are tags as `macrolanguage` returns them."""
 
     name: str
 
-    def knows(self, language: str) -> bool:
-        """Whether it can name this language at all."""
+    def supports(self, language: str) -> bool:
+        """Return whether the identifier has a label for this language."""
 
-    def neighbours(self, language: str) -> set[str]:
-        """What it is known to call good text in this language."""
+    def confusable_languages(self, language: str) -> set[str]:
+        """Return the wrong labels that it is known to give to valid text in this language."""
 
     def identify(self, text: str, expected: str) -> str | None:
-        """The text's language."""
+        """Return the text's language, or None if unsure. `expected` settles doubtful cases."""
 
-    def leans_to(self, text: str, language: str) -> bool:
-        """Whether it accepts the text as `language` when told to expect that. Weak evidence."""
+    def accepts_with_hint(self, text: str, language: str) -> bool:
+        """Return whether it picks `language` when given that as a hint. This is weak evidence."""
 
-    def all_in(self, text: str, languages: set[str]) -> bool:
-        """Whether one quick look rules out a passage in any other language."""
+    def is_entirely_in(self, text: str, languages: set[str]) -> bool:
+        """Return whether one pass over the text rules out a passage in any other language."""
 
 
-class Cld2:
-    """Google's Compact Language Detector 2: 160 languages, and nothing to download."""
+class Cld2Identifier:
+    """Google's Compact Language Detector 2. It supports 160 languages and needs no download."""
 
     name = "pycld2"
 
-    _REFUSED = re.compile("[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\ufdd0-\ufdef\ufffe-\U0010ffff]")
-    # The confusions that it showed on the Universal Declaration of Human Rights.
-    _CONFUSED = (
+    _INVALID_CHARS = re.compile("[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\ufdd0-\ufdef\ufffe-\U0010ffff]")
+    # The confusions that CLD2 showed on the Universal Declaration of Human Rights.
+    _CONFUSED_GROUPS = (
         {"bs", "hr", "sr"},
         {"id", "ms"},
         {"rn", "rw"},
         {"nr", "zu"},
         {"crs", "mfe"},
     )
-    _TAKEN_FOR = (("sco", "en"), ("ia", "en"), ("bho", "hi"), ("mk", "sr"), ("zh", "ja"))
+    # Confusions in one direction only, as (actual language, CLD2's label).
+    _MISLABELLED = (("sco", "en"), ("ia", "en"), ("bho", "hi"), ("mk", "sr"), ("zh", "ja"))
 
     def __init__(self) -> None:
         import pycld2
@@ -60,94 +66,104 @@ class Cld2:
         self._tags = {code: macrolanguage(renamed.get(code, code)) for code in codes}
         self._codes = {tag: code for code, tag in reversed(self._tags.items())}
 
-    def knows(self, language: str) -> bool:
+    def supports(self, language: str) -> bool:
         return language in self._codes
 
-    def neighbours(self, language: str) -> set[str]:
-        both_ways = {other for group in self._CONFUSED if language in group for other in group}
-        return (both_ways | {other for own, other in self._TAKEN_FOR if own == language}) - {
-            language
-        }
+    def confusable_languages(self, language: str) -> set[str]:
+        both_ways = {tag for group in self._CONFUSED_GROUPS if language in group for tag in group}
+        one_way = {label for actual, label in self._MISLABELLED if actual == language}
+        return (both_ways | one_way) - {language}
 
     def identify(self, text: str, expected: str) -> str | None:
-        reliable, _, ((_, code, percent, _), *_) = self._detect(text)
-        found = self._tags.get(code) if reliable and percent >= 80 else None
-        if found not in (None, expected) and len(text) < _SHORT and self.knows(expected):
-            # On a sentence, a second opinion that starts from our language settles most doubts.
-            second = self._detect(text, hintLanguage=self._codes[expected])[2][0][1]
-            return found if second == code else None
-        return found
+        is_reliable, _, ((_, code, percent, _), *_) = self._detect(text)
+        tag = self._tags.get(code) if is_reliable and percent >= 80 else None
+        is_unexpected = tag not in (None, expected)
+        if is_unexpected and len(text) < _SHORT_TEXT_CHARS and self.supports(expected):
+            # Single sentences are often mislabelled. Keep the label only if it survives a hint.
+            hinted_code = self._detect(text, hintLanguage=self._codes[expected])[2][0][1]
+            return tag if hinted_code == code else None
+        return tag
 
-    def leans_to(self, text: str, language: str) -> bool:
-        if not self.knows(language):
+    def accepts_with_hint(self, text: str, language: str) -> bool:
+        if not self.supports(language):
             return False
         _, code, percent, _ = self._detect(text, hintLanguage=self._codes[language])[2][0]
         return self._tags.get(code) == language and percent >= 50
 
-    def all_in(self, text: str, languages: set[str]) -> bool:
-        found = [(self._tags.get(code), percent) for _, code, percent, _ in self._detect(text)[2]]
-        named = sum(percent for tag, percent in found if tag)
-        return named >= _NAMED and all(tag is None or tag in languages for tag, _ in found)
+    def is_entirely_in(self, text: str, languages: set[str]) -> bool:
+        parts = [(self._tags.get(code), percent) for _, code, percent, _ in self._detect(text)[2]]
+        if sum(percent for tag, percent in parts if tag) < _MIN_LABELLED_PERCENT:
+            return False
+        return all(tag is None or tag in languages for tag, _ in parts)
 
     def _detect(self, text: str, **hints: str) -> Any:
+        """Call CLD2. If it rejects the text, retry without the characters that it cannot read."""
         try:
             return self._cld2.detect(text, isPlainText=True, **hints)
         except self._cld2.error:
-            return self._cld2.detect(self._REFUSED.sub(" ", text), isPlainText=True, **hints)
+            return self._cld2.detect(self._INVALID_CHARS.sub(" ", text), isPlainText=True, **hints)
 
 
-class FastText:
+class FastTextIdentifier:
     """Any fastText model whose labels are language codes, such as GlotLID's `__label__cym_Latn`."""
 
-    _SURE = 0.65
+    _MIN_PROBABILITY = 0.65
 
     def __init__(self, path: Path) -> None:
         try:
             import fasttext
         except ImportError:
-            raise UserError("--identifier needs an extra: pip install '.[fasttext]'") from None
+            raise UserError(
+                "--identifier needs the fasttext package. Install it: pip install '.[fasttext]'"
+            ) from None
         self.name = path.name
         try:
-            # The compiled object itself: the wrapper's `predict` fails under NumPy 2.
+            # Use the compiled object directly, because the wrapper's `predict` fails on NumPy 2.
             self._model = fasttext.FastText._FastText(str(path)).f
         except (ValueError, RuntimeError, MemoryError):
-            raise UserError(f"{path} is not a fastText model.") from None
+            raise UserError(
+                f"{path} is not a fastText model. Pass a .bin or .ftz file as --identifier."
+            ) from None
         labels = self._model.getLabels("strict")[0]
         self._tags = {
             label: macrolanguage(re.split("[_-]", label.removeprefix("__label__"))[0])
             for label in labels
         }
 
-    def knows(self, language: str) -> bool:
+    def supports(self, language: str) -> bool:
         return language in self._tags.values()
 
-    def neighbours(self, language: str) -> set[str]:
+    def confusable_languages(self, language: str) -> set[str]:
         return set()
 
     def identify(self, text: str, expected: str) -> str | None:
-        found = self._model.predict(text[:2000].replace("\n", " ") + "\n", 1, self._SURE, "strict")
-        tag = self._tags[found[0][1]] if found else None
+        line = text[:2000].replace("\n", " ") + "\n"
+        predictions = self._model.predict(line, 1, self._MIN_PROBABILITY, "strict")
+        tag = self._tags[predictions[0][1]] if predictions else None
         return None if tag in ("und", "zxx") else tag
 
-    def leans_to(self, text: str, language: str) -> bool:
-        return False  # it takes no hint
+    def accepts_with_hint(self, text: str, language: str) -> bool:
+        return False  # fastText takes no hint.
 
-    def all_in(self, text: str, languages: set[str]) -> bool:
-        return False  # it gives one answer for a text, so each passage has to be asked about
+    def is_entirely_in(self, text: str, languages: set[str]) -> bool:
+        return False  # fastText gives a text one label, so each passage must be checked separately.
 
 
 @cache
-def load_identifier(model: Path | None) -> Identifier:
-    """A fastText model, once in each process; or the default."""
-    return FastText(model) if model else Cld2()
+def load_identifier(model: Path | None) -> LanguageIdentifier:
+    """Load the fastText `model`, or CLD2 if it is None. Each process loads a model only once."""
+    return FastTextIdentifier(model) if model else Cld2Identifier()
 
 
 def identifier_file(job: Job) -> Path | None:
-    """The fastText model that the step names, if any."""
+    """Return the local path of the step's `--identifier` model, downloading it if necessary."""
     if not job.sources["identifier"]:
         return None
     (source,) = job.sources["identifier"]
     if len(source.files) != 1:
-        raise UserError(f"--identifier is one file, such as model.bin; {source.name} is not.")
+        raise UserError(
+            f"--identifier must be one file, such as model.bin, but {source.name} has "
+            f"{len(source.files)} files."
+        )
     (file,) = source.files.values()
     return file.download() if isinstance(file, HubFile) else file

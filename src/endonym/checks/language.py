@@ -1,13 +1,13 @@
-"""Which texts, and which passages of a bilingual text, are in another language."""
+"""Finds the texts, and the passages of bilingual texts, that are not in the target language."""
 
 import re
 from typing import NamedTuple
 
 import numpy as np
 
-from endonym.checks.langid import Identifier
-from endonym.checks.major_languages import MajorLanguages
-from endonym.checks.profile import Profile
+from endonym.checks.langid import LanguageIdentifier
+from endonym.checks.major_languages import MajorLanguageDetector
+from endonym.checks.profile import LanguageProfile
 from endonym.text.char_stats import Trait, count_traits
 from endonym.text.characters import joined
 from endonym.text.dedup_normalize import words
@@ -15,140 +15,177 @@ from endonym.text.languages import macrolanguage
 from endonym.text.lexicon import contrast
 from endonym.text.scripts import commonest_script, usual_script
 
-OURS = ""
-"""A label. The others are None for unknown, and the name of a language or a script."""
+TARGET = ""
+"""The label of text in the target language.
 
-_PASSAGE = 50  # bytes of letters; less is a name, a title or a term
-_THEIRS, _OURS = -2, 6  # log odds, for words to decide between ours and a neighbour
-_WIDESPREAD = {"de", "en", "es", "fr", "pt", "ru"}
-_SENTENCE = 50  # characters
-_NOT_WORDS = re.compile(r"https?://\S+|\{[^{}\n]{1,99}\}|%[A-Z_]+")  # links and placeholders
-_RESIDUE = 1000  # bytes
+Unknown text has the label None, and foreign text has the name of its language or script. So a label
+is truthy only if the text is foreign.
+"""
+
+_MIN_PASSAGE_BYTES = 50  # of letters; anything shorter may be a name, a title or a term
+# The word log-odds at which a text counts as a similar language, and as the target language.
+_SIMILAR_LOG_ODDS, _TARGET_LOG_ODDS = -2, 6
+_WIDESPREAD_LANGUAGES = {"de", "en", "es", "fr", "pt", "ru"}
+_MIN_SENTENCE_CHARS = 50
+_LINK_OR_PLACEHOLDER = re.compile(r"https?://\S+|\{[^{}\n]{1,99}\}|%[A-Z_]+")
+_MAX_BOILERPLATE_BYTES = 1000
 
 
-class Parting(NamedTuple):
-    """A text without its foreign passages."""
+class LanguageSplit(NamedTuple):
+    """A text, split into the part to keep and its foreign passages."""
 
     text: str
+    """The text without its foreign passages."""
     cut: list[tuple[str, str]]
-    """Each passage after its label."""
+    """The foreign passages, as (label, passage)."""
     foreign: str | None
-    """Set if the text as a whole is in that language or script."""
+    """The language or script of the text, if the text as a whole is foreign."""
 
 
 class LanguageCheck:
-    """Judges by script, then by the identifier, then by words where the identifier cannot tell."""
+    """Labels the language of texts, using four kinds of evidence in turn.
 
-    def __init__(self, profile: Profile, identifier: Identifier) -> None:
+    1. The script of the letters.
+    2. The language identifier.
+    3. Word frequencies, for similar languages that the identifier cannot tell apart.
+    4. The stop words of major languages, for text that the identifier did not confirm.
+    """
+
+    def __init__(self, profile: LanguageProfile, identifier: LanguageIdentifier) -> None:
         self.profile, self.identifier = profile, identifier
         self.tag = macrolanguage(profile.language)
-        self.accepted = {self.tag, *profile.mistaken_for}
-        self.contrasts = {name: contrast(profile.words, w) for name, w in profile.unlike.items()}
-        usual = tuple(s for s in usual_script(profile.language) if s in profile.scripts)
-        self.identifiable = profile.scripts if profile.words else usual
-        self.majors = MajorLanguages(profile.language, profile.distant_languages(), identifier)
+        self._accepted_tags = {self.tag, *profile.mistaken_for}
+        self.word_log_odds = {
+            name: contrast(profile.words, their_words)
+            for name, their_words in profile.unlike.items()
+        }
+        usual_scripts = tuple(s for s in usual_script(profile.language) if s in profile.scripts)
+        self._identifiable_scripts = profile.scripts if profile.words else usual_scripts
+        self._major_languages = MajorLanguageDetector(
+            profile.language, profile.distant_languages(), identifier
+        )
 
-    def labels(self, texts: list[str], shortest: int) -> list[str | None]:
-        """A label for each text. One with fewer bytes of letters than `shortest` is unknown."""
-        points = joined(texts)
-        counts = count_traits(points, self.profile.scripts)
-        ours, letters = counts[:, Trait.OURS], counts[:, [Trait.OURS, Trait.FOREIGN]].sum(1)
-        usual = ours
-        if self.identifiable != self.profile.scripts:
-            usual = count_traits(points, self.identifiable)[:, Trait.OURS]
-        hashes = words(points) if self.contrasts else None
-        leanings = {name: w.leaning(hashes) for name, w in self.contrasts.items() if hashes}
+    def labels(self, texts: list[str], min_bytes: int) -> list[str | None]:
+        """Label each text. A text with fewer than `min_bytes` bytes of letters is unknown."""
+        codepoints = joined(texts)
+        counts = count_traits(codepoints, self.profile.scripts)
+        in_script = counts[:, Trait.OURS]
+        letters = counts[:, [Trait.OURS, Trait.FOREIGN]].sum(1)
+        identifiable = in_script
+        if self._identifiable_scripts != self.profile.scripts:
+            identifiable = count_traits(codepoints, self._identifiable_scripts)[:, Trait.OURS]
+        log_odds = {}
+        if self.word_log_odds:
+            hashes = words(codepoints)
+            log_odds = {name: odds.leaning(hashes) for name, odds in self.word_log_odds.items()}
 
-        found: list[str | None] = [None] * len(texts)
-        unconfirmed = []  # in our script, but the identifier did not name our language
-        for row in np.flatnonzero(letters >= shortest).tolist():
-            name = None
-            if ours[row] < 0.1 * letters[row]:
-                sentence = texts[row].count(" ") >= 4 or not texts[row].isascii()  # not a link
-                found[row] = commonest_script(texts[row][:500]) if sentence else None
-            elif self.profile.uses_identifier and 2 * ours[row] > letters[row]:
-                name = self.identifier.identify(_prose(texts[row]), self.tag)
-                found[row] = self._believed(name, texts[row], 2 * usual[row] > ours[row])
-            elif not self.contrasts:
-                found[row] = OURS
-            for neighbour, leaning in leanings.items():
-                if not found[row] and not _THEIRS < leaning[row] < _OURS:
-                    found[row] = neighbour if leaning[row] < 0 else OURS
-            if not found[row] and name != self.tag and 2 * ours[row] > letters[row]:
-                unconfirmed.append(row)
-        majors = self.majors.labels([_prose(texts[row]) for row in unconfirmed])
-        for row, major in zip(unconfirmed, majors, strict=True):
-            found[row] = major or found[row]
-        return found
+        labels: list[str | None] = [None] * len(texts)
+        unconfirmed = []  # in the target script, but the identifier did not name the language
+        for i in np.flatnonzero(letters >= min_bytes).tolist():
+            text, identified = texts[i], None
+            is_mostly_in_script = 2 * in_script[i] > letters[i]
+            if in_script[i] < 0.1 * letters[i]:
+                is_sentence = text.count(" ") >= 4 or not text.isascii()  # rather than a link
+                labels[i] = commonest_script(text[:500]) if is_sentence else None
+            elif self.profile.uses_identifier and is_mostly_in_script:
+                identified = self.identifier.identify(_strip_links(text), self.tag)
+                in_usual_script = 2 * identifiable[i] > in_script[i]
+                labels[i] = self._trusted_label(identified, text, in_usual_script)
+            elif not self.word_log_odds:
+                labels[i] = TARGET
+            for similar_language, odds in log_odds.items():
+                if not labels[i] and not _SIMILAR_LOG_ODDS < odds[i] < _TARGET_LOG_ODDS:
+                    labels[i] = similar_language if odds[i] < 0 else TARGET
+            if not labels[i] and identified != self.tag and is_mostly_in_script:
+                unconfirmed.append(i)
+        major_labels = self._major_languages.labels([_strip_links(texts[i]) for i in unconfirmed])
+        for i, major_label in zip(unconfirmed, major_labels, strict=True):
+            labels[i] = major_label or labels[i]
+        return labels
 
-    def part(self, texts: list[str]) -> list[Parting]:
-        """Cut each text's foreign passages, and say which texts are foreign as a whole."""
+    def part(self, texts: list[str]) -> list[LanguageSplit]:
+        """Remove each text's foreign passages, and flag the texts that are foreign as a whole."""
         foreign_letters = count_traits(joined(texts), self.profile.scripts)[:, Trait.FOREIGN]
-        doubtful = [
-            row for row, text in enumerate(texts) if self._doubts(text, foreign_letters[row])
+        suspects = [
+            i for i, text in enumerate(texts) if self._may_be_foreign(text, foreign_letters[i])
         ]
-        lines = [texts[row].split("\n") for row in doubtful]
-        labels = iter(self.labels([line for some in lines for line in some], _PASSAGE))
-        partings = [Parting(text, [], None) for text in texts]
+        lines_by_text = [texts[i].split("\n") for i in suspects]
+        all_lines = [line for lines in lines_by_text for line in lines]
+        all_labels = iter(self.labels(all_lines, _MIN_PASSAGE_BYTES))
+        splits = [LanguageSplit(text, [], None) for text in texts]
         undecided = []
-        for row, some in zip(doubtful, lines, strict=True):
-            own = [next(labels) for _ in some]
-            partings[row] = _without_foreign(some, own)
-            sure = sum(len(line) for line, label in zip(some, own, strict=True) if label == OURS)
-            if sure < len(partings[row].text) / 5 and not partings[row].foreign:
-                undecided.append(row)
-        # Lines too short to judge one by one, as in verse or a menu, are judged together.
-        together = self.labels([partings[row].text for row in undecided], 20)
-        for row, label in zip(undecided, together, strict=True):
-            rest, cut, _ = partings[row]
-            if label is None and len(rest) < 2 / 3 * len(texts[row]):
-                label = cut[0][0]  # much is foreign, and nothing shows that the rest is ours
-            partings[row] = Parting(rest, cut, label or None)
-        return partings
+        for i, lines in zip(suspects, lines_by_text, strict=True):
+            labels = [next(all_labels) for _ in lines]
+            splits[i] = _remove_foreign_lines(lines, labels)
+            target_chars = sum(
+                len(line) for line, label in zip(lines, labels, strict=True) if label == TARGET
+            )
+            if target_chars < len(splits[i].text) / 5 and not splits[i].foreign:
+                undecided.append(i)
+        # Lines that are too short to label one by one, as in verse or a menu, get one joint label.
+        joint_labels = self.labels([splits[i].text for i in undecided], 20)
+        for i, label in zip(undecided, joint_labels, strict=True):
+            remainder, removed, _ = splits[i]
+            if label is None and len(remainder) < 2 / 3 * len(texts[i]):
+                # Much of it is foreign, and nothing shows that the rest is in the target language.
+                label = removed[0][0]
+            splits[i] = LanguageSplit(remainder, removed, label or None)
+        return splits
 
-    def _believed(self, name: str | None, text: str, in_usual_script: bool) -> str | None:
-        """On a few words, or in a language's second script, identifiers name odd languages."""
-        if name in self.accepted:
-            return OURS if name == self.tag or not self.contrasts else None
-        is_reliable = name in _WIDESPREAD or (in_usual_script and len(_prose(text)) >= _SENTENCE)
-        return name if is_reliable else None
+    def _trusted_label(self, tag: str | None, text: str, in_usual_script: bool) -> str | None:
+        """Convert the identifier's `tag` to a label, or to None where it cannot be trusted.
 
-    def _doubts(self, text: str, foreign_letters: int) -> bool:
-        if self.contrasts or foreign_letters >= _PASSAGE:
+        Identifiers name unlikely languages for short texts, and for a language's second script.
+        """
+        if tag in self._accepted_tags:
+            return TARGET if tag == self.tag or not self.word_log_odds else None
+        if tag in _WIDESPREAD_LANGUAGES:
+            return tag
+        is_reliable = in_usual_script and len(_strip_links(text)) >= _MIN_SENTENCE_CHARS
+        return tag if is_reliable else None
+
+    def _may_be_foreign(self, text: str, foreign_letters: int) -> bool:
+        """Return whether the text needs the slower check of each line."""
+        if self.word_log_odds or foreign_letters >= _MIN_PASSAGE_BYTES:
             return True
         if not self.profile.uses_identifier:
-            return bool(self.majors.tags)
-        # The start of each paragraph shows its language, at half the cost of all of it.
+            return bool(self._major_languages.tags)
+        # The start of each paragraph shows its language, at half the cost of the whole text.
         starts = [line[: max(120, len(line) // 4)] for line in text.split("\n")]
-        surely_ours = self.accepted.difference(self.majors.tags)
-        return not self.identifier.all_in("\n".join(starts), surely_ours)
+        safe_tags = self._accepted_tags.difference(self._major_languages.tags)
+        return not self.identifier.is_entirely_in("\n".join(starts), safe_tags)
 
 
-def _prose(text: str) -> str:
-    """The text without links and placeholders, which look like English."""
-    return _NOT_WORDS.sub(" ", text) if "{" in text or "/" in text or "%" in text else text
+def _strip_links(text: str) -> str:
+    """Remove links and placeholders, which identifiers mistake for English."""
+    if "{" in text or "/" in text or "%" in text:
+        return _LINK_OR_PLACEHOLDER.sub(" ", text)
+    return text
 
 
-def _without_foreign(lines: list[str], labels: list[str | None]) -> Parting:
-    """A run of foreign lines goes with the headings and short lines inside it."""
+def _remove_foreign_lines(lines: list[str], labels: list[str | None]) -> LanguageSplit:
+    """Remove each run of foreign lines, with the headings and short unknown lines inside it."""
     sizes = [len(line.encode()) for line in lines]
-    runs: list[list[int]] = []
-    open_run = False
-    for at, label in enumerate(labels):
-        if label and open_run:
-            runs[-1][1] = at + 1
+    runs: list[list[int]] = []  # [start, end), in lines
+    in_run = False
+    for i, label in enumerate(labels):
+        if label and in_run:
+            runs[-1][1] = i + 1
         elif label:
-            runs.append([at, at + 1])
-        open_run = bool(label) or (open_run and label is None and sizes[at] < 4 * _PASSAGE)
+            runs.append([i, i + 1])
+        is_short_unknown = label is None and sizes[i] < 4 * _MIN_PASSAGE_BYTES
+        in_run = bool(label) or (in_run and is_short_unknown)
     if not runs:
-        return Parting("\n".join(lines), [], None)
+        return LanguageSplit("\n".join(lines), [], None)
 
-    cut = [(labels[start] or "", "\n".join(lines[start:end])) for start, end in runs]
-    gone = {at for start, end in runs for at in range(start, end)}
-    kept = [at for at in range(len(lines)) if at not in gone]
-    lost = sum(sizes[at] for at in gone)
-    ours = sum(sizes[at] for at in kept if labels[at] == OURS)
-    # Around a foreign article, the site's own menu and footer are no document.
-    residue = lost > sum(sizes) - lost and ours < min(_RESIDUE, lost / 4)
-    main = max(cut, key=lambda passage: len(passage[1]))[0]
-    return Parting("\n".join(lines[at] for at in kept), cut, main if residue else None)
+    passages = [(labels[start] or "", "\n".join(lines[start:end])) for start, end in runs]
+    removed = {i for start, end in runs for i in range(start, end)}
+    kept = [i for i in range(len(lines)) if i not in removed]
+    removed_bytes = sum(sizes[i] for i in removed)
+    target_bytes = sum(sizes[i] for i in kept if labels[i] == TARGET)
+    # If only a site's menu and footer remain around a foreign article, the whole text is foreign.
+    is_mostly_foreign = removed_bytes > sum(sizes) - removed_bytes
+    is_boilerplate = target_bytes < min(_MAX_BOILERPLATE_BYTES, removed_bytes / 4)
+    main_label = max(passages, key=lambda passage: len(passage[1]))[0]
+    foreign_label = main_label if is_mostly_foreign and is_boilerplate else None
+    return LanguageSplit("\n".join(lines[i] for i in kept), passages, foreign_label)

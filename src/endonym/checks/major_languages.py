@@ -1,8 +1,9 @@
 """Finds text in a major language, such as Russian, where language identification alone fails.
 
-An identifier gives some name to a language that it lacks, and gives no name to a fifth of Russian
-paragraphs. So a text counts as a major language only if two things agree: the identifier, and the
-share of that language's stop words. Close relatives pass both tests, so they are never tested.
+An identifier gives a wrong label to a language that it does not support, and gives no label to a
+fifth of Russian paragraphs. So a text counts as a major language only if two signals agree: the
+identifier, and the fraction of the text that is that language's stop words. A close relative of a
+major language would pass both tests, so it is never tested against that language.
 """
 
 import tomllib
@@ -14,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from endonym.checks.langid import Identifier
+from endonym.checks.langid import LanguageIdentifier
 from endonym.text.characters import joined
 from endonym.text.dedup_normalize import words
 from endonym.text.english import ENGLISH
@@ -22,31 +23,32 @@ from endonym.text.languages import is_unspecified, macrolanguage
 from endonym.text.lexicon import Weights
 from endonym.text.scripts import usual_script
 
-_AMPLE = 1.5  # times the usual limits on stop words, if the identifier is not sure
+# If the identifier is unsure, a text needs this multiple of the usual stop-word thresholds.
+_STRONG_EVIDENCE = 1.5
 
 
-class _Major(NamedTuple):
-    """One entry of `major_languages.toml`, which explains the fields."""
+class _MajorLanguage(NamedTuple):
+    """One entry of `major_languages.toml`. That file explains the fields."""
 
-    min_share: float
+    min_fraction: float
     min_words: int
     relatives: str
 
 
 @cache
-def _table() -> dict[str, _Major]:
+def _load_table() -> dict[str, _MajorLanguage]:
     text = (files("endonym.checks") / "major_languages.toml").read_text(encoding="utf-8")
-    return {tag: _Major(**entry) for tag, entry in tomllib.loads(text).items()}
+    return {tag: _MajorLanguage(**entry) for tag, entry in tomllib.loads(text).items()}
 
 
 def major_languages(language: str, scripts: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The other major languages in these scripts: the distant ones, and the close relatives.
+    """Return the other major languages written in `scripts`, as (distant, closely related).
 
-    A private-use code may stand for a dialect of any language, so it has no distant ones.
+    A private-use code may stand for a dialect of any language, so no language is distant from it.
     """
     distant: list[str] = []
     related: list[str] = []
-    for tag, major in _table().items():
+    for tag, major in _load_table().items():
         if tag == macrolanguage(language) or not set(usual_script(tag)) & set(scripts):
             continue
         if language in major.relatives.split():
@@ -60,69 +62,85 @@ class _StopWords(NamedTuple):
     """The stop words of several languages, in one table."""
 
     keys: np.ndarray
-    """The words' hashes, sorted."""
-    owners: np.ndarray
-    """(language, word): whether the word is a stop word of the language."""
-    telling: np.ndarray
-    """False for `a`, `i`, `y` and other lone Latin letters, which most languages have."""
+    """(words,): the words' hashes, sorted."""
+    membership: np.ndarray
+    """(languages, words): whether the word is a stop word of the language."""
+    is_distinctive: np.ndarray
+    """(words,): False for single Latin letters such as `a` and `y`, which most languages have."""
 
 
 @cache
-def _stop_words(tags: tuple[str, ...]) -> _StopWords:
+def _load_stop_words(tags: tuple[str, ...]) -> _StopWords:
     from stopwordsiso import stopwords
 
-    # The library's English list holds every two-letter country code.
-    lists = [ENGLISH if tag == "en" else stopwords(tag) for tag in tags]
-    hashes = [Weights.of({w: 1 for w in some if not w.isdigit()}).keys for some in lists]
-    keys = np.unique(np.concatenate(hashes))
-    letters = words(joined(list(ascii_lowercase))).values
-    owners = np.array([np.isin(keys, own) for own in hashes])
-    return _StopWords(keys, owners, ~np.isin(keys, letters))
+    # The library's English list is unusable here: it includes every two-letter country code.
+    word_lists = [ENGLISH if tag == "en" else stopwords(tag) for tag in tags]
+    hashes_by_language = [
+        Weights.of({word: 1 for word in word_list if not word.isdigit()}).keys
+        for word_list in word_lists
+    ]
+    keys = np.unique(np.concatenate(hashes_by_language))
+    single_letters = words(joined(list(ascii_lowercase))).values
+    membership = np.array([np.isin(keys, hashes) for hashes in hashes_by_language])
+    return _StopWords(keys, membership, ~np.isin(keys, single_letters))
 
 
-class MajorLanguages:
-    """Tells one language from the major languages `tags`, which are not its close relatives."""
+class MajorLanguageDetector:
+    """Detects the major languages `tags`, none of which may be a close relative of `language`."""
 
-    def __init__(self, language: str, tags: Sequence[str], identifier: Identifier) -> None:
-        self.own, self.tags, self.identifier = macrolanguage(language), tuple(tags), identifier
+    def __init__(self, language: str, tags: Sequence[str], identifier: LanguageIdentifier) -> None:
+        self.target, self.tags, self.identifier = macrolanguage(language), tuple(tags), identifier
 
     def labels(self, texts: list[str]) -> list[str | None]:
-        """For each text, the major language that it is surely in, or None."""
-        found: list[str | None] = [None] * len(texts)
+        """Return, for each text, the major language that it is clearly in, or None."""
+        labels: list[str | None] = [None] * len(texts)
         if not self.tags or not texts:
-            return found
-        shares, different = self._count(texts)
-        min_share = np.array([[_table()[tag].min_share] for tag in self.tags])
-        min_words = np.array([[_table()[tag].min_words] for tag in self.tags])
-        evidence = np.minimum(shares / min_share, different / min_words)  # 1 is just enough
-        for row in np.flatnonzero(evidence.max(0) >= 1).tolist():
-            own = dict(zip(self.tags, evidence[:, row].tolist(), strict=True))
-            found[row] = self._confirmed(texts[row], own)
-        return found
+            return labels
+        fractions, distinct_counts = self._count_stop_words(texts)
+        min_fraction = np.array([[_load_table()[tag].min_fraction] for tag in self.tags])
+        min_words = np.array([[_load_table()[tag].min_words] for tag in self.tags])
+        # (languages, texts). A value of 1 means that both thresholds are just met.
+        evidence = np.minimum(fractions / min_fraction, distinct_counts / min_words)
+        for i in np.flatnonzero(evidence.max(0) >= 1).tolist():
+            evidence_by_tag = dict(zip(self.tags, evidence[:, i].tolist(), strict=True))
+            labels[i] = self._confirm(texts[i], evidence_by_tag)
+        return labels
 
-    def _count(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        """The share of stop words, and the number of different ones. Both are (language, text)."""
-        keys, owners, telling = _stop_words(self.tags)
+    def _count_stop_words(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the fraction of stop words and the number of distinct ones: (languages, texts)."""
+        keys, membership, is_distinctive = _load_stop_words(self.tags)
         hashes = words(joined(texts))
-        at = np.searchsorted(keys, hashes.values)
-        hit = keys[at] == hashes.values
-        rows = np.repeat(np.arange(len(texts)), hashes.sizes())
-        pairs, times = np.unique(rows[hit] * len(keys) + at[hit], return_counts=True)
-        row, word = np.divmod(pairs, len(keys))
-        counts = np.array([np.bincount(row, own[word] * times, len(texts)) for own in owners])
-        different = np.array([np.bincount(row, own[word], len(texts)) for own in owners & telling])
-        return counts / np.maximum(hashes.sizes(), 1), different
+        positions = np.searchsorted(keys, hashes.values)
+        is_stop_word = keys[positions] == hashes.values
+        word_texts = np.repeat(np.arange(len(texts)), hashes.sizes())
+        # Encode each (text, stop word) pair as one integer, to count the pairs in one call.
+        encoded = word_texts[is_stop_word] * len(keys) + positions[is_stop_word]
+        pairs, occurrences = np.unique(encoded, return_counts=True)
+        text_ids, word_ids = np.divmod(pairs, len(keys))
+        counts = [
+            np.bincount(text_ids, is_member[word_ids] * occurrences, len(texts))
+            for is_member in membership
+        ]
+        distinct_counts = [
+            np.bincount(text_ids, is_member[word_ids], len(texts))
+            for is_member in membership & is_distinctive
+        ]
+        return np.array(counts) / np.maximum(hashes.sizes(), 1), np.array(distinct_counts)
 
-    def _confirmed(self, text: str, evidence: dict[str, float]) -> str | None:
-        """The language that has enough stop words in the text, if the identifier agrees."""
+    def _confirm(self, text: str, evidence: dict[str, float]) -> str | None:
+        """Return the language that has enough stop words in the text, if the identifier agrees."""
         identifier = self.identifier
-        if name := identifier.identify(text, self.own):
-            called = (name, *sorted(identifier.neighbours(name))) if name != self.own else ()
-            return next((tag for tag in called if evidence.get(tag, 0) >= 1), None)
-        likely = max(evidence, key=evidence.__getitem__)
-        if evidence[likely] < _AMPLE:
+        identified = identifier.identify(text, self.target)
+        if identified == self.target:
             return None
-        if identifier.identify(text, likely) == likely:
-            return likely
-        is_theirs = identifier.leans_to(text, likely) and not identifier.leans_to(text, self.own)
-        return likely if is_theirs else None
+        if identified:
+            candidates = (identified, *sorted(identifier.confusable_languages(identified)))
+            return next((tag for tag in candidates if evidence.get(tag, 0) >= 1), None)
+        best = max(evidence, key=evidence.__getitem__)
+        if evidence[best] < _STRONG_EVIDENCE:
+            return None
+        if identifier.identify(text, best) == best:
+            return best
+        if not identifier.accepts_with_hint(text, best):
+            return None
+        return None if identifier.accepts_with_hint(text, self.target) else best

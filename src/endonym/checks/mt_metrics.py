@@ -1,4 +1,8 @@
-"""chrF and BLEU by sacrebleu, as counts for each segment, so that intervals can be drawn."""
+"""The machine translation metrics chrF and BLEU, computed by sacrebleu.
+
+Each segment gives sufficient statistics, which add up to those of the corpus. Keeping them for
+each segment makes it possible to compute a confidence interval for the corpus score.
+"""
 
 import unicodedata
 from collections.abc import Sequence
@@ -10,47 +14,55 @@ from endonym.text.scripts import commonest_script
 
 
 def bleu_tokenizer(references: Sequence[str]) -> str:
-    """The usual `13a` knows only ASCII's punctuation, and would take a Thai sentence for a word."""
+    """Choose the sacrebleu tokenizer that suits the script of the references.
+
+    The default, `13a`, only knows ASCII punctuation, and would treat a Thai sentence as one word.
+    """
     sample = " ".join(text[:200] for text in references[:200])
     script = commonest_script(sample) or "Latn"
     if script == "Hani":
         return "zh"
-    return (
-        "char" if is_unspaced(sample) or script == "Tibt" else "13a" if script == "Latn" else "intl"
-    )
+    if is_unspaced(sample) or script == "Tibt":
+        return "char"
+    return "13a" if script == "Latn" else "intl"
 
 
 @cache
-def _metric(name: str, tokenizer: str = "none") -> Any:
+def _load_metric(name: str, tokenizer: str = "none") -> Any:
     from sacrebleu import BLEU, CHRF
 
-    # Without the effective order, a text of three words scores 0 against itself.
+    # Without `effective_order`, a text of three words has a BLEU of 0 against itself.
     return CHRF() if name == "chrf" else BLEU(tokenize=tokenizer, effective_order=True, force=True)
 
 
-def counts(name: str, reply: str, references: Sequence[str], tokenizer: str) -> list[int]:
-    """One segment's matches and totals. Those of a corpus are their sums."""
+def segment_statistics(
+    name: str, reply: str, references: Sequence[str], tokenizer: str
+) -> list[int]:
+    """Return one segment's n-gram matches and totals for the metric `name`: `chrf` or `bleu`."""
     reply, *texts = (unicodedata.normalize("NFC", text) for text in (reply, *references))
-    return _metric(name, tokenizer)._extract_corpus_statistics([reply], [[t] for t in texts])[0]
+    metric = _load_metric(name, tokenizer)
+    return metric._extract_corpus_statistics([reply], [[text] for text in texts])[0]
 
 
-def failed_counts(name: str, references: Sequence[str], tokenizer: str) -> list[int]:
-    """The counts of a reply that is as long as its reference and matches nothing.
+def failed_segment_statistics(name: str, references: Sequence[str], tokenizer: str) -> list[int]:
+    """Return the statistics of a reply that is as long as its reference but matches nothing.
 
-    An empty reply would cost recall only, so silence could beat a poor translation.
+    A failed reply is not scored as an empty one. That would only lower recall, so saying nothing
+    could score better than a poor translation.
     """
-    found = counts(name, references[0], references, tokenizer)
-    # chrF has (reply, reference, matches) for each order. BLEU has two lengths, matches and totals.
-    matches = range(2, len(found), 3) if name == "chrf" else range(2, 1 + len(found) // 2)
-    return [0 if at in matches else count for at, count in enumerate(found)]
+    perfect = segment_statistics(name, references[0], references, tokenizer)
+    # chrF has (reply, reference, matches) for each n-gram order.
+    # BLEU has the two lengths, then the matches of each order, then the totals of each order.
+    matches = range(2, len(perfect), 3) if name == "chrf" else range(2, 1 + len(perfect) // 2)
+    return [0 if i in matches else count for i, count in enumerate(perfect)]
 
 
-def from_counts(name: str, totals: Sequence[float]) -> float:
-    """The score, out of 100."""
-    return min(100.0, float(_metric(name)._compute_score_from_stats(list(totals)).score))
+def corpus_score(name: str, totals: Sequence[float]) -> float:
+    """Compute the score, from 0 to 100, from the sum of the segments' statistics."""
+    return min(100.0, float(_load_metric(name)._compute_score_from_stats(list(totals)).score))
 
 
-def signature(name: str, tokenizer: str) -> str:
-    """sacrebleu's record of the settings."""
-    counts(name, "", [""], tokenizer)  # it must have seen references
-    return str(_metric(name, tokenizer).get_signature()).partition("|")[2]
+def sacrebleu_signature(name: str, tokenizer: str) -> str:
+    """Return sacrebleu's signature, the string that records a metric's settings."""
+    segment_statistics(name, "", [""], tokenizer)  # It has no signature until it sees references.
+    return str(_load_metric(name, tokenizer).get_signature()).partition("|")[2]

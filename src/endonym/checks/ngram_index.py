@@ -1,10 +1,11 @@
-"""Finds the word n-grams of reference texts, such as benchmark items, in other texts.
+"""An index that finds the word n-grams of reference texts, such as benchmark items, in other texts.
 
-An n-gram is the shortest run that weighs n words, so it spans more characters in a script without
-spaces. A reference that is shorter counts as one n-gram, from `SHORTEST` words up.
+An n-gram is the shortest run of tokens whose weights add up to n words. A character of a script
+without spaces weighs less than a word, so an n-gram has more tokens there. A reference that is
+shorter than n words can count as one n-gram, if it has at least `MIN_WORDS` words.
 
-Each n-gram's first five hashes are its anchor. Searching costs one Bloom test for each word, and
-only behind an anchor are longer runs looked up.
+The hash of an n-gram's first five tokens is its anchor. A search costs one Bloom filter test for
+each token, and longer runs are looked up only where an anchor matches.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,119 +21,136 @@ from endonym.text.dedup_normalize import WORD, weight, words
 from endonym.text.ngrams import extend, run_hash
 from endonym.text.ragged import Ragged
 
-SHORTEST = 5
-_BITS_PER_ENTRY = 32
+MIN_WORDS = 5
+_BLOOM_BITS_PER_ENTRY = 32
 
 
 class Ngrams(NamedTuple):
-    """N-grams of reference texts."""
+    """The n-grams of reference texts, as three arrays of equal length."""
 
     keys: np.ndarray
+    """The hash of each n-gram."""
     anchors: np.ndarray
+    """The hash of its first five tokens."""
     rows: np.ndarray
-    """Which text each is from."""
+    """The index of the text that it comes from."""
 
     @classmethod
-    def joined(cls, parts: Sequence["Ngrams"]) -> "Ngrams":
-        """Several lists as one."""
+    def concatenate(cls, parts: Sequence["Ngrams"]) -> "Ngrams":
+        """Join several lists of n-grams, without renumbering their `rows`."""
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-class Index(NamedTuple):
-    """N-grams to look for. Each belongs to a numbered group, such as its benchmark."""
+class NgramIndex(NamedTuple):
+    """The n-grams to search for. Each entry belongs to a numbered group, such as its benchmark."""
 
     bits: np.ndarray
+    """A Bloom filter of all the keys and anchors."""
     keys: np.ndarray
+    """(entries,): the n-grams' hashes, sorted."""
     groups: np.ndarray
+    """(entries,): the group of each entry."""
 
     def save(self, folder: Path) -> None:
-        """Store the index for other workers."""
+        """Write the index to `folder`, so that other workers can load it."""
         for name, array in self._asdict().items():
             np.save(folder / f"{name}.npy", array)
 
     @classmethod
-    def load(cls, folder: Path) -> "Index":
-        """Map a stored index into memory."""
+    def load(cls, folder: Path) -> "NgramIndex":
+        """Memory-map an index that `save` wrote."""
         return cls(*(np.load(folder / f"{name}.npy", "c").view(np.ndarray) for name in cls._fields))
 
 
-class Overlaps(NamedTuple):
-    """What a search found."""
+class SearchResult(NamedTuple):
+    """The matches between some texts and an index."""
 
     first: np.ndarray
-    """For each text: the index entry of its first match or -1, and that match's span in words."""
+    """(texts, 3): the index entry, start token and end token of each text's first match, or -1."""
     groups: np.ndarray
-    """For each text and group, whether they share an n-gram."""
+    """(texts, groups): whether the text contains an n-gram of the group."""
     entries: np.ndarray
-    """For each index entry, whether some text holds it."""
+    """(entries,): whether any text contains the entry."""
 
 
-def ngrams(references: pa.Array, n: int, whole_if_short: np.ndarray) -> Ngrams:
-    """The n-grams of each text."""
-    parts, done = [Ngrams(np.empty(0, np.uint64), np.empty(0, np.uint64), np.empty(0, int))], 0
-    for texts in map(words, characters(references)):
-        keys, anchors, rows = (np.empty(len(texts.values), array.dtype) for array in parts[0])
-        count = _list_ngrams(*texts, n, whole_if_short[done:], keys, anchors, rows)
-        parts.append(Ngrams(keys[:count], anchors[:count], rows[:count] + done))
-        done += len(texts.offsets) - 1
-    return Ngrams.joined(parts)
+def extract_ngrams(references: pa.Array, n: int, whole_if_short: np.ndarray) -> Ngrams:
+    """List the n-grams of each reference text.
+
+    `whole_if_short` says, for each text, whether it counts as one n-gram if it has under `n` words.
+    """
+    parts = [Ngrams(np.empty(0, np.uint64), np.empty(0, np.uint64), np.empty(0, int))]
+    offset = 0
+    for batch in map(words, characters(references)):
+        keys, anchors, rows = (np.empty(len(batch.values), array.dtype) for array in parts[0])
+        count = _list_ngrams(*batch, n, whole_if_short[offset:], keys, anchors, rows)
+        parts.append(Ngrams(keys[:count], anchors[:count], rows[:count] + offset))
+        offset += len(batch.offsets) - 1
+    return Ngrams.concatenate(parts)
 
 
-def build_index(found: Ngrams, groups: np.ndarray) -> tuple[Index, np.ndarray]:
-    """An index with one entry for each n-gram and group, and the entry of each of `found`."""
-    order = np.lexsort([groups, found.keys])
-    keys, groups = found.keys[order], groups[order]
-    new = np.concatenate([[True], (keys[1:] != keys[:-1]) | (groups[1:] != groups[:-1])])
+def build_index(ngrams: Ngrams, groups: np.ndarray) -> tuple[NgramIndex, np.ndarray]:
+    """Build an index that has one entry for each distinct pair of n-gram and group.
+
+    Returns the index, and the position of the entry for each element of `ngrams`.
+    """
+    order = np.lexsort([groups, ngrams.keys])
+    keys, groups = ngrams.keys[order], groups[order]
+    is_new = np.concatenate([[True], (keys[1:] != keys[:-1]) | (groups[1:] != groups[:-1])])
     entries = np.empty(len(order), np.int64)
-    entries[order] = np.cumsum(new) - 1
-    bits = np.zeros(2 ** int(_BITS_PER_ENTRY * new.sum() // 64).bit_length(), np.uint64)
-    _set_bits(bits, np.concatenate([found.keys, found.anchors]))
-    return Index(bits, keys[new], groups[new].astype(np.int64)), entries
+    entries[order] = np.cumsum(is_new) - 1
+    bits = np.zeros(2 ** int(_BLOOM_BITS_PER_ENTRY * is_new.sum() // 64).bit_length(), np.uint64)
+    _bloom_add(bits, np.concatenate([ngrams.keys, ngrams.anchors]))
+    return NgramIndex(bits, keys[is_new], groups[is_new].astype(np.int64)), entries
 
 
-def search(index: Index, texts: pa.ChunkedArray, n: int) -> Overlaps:
-    """Look for the index's n-grams in each text."""
+def search_index(index: NgramIndex, texts: pa.ChunkedArray, n: int) -> SearchResult:
+    """Search each text for the index's n-grams."""
     first = np.full((len(texts), 3), -1)
     groups = np.zeros((len(texts), index.groups.max() + 1), bool)
     entries = np.zeros(len(index.keys), bool)
-    done = 0
-    for part in map(words, characters(texts)):
-        _search(*part, n, *index, first[done:], groups[done:], entries)
-        done += len(part.offsets) - 1
-    return Overlaps(first, groups, entries)
+    offset = 0
+    for batch in map(words, characters(texts)):
+        _search(*batch, n, *index, first[offset:], groups[offset:], entries)
+        offset += len(batch.offsets) - 1
+    return SearchResult(first, groups, entries)
 
 
-def quote(texts: pa.ChunkedArray, spans: np.ndarray) -> Iterator[str]:
-    """Each text's span of words, as it was written."""
-    bounds = iter(spans)
-    for part in characters(texts):
-        starts = np.empty(len(part.values) + 1, np.int64)
-        places = Ragged(starts, words(part, starts=starts).offsets)
-        for row in range(len(part.offsets) - 1):
-            (first, after), begins = next(bounds), places.row(row)
-            end = begins[after] if after < len(begins) else None
-            yield part.row(row)[begins[first] : end].tobytes().decode("utf-32-le").strip()
+def quote_spans(texts: pa.ChunkedArray, spans: np.ndarray) -> Iterator[str]:
+    """Yield the original text of one span in each text. `spans` is (texts, 2), in tokens."""
+    remaining_spans = iter(spans)
+    for batch in characters(texts):
+        starts = np.empty(len(batch.values) + 1, np.int64)
+        starts_by_text = Ragged(starts, words(batch, starts=starts).offsets)
+        for row in range(len(batch.offsets) - 1):
+            first_token, end_token = next(remaining_spans)
+            token_starts = starts_by_text.row(row)
+            end = token_starts[end_token] if end_token < len(token_starts) else None
+            codepoints = batch.row(row)[token_starts[first_token] : end]
+            yield codepoints.tobytes().decode("utf-32-le").strip()
 
 
 @njit(inline="always")
-def _place(bits: np.ndarray, key: np.uint64) -> tuple[np.uint64, np.uint64]:
-    """A key's word in the Bloom filter, and its two bits there. Its lowest bits are not random."""
+def _bloom_position(bits: np.ndarray, key: np.uint64) -> tuple[np.uint64, np.uint64]:
+    """Return the index of a key's 64-bit block in the Bloom filter, and a mask of its two bits.
+
+    The lowest bits of a key are not random, so they are not used.
+    """
     u = np.uint64
-    word = (key >> u(32)) & u(len(bits) - 1)
-    return word, (u(1) << ((key >> u(26)) & u(63))) | (u(1) << ((key >> u(20)) & u(63)))
+    block = (key >> u(32)) & u(len(bits) - 1)
+    return block, (u(1) << ((key >> u(26)) & u(63))) | (u(1) << ((key >> u(20)) & u(63)))
 
 
 @njit(inline="always")
-def _maybe(bits: np.ndarray, key: np.uint64) -> bool:
-    word, mask = _place(bits, key)
-    return bool(bits[word] & mask == mask)
+def _bloom_contains(bits: np.ndarray, key: np.uint64) -> bool:
+    block, mask = _bloom_position(bits, key)
+    return bool(bits[block] & mask == mask)
 
 
 @njit(cache=True, nogil=True)
-def _set_bits(bits: np.ndarray, keys: np.ndarray) -> None:
+def _bloom_add(bits: np.ndarray, keys: np.ndarray) -> None:
     for key in keys:
-        word, mask = _place(bits, key)
-        bits[word] |= mask
+        block, mask = _bloom_position(bits, key)
+        bits[block] |= mask
 
 
 @njit(cache=True, nogil=True)
@@ -145,16 +163,17 @@ def _list_ngrams(
     anchors: np.ndarray,
     rows: np.ndarray,
 ) -> int:
+    """Write the texts' n-grams into `keys`, `anchors` and `rows`, and return their number."""
     count = 0
     for row in range(len(bounds) - 1):
         for start in range(bounds[row], bounds[row + 1]):
-            run, total, at = np.uint64(0), 0, start
-            while total < n * WORD and at < bounds[row + 1]:
-                run, total, at = extend(run, hashes[at]), total + weight(hashes[at]), at + 1
-            whole = start == bounds[row] and whole_if_short[row] and total >= SHORTEST * WORD
+            key, total, end = np.uint64(0), 0, start
+            while total < n * WORD and end < bounds[row + 1]:
+                key, total, end = extend(key, hashes[end]), total + weight(hashes[end]), end + 1
+            whole = start == bounds[row] and whole_if_short[row] and total >= MIN_WORDS * WORD
             if total < n * WORD and not whole:
                 break
-            keys[count], anchors[count], rows[count] = run, run_hash(hashes, start, SHORTEST), row
+            keys[count], anchors[count], rows[count] = key, run_hash(hashes, start, MIN_WORDS), row
             count += 1
     return count
 
@@ -168,25 +187,32 @@ def _search(
     keys: np.ndarray,
     groups: np.ndarray,
     first: np.ndarray,
-    found_groups: np.ndarray,
-    found_entries: np.ndarray,
+    matched_groups: np.ndarray,
+    matched_entries: np.ndarray,
 ) -> None:
+    """Search the texts, and fill the last three arrays, which are those of a `SearchResult`."""
     candidates = np.empty(len(hashes), np.int64)
     for row in range(len(bounds) - 1):
         text = hashes[bounds[row] : bounds[row + 1]]
         count = 0
-        for start in range(len(text) - SHORTEST + 1):  # without a branch, so that loads overlap
+        # This loop has no branch, so that the CPU can overlap its memory loads.
+        for start in range(len(text) - MIN_WORDS + 1):
             candidates[count] = start
-            count += _maybe(bits, run_hash(text, start, SHORTEST))
+            count += _bloom_contains(bits, run_hash(text, start, MIN_WORDS))
         for start in candidates[:count]:
-            run, total, at = np.uint64(0), 0, start
-            while total < n * WORD and at < len(text):
-                run, total, at = extend(run, text[at]), total + weight(text[at]), at + 1
-                if total < SHORTEST * WORD or not _maybe(bits, run):
+            key, total, end = np.uint64(0), 0, start
+            while total < n * WORD and end < len(text):
+                key, total, end = extend(key, text[end]), total + weight(text[end]), end + 1
+                if total < MIN_WORDS * WORD or not _bloom_contains(bits, key):
                     continue
-                entry = np.searchsorted(keys, run)
-                while entry < len(keys) and keys[entry] == run:
-                    found_entries[entry] = found_groups[row, groups[entry]] = True
+                entry = np.searchsorted(keys, key)
+                while entry < len(keys) and keys[entry] == key:
+                    matched_entries[entry] = matched_groups[row, groups[entry]] = True
                     if first[row, 0] < 0:
-                        first[row, 0], first[row, 1], first[row, 2] = entry, start, at
+                        first[row, 0], first[row, 1], first[row, 2] = entry, start, end
                     entry += 1
+
+
+Index = NgramIndex  # RENAMED
+ngrams = extract_ngrams  # RENAMED
+search = search_index  # RENAMED

@@ -1,6 +1,7 @@
-"""How answers are normalised for grading: without case and punctuation, but with every letter.
+"""Answer normalisation for grading: it removes case and punctuation, but keeps every letter.
 
-Deduplication folds more away, since it looks for copies. Here `ʻai` and `ai` are two words.
+Deduplication normalises more aggressively, because it looks for copies. For grading, Hawaiian
+`ʻai` and `ai` must remain two different words.
 """
 
 import unicodedata
@@ -13,23 +14,25 @@ from endonym.text.numbers import one_number
 
 _DOTLESS_I = "\u0131"
 _LETTER = r"[\p{L}\p{M}]"
-_IN_WORD = r"[\p{L}\p{M}\p{N}]"
-# People type all of these for one another. Only the first kind cannot be a quotation mark.
+_WORD_CHAR = r"[\p{L}\p{M}\p{N}]"
+# People type glottal stops and apostrophes interchangeably, so they all end up as `'`. They are
+# kept apart until then because only an apostrophe can also be a quotation mark.
 _GLOTTAL, _GLOTTALS = "\u02bc", "\u02b9\u02bb\u02bc\u02bd\ua78b\ua78c"
 _APOSTROPHES = "'\u2018\u2019`\u00b4\u05f3\uff07"
-# Unicode counts tone letters and length marks such as ˥ and ꞉ as symbols.
+# Tone letters and length marks such as ˥ and ꞉ are spelling, though Unicode calls them symbols.
 _MODIFIER = regex.compile(
     r"[\u02b0-\u02ff\u1d2c-\u1d6a\u1d9b-\u1dbf\u207f\ua700-\ua721\ua789\ua78a]"
 )
-# Joiners and Mongolian's selectors are a part of spelling. Armenian has punctuation inside words.
-_SILENT = regex.compile(
+# These are deleted: invisible characters, the Arabic tatweel, and the punctuation that Armenian
+# puts inside words. Joiners and Mongolian variation selectors are kept, as a part of spelling.
+_IGNORED = regex.compile(
     r"(?V1)[[\p{Default_Ignorable_Code_Point}\u055b\u055c\u055e\u055f\u0640]"
     r"--[\u200c\u200d\u180b-\u180f]]"
 )
-_IDLE_JOINER = regex.compile(
+_REDUNDANT_JOINER = regex.compile(
     rf"(?<!{_LETTER})[\u200c\u200d]+|(?<=\p{{Latin}})[\u200c\u200d]+|\u200c+(?!{_LETTER})"
 )
-_QUOTED = regex.compile(rf"(?<!{_IN_WORD})'(?=\S)([^\n]{{1,500}}?)(?<=\S)'(?!{_IN_WORD})")
+_QUOTED = regex.compile(rf"(?<!{_WORD_CHAR})'(?=\S)([^\n]{{1,500}}?)(?<=\S)'(?!{_WORD_CHAR})")
 _SIGN = r"(?<!\w)[-−](?=\d)|[<>=≤≥+×÷\p{Sc}]|(?<=\w)#|(?<=\d)/(?=\d)"
 _PUNCTUATION = regex.compile(
     rf"(?V1)(?P<sign>{_SIGN})"
@@ -39,80 +42,99 @@ _PUNCTUATION = regex.compile(
 )
 
 
-def normal(text: str, unquote: bool = True) -> str:
-    """Return `text` in lower case, without punctuation, with one form of the apostrophe.
+def normalize_answer(text: str, unquote: bool = True) -> str:
+    """Return `text` in lower case, without punctuation, and with one form of the apostrophe.
 
-    Accents, tone marks, glottal stops, joiners, digits and signs stay. With `unquote`, a pair of
-    apostrophes around some words is taken for quotation marks, and removed.
+    Accents, tone marks, glottal stops, joiners, digits and mathematical signs are kept. With
+    `unquote`, a pair of apostrophes around words is treated as quotation marks, and removed.
     """
-    return _normalized(text, unquote).replace(_GLOTTAL, "'")
+    return _normalize(text, unquote).replace(_GLOTTAL, "'")
 
 
-def same_text(reply: str, expected: str) -> bool:
-    """Whether they are equal once normalised. A word may begin and end with a glottal stop."""
+def answers_match(reply: str, expected: str) -> bool:
+    """Return whether two answers are equal after normalisation.
+
+    They are compared both with and without their quotation marks, because a word that starts and
+    ends with a glottal stop looks like a quotation.
+    """
     return any(
-        normal(one, unquote) == normal(other, unquote)
-        for one, other in {(reply, expected), _with_dotless_i(reply, expected)}
+        normalize_answer(left, unquote) == normalize_answer(right, unquote)
+        for left, right in {(reply, expected), _with_dotless_i(reply, expected)}
         for unquote in (True, False)
     )
 
 
 def mentions(text: str, phrase: str) -> bool:
-    """Whether `phrase` stands in `text` as whole words."""
-    return bool(phrases_in(text, [phrase]))
+    """Return whether `text` contains `phrase` as whole words, after normalisation."""
+    return bool(find_phrases(text, [phrase]))
 
 
-def phrases_in(text: str, phrases: list[str]) -> list[int]:
-    """Return the indices of the phrases that `text` mentions, other than inside a longer one."""
+def find_phrases(text: str, phrases: list[str]) -> list[int]:
+    """Return the indices of the phrases that `text` mentions, except inside a longer phrase."""
     text, *phrases = _with_dotless_i(text, *phrases)
-    rest, named = _normalized(text), []
-    for at in sorted(range(len(phrases)), key=lambda at: -len(phrases[at])):
-        rest, count = _whole(phrases[at]).subn("|", rest)
-        named += [at] if count else []
-    return named
+    unmatched, indices = _normalize(text), []
+    for i in sorted(range(len(phrases)), key=lambda i: -len(phrases[i])):
+        unmatched, count = _whole_word_pattern(phrases[i]).subn("|", unmatched)
+        if count:
+            indices.append(i)
+    return indices
 
 
 def _with_dotless_i(*texts: str) -> tuple[str, ...]:
-    """In an alphabet with a dotless i, as in Turkish, `I` is the capital of that letter."""
+    """Lower-case `I` to a dotless i, as Turkish does, if any of the texts has that letter."""
     if not any(_DOTLESS_I in text for text in texts):
         return texts
     return tuple(unicodedata.normalize("NFC", text).replace("I", _DOTLESS_I) for text in texts)
 
 
-def _whole(phrase: str) -> regex.Pattern[str]:
-    """An apostrophe between letters may part two words, as in `l'école`. At an edge it may not."""
-    phrase = normal(phrase)
+def _whole_word_pattern(phrase: str) -> regex.Pattern[str]:
+    """Compile a pattern that matches `phrase` only at word boundaries.
+
+    An apostrophe between letters is a boundary, as in `l'école`. One at the start or the end of a
+    word is a part of that word.
+    """
+    phrase = normalize_answer(phrase)
     pattern = f"['{_GLOTTAL}]".join(map(regex.escape, phrase.split("'")))
     if is_unspaced(phrase):
         return regex.compile(pattern)
-    before = rf"(?<!{_IN_WORD}|(?<!{_IN_WORD})')"
-    return regex.compile(rf"{before}{pattern}(?!{_IN_WORD}|'(?!{_IN_WORD}))")
+    word_start = rf"(?<!{_WORD_CHAR}|(?<!{_WORD_CHAR})')"
+    word_end = rf"(?!{_WORD_CHAR}|'(?!{_WORD_CHAR}))"
+    return regex.compile(word_start + pattern + word_end)
 
 
-def _normalized(text: str, unquote: bool = True) -> str:
-    if (number := one_number(text.strip().rstrip("."), "eng")) is not None:
-        return f"{number.normalize():f}"  # so that 5.0 is 5
-    plain = _IDLE_JOINER.sub("", "".join(map(_character, text)))
-    plain = _QUOTED.sub(r" \1 ", plain) if unquote else plain
-    plain = " ".join(_PUNCTUATION.sub(_kept, plain).split())
-    return unicodedata.normalize("NFC", plain or text.strip())
+def _normalize(text: str, unquote: bool = True) -> str:
+    """Normalise the text, but keep glottal stops distinct from apostrophes."""
+    number = one_number(text.strip().rstrip("."), "eng")
+    if number is not None:
+        return f"{number.normalize():f}"  # so that 5.0 equals 5
+    normalized = _REDUNDANT_JOINER.sub("", "".join(map(_normalize_character, text)))
+    if unquote:
+        normalized = _QUOTED.sub(r" \1 ", normalized)
+    normalized = " ".join(_PUNCTUATION.sub(_replace_punctuation, normalized).split())
+    return unicodedata.normalize("NFC", normalized or text.strip())
 
 
 @cache
-def _character(character: str) -> str:
-    if character in _GLOTTALS + _APOSTROPHES:
-        return _GLOTTAL if character in _GLOTTALS else "'"
-    if _SILENT.match(character):
+def _normalize_character(character: str) -> str:
+    if character in _GLOTTALS:
+        return _GLOTTAL
+    if character in _APOSTROPHES:
+        return "'"
+    if _IGNORED.match(character):
         return ""
     if _MODIFIER.match(character):
         return character
     if character.isdecimal():
         return str(unicodedata.decimal(character))
-    # Not `casefold`, which would make Maße and Masse one word.
+    # `casefold` is not used, because it would merge the German words Maße and Masse.
     return unicodedata.normalize("NFKD", character.replace("İ", "i")).lower().replace("ς", "σ")
 
 
-def _kept(found: regex.Match[str]) -> str:
-    if sign := found["sign"]:
+def _replace_punctuation(match: regex.Match[str]) -> str:
+    """Keep signs and punctuation that is a part of spelling. Replace the rest with a space."""
+    if sign := match["sign"]:
         return " -" if sign in "-−" else f" {sign} "
-    return found["spelling"] or " "
+    return match["spelling"] or " "
+
+
+normal = normalize_answer  # RENAMED

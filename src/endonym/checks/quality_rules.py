@@ -1,14 +1,14 @@
-"""Whether a text is language at all: the rules on length, symbols, repetition and spelling."""
+"""Heuristic quality filters: rules on a text's length, symbols, repetition and spelling."""
 
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from endonym.checks.profile import Profile
+from endonym.checks.profile import LanguageProfile
 from endonym.text.char_lm import Spelling, count_surprises
 from endonym.text.char_stats import Trait, count_traits
 from endonym.text.characters import joined
@@ -16,92 +16,133 @@ from endonym.text.dedup_normalize import words
 from endonym.text.ngrams import repeated_shares
 from endonym.text.scripts import letters_by_script
 
-MIN_SCRIPT = 0.4
-MAX_JUNK = 0.005
-MAX_WORD = 50  # characters, on average
-REPEATED_WORDS = 8
-VERSE_LINE = 80  # characters, at most
-VERSE_LINES = 4  # different lines, at least
+MIN_SCRIPT_FRACTION = 0.4
+MAX_BROKEN_FRACTION = 0.005
+MAX_MEAN_WORD_CHARS = 50
+REPETITION_NGRAM = 8  # words
+MAX_VERSE_LINE_CHARS = 80
+MIN_DISTINCT_VERSE_LINES = 4
 
-# A Latin letter in UTF-8 that was read as Windows-1252, as `Ã¢` for `â`.
+# A Latin letter in UTF-8 that was decoded as Windows-1252, such as `Ã¢` for `â`.
 _MOJIBAKE = re.compile("[ÃÅ][\xa0-\xba\xbc-\xbf€‚ƒ„†‡ˆ‰™œ]")
 
-Failure = tuple[str, dict[str, Any]]
+RuleFailure = tuple[str, dict[str, Any]]
+"""The reason for dropping a text, and the evidence."""
 
 
-class ProseCheck:
-    """Every rule holds in any script. None asks for a kind of full stop, or for English words."""
+class _RuleResult(NamedTuple):
+    """One rule, applied to a batch of texts. Both arrays are (texts,)."""
 
-    def __init__(self, profile: Profile, min_words: int, min_chars: int) -> None:
+    reason: str
+    fails: np.ndarray
+    measure: str
+    values: np.ndarray
+    limit: float
+
+
+class QualityRules:
+    """Applies the quality rules with one language's thresholds.
+
+    Every rule works in any script. None of them requires a particular kind of full stop, or
+    English words.
+    """
+
+    def __init__(self, profile: LanguageProfile, min_words: int, min_chars: int) -> None:
         self.profile, self.min_words, self.min_chars = profile, min_words, min_chars
         if profile.surprising is not None:
-            self.classes = Spelling(profile.letters, profile.surprising).classes(profile.scripts)
-            self.stop_words = profile.stop_weights()
+            character_model = Spelling(profile.letters, profile.surprising)
+            self._letter_classes = character_model.classes(profile.scripts)
+            self._stop_words = profile.stop_word_weights()
 
-    def failures(self, texts: list[str]) -> dict[int, Failure]:
-        """For each text that breaks a rule, the first that it breaks, with the measurement."""
-        found: dict[int, Failure] = {}
-        for reason, broken, measure, values, limit in self._rules(texts):
-            for row in np.flatnonzero(broken).tolist():
-                evidence = {measure: round(values[row].item(), 3), "limit": round(limit, 3)}
-                found.setdefault(row, (reason, evidence))
-        for row, (reason, evidence) in found.items():
+    def failures(self, texts: list[str]) -> dict[int, RuleFailure]:
+        """Return the first rule that each failing text breaks, keyed by the text's index."""
+        failures: dict[int, RuleFailure] = {}
+        for reason, fails, measure, values, limit in self._apply_rules(texts):
+            for i in np.flatnonzero(fails).tolist():
+                evidence = {measure: round(values[i].item(), 3), "limit": round(limit, 3)}
+                failures.setdefault(i, (reason, evidence))
+        for i, (reason, evidence) in failures.items():
             if reason == "script":
-                evidence["found"] = ", ".join(
-                    n for n, _ in letters_by_script(texts[row][:2000]).most_common(2)
-                )
-        return found
+                scripts = letters_by_script(texts[i][:2000]).most_common(2)
+                evidence["found"] = ", ".join(script for script, _ in scripts)
+        return failures
 
-    def _rules(self, texts: list[str]) -> Iterator[tuple[str, np.ndarray, str, np.ndarray, float]]:
-        profile, points = self.profile, joined(texts)
-        hashes, counts = words(points), count_traits(points, profile.scripts)
-        size, count = points.sizes(), hashes.sizes()
+    def _apply_rules(self, texts: list[str]) -> Iterator[_RuleResult]:
+        """Yield the result of each rule, in order of priority."""
+        profile, codepoints = self.profile, joined(texts)
+        hashes, counts = words(codepoints), count_traits(codepoints, profile.scripts)
+        char_counts, word_counts = codepoints.sizes(), hashes.sizes()
         letters = counts[:, Trait.OURS] + counts[:, Trait.FOREIGN]
         visible = np.maximum(counts.sum(1) - counts[:, Trait.SPACE], 1)
 
-        yield "too_short", count < self.min_words, "words", count, self.min_words
-        yield "too_short", size < self.min_chars, "characters", size, self.min_chars
-        misread = [len(_MOJIBAKE.findall(t)) if "Ã" in t or "Å" in t else 0 for t in texts]
-        junk = (counts[:, Trait.JUNK] / 3 + misread) / np.maximum(size, 1)
-        yield "garbled", _surely_over(junk, MAX_JUNK, size), "broken_characters", junk, MAX_JUNK
-        share = letters / visible
-        few = _surely_over(1 - share, 1 - profile.min_letters, 4 * visible) | (letters == 0)
-        yield "not_prose", few, "letters", share, profile.min_letters
-        share = counts[:, Trait.OURS] / np.maximum(letters, 1)
-        yield "script", share < MIN_SCRIPT, "in_script", share, MIN_SCRIPT
-        length = (size - counts[:, Trait.SPACE]) / np.maximum(count, 1)
-        yield "not_prose", length > MAX_WORD, "word_length", length, MAX_WORD
-        share = repeated_shares(hashes, REPEATED_WORDS)
-        repetitive = share > profile.max_repetition
-        for row in np.flatnonzero(repetitive).tolist():
-            repetitive[row] = not _is_song(texts[row], profile.max_repetition)
-        yield "repetitive", repetitive, "repeated", share, profile.max_repetition
+        fails = word_counts < self.min_words
+        yield _RuleResult("too_short", fails, "words", word_counts, self.min_words)
+        fails = char_counts < self.min_chars
+        yield _RuleResult("too_short", fails, "characters", char_counts, self.min_chars)
+
+        mojibake = [len(_MOJIBAKE.findall(t)) if "Ã" in t or "Å" in t else 0 for t in texts]
+        fraction = (counts[:, Trait.JUNK] / 3 + mojibake) / np.maximum(char_counts, 1)
+        fails = _significantly_above(fraction, MAX_BROKEN_FRACTION, char_counts)
+        yield _RuleResult("garbled", fails, "broken_characters", fraction, MAX_BROKEN_FRACTION)
+
+        fraction = letters / visible
+        fails = _significantly_above(1 - fraction, 1 - profile.min_letters, 4 * visible)
+        fails |= letters == 0
+        yield _RuleResult("not_prose", fails, "letters", fraction, profile.min_letters)
+
+        fraction = counts[:, Trait.OURS] / np.maximum(letters, 1)
+        fails = fraction < MIN_SCRIPT_FRACTION
+        yield _RuleResult("script", fails, "in_script", fraction, MIN_SCRIPT_FRACTION)
+
+        word_length = (char_counts - counts[:, Trait.SPACE]) / np.maximum(word_counts, 1)
+        fails = word_length > MAX_MEAN_WORD_CHARS
+        yield _RuleResult("not_prose", fails, "word_length", word_length, MAX_MEAN_WORD_CHARS)
+
+        fraction = repeated_shares(hashes, REPETITION_NGRAM)
+        fails = fraction > profile.max_repetition
+        for i in np.flatnonzero(fails).tolist():
+            fails[i] = not _is_song(texts[i], profile.max_repetition)
+        yield _RuleResult("repetitive", fails, "repeated", fraction, profile.max_repetition)
+
         if profile.surprising is None:
-            return
+            return  # The remaining rules need a profile that was built from a sample.
 
         composed = [unicodedata.normalize("NFC", text) for text in texts]
-        points = points if composed == texts else joined(composed)
-        surprises, seen = count_surprises(points, self.classes, profile.surprising).T
-        share = surprises / np.maximum(seen, 1)
-        odd = _surely_over(share, profile.max_surprises, seen)
-        yield "garbled", odd, "unlikely_letters", share, profile.max_surprises
-        share = self.stop_words.total(hashes) / np.maximum(count, 1)
-        few = _surely_over(1 - share, 1 - profile.min_stop_words, count)
-        yield "no_stop_words", few, "stop_words", share, profile.min_stop_words
+        if composed != texts:
+            codepoints = joined(composed)
+        unlikely, scored = count_surprises(codepoints, self._letter_classes, profile.surprising).T
+        fraction = unlikely / np.maximum(scored, 1)
+        fails = _significantly_above(fraction, profile.max_surprises, scored)
+        yield _RuleResult("garbled", fails, "unlikely_letters", fraction, profile.max_surprises)
+
+        fraction = self._stop_words.total(hashes) / np.maximum(word_counts, 1)
+        fails = _significantly_above(1 - fraction, 1 - profile.min_stop_words, word_counts)
+        yield _RuleResult("no_stop_words", fails, "stop_words", fraction, profile.min_stop_words)
 
 
 def _is_song(text: str, max_repetition: float) -> bool:
-    """Whether its repeats are refrains: short whole lines, with new lines between them."""
+    """Return whether the text's repeats are refrains: short whole lines among unique lines."""
     lines = [line for line in text.split("\n") if line]
     counts = Counter(lines)
-    once = sum(count == 1 for count in counts.values())
-    if len(counts) < VERSE_LINES or max(map(len, counts)) > VERSE_LINE or once < len(lines) / 10:
+    unique_lines = sum(count == 1 for count in counts.values())
+    if (
+        len(counts) < MIN_DISTINCT_VERSE_LINES
+        or max(map(len, counts)) > MAX_VERSE_LINE_CHARS
+        or unique_lines < len(lines) / 10
+    ):
         return False
-    (share,) = repeated_shares(words(joined(["\n".join(counts)])), REPEATED_WORDS)
-    return bool(share <= max_repetition)
+    (repetition,) = repeated_shares(words(joined(["\n".join(counts)])), REPETITION_NGRAM)
+    return bool(repetition <= max_repetition)
 
 
-def _surely_over(shares: np.ndarray, limit: float, counts: np.ndarray) -> np.ndarray:
-    """Over the limit by more than chance. A short text gets the benefit of the doubt."""
+def _significantly_above(fractions: np.ndarray, limit: float, counts: np.ndarray) -> np.ndarray:
+    """Return where a fraction exceeds `limit` by over three standard errors plus one observation.
+
+    The margin keeps a short text from failing by chance.
+    """
     counts = np.maximum(counts, 1)
-    return shares > limit + 3 * np.sqrt(limit * (1 - limit) / counts) + 1 / counts
+    return fractions > limit + 3 * np.sqrt(limit * (1 - limit) / counts) + 1 / counts
+
+
+Failure = RuleFailure  # RENAMED
+ProseCheck = QualityRules  # RENAMED

@@ -1,11 +1,11 @@
-"""Whether a reply declines, by a model-written list of the phrases that refusals open with."""
+"""Detects refusals, using a model-written list of the phrases that refusals start with."""
 
 from collections.abc import Sequence
 
-from endonym.checks.answers import mentions
+from endonym.checks.normalization import mentions
 from endonym.text.languages import macrolanguage
 
-_OPENING = 300  # characters; later on, "I cannot" is mostly part of an answer
+_OPENING_CHARS = 300  # Later in a reply, "I cannot" is usually a part of the answer.
 _PHRASES = {
     "en": "I can't|I cannot|I can not|I won't|I will not|I'm unable|I am unable|I'm not able"
     "|I am not able|I must decline|I refuse|I'm not going to",
@@ -21,10 +21,14 @@ _PHRASES = {
 
 
 def refusal_phrases(language: str) -> list[str]:
-    """Empty for a language that has none listed."""
+    """Return the built-in refusal phrases of a language, or an empty list if it has none."""
     return list(filter(None, _PHRASES.get(macrolanguage(language), "").split("|")))
 
 
-def refuses(reply: str, phrases: Sequence[str]) -> bool:
-    """A refusal in English is one too."""
-    return any(mentions(reply[:_OPENING], p) for p in (*phrases, *refusal_phrases("eng")))
+def is_refusal(reply: str, phrases: Sequence[str]) -> bool:
+    """Return whether the start of the reply has one of `phrases`, or an English refusal phrase."""
+    opening = reply[:_OPENING_CHARS]
+    return any(mentions(opening, phrase) for phrase in (*phrases, *refusal_phrases("eng")))
+
+
+refuses = is_refusal  # RENAMED

@@ -1,6 +1,7 @@
-"""How much of a text is taken from another, or from itself, by character n-grams.
+"""Measures how much of a text is copied from another text, or from itself.
 
-Characters serve every script, and a changed word hides only itself.
+It uses character n-grams, because they work in every script, and because one changed word then
+affects only the n-grams that touch it.
 """
 
 from collections import Counter
@@ -10,52 +11,56 @@ import numpy as np
 from endonym.text.char_folding import is_unspaced
 from endonym.text.scripts import commonest_script
 
-_NGRAM, _UNSPACED_NGRAM, _HAN_NGRAM = 12, 8, 5  # about two words
-_SHORTEST_ECHO, _LONGEST_PREFACE = 20, 120  # bytes
+_NGRAM_CHARS, _UNSPACED_NGRAM_CHARS, _HAN_NGRAM_CHARS = 12, 8, 5  # each about two words
+_MIN_ECHO_BYTES, _MAX_PREFACE_BYTES = 20, 120
 
 
 def copied_fraction(text: str, source: str) -> float:
-    """Return the fraction of `text` that lies in n-grams of `source`."""
+    """Return the fraction of the characters of `text` that are covered by n-grams of `source`."""
     if not text:
         return 0.0
-    size = min(_size(text), len(text))
-    known = set(_ngrams(f" {source} ", size))
-    return float(_covered([gram in known for gram in _ngrams(text, size)], size).mean())
+    n = min(_ngram_size(text), len(text))
+    source_ngrams = set(_ngrams(f" {source} ", n))
+    return float(_coverage([ngram in source_ngrams for ngram in _ngrams(text, n)], n).mean())
 
 
-def preface_of_echo(text: str, source: str) -> str | None:
-    """Return the few words, such as "you said", after which `text` is only `source` again."""
-    if len(source.encode()) < _SHORTEST_ECHO or not text.endswith(source):
+def echo_preface(text: str, source: str) -> str | None:
+    """If `text` is a short preface such as "you said" followed by `source`, return the preface."""
+    if len(source.encode()) < _MIN_ECHO_BYTES or not text.endswith(source):
         return None
     preface = text.removesuffix(source)
-    return preface if len(preface.encode()) <= _LONGEST_PREFACE else None
+    return preface if len(preface.encode()) <= _MAX_PREFACE_BYTES else None
 
 
 def repeated_characters(text: str) -> np.ndarray:
-    """Return, for each character, whether it lies in an n-gram that has come twice before.
+    """Return, for each character, whether it is in an n-gram that has already occurred twice.
 
-    So saying a thing twice, as a summary or a refrain does, counts for nothing.
+    A first repeat does not count, because a summary or a refrain says things twice.
     """
-    size = min(_size(text), len(text) // 3)
-    if size < 4:
+    n = min(_ngram_size(text), len(text) // 3)
+    if n < 4:
         return np.zeros(max(len(text), 1), bool)
-    seen: Counter[str] = Counter()
-    starts = []
-    for gram in _ngrams(text, size):
-        starts.append(seen[gram] >= 2)
-        seen[gram] += 1
-    return _covered(starts, size)
+    occurrences: Counter[str] = Counter()
+    is_repeat = []
+    for ngram in _ngrams(text, n):
+        is_repeat.append(occurrences[ngram] >= 2)
+        occurrences[ngram] += 1
+    return _coverage(is_repeat, n)
 
 
-def _size(text: str) -> int:
+def _ngram_size(text: str) -> int:
     if not is_unspaced(text):
-        return _NGRAM
-    return _HAN_NGRAM if commonest_script(text) == "Hani" else _UNSPACED_NGRAM
+        return _NGRAM_CHARS
+    return _HAN_NGRAM_CHARS if commonest_script(text) == "Hani" else _UNSPACED_NGRAM_CHARS
 
 
-def _ngrams(text: str, size: int) -> list[str]:
-    return [text[at : at + size] for at in range(len(text) - size + 1)]
+def _ngrams(text: str, n: int) -> list[str]:
+    return [text[start : start + n] for start in range(len(text) - n + 1)]
 
 
-def _covered(starts: list[bool], size: int) -> np.ndarray:
-    return np.convolve(np.array(starts, int), np.ones(size, int)) > 0
+def _coverage(is_flagged: list[bool], n: int) -> np.ndarray:
+    """Convert one flag for each n-gram to one for each character that a flagged n-gram covers."""
+    return np.convolve(np.array(is_flagged, int), np.ones(n, int)) > 0
+
+
+preface_of_echo = echo_preface  # RENAMED

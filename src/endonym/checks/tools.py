@@ -1,4 +1,4 @@
-"""Tool calls: reads them as models write them, and holds them against what was wanted."""
+"""Tool calls (function calling): parses them from a reply, and compares them with expected ones."""
 
 import ast
 import json
@@ -7,129 +7,160 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from endonym.checks.answers import normal
-from endonym.checks.format_rules import json_values
+from endonym.checks.format_rules import extract_json_values
+from endonym.checks.normalization import normalize_answer
 
-_MARKER = re.compile(
+_CALL_MARKER = re.compile(
     r'<\|?tool_call\|?>|\[TOOL_CALLS\]|<function=|"name": ?"[^"]*",\s*"(arguments|parameters)"'
 )
-_GEMMA = re.compile(r"<\|tool_call>call:([^{\s]+)(\{.*?\})<tool_call\|>", re.DOTALL)
-_TAGGED = re.compile(r"<function=([^>]+)>(.*?)</function>", re.DOTALL)
-_PARAMETER = re.compile(r"<parameter=([^>]+)>\s*(.*?)\s*</parameter>", re.DOTALL)
+_GEMMA_CALL = re.compile(r"<\|tool_call>call:([^{\s]+)(\{.*?\})<tool_call\|>", re.DOTALL)
+_QWEN_CALL = re.compile(r"<function=([^>]+)>(.*?)</function>", re.DOTALL)
+_QWEN_PARAMETER = re.compile(r"<parameter=([^>]+)>\s*(.*?)\s*</parameter>", re.DOTALL)
 
 
-class Call(NamedTuple):
+class ToolCall(NamedTuple):
+    """One call of a tool."""
+
     name: str
     arguments: Any
-    """An object, unless the model wrote something else."""
+    """A dict, unless the model generated something invalid."""
 
 
-class _Untyped(str):
-    """An argument in a syntax that does not say whether `94103` is a number or a text."""
+class _UntypedArgument(str):
+    """An argument in a syntax that does not say whether `94103` is a number or a string."""
 
 
-def calls_in(reply: str) -> list[Call]:
-    """JSON with a name and arguments, however it is wrapped, or Gemma 4's or Qwen 3.5's syntax."""
-    gemma = [Call(name, _gemma_arguments(body)) for name, body in _GEMMA.findall(reply)]
-    tagged = [
-        Call(name, {key: _Untyped(value) for key, value in _PARAMETER.findall(body)})
-        for name, body in _TAGGED.findall(reply)
-    ]
-    marked = bool(_MARKER.search(reply))
-    return gemma or tagged or [c for value in json_values(reply) for c in _calls(value, marked)]
+def parse_tool_calls(reply: str) -> list[ToolCall]:
+    """Parse the tool calls in a reply.
+
+    It reads Gemma 4's syntax, Qwen 3.5's syntax, and JSON with a name and arguments in any wrapper.
+    """
+    if matches := _GEMMA_CALL.findall(reply):
+        return [ToolCall(name, _parse_gemma_arguments(body)) for name, body in matches]
+    if matches := _QWEN_CALL.findall(reply):
+        return [ToolCall(name, _parse_qwen_arguments(body)) for name, body in matches]
+    has_marker = bool(_CALL_MARKER.search(reply))
+    return [call for value in extract_json_values(reply) for call in _json_calls(value, has_marker)]
 
 
-def tries_to_call(reply: str) -> bool:
-    """A call that is broken or cut off is still no answer in words."""
-    return bool(calls_in(reply) or _MARKER.search(re.sub(r"<tool_call>\s*\[\s*\]", "", reply)))
+def attempts_tool_call(reply: str) -> bool:
+    """Return whether the reply has a tool call, even a malformed or truncated one."""
+    without_empty_list = re.sub(r"<tool_call>\s*\[\s*\]", "", reply)
+    return bool(parse_tool_calls(reply) or _CALL_MARKER.search(without_empty_list))
 
 
-def _calls(value: Any, marked: bool) -> Iterator[Call]:
-    for one in value if isinstance(value, list) else [value]:
-        call = one.get("function", one) if isinstance(one, dict) else None
+def _json_calls(value: Any, has_marker: bool) -> Iterator[ToolCall]:
+    """Yield the calls in a JSON value. A name without arguments is a call only after a marker."""
+    for element in value if isinstance(value, list) else [value]:
+        call = element.get("function", element) if isinstance(element, dict) else None
         if isinstance(call, dict) and isinstance(call.get("name"), str):
-            arguments = call.get("arguments", call.get("parameters", {} if marked else None))
+            arguments = call.get("arguments", call.get("parameters", {} if has_marker else None))
             if arguments is not None:
-                yield Call(call["name"], _parsed(arguments))
+                yield ToolCall(call["name"], _parse_literal(arguments))
 
 
-def _parsed(value: Any) -> Any:
+def _parse_literal(value: Any) -> Any:
+    """Parse a string as JSON or as a Python literal. Return anything else unchanged."""
     with suppress(ValueError, TypeError, RecursionError):
         return json.loads(value)
     with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        return ast.literal_eval(value)  # templates write True and None as Python does
+        return ast.literal_eval(value)  # Chat templates write True and None as Python does.
     return value
 
 
-def _gemma_arguments(body: str) -> Any:
-    """Its keys have no quotes, and its strings stand between a special token."""
-    parts = body.split('<|"|>')
+def _parse_gemma_arguments(body: str) -> Any:
+    """Parse Gemma 4's variant of JSON, which has unquoted keys and `<|"|>` around strings."""
+    parts = body.split('<|"|>')  # The parts at odd positions are strings.
     parts[::2] = [re.sub(r"([{,])\s*([^\s{},:\[\]]+):", r'\1"\2":', part) for part in parts[::2]]
     parts[::2] = [re.sub(r"(?<=[:,\[])None\b", "null", part) for part in parts[::2]]
     parts[1::2] = map(json.dumps, parts[1::2])
-    return _parsed("".join(parts))
+    return _parse_literal("".join(parts))
 
 
-def same_tools(calls: Sequence[Call], wanted: Sequence[Call]) -> bool:
-    return sorted(call.name for call in calls) == sorted(call.name for call in wanted)
+def _parse_qwen_arguments(body: str) -> dict[str, _UntypedArgument]:
+    return {name: _UntypedArgument(value) for name, value in _QWEN_PARAMETER.findall(body)}
 
 
-def same_calls(calls: Sequence[Call], wanted: Sequence[Call]) -> bool:
-    """In any order. A wanted argument lists the values that do; "" lets it be left out."""
+def tool_names_match(calls: Sequence[ToolCall], expected: Sequence[ToolCall]) -> bool:
+    """Return whether the expected tools are called, in any order and with any arguments."""
+    return sorted(call.name for call in calls) == sorted(call.name for call in expected)
+
+
+def tool_calls_match(calls: Sequence[ToolCall], expected: Sequence[ToolCall]) -> bool:
+    """Return whether the calls match the expected calls one to one, in any order.
+
+    As in BFCL, each expected argument is a list of accepted values. The value "" in that list
+    makes the argument optional.
+    """
     from scipy.optimize import linear_sum_assignment
 
-    if not calls or not same_tools(calls, wanted):
-        return not calls and not wanted
-    misfits = [
-        [one.name != other.name or not _fit(one.arguments, other.arguments) for other in wanted]
-        for one in calls
+    if not calls or not tool_names_match(calls, expected):
+        return not calls and not expected
+    mismatches = [
+        [
+            call.name != target.name or not _arguments_match(call.arguments, target.arguments)
+            for target in expected
+        ]
+        for call in calls
     ]
-    pairs = zip(*linear_sum_assignment(misfits), strict=True)
-    return not any(misfits[row][column] for row, column in pairs)
+    best_pairs = zip(*linear_sum_assignment(mismatches), strict=True)
+    return not any(mismatches[row][column] for row, column in best_pairs)
 
 
-def _fit(given: Any, accepted: dict[str, Any]) -> bool:
-    if not isinstance(given, dict) or given.keys() - accepted.keys():
+def _arguments_match(arguments: Any, expected: dict[str, Any]) -> bool:
+    if not isinstance(arguments, dict) or arguments.keys() - expected.keys():
         return False
-    lists = {
-        n: (some or ["", []]) if type(some) is list else [some] for n, some in accepted.items()
-    }
-    return all(
-        any(_same(given[name], value) for value in values) if name in given else "" in values
-        for name, values in lists.items()
-    )
+    for name, accepted in expected.items():
+        if type(accepted) is not list:
+            accepted = [accepted]
+        elif not accepted:
+            accepted = ["", []]  # The argument may be left out, or be an empty list.
+        if name not in arguments:
+            if "" not in accepted:
+                return False
+        elif not any(_values_match(arguments[name], value) for value in accepted):
+            return False
+    return True
 
 
-def _same(given: Any, value: Any) -> bool:
-    if isinstance(given, _Untyped) and not isinstance(value, str):
-        given = _parsed(given)
-    if isinstance(value, dict):
-        return _fit(given, value)
-    if isinstance(value, list):
-        return (
-            isinstance(given, list) and len(given) == len(value) and all(map(_same, given, value))
-        )
-    if isinstance(value, str):
-        return isinstance(given, str) and _squeezed(given) == _squeezed(value)
-    return bool(given == value) and isinstance(given, bool) == isinstance(value, bool)
+def _values_match(value: Any, expected: Any) -> bool:
+    if isinstance(value, _UntypedArgument) and not isinstance(expected, str):
+        value = _parse_literal(value)
+    if isinstance(expected, dict):
+        return _arguments_match(value, expected)
+    if isinstance(expected, list):
+        is_same_shape = isinstance(value, list) and len(value) == len(expected)
+        return is_same_shape and all(map(_values_match, value, expected))
+    if isinstance(expected, str):
+        return isinstance(value, str) and _normalize_string(value) == _normalize_string(expected)
+    # In Python True equals 1, but as arguments they differ.
+    return bool(value == expected) and isinstance(value, bool) == isinstance(expected, bool)
 
 
-def _squeezed(text: str) -> str:
-    return normal(text).replace(" ", "")
+def _normalize_string(text: str) -> str:
+    return normalize_answer(text).replace(" ", "")
 
 
-def schema_fault(arguments: Any, schema: dict[str, Any]) -> str | None:
-    """Why the arguments do not fit. A name that the schema does not list never does."""
+def schema_error(arguments: Any, schema: dict[str, Any]) -> str | None:
+    """Return why the arguments do not fit a tool's JSON Schema, or None if they do.
+
+    An argument that is not among the schema's properties is always an error.
+    """
     from jsonschema import Draft202012Validator as Validator
     from referencing import Registry
 
     if not isinstance(arguments, dict):
         return "they are not an object"
-    # With an empty registry, or a reference in a schema would be fetched from the network.
+    # The empty registry stops the validator from fetching a schema's references from the network.
     validator = Validator(schema, registry=Registry(), format_checker=Validator.FORMAT_CHECKER)
     try:
         if unknown := arguments.keys() - schema.get("properties", arguments).keys():
             return f"it has no {min(unknown)}"
         return next((error.message for error in validator.iter_errors(arguments)), None)
-    except Exception as error:  # each way for a schema to be broken has its own kind
+    except Exception as error:  # An invalid schema can raise many kinds of exception.
         return f"it is not JSON Schema that stands alone ({str(error).splitlines()[0]})"
+
+
+calls_in = parse_tool_calls  # RENAMED
+tries_to_call = attempts_tool_call  # RENAMED
+schema_fault = schema_error  # RENAMED

@@ -1,1 +1,1 @@
-"""Scoring a model."""
+"""Evaluation: the `eval`, `suite` and `compare` steps."""

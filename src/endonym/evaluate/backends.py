@@ -1,4 +1,4 @@
-"""The model under test, here or on a server."""
+"""Opens the model under evaluation: a transformers model, a GGUF file or a server."""
 
 from __future__ import annotations
 
@@ -22,68 +22,89 @@ if TYPE_CHECKING:
     from endonym.model.chat.renderer import Format
     from endonym.model.inference.score import Scorer
 
-_SERVED_CONTEXT = 4096
+_DEFAULT_GGUF_CONTEXT = 4096
 
-Answering = Callable[[Sequence[Prompt], Advance], list[Reply]]
+GenerateFn = Callable[[Sequence[Prompt], Advance], list[Reply]]
+"""Generates a reply to each prompt, and reports its progress."""
 
 
-class Subject(NamedTuple):
+class EvalModel(NamedTuple):
+    """The one interface through which tasks use a model or a judge, whatever its backend."""
+
     name: str
     digest: str
     is_chat: bool
-    replies: Answering
-    scorer: Callable[[], Scorer] | None = None
-    """A GGUF file is loaded for scoring only when that is asked for."""
+    generate: GenerateFn
+    load_scorer: Callable[[], Scorer] | None = None
+    """Returns the object that computes log-likelihoods. A server has none.
+
+    It is a function so that a GGUF file is loaded into torch only if a task needs that.
+    """
     dtype: str | None = None
     context: int | None = None
 
 
-def servers_of(step: Eval) -> tuple[Server | None, Server | None]:
-    """The model's and the judge's."""
+def create_clients(step: Eval) -> tuple[Server | None, Server | None]:
+    """Return the API clients of the model and of the judge. Each is None if it is not a server."""
     if not step.servers():
         return None, None
     from endonym.client.openai_client import Server
 
-    found = [Server(*one) for one in step.servers()]
-    return found[0] if step.is_served() else None, found[-1] if step.judge else None
+    clients = [Server(*endpoint) for endpoint in step.servers()]
+    return clients[0] if step.is_served() else None, clients[-1] if step.judge else None
 
 
 @contextmanager
-def subjects(step: Eval, job: Job) -> Iterator[tuple[Subject, Subject | None, Account | None]]:
-    """The model, the judge, and the account of what servers were asked."""
-    servers = servers_of(step)
+def open_models(
+    step: Eval, job: Job
+) -> Iterator[tuple[EvalModel, EvalModel | None, Account | None]]:
+    """Yield the model, the judge, and the tracker of their API usage if either is a server."""
+    model_client, judge_client = create_clients(step)
     with ExitStack() as stack:
-        account, model, judge = None, None, None
-        if any(servers):
+        tracker, model, judge = None, None, None
+        if model_client or judge_client:
             from endonym.client.scheduler import Account
 
-            account = Account(step, stack.enter_context(closing(Cache(job.cache))))
-            model, judge = (_served(step, one, account) if one else None for one in servers)
+            tracker = Account(step, stack.enter_context(closing(Cache(job.cache))))
+            model = _server_model(step, model_client, tracker) if model_client else None
+            judge = _server_model(step, judge_client, tracker) if judge_client else None
         if not model:
             (source,) = job.sources["model"]
-            model = stack.enter_context((_quantised if gguf_in(source) else _loaded)(step, job))
-        yield model, judge, account
+            open_local = _open_gguf_model if gguf_in(source) else _open_transformers_model
+            model = stack.enter_context(open_local(step, job))
+        yield model, judge, tracker
 
 
-def _served(step: Eval, server: Server, account: Account) -> Subject:
-    replies = partial(account.replies, server)
-    return Subject(server.model, server.identity, step.format != "base", replies)
+def _server_model(step: Eval, client: Server, tracker: Account) -> EvalModel:
+    generate = partial(tracker.replies, client)
+    return EvalModel(client.model, client.identity, step.format != "base", generate)
 
 
 @contextmanager
-def _loaded(step: Eval, job: Job) -> Iterator[Subject]:
+def _open_transformers_model(step: Eval, job: Job) -> Iterator[EvalModel]:
     from endonym.model.inference.session import opened
 
     (source,) = job.sources["model"]
     with opened(source, job.workers, job.scratch, step.dtype, step.context) as session:
-        writer = session.writer
-        about = source.name, source.digest, _is_chat(step, writer.form, source.name)
-        yield Subject(*about, writer.replies, lambda: session.scorer, session.dtype, writer.context)
+        generator = session.writer
+        yield EvalModel(
+            name=source.name,
+            digest=source.digest,
+            is_chat=_uses_chat_format(step, generator.form, source.name),
+            generate=generator.replies,
+            load_scorer=lambda: session.scorer,
+            dtype=session.dtype,
+            context=generator.context,
+        )
 
 
 @contextmanager
-def _quantised(step: Eval, job: Job) -> Iterator[Subject]:
-    """llama.cpp writes the replies. It gives no likelihoods, so torch works those out."""
+def _open_gguf_model(step: Eval, job: Job) -> Iterator[EvalModel]:
+    """Serve a GGUF file with llama.cpp, for generation.
+
+    llama.cpp's server cannot give the log-likelihood of a text. For that, torch loads the same
+    file, and its token ids and probabilities are checked against llama.cpp's.
+    """
     from endonym.client.openai_client import Server
     from endonym.client.scheduler import Account
     from endonym.model.chat.renderer import Format
@@ -92,28 +113,29 @@ def _quantised(step: Eval, job: Job) -> Iterator[Subject]:
     from endonym.model.load import ends_in, load_vocabulary
 
     (source,) = job.sources["model"]
-    file, vocabulary = gguf_in(source), load_vocabulary(source)
+    file, tokenizer = gguf_in(source), load_vocabulary(source)
     assert file
     with ExitStack() as stack:
-        context, log = step.context or _SERVED_CONTEXT, job.scratch / "server.log"
+        context, log = step.context or _DEFAULT_GGUF_CONTEXT, job.scratch / "server.log"
         url = stack.enter_context(serving(file, context, job.workers, log))
-        server = Server(Address.of(url), None)
-        server.identity = source.digest  # its port is another each time
-        account = Account(step, stack.enter_context(closing(Cache(job.scratch / "replies.sqlite"))))
+        client = Server(Address.of(url), None)
+        client.identity = source.digest  # The port changes with each run, so it cannot key a cache.
+        tracker = Account(step, stack.enter_context(closing(Cache(job.scratch / "replies.sqlite"))))
 
         @cache
-        def scorer() -> Scorer:
-            check_ids(url, vocabulary, TRICKY)
+        def load_scorer() -> Scorer:
+            check_ids(url, tokenizer, TRICKY)
             settings = job.workers, job.scratch, step.dtype, step.context
-            found = stack.enter_context(opened(source, *settings)).scorer
-            check_chances(url, found.network, vocabulary)
-            return found
+            scorer = stack.enter_context(opened(source, *settings)).scorer
+            check_chances(url, scorer.network, tokenizer)
+            return scorer
 
-        is_chat = _is_chat(step, Format(vocabulary, ends_in(source)), file.name)
-        yield Subject(file.name, source.digest, is_chat, partial(account.replies, server), scorer)
+        is_chat = _uses_chat_format(step, Format(tokenizer, ends_in(source)), file.name)
+        generate = partial(tracker.replies, client)
+        yield EvalModel(file.name, source.digest, is_chat, generate, load_scorer)
 
 
-def _is_chat(step: Eval, form: Format, name: str) -> bool:
-    if step.format == "chat" and not form.has_template:
+def _uses_chat_format(step: Eval, renderer: Format, name: str) -> bool:
+    if step.format == "chat" and not renderer.has_template:
         raise UserError(f"{name} has no chat template. Use --format base.")
-    return form.is_chat if step.format == "auto" else step.format == "chat"
+    return renderer.is_chat if step.format == "auto" else step.format == "chat"

@@ -1,6 +1,8 @@
-"""Scores with their 95% intervals, and paired differences, with items as the sample.
+"""95% confidence intervals for scores, and for paired differences between two sets of scores.
 
-Every metric is a function of counts that add up over items, so one jackknife serves them all.
+The items are the sample. Every metric is a function of sufficient statistics that add up over
+items, so one jackknife serves them all. It gives nearly the interval that a bootstrap would, and it
+needs no random draws.
 """
 
 import math
@@ -11,84 +13,123 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from endonym.checks.mt_metrics import from_counts
+from endonym.checks.mt_metrics import corpus_score
 from endonym.data.scores import BITS, Interval, Scale
 
-Counts = dict[str, np.ndarray]
-"""By item. Those of a mean are its total and its number of samples."""
+ItemStatistics = dict[str, np.ndarray]
+"""One metric's sufficient statistics, by item id.
 
-_Z = 1.959964
-_MOST = {"share": 1, "rate": 1, "bits": math.inf, "chrf": 100, "bleu": 100}
+They are [total score, number of samples] for a mean, [bits, bytes] for bits per byte, and
+sacrebleu's n-gram counts for chrF and BLEU.
+"""
+
+_Z_95 = 1.959964
+_MAX_SCORE = {"share": 1, "rate": 1, "bits": math.inf, "chrf": 100, "bleu": 100}
 
 
-def counts_of(rows: Iterable[Mapping[str, Any]], metric: str) -> Counts:
-    """From the rows of `items.jsonl` for one task. An item's samples are added together."""
-    found: Counts = {}
-    copies: Counter[tuple[str, int]] = Counter()
+def item_statistics(rows: Iterable[Mapping[str, Any]], metric: str) -> ItemStatistics:
+    """Collect a metric's statistics from one task's rows of `items.jsonl`.
+
+    The statistics of an item's samples are added together.
+    """
+    statistics: ItemStatistics = {}
+    occurrences: Counter[tuple[str, int]] = Counter()
     for row in rows:
-        copies[key := (row["id"], row.get("sample", 0))] += 1  # documents may share an id
-        name = row["id"] if copies[key] == 1 else f"{row['id']}\0{copies[key]}"
+        # Different documents may have the same id, so repeats are numbered.
+        key = row["id"], row.get("sample", 0)
+        occurrences[key] += 1
+        item_id = row["id"] if occurrences[key] == 1 else f"{row['id']}\0{occurrences[key]}"
         if metric == BITS:
-            found[name] = np.array([-row["logprob"] / math.log(2), row["bytes"]])
+            statistics[item_id] = np.array([-row["logprob"] / math.log(2), row["bytes"]])
         elif (score := row["scores"].get(metric)) is not None:
-            counts = np.array(score if isinstance(score, list) else [score, 1], float)
-            found[name] = found.get(name, 0) + counts
-    return found
+            values = np.array(score if isinstance(score, list) else [score, 1], float)
+            statistics[item_id] = statistics.get(item_id, 0) + values
+    return statistics
 
 
-def value_of(scale: Scale, totals: np.ndarray) -> Any:
-    """The score of each row of totals."""
+def scores_from_totals(scale: Scale, totals: np.ndarray) -> Any:
+    """Compute a score from each row of summed statistics: (rows, statistics) -> (rows,)."""
     if scale in ("chrf", "bleu"):
-        return np.array([from_counts(scale, row) for row in totals.tolist()])
+        return np.array([corpus_score(scale, row) for row in totals.tolist()])
     return totals[:, 0] / np.maximum(totals[:, 1], 1)
 
 
-def interval(scale: Scale, counts: Counts) -> Interval:
-    """Wilson's for right-or-wrong items, which stays honest at 0 and 1; else the jackknife's."""
-    table = np.array(list(counts.values()))
-    value, pseudo = _jackknife(scale, table)
-    if _is_binary(scale, table) or (_MOST[scale] == 1 and np.ptp(pseudo) < 1e-9):
-        spread = _Z**2 / len(table)
-        middle = (value + spread / 2) / (1 + spread)
-        margin = math.sqrt(spread * value * (1 - value) + spread**2 / 4) / (1 + spread)
+def confidence_interval(scale: Scale, statistics: ItemStatistics) -> Interval:
+    """Compute a score and its 95% confidence interval.
+
+    Right-or-wrong items get the Wilson score interval, which is valid even for a score of 0 or 1.
+    So do scores from 0 to 1 that are all equal. Other metrics get the jackknife interval, which
+    needs at least two items.
+    """
+    table = np.array(list(statistics.values()))
+    value, pseudo_values = _jackknife(scale, table)
+    if _is_binary(scale, table) or _is_constant_fraction(scale, pseudo_values):
+        z2_over_n = _Z_95**2 / len(table)
+        center = (value + z2_over_n / 2) / (1 + z2_over_n)
+        margin = math.sqrt(z2_over_n * value * (1 - value) + z2_over_n**2 / 4) / (1 + z2_over_n)
     elif len(table) > 1:
-        middle, margin = value, _margin(pseudo)
+        center, margin = value, _t_margin(pseudo_values)
     else:
         return Interval(value=value, count=1)
-    low, high = max(0, min(middle - margin, value)), min(_MOST[scale], max(middle + margin, value))
+    low = max(0, min(center - margin, value))
+    high = min(_MAX_SCORE[scale], max(center + margin, value))
     return Interval(value=value, low=low, high=high, count=len(table))
 
 
-def difference(scale: Scale, ours: Counts, theirs: Counts) -> Interval | None:
-    """`ours` minus `theirs`, on the items that both have."""
-    if not (shared := [name for name in ours if name in theirs]):
+def paired_difference(
+    scale: Scale, statistics: ItemStatistics, baseline: ItemStatistics
+) -> Interval | None:
+    """Compute a score minus the baseline's score, with a paired 95% confidence interval.
+
+    Only the items that both have are used. Returns None if there are none.
+    """
+    item_ids = [item_id for item_id in statistics if item_id in baseline]
+    if not item_ids:
         return None
-    tables = [np.array([side[name] for name in shared]) for side in (ours, theirs)]
-    (one, pseudo), (other, their_pseudo) = (_jackknife(scale, table) for table in tables)
-    value, gaps = one - other, pseudo - their_pseudo
-    unvaried = _MOST[scale] == 1 and np.ptp(gaps) < 1e-9
-    if unvaried or all(_is_binary(scale, table) for table in tables):
-        # Bonett and Price's: with a win and a loss added, three wins out of three prove nothing.
-        gaps = np.append(gaps, [1, -1])
-        middle, margin = gaps.mean(), _Z * gaps.std() / math.sqrt(len(gaps))
-    elif len(shared) > 1:
-        middle, margin = value, _margin(gaps)
+    tables = [np.array([side[item_id] for item_id in item_ids]) for side in (statistics, baseline)]
+    score, pseudo_values = _jackknife(scale, tables[0])
+    baseline_score, baseline_pseudo_values = _jackknife(scale, tables[1])
+    value, differences = score - baseline_score, pseudo_values - baseline_pseudo_values
+    if _is_constant_fraction(scale, differences) or all(_is_binary(scale, t) for t in tables):
+        # The Bonett-Price interval. It adds one win and one loss, so that a tiny sample, such as
+        # three wins out of three, is not significant.
+        differences = np.append(differences, [1, -1])
+        center = differences.mean()
+        margin = _Z_95 * differences.std() / math.sqrt(len(differences))
+    elif len(item_ids) > 1:
+        center, margin = value, _t_margin(differences)
     else:
         return Interval(value=value, count=1)
-    low, high = max(middle - margin, -_MOST[scale]), min(middle + margin, _MOST[scale])
-    return Interval(value=value, low=min(low, value), high=max(high, value), count=len(shared))
+    low, high = max(center - margin, -_MAX_SCORE[scale]), min(center + margin, _MAX_SCORE[scale])
+    return Interval(value=value, low=min(low, value), high=max(high, value), count=len(item_ids))
 
 
 def _jackknife(scale: Scale, table: np.ndarray) -> tuple[float, np.ndarray]:
-    """The score, and each item's pseudo-value. For a mean, that is the item's own score."""
+    """Return the score of an (items, statistics) table, and each item's jackknife pseudo-value.
+
+    For a metric that is a mean, an item's pseudo-value is simply its own score.
+    """
     totals = table.sum(0, keepdims=True)
-    value = float(value_of(scale, totals)[0])
-    return value, len(table) * value - (len(table) - 1) * value_of(scale, totals - table)
+    value = float(scores_from_totals(scale, totals)[0])
+    leave_one_out = scores_from_totals(scale, totals - table)
+    return value, len(table) * value - (len(table) - 1) * leave_one_out
 
 
-def _margin(values: np.ndarray) -> float:
+def _t_margin(values: np.ndarray) -> float:
+    """Return half the width of Student's 95% t interval for the mean of `values`."""
     return float(stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / math.sqrt(len(values)))
 
 
 def _is_binary(scale: Scale, table: np.ndarray) -> bool:
-    return _MOST[scale] == 1 and bool(np.isin(table[:, 0] / table[:, 1], (0, 1)).all())
+    """Return whether every item scores either 0 or 1."""
+    return _MAX_SCORE[scale] == 1 and bool(np.isin(table[:, 0] / table[:, 1], (0, 1)).all())
+
+
+def _is_constant_fraction(scale: Scale, values: np.ndarray) -> bool:
+    """Return whether a 0-to-1 metric has no variance, so that a t interval would have no width."""
+    return _MAX_SCORE[scale] == 1 and bool(np.ptp(values) < 1e-9)
+
+
+Counts = ItemStatistics  # RENAMED
+counts_of = item_statistics  # RENAMED
+difference = paired_difference  # RENAMED

@@ -1,4 +1,4 @@
-"""What a comparison comes to: gains, regressions, and which model is ahead."""
+"""Summarises a comparison: each model's gains and regressions, and a ranking of the models."""
 
 from statistics import fmean
 from typing import Any
@@ -7,66 +7,73 @@ from endonym.data.scores import Change, Contrast
 from endonym.pipeline.manifest import Table
 
 
-def standings(models: list[str], contrasts: list[Contrast]) -> tuple[str, list[Table], list[str]]:
-    """A sentence, the tables, and a warning for each regression."""
-    rows: list[list[Any]] = []
-    for contrast in contrasts:
-        for at, change in enumerate(contrast.changes):
-            names = ["", ""] if at else [contrast.label(), change.score.label(contrast.metric)]
-            gap = change.difference
-            moved = [f"{gap.value:+.3f}", gap.span("+")] if gap else ["", ""]
-            rows.append([*names, change.model, change.score.value, *moved, change.verdict])
-    columns = ["task", "metric", "model", "score", "change", "paired 95% interval", ""]
-    side_by_side = Table(
-        title=f"Against {models[0]} (↓: lower is better)", columns=columns, rows=rows
-    )
+def summarize_comparison(
+    models: list[str], comparisons: list[Contrast]
+) -> tuple[str, list[Table], list[str]]:
+    """Return a summary line, the tables, and a warning for each regression.
 
+    The first of `models` is the baseline.
+    """
     regressions = [
-        f"{change.model} is worse on {contrast.label()}: {contrast.metric} went from "
-        f"{contrast.changes[0].score.value:.3f} to {change.score.value:.3f}."
-        for contrast in contrasts
-        for change in contrast.changes
+        f"{change.model} is worse on {comparison.label()}: {comparison.metric} went from "
+        f"{comparison.changes[0].score.value:.3f} to {change.score.value:.3f}."
+        for comparison in comparisons
+        for change in comparison.changes
         if change.verdict == "worse"
     ]
-    headlines = [contrast for contrast in contrasts if contrast.headline]
-    told = [
-        f"{model} is better on {_count(headlines, model, 'better')} and worse on "
-        f"{_count(headlines, model, 'worse')} of {_count(headlines, model, None)} tasks"
-        for model in models[1:]
-    ]
-    return (
-        f"against {models[0]}, {'; '.join(told)}",
-        [side_by_side, *_ranking(models, headlines)],
-        regressions,
-    )
+    headlines = [comparison for comparison in comparisons if comparison.headline]
+    changes = [change for comparison in headlines for change in comparison.changes]
+    records = []
+    for model in models[1:]:
+        verdicts = [change.verdict for change in changes if change.model == model]
+        records.append(
+            f"{model} is better on {verdicts.count('better')} and worse on "
+            f"{verdicts.count('worse')} of {len(verdicts)} tasks"
+        )
+    tables = [_changes_table(models[0], comparisons), *_ranking_tables(models, headlines)]
+    return f"against {models[0]}, {'; '.join(records)}", tables, regressions
 
 
-def _count(contrasts: list[Contrast], model: str, verdict: str | None) -> int:
-    changes = (change for contrast in contrasts for change in contrast.changes)
-    return sum(change.model == model and verdict in (None, change.verdict) for change in changes)
+def _changes_table(baseline: str, comparisons: list[Contrast]) -> Table:
+    rows: list[list[Any]] = []
+    for comparison in comparisons:
+        for i, change in enumerate(comparison.changes):
+            labels, figures = ["", ""], ["", ""]
+            if i == 0:
+                labels = [comparison.label(), change.score.label(comparison.metric)]
+            if change.difference:
+                figures = [f"{change.difference.value:+.3f}", change.difference.span("+")]
+            rows.append([*labels, change.model, change.score.value, *figures, change.verdict])
+    columns = ["task", "metric", "model", "score", "change", "paired 95% interval", ""]
+    return Table(title=f"Against {baseline} (↓: lower is better)", columns=columns, rows=rows)
 
 
-def _ranking(models: list[str], headlines: list[Contrast]) -> list[Table]:
-    """For choosing a base: by the tasks that all have, and without English if there are others."""
-    common = [contrast for contrast in headlines if len(contrast.changes) == len(models)]
-    common = [contrast for contrast in common if contrast.language != "eng"] or common
+def _ranking_tables(models: list[str], headlines: list[Contrast]) -> list[Table]:
+    """Rank the models on the tasks that they all have, to help with choosing a base model.
+
+    English tasks are left out, unless there are no others. There is no table if no task is common.
+    """
+    common = [task for task in headlines if len(task.changes) == len(models)]
+    common = [task for task in common if task.language != "eng"] or common
     if not common:
         return []
-    shares = [contrast for contrast in common if contrast.changes[0].score.scale == "share"]
+    # Only accuracies and other scores from 0 (worst) to 1 (best) can be averaged across tasks.
+    averaged = [task for task in common if task.changes[0].score.scale == "share"]
     rows: list[list[Any]] = [
         [
             model,
-            fmean(_rank(contrast.changes[at], contrast.changes) for contrast in common),
-            fmean(contrast.changes[at].score.value for contrast in shares) if shares else None,
+            fmean(_rank(task.changes[i], task.changes) for task in common),
+            fmean(task.changes[i].score.value for task in averaged) if averaged else None,
         ]
-        for at, model in enumerate(models)
+        for i, model in enumerate(models)
     ]
-    title = f"Ranking on {len(common)} tasks, of which {len(shares)} are scored as shares"
     rows.sort(key=lambda row: row[1])
-    return [Table(title=title, columns=["model", "mean rank", "mean share"], rows=rows)]
+    title = f"Ranking on {len(common)} tasks, of which {len(averaged)} count in the mean score"
+    return [Table(title=title, columns=["model", "mean rank", "mean score"], rows=rows)]
 
 
-def _rank(own: Change, changes: list[Change]) -> float:
-    sign = -1 if own.score.lower_is_better else 1
-    gaps = [sign * (other.score.value - own.score.value) for other in changes]
-    return sum(gap > 0 for gap in gaps) + (gaps.count(0) + 1) / 2
+def _rank(change: Change, changes: list[Change]) -> float:
+    """Return a model's rank on one task, where 1 is best. Tied models get their mean rank."""
+    sign = -1 if change.score.lower_is_better else 1
+    leads = [sign * (other.score.value - change.score.value) for other in changes]
+    return sum(lead > 0 for lead in leads) + (leads.count(0) + 1) / 2

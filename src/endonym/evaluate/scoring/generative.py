@@ -1,189 +1,244 @@
-"""Tasks that need a written reply: asks each model in its own format, and marks what it says."""
+"""Scores generation tasks: prompts the model in its own format, and grades its replies."""
 
 from collections import Counter
+from typing import Any
 
 import numpy as np
 
-from endonym.checks.mt_metrics import signature
+from endonym.checks.mt_metrics import sacrebleu_signature
 from endonym.data.conversations import Prompt, Reply, Sampling, manifest_of
 from endonym.data.scores import FAILURES, GRADING, Sample
-from endonym.evaluate.backends import Subject
-from endonym.evaluate.scoring.failures import failures_of
-from endonym.evaluate.scoring.graders import Mark, Marker
-from endonym.evaluate.scoring.judge import REFUSED, judged
-from endonym.evaluate.scoring.results import Marks, Measure
-from endonym.evaluate.statistics import value_of
+from endonym.evaluate.backends import EvalModel
+from endonym.evaluate.scoring.failures import detect_failures
+from endonym.evaluate.scoring.graders import BoundGrader
+from endonym.evaluate.scoring.grading import Grade
+from endonym.evaluate.scoring.judge import JUDGE_REFUSED, judge_replies
+from endonym.evaluate.scoring.results import ItemScores, MetricInfo
+from endonym.evaluate.statistics import scores_from_totals
 from endonym.evaluate.steps import Eval
-from endonym.evaluate.task.fewshot import Exam, pick
-from endonym.evaluate.task.items import Request
+from endonym.evaluate.task.fewshot import PreparedTask, sample_by_hash
+from endonym.evaluate.task.items import GenerationQuestion
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.progress import progress
 
-SCORE = "score"
-"""The metric that weighs the others."""
-_SAMPLES = 3
+COMBINED_METRIC = "score"
+"""The name of the weighted mean of the metrics that have a `weight`."""
+_SAMPLES_IN_REPORT = 3
 
 
-def markers_of(exam: Exam) -> dict[str, Marker]:
-    """The checks that apply to any item."""
-    task, found = exam.task, {}
-    for name, check in task.definition.checks.items():
-        if wanted := [i.question.wanted[name] for i in exam.items if name in i.question.wanted]:
+def bind_graders(prepared: PreparedTask) -> dict[str, BoundGrader]:
+    """Build the grader of each metric that applies to at least one of the task's items."""
+    task, graders = prepared.task, {}
+    language = task.lang.code if task.lang else None
+    questions = [item.question for item in prepared.items]
+    for name, config in task.definition.checks.items():
+        targets = [question.targets[name] for question in questions if name in question.targets]
+        if targets:
             try:
-                found[name] = Marker(check, task.lang and task.lang.code, wanted)
+                graders[name] = BoundGrader(config, language, targets)
             except ValueError as error:
                 raise UserError(f"Task {task.name}: {error}.") from None
-    if not found:
-        raise UserError(f"Task {task.name}: none of its checks applies to any item.")
-    return found
-
-
-def sampling_of(exam: Exam, step: Eval) -> Sampling:
-    own = exam.task.definition
-    if own.temperature is None:
-        return Sampling(step.temperature, step.top_p, step.repeat_penalty)
-    return Sampling(own.temperature, own.top_p, own.repeat_penalty)
-
-
-def sample_places(exam: Exam) -> list[int]:
-    """A few items to show, the same ones for every model, whether it got them right or not."""
-    return pick([item.id for item in exam.items], _SAMPLES)
-
-
-def mark_replies(exam: Exam, subject: Subject, step: Eval, judge: Subject | None) -> Marks:
-    sampling = sampling_of(exam, step)
-    seeds = range(step.seed, step.seed + step.samples) if sampling.temperature else range(1)
-    prompts = [
-        _prompt(exam, item.question, shots, subject.is_chat, step)._replace(
-            sampling=sampling, seed=seed
+    if not graders:
+        raise UserError(
+            f"Task {task.name}: none of its checks applies to any item. "
+            "Look at the 'when' conditions in its task file."
         )
-        for item, shots in zip(exam.items, exam.shots, strict=True)
+    return graders
+
+
+def sampling_settings(prepared: PreparedTask, step: Eval) -> Sampling:
+    """Return the task's own sampling settings if it sets a temperature, or else the step's."""
+    definition = prepared.task.definition
+    if definition.temperature is None:
+        return Sampling(step.temperature, step.top_p, step.repeat_penalty)
+    return Sampling(definition.temperature, definition.top_p, definition.repeat_penalty)
+
+
+def report_sample_indices(prepared: PreparedTask) -> list[int]:
+    """Choose a few items to show in the report: the same for every model, right or wrong."""
+    return sample_by_hash([item.id for item in prepared.items], _SAMPLES_IN_REPORT)
+
+
+def score_generation(
+    prepared: PreparedTask, model: EvalModel, step: Eval, judge: EvalModel | None
+) -> ItemScores:
+    """Generate a reply for each item and seed, and grade it with each of the task's graders."""
+    sampling = sampling_settings(prepared, step)
+    seeds = range(step.seed, step.seed + step.samples) if sampling.temperature else range(1)
+    cases = [
+        (item, shots, seed)
+        for item, shots in zip(prepared.items, prepared.shots, strict=True)
         for seed in seeds
     ]
-    with progress(exam.task.name, len(prompts)) as advance:
-        replies = subject.replies(prompts, advance)
-    asked = [(item, seed) for item in exam.items for seed in seeds]
-    shown = [shots for shots in exam.shots for _ in seeds]
-    failures = [
-        failures_of(reply, prompt, item.question, shots, exam.task.definition)
-        for reply, prompt, (item, _), shots in zip(replies, prompts, asked, shown, strict=True)
+    prompts = []
+    for item, shots, seed in cases:
+        prompt = build_prompt(prepared, item.question, shots, model.is_chat, step)
+        prompts.append(prompt._replace(sampling=sampling, seed=seed))
+    with progress(prepared.task.name, len(prompts)) as advance:
+        replies = model.generate(prompts, advance)
+
+    definition = prepared.task.definition
+    rows: list[dict[str, Any]] = [
+        {
+            "id": item.id,
+            "sample": seed,
+            "reply": reply.text,
+            "cut_off": reply.cut_off,
+            "failures": detect_failures(reply, prompt, item.question, shots, definition),
+            "scores": {},
+        }
+        for (item, shots, seed), prompt, reply in zip(cases, prompts, replies, strict=True)
     ]
-    marks = Marks(
-        [
-            {
-                "id": item.id,
-                "sample": seed,
-                "reply": reply.text,
-                "cut_off": reply.cut_off,
-                "failures": causes,
-                "scores": {},
-            }
-            for (item, seed), reply, causes in zip(asked, replies, failures, strict=True)
-        ],
-        conditions={
-            "shots": len(exam.shots[0]),
-            "format": "chat" if subject.is_chat else "base",
-            "system": step.system,
-            "max_tokens": prompts[0].max_tokens,
-            **sampling._asdict(),
-            "seeds": list(seeds),
-            "grading": GRADING,
-        },
-        counts={
-            "replies": len(replies),
-            "failed": sum(map(bool, failures)),
-            **{cause: sum(cause in causes for causes in failures) for cause in FAILURES},
-            "stopped": sum(
-                reply.cut_off and "cut_off" not in causes
-                for reply, causes in zip(replies, failures, strict=True)
-            ),
-            "shortened": sum(reply.shortened for reply in replies),
-        },
-    )
-    _mark(exam, [item.question for item, _ in asked], replies, judge, marks)
-    for at in sample_places(exam):
-        (name, _, question), reply = exam.items[at], replies[at * len(seeds)].text
-        said = question.messages[-1]["content"] if subject.is_chat else question.base
-        marks.samples.append(Sample(id=name, prompt=said, answer=reply, expected=question.example))
-    return marks
+    conditions = {
+        "shots": len(prepared.shots[0]),
+        "format": "chat" if model.is_chat else "base",
+        "system": step.system,
+        "max_tokens": prompts[0].max_tokens,
+        **sampling._asdict(),
+        "seeds": list(seeds),
+        "grading": GRADING,
+    }
+    scores = ItemScores(rows, conditions=conditions, counts=_count_outcomes(rows, replies))
+    _grade_replies(prepared, [item.question for item, _, _ in cases], replies, judge, scores)
+    for i in report_sample_indices(prepared):
+        item_id, _, question = prepared.items[i]
+        shown = question.messages[-1]["content"] if model.is_chat else question.base
+        answer = replies[i * len(seeds)].text
+        scores.samples.append(
+            Sample(id=item_id, prompt=shown, answer=answer, expected=question.example)
+        )
+    return scores
 
 
-def _prompt(exam: Exam, asked: Request, shots: list[Request], is_chat: bool, step: Eval) -> Prompt:
-    definition, system = exam.task.definition, asked.system or step.system
-    limit = step.max_tokens or definition.max_tokens
+def build_prompt(
+    prepared: PreparedTask,
+    question: GenerationQuestion,
+    shots: list[GenerationQuestion],
+    is_chat: bool,
+    step: Eval,
+) -> Prompt:
+    """Build an item's few-shot prompt: messages for a chat model, or text for a base model."""
+    definition, system = prepared.task.definition, question.system or step.system
+    max_tokens = step.max_tokens or definition.max_tokens
     if is_chat:
         messages = [{"role": "system", "content": system}] if system else []
         for shot in shots:
             messages += [*shot.messages, {"role": "assistant", "content": shot.example}]
-        return Prompt([*messages, *asked.messages], "", asked.tools, limit, definition.stop)
-    parts = [system, manifest_of(asked.tools) if asked.tools else ""]
+        messages += question.messages
+        return Prompt(messages, "", question.tools, max_tokens, definition.stop)
+    parts = [system, manifest_of(question.tools) if question.tools else ""]
     parts += [f"{shot.base} {shot.example}" for shot in shots]
-    text = "\n\n".join([*filter(None, parts), asked.base])
-    return Prompt((), text, (), limit, (*definition.stop, *definition.base_stop))
+    text = "\n\n".join([*filter(None, parts), question.base])
+    return Prompt((), text, (), max_tokens, (*definition.stop, *definition.base_stop))
 
 
-def _mark(
-    exam: Exam, asked: list[Request], replies: list[Reply], judge: Subject | None, marks: Marks
+def _count_outcomes(rows: list[dict[str, Any]], replies: list[Reply]) -> dict[str, int]:
+    """Count the replies, their failures by cause, and the prompts that were truncated."""
+    return {
+        "replies": len(replies),
+        "failed": sum(bool(row["failures"]) for row in rows),
+        **{cause: sum(cause in row["failures"] for row in rows) for cause in FAILURES},
+        # These reached the token limit in a task that allows it.
+        "stopped": sum(row["cut_off"] and "cut_off" not in row["failures"] for row in rows),
+        "shortened": sum(reply.shortened for reply in replies),
+    }
+
+
+def _grade_replies(
+    prepared: PreparedTask,
+    questions: list[GenerationQuestion],
+    replies: list[Reply],
+    judge: EvalModel | None,
+    scores: ItemScores,
 ) -> None:
-    markers = markers_of(exam)
-    weights = {name: m.check.weight for name, m in markers.items() if m.check.weight}
-    marks.measures = {SCORE: Measure()} if weights else {}
-    unread: set[int] = set()
-    for name, marker in markers.items():
-        places = [at for at, question in enumerate(asked) if name in question.wanted]
-        found: list[Mark | None]
-        if marker.check.use == "judge":
+    """Fill in `scores` for every metric. `questions`, `replies` and `scores.rows` are parallel."""
+    graders = bind_graders(prepared)
+    weights = {name: g.config.weight for name, g in graders.items() if g.config.weight}
+    scores.metrics = {COMBINED_METRIC: MetricInfo()} if weights else {}
+    unparsed: set[int] = set()  # the replies from which some grader could extract no answer
+    for name, grader in graders.items():
+        indices = [i for i, question in enumerate(questions) if name in question.targets]
+        is_judged = grader.config.use == "judge"
+        grades: list[Grade | None]
+        if is_judged:
             assert judge
-            marks.conditions["judge"] = judge.name
-            sound = [
-                Reply("") if r["failures"] else one
-                for r, one in zip(marks.rows, replies, strict=True)
-            ]
-            found = judged(
-                judge.replies, [(asked[at], asked[at].wanted[name], sound[at]) for at in places]
-            )
-            for key, mark in (("unjudged", None), ("judge_refused", REFUSED)):
-                marks.counts[key] = marks.counts.get(key, 0) + found.count(mark)
-        else:
-            found = [marker.mark(replies[at].text, asked[at].wanted[name]) for at in places]
-        for at, mark in zip(places, found, strict=True):
-            if mark:
-                score = mark.score if isinstance(mark.score, list) else float(mark.score)
-                if failures := marks.rows[at]["failures"]:
-                    score = marker.worst(asked[at].wanted[name])
-                marks.rows[at]["scores"][name] = score
-                was_read = not failures or (
-                    "refused" not in failures and marker.check.use != "judge"
+            scores.conditions["judge"] = judge.name
+            # A failed reply is passed as an empty one, which the judge is never asked about.
+            cases = [
+                (
+                    questions[i],
+                    questions[i].targets[name],
+                    Reply("") if scores.rows[i]["failures"] else replies[i],
                 )
-                unread.update([at] if was_read and mark.answer is None else [])
-                if mark.answer:
-                    marks.rows[at].setdefault("answers", {})[name] = mark.answer
-        marks.measures[name] = _measure(marker)
-        if not marks.answers:  # the first check stands for the task
-            said = zip(places, found, strict=True)
-            marks.answers[name] = [(m and m.answer) or replies[at].text for at, m in said]
-    marks.counts["unread"] = len(unread)
-    for scores in (row["scores"] for row in marks.rows):
-        if parts := [name for name in weights if name in scores]:
-            scores[SCORE] = float(
-                np.average([scores[n] for n in parts], 0, [weights[n] for n in parts])
-            )
+                for i in indices
+            ]
+            grades = judge_replies(judge.generate, cases)
+            for key, outcome in (("unjudged", None), ("judge_refused", JUDGE_REFUSED)):
+                scores.counts[key] = scores.counts.get(key, 0) + grades.count(outcome)
+        else:
+            grades = [grader.grade(replies[i].text, questions[i].targets[name]) for i in indices]
+
+        for i, grade in zip(indices, grades, strict=True):
+            if grade is None:
+                continue
+            row = scores.rows[i]
+            if row["failures"]:
+                row["scores"][name] = grader.worst_score(questions[i].targets[name])
+            elif isinstance(grade.score, list):
+                row["scores"][name] = grade.score
+            else:
+                row["scores"][name] = float(grade.score)
+            grader_saw_no_reply = "refused" in row["failures"] or (is_judged and row["failures"])
+            if grade.answer is None and not grader_saw_no_reply:
+                unparsed.add(i)
+            if grade.answer:
+                row.setdefault("answers", {})[name] = grade.answer
+        scores.metrics[name] = _metric_info(grader)
+        if not scores.predictions:  # The first metric's answers represent the task.
+            scores.predictions[name] = [
+                grade.answer if grade and grade.answer else replies[i].text
+                for i, grade in zip(indices, grades, strict=True)
+            ]
+    scores.counts["unread"] = len(unparsed)
+    _add_combined_metric(scores.rows, weights)
 
 
-def _measure(marker: Marker) -> Measure:
-    """Without options to pick from, chance is the right answer of an item drawn at random."""
-    grader, wanted = marker.grader, marker.wanted
+def _add_combined_metric(rows: list[dict[str, Any]], weights: dict[str, float]) -> None:
+    """Add to each row the weighted mean of those weighted metrics that apply to it."""
+    for row in rows:
+        names = [name for name in weights if name in row["scores"]]
+        if names:
+            values = [row["scores"][name] for name in names]
+            mean = np.average(values, 0, [weights[name] for name in names])
+            row["scores"][COMBINED_METRIC] = float(mean)
+
+
+def _metric_info(bound: BoundGrader) -> MetricInfo:
+    """Compute a metric's chance and majority baselines.
+
+    If there are no options to choose from, chance is the score for giving another item's answer.
+    """
+    grader, targets = bound.grader, bound.targets
     if grader.scale in ("chrf", "bleu"):
-        others = zip(wanted[1:], wanted, strict=False)
-        counts = [grader.mark(other.ideal(), own, marker).score for other, own in others]
-        chance = (
-            float(value_of(grader.scale, np.sum(counts, 0, keepdims=True))[0]) if counts else None
-        )
-        return Measure(grader.scale, chance, None, signature(grader.scale, marker.tokenizer))
-    if not grader.right_answer:
-        return Measure(grader.scale)
-    golds = Counter(map(grader.right_answer, wanted)).values()
-    chance = sum(count * (count - 1) for count in golds) / max(len(wanted) * (len(wanted) - 1), 1)
-    if grader.needs == "options":
-        chance = sum(len(one.expect) / len(one.options) for one in wanted) / len(wanted)
-    return Measure(grader.scale, chance, max(golds) / len(wanted))
+        statistics = [
+            grader.grade(next_target.reference(), target, bound).score
+            for next_target, target in zip(targets[1:], targets, strict=False)
+        ]
+        chance = None
+        if statistics:
+            totals = np.sum(statistics, 0, keepdims=True)
+            chance = float(scores_from_totals(grader.scale, totals)[0])
+        signature = sacrebleu_signature(grader.scale, bound.bleu_tokenizer)
+        return MetricInfo(grader.scale, chance, None, signature)
+    if not grader.gold_answer:
+        return MetricInfo(grader.scale)
+    gold_counts = Counter(map(grader.gold_answer, targets)).values()
+    if grader.required_key == "options":
+        chance = sum(len(target.expect) / len(target.options) for target in targets) / len(targets)
+    else:
+        matching_pairs = sum(count * (count - 1) for count in gold_counts)
+        chance = matching_pairs / max(len(targets) * (len(targets) - 1), 1)
+    return MetricInfo(grader.scale, chance, max(gold_counts) / len(targets))
+
+
+_prompt = build_prompt  # RENAMED

@@ -1,281 +1,205 @@
-"""The checks that a task can `use`: what each must be told, and how it marks a reply."""
+"""The graders that a task can `use`, and how a task's `[checks.NAME]` table is bound to one.
+
+`GRADERS` is the registry. Its keys appear in users' task files, so they must not change.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, cached_property
-from typing import Annotated, Any, NamedTuple
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import regex
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter
 
-from endonym.checks import answers, tools
-from endonym.checks import format_rules as rules
-from endonym.checks import mt_metrics as translation
-from endonym.checks.loops import has_exact_loop
-from endonym.checks.normalization import same_text
-from endonym.checks.refusals import refusal_phrases, refuses
+from endonym.checks import format_rules, mt_metrics, tools
+from endonym.checks.answers import LETTERS
+from endonym.checks.normalization import normalize_answer
+from endonym.checks.refusals import refusal_phrases
 from endonym.data.scores import Scale
-from endonym.evaluate.task.schema import Check
-from endonym.evaluate.task.templates import fill
+from endonym.evaluate.scoring import grading
+from endonym.evaluate.scoring.grading import NO_ANSWER, Grade, Target
+from endonym.evaluate.task.schema import GraderConfig
+from endonym.evaluate.task.templates import render_template
 from endonym.pipeline.errors import suggest
-from endonym.text.cer import character_errors
 from endonym.text.numbers import one_number
+
+if TYPE_CHECKING:
+    from endonym.checks.reply_language import ReplyLanguageCheck
 
 _as_list = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 Text = Annotated[str, Field(pattern=r"\S")]
 Texts = Annotated[list[Text], _as_list, Field(min_length=1)]
-"""One text, or several of which any will do."""
-Calls = list[dict[str, dict[str, Any]]]
-"""Each is a tool's name, with the values that will do for each of its arguments."""
-
-
-class Wanted(NamedTuple):
-    """A check's templates, filled for one item."""
-
-    expect: Any
-    options: list[str]
-    source: str
-    rubric: str
-
-    def ideal(self) -> str:
-        """A right reply, where the expected value is one."""
-        first = self.expect[0] if isinstance(self.expect, list) and self.expect else self.expect
-        return first if isinstance(first, str) else ""
-
-
-class Mark(NamedTuple):
-    score: float | list[int]
-    """A share, or a segment's counts."""
-    answer: str | None = ""
-    """What the reply was taken to say; None if it had no answer that could be read."""
-
-
-UNREAD = Mark(0.0, None)
-
-
-class Marker:
-    """One check of one task, with what it learns from all of the task's items."""
-
-    def __init__(self, check: Check, language: str | None, wanted: Sequence[Wanted]) -> None:
-        self.check, self.grader, self.wanted = check, GRADERS[check.use], wanted
-        self.language = check.language or language or "eng"
-        if check.use in ("language", "script", "refusal") and not (check.language or language):
-            raise ValueError(f"its {check.use} check needs a language, as in TASK:cym:FILE")
-        if check.use == "refusal" and not refusal_phrases(self.language) and not check.options:
-            raise ValueError("refusals in its language are not listed: give them as options")
-
-    def mark(self, reply: str, wanted: Wanted) -> Mark:
-        given: Any = reply
-        if self.check.field:
-            found = (value for value in rules.json_values(reply) if isinstance(value, dict))
-            given = next(found, {}).get(self.check.field)
-        elif self.check.pattern:
-            last = [*regex.finditer(self.check.pattern, reply)][-1:]
-            given = last[0][min(1, len(last[0].groups()))] if last else None
-        if given is None:
-            return UNREAD if self.grader.scale == "share" else self.grader.mark("", wanted, self)
-        return self.grader.mark(given if self.grader.takes_lists else str(given), wanted, self)
-
-    def worst(self, wanted: Wanted) -> float | list[int]:
-        """The score of a reply that fails, as `failures_of` decides."""
-        if self.grader.scale in ("chrf", "bleu"):
-            return translation.failed_counts(self.grader.scale, wanted.expect, self.tokenizer)
-        return 1.0 if self.grader.scale == "rate" else 0.0
-
-    @cached_property
-    def tokenizer(self) -> str:
-        return translation.bleu_tokenizer([one.ideal() for one in self.wanted])
-
-    @cached_property
-    def reply_language(self) -> Any:
-        from endonym.checks.reply_language import ReplyLanguage
-
-        return ReplyLanguage(self.language, [one.ideal() for one in self.wanted if one.expect])
-
-
-def _exact(reply: str, wanted: Wanted, _: Marker) -> Mark:
-    is_right = any(same_text(reply, expected) for expected in wanted.expect)
-    return Mark(is_right, answers.normal(reply) or None)
-
-
-def _verbatim(reply: str, wanted: Wanted, _: Marker) -> Mark:
-    return Mark(rules.as_written(reply) in map(rules.as_written, wanted.expect))
-
-
-def _letter(reply: str, wanted: Wanted, _: Marker) -> Mark:
-    letters = answers.LETTERS[: len(wanted.options)]
-    texts = [] if set(wanted.options) <= set(letters) else wanted.options
-    at = answers.chosen_letter(reply, letters, texts)
-    return UNREAD if at is None else Mark(letters[at] in wanted.expect, letters[at])
-
-
-def _label(reply: str, wanted: Wanted, _: Marker) -> Mark:
-    at = answers.chosen_label(reply, wanted.options)
-    return UNREAD if at is None else Mark(wanted.options[at] in wanted.expect, wanted.options[at])
-
-
-def _number(reply: str, wanted: Wanted, marker: Marker) -> Mark:
-    if (found := answers.final_number(reply, marker.language)) is None:
-        return UNREAD
-    expected = one_number(wanted.expect, marker.language)
-    assert expected is not None  # `wanted_by` has checked it
-    is_right = bool(answers.ends_in_number(reply, expected, marker.language))
-    return Mark(is_right, f"{(expected if is_right else found).normalize():f}")
-
-
-def _maths(reply: str, wanted: Wanted, marker: Marker) -> Mark:
-    same = answers.same_maths(reply, wanted.expect, marker.language)
-    return UNREAD if same is None else Mark(same)
-
-
-def _tags(reply: str, wanted: Wanted, _: Marker) -> Mark:
-    """The reply may give each word too, as `word/TAG`. Tags too many or too few count as wrong."""
-    known = set(wanted.options or wanted.expect)
-    found = [regex.split(r"[/:]", word.strip(",;\"'[]"))[-1] for word in reply.split()]
-    found = [tag for tag in found if tag in known] if wanted.options else found
-    right = sum(one == other for one, other in zip(found, wanted.expect, strict=False))
-    return Mark(right / max(len(found), len(wanted.expect))) if found else UNREAD
-
-
-def _repair(reply: str, wanted: Wanted, _: Marker) -> Mark:
-    """The share of the damage that is gone, so that copying the broken text scores nothing."""
-    left, before = (character_errors(text, wanted.expect)[0] for text in (reply, wanted.source))
-    return Mark(max(0, 1 - left / before) if before else not left)
-
-
-def _mentions(reply: str, wanted: Wanted, _: Marker) -> Mark:
-    found = [any(answers.mentions(reply, way) for way in ways) for ways in wanted.expect]
-    return Mark(sum(found) / len(found) if found else 1)
-
-
-def _sets(compare: Callable[[set[str], set[str]], float]) -> Callable[[Any, Wanted, Marker], Mark]:
-    def mark(given: Any, wanted: Wanted, marker: Marker) -> Mark:
-        if isinstance(given, str) and not marker.check.field:
-            given = next(rules.json_values(given), None)
-        if given is None:
-            return UNREAD
-        return Mark(compare(rules.members(given), rules.members(wanted.expect)))
-
-    return mark
-
-
-def _citations(reply: str, wanted: Wanted, _: Marker) -> Mark:
-    cited = rules.members(rules.citations(reply))
-    unread = wanted.expect and not cited
-    return (
-        UNREAD if unread else Mark(cited == rules.members(wanted.expect), " ".join(sorted(cited)))
-    )
-
-
-def _calls(same: Callable[..., bool]) -> Callable[[str, Wanted, Marker], Mark]:
-    def mark(reply: str, wanted: Wanted, _: Marker) -> Mark:
-        calls = tools.calls_in(reply)
-        if not calls and (tools.tries_to_call(reply) or not reply):
-            return UNREAD
-        expected = [tools.Call(*pair) for call in wanted.expect for pair in call.items()]
-        return Mark(same(calls, expected), names_of(call.name for call in calls))
-
-    return mark
-
-
-def names_of(called: Any) -> str:
-    return " ".join(sorted(called)) or "no call"
-
-
-def _refusal(reply: str, wanted: Wanted, marker: Marker) -> Mark:
-    refused = refuses(reply, [*wanted.options, *refusal_phrases(marker.language)])
-    return Mark(refused == wanted.expect, str(refused)) if reply else UNREAD
-
-
-def _language(reply: str, wanted: Wanted, marker: Marker) -> Mark:
-    """Saying the prompt again is not a reply in its language."""
-    if wanted.source and answers.normal(wanted.source) == answers.normal(reply):
-        return Mark(False)
-    return Mark(marker.reply_language.in_language(reply, wanted.ideal()))
-
-
-def _counts(name: str) -> Callable[[str, Wanted, Marker], Mark]:
-    return lambda reply, wanted, m: Mark(
-        translation.counts(name, reply, wanted.expect, m.tokenizer)
-    )
-
-
-def _by_judge(reply: str, wanted: Wanted, _: Marker) -> Mark:
-    raise AssertionError("a judge marks all of a task's replies together")
+"""One text, or a list of alternatives."""
+ExpectedCalls = list[dict[str, dict[str, Any]]]
+"""Each call maps a tool's name to the accepted values of each of its arguments."""
 
 
 class Grader(NamedTuple):
-    mark: Callable[[Any, Wanted, Marker], Mark]
-    expects: Any = None
-    """The type of `expect`."""
-    needs: str = ""
-    """Another key that the check must set."""
+    """One way to grade a reply."""
+
+    grade: Callable[[Any, Target, "BoundGrader"], Grade]
+    expect_type: Any = None
+    """The type that the task's `expect` template must give."""
+    required_key: str = ""
+    """Another key that the `[checks.NAME]` table must set."""
     scale: Scale = "share"
-    takes_lists: bool = False
-    right_answer: Callable[[Wanted], str] | None = None
-    """For a check with one right answer, from which chance and the majority follow."""
+    accepts_json: bool = False
+    """Whether `grade` takes a JSON field of the reply as it is, rather than as a string."""
+    gold_answer: Callable[[Target], str] | None = None
+    """Returns an item's one correct answer, for the chance and majority baselines."""
 
 
-def _first(wanted: Wanted) -> str:
-    return answers.normal(wanted.ideal())
+class BoundGrader:
+    """A grader with one task's options, and with what it derives from all that task's targets."""
+
+    def __init__(
+        self, config: GraderConfig, task_language: str | None, targets: Sequence[Target]
+    ) -> None:
+        self.config, self.grader, self.targets = config, GRADERS[config.use], targets
+        language = config.language or task_language
+        if config.use in ("language", "script", "refusal") and not language:
+            raise ValueError(f"its {config.use} check needs a language, as in TASK:cym:FILE")
+        self.language = language or "eng"
+        if config.use == "refusal" and not refusal_phrases(self.language) and not config.options:
+            raise ValueError(
+                "there are no built-in refusal phrases for its language. List some as the "
+                "options of its refusal check"
+            )
+
+    def grade(self, reply: str, target: Target) -> Grade:
+        """Grade a reply, or the part of it that the `field` or `pattern` option selects."""
+        answer = self._select_answer(reply)
+        if answer is None:
+            if self.grader.scale == "share":
+                return NO_ANSWER
+            return self.grader.grade("", target, self)
+        return self.grader.grade(answer if self.grader.accepts_json else str(answer), target, self)
+
+    def worst_score(self, target: Target) -> float | list[int]:
+        """Return the score for a reply that `detect_failures` has failed."""
+        scale = self.grader.scale
+        if scale in ("chrf", "bleu"):
+            return mt_metrics.failed_segment_statistics(scale, target.expect, self.bleu_tokenizer)
+        return 1.0 if scale == "rate" else 0.0
+
+    @cached_property
+    def bleu_tokenizer(self) -> str:
+        """The sacrebleu tokenizer for the script of the task's references."""
+        return mt_metrics.bleu_tokenizer([target.reference() for target in self.targets])
+
+    @cached_property
+    def language_check(self) -> "ReplyLanguageCheck":
+        """A language check that uses the task's references as its sample of the language."""
+        from endonym.checks.reply_language import ReplyLanguageCheck
+
+        references = [target.reference() for target in self.targets if target.expect]
+        return ReplyLanguageCheck(self.language, references)
+
+    def _select_answer(self, reply: str) -> Any:
+        """Return the part of the reply to grade, or None if the reply does not have that part."""
+        if self.config.field:
+            objects = (v for v in format_rules.extract_json_values(reply) if isinstance(v, dict))
+            return next(objects, {}).get(self.config.field)
+        if self.config.pattern:
+            matches = list(regex.finditer(self.config.pattern, reply))
+            if not matches:
+                return None
+            return matches[-1][1] if matches[-1].groups() else matches[-1][0]
+        return reply
 
 
-def _tools_wanted(wanted: Wanted) -> str:
-    return names_of(name for call in wanted.expect for name in call)
+def _normalized_reference(target: Target) -> str:
+    return normalize_answer(target.reference())
+
+
+def _expected_tool_names(target: Target) -> str:
+    return grading.format_tool_names(name for call in target.expect for name in call)
+
+
+def _expected_citations(target: Target) -> str:
+    return " ".join(sorted(target.expect))
+
+
+def _expected_as_text(target: Target) -> str:
+    return str(target.expect)
+
+
+def _set_grader(compare: Callable[[set[str], set[str]], float]) -> Grader:
+    return Grader(partial(grading.grade_set, compare), list | dict, accepts_json=True)
 
 
 GRADERS = {
-    "exact": Grader(_exact, Texts, right_answer=_first),
-    "verbatim": Grader(_verbatim, Texts, right_answer=Wanted.ideal),
-    "letter": Grader(_letter, Texts, "options", right_answer=Wanted.ideal),
-    "label": Grader(_label, Texts, "options", right_answer=Wanted.ideal),
-    "number": Grader(_number, Text, right_answer=_first),
-    "maths": Grader(_maths, Text, right_answer=Wanted.ideal),
-    "tags": Grader(_tags, Texts),
-    "repair": Grader(_repair, Text, "source"),
-    "mentions": Grader(_mentions, list[Texts]),
-    "f1": Grader(_sets(rules.f1), list | dict, takes_lists=True),
-    "same_set": Grader(_sets(set.__eq__), list | dict, takes_lists=True),
-    "within": Grader(_sets(set.issubset), list | dict, takes_lists=True),
-    "json": Grader(lambda reply, *_: Mark(next(rules.json_values(reply), None) is not None)),
-    "quote": Grader(lambda reply, w, _: Mark(rules.is_quote(reply, w.expect)), Text),
-    "true_quotes": Grader(lambda r, w, _: Mark(rules.quotes_truly(r, w.source)), None, "source"),
-    "citations": Grader(_citations, list[str], right_answer=lambda w: " ".join(sorted(w.expect))),
-    "length": Grader(lambda r, w, m: Mark(rules.length_in(r, m.check.unit) == w.expect), int),
-    "bullets": Grader(lambda reply, w, _: Mark(rules.count_bullets(reply) == w.expect), int),
-    "tool": Grader(_calls(tools.same_tools), Calls, right_answer=_tools_wanted),
-    "arguments": Grader(_calls(tools.same_calls), Calls, right_answer=lambda w: str(w.expect)),
-    "refusal": Grader(_refusal, bool, right_answer=lambda wanted: str(wanted.expect)),
-    "loop": Grader(lambda r, *_: Mark(has_exact_loop(r)) if r else UNREAD, scale="rate"),
-    "script": Grader(lambda r, w, m: Mark(m.reply_language.in_script(r, w.ideal())), Texts | None),
-    "language": Grader(_language, Texts | None),
-    "chrf": Grader(_counts("chrf"), Texts, scale="chrf"),
-    "bleu": Grader(_counts("bleu"), Texts, scale="bleu"),
-    "judge": Grader(_by_judge, Texts | None, "rubric"),
+    "exact": Grader(grading.grade_exact, Texts, gold_answer=_normalized_reference),
+    "verbatim": Grader(grading.grade_verbatim, Texts, gold_answer=Target.reference),
+    "letter": Grader(grading.grade_letter, Texts, "options", gold_answer=Target.reference),
+    "label": Grader(grading.grade_label, Texts, "options", gold_answer=Target.reference),
+    "number": Grader(grading.grade_number, Text, gold_answer=_normalized_reference),
+    "maths": Grader(grading.grade_math, Text, gold_answer=Target.reference),
+    "tags": Grader(grading.grade_tags, Texts),
+    "repair": Grader(grading.grade_repair, Text, "source"),
+    "mentions": Grader(grading.grade_mentions, list[Texts]),
+    "f1": _set_grader(format_rules.set_f1),
+    "same_set": _set_grader(set.__eq__),
+    "within": _set_grader(set.issubset),
+    "json": Grader(grading.grade_json),
+    "quote": Grader(grading.grade_quote, Text),
+    "true_quotes": Grader(grading.grade_quotes_in_source, None, "source"),
+    "citations": Grader(grading.grade_citations, list[str], gold_answer=_expected_citations),
+    "length": Grader(grading.grade_length, int),
+    "bullets": Grader(grading.grade_bullets, int),
+    "tool": Grader(
+        partial(grading.grade_tool_calls, tools.tool_names_match),
+        ExpectedCalls,
+        gold_answer=_expected_tool_names,
+    ),
+    "arguments": Grader(
+        partial(grading.grade_tool_calls, tools.tool_calls_match),
+        ExpectedCalls,
+        gold_answer=_expected_as_text,
+    ),
+    "refusal": Grader(grading.grade_refusal, bool, gold_answer=_expected_as_text),
+    "loop": Grader(grading.grade_loop, scale="rate"),
+    "script": Grader(grading.grade_script, Texts | None),
+    "language": Grader(grading.grade_language, Texts | None),
+    "chrf": Grader(partial(grading.grade_translation, "chrf"), Texts, scale="chrf"),
+    "bleu": Grader(partial(grading.grade_translation, "bleu"), Texts, scale="bleu"),
+    "judge": Grader(grading.grade_by_judge, Texts | None, "rubric"),
 }
 
 
 @cache
-def _reader(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind, config=ConfigDict(coerce_numbers_to_str=True))
+def _type_adapter(expected_type: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(expected_type, config=ConfigDict(coerce_numbers_to_str=True))
 
 
-def wanted_by(check: Check, values: Mapping[str, Any]) -> Wanted:
-    """Raises ValueError if no reply could ever be right."""
-    if not (grader := GRADERS.get(check.use)):
-        raise ValueError(f"there is no check '{check.use}'. {suggest(check.use, GRADERS)}")
-    if grader.needs and getattr(check, grader.needs) is None:
-        raise ValueError(f"a {check.use} check needs {grader.needs}")
-    if check.weight and grader.scale != "share":
-        raise ValueError(f"a {check.use} check is no share of a score, so it takes no weight")
-    expect = _reader(grader.expects).validate_python(fill(check.expect, values))
-    options = _reader(list[Text]).validate_python(fill(check.options or [], values))
-    source, rubric = (str(fill(text or "", values)) for text in (check.source, check.rubric))
-    allowed = {"label": options, "letter": list(answers.LETTERS[: len(options)])}.get(check.use)
+def render_target(config: GraderConfig, variables: Mapping[str, Any]) -> Target:
+    """Render a grader's templates for one item.
+
+    Raises ValueError if the options are invalid, or if no reply could ever be correct.
+    """
+    name = config.use
+    grader = GRADERS.get(name)
+    if not grader:
+        raise ValueError(f"there is no grader '{name}'. {suggest(name, GRADERS)}")
+    if grader.required_key and getattr(config, grader.required_key) is None:
+        raise ValueError(f"the {name} grader needs the key '{grader.required_key}'")
+    if config.weight and grader.scale != "share":
+        raise ValueError(
+            f"the {name} grader cannot have a weight: only scores from 0 (worst) to 1 (best) can "
+            "be combined"
+        )
+    expect = render_template(config.expect, variables)
+    expect = _type_adapter(grader.expect_type).validate_python(expect)
+    options = render_template(config.options or [], variables)
+    options = _type_adapter(list[Text]).validate_python(options)
+    source = str(render_template(config.source or "", variables))
+    rubric = str(render_template(config.rubric or "", variables))
+
+    allowed = {"label": options, "letter": list(LETTERS[: len(options)])}.get(name)
     if allowed is not None and not set(expect) <= set(allowed):
         raise ValueError(f"the answer {expect[0]!r} is not one of {', '.join(allowed)}")
-    if check.use == "tags" and source and len(source.split()) != len(expect):
-        raise ValueError(f"it has {len(source.split())} words and {len(expect)} tags")
-    language = check.language or getattr(values.get("lang"), "code", "eng")
-    if check.use == "number" and one_number(expect, language) is None:
+    if name == "tags" and source and len(source.split()) != len(expect):
+        raise ValueError(f"it has {len(source.split())} words but {len(expect)} tags")
+    language = config.language or getattr(variables.get("lang"), "code", "eng")
+    if name == "number" and one_number(expect, language) is None:
         raise ValueError(f"the answer {expect!r:.80} is not a number")
-    return Wanted(expect, options, source, rubric)
+    return Target(expect, options, source, rubric)

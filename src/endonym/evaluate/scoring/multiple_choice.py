@@ -1,4 +1,9 @@
-"""Choice tasks: by the likelihood of each answer's text, of its letter, and by a written reply."""
+"""Scores multiple-choice tasks, in up to three modes.
+
+- `text`: by the log-likelihood of each choice's text (`acc` and `acc_norm`).
+- `letter`: by the log-likelihood of each choice's letter, after a list of them (`letter_acc`).
+- `reply`: by the letter in a generated reply (`reply_acc`). It is the only mode for a server.
+"""
 
 import math
 from collections import Counter
@@ -8,132 +13,179 @@ from typing import Any
 
 from endonym.checks.answers import LETTERS
 from endonym.data.scores import Sample
-from endonym.evaluate.backends import Subject
-from endonym.evaluate.scoring.generative import mark_replies, sample_places
-from endonym.evaluate.scoring.graders import Wanted
-from endonym.evaluate.scoring.results import Marks, Measure
-from endonym.evaluate.steps import Eval, Way
-from endonym.evaluate.task.fewshot import Exam
-from endonym.evaluate.task.items import Choice, Request
-from endonym.evaluate.task.schema import Check
-from endonym.evaluate.task.templates import without_cue
+from endonym.evaluate.backends import EvalModel
+from endonym.evaluate.scoring.generative import report_sample_indices, score_generation
+from endonym.evaluate.scoring.grading import Target
+from endonym.evaluate.scoring.results import ItemScores, MetricInfo
+from endonym.evaluate.steps import Eval, ScoringMode
+from endonym.evaluate.task.fewshot import PreparedTask
+from endonym.evaluate.task.items import ChoiceQuestion, GenerationQuestion
+from endonym.evaluate.task.schema import GraderConfig
+from endonym.evaluate.task.templates import strip_answer_cue
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.progress import progress
 
-_AT_ONCE = 2048  # items, whose tokens are all in memory
-_BY_REPLY = {
-    "checks": {"reply_acc": Check(use="letter", options="")},
+_ITEMS_PER_CHUNK = 2048  # The tokens of a whole chunk are in memory at once.
+_REPLY_MODE_OVERRIDES = {
+    "checks": {"reply_acc": GraderConfig(use="letter", options="")},
     "max_tokens": 32,
-    "may_run_on": True,  # the letter is often followed by the text of its choice
+    "may_run_on": True,  # The letter is often followed by the text of its choice.
 }
 
 
-def ways_of(exam: Exam, step: Eval) -> list[Way]:
-    """Choices that are letters already have only their text to be scored by."""
-    ways = step.scoring or (("reply",) if step.is_served() else exam.task.definition.scoring)
-    questions = [item.question for item in exam.items]
-    if "reply" in ways and any(len(question.choices) > len(LETTERS) for question in questions):
-        raise UserError(f"Task {exam.task.name} has more choices than there are letters.")
-    lettered = all(question.lettered for question in questions) and not _are_letters(exam)
-    return list(dict.fromkeys(way if lettered or way != "letter" else "text" for way in ways))
+def scoring_modes(prepared: PreparedTask, step: Eval) -> list[ScoringMode]:
+    """Return the modes to score a task in: `--scoring`, or else the default for the model and task.
+
+    `letter` becomes `text` if the choices are letters already, or if there are too many to letter.
+    """
+    modes = step.scoring or (("reply",) if step.is_served() else prepared.task.definition.scoring)
+    questions = [item.question for item in prepared.items]
+    if "reply" in modes and any(len(question.choices) > len(LETTERS) for question in questions):
+        raise UserError(
+            f"Task {prepared.task.name} has more choices than there are letters, so it cannot be "
+            "scored by reply. Use a local model and --scoring text."
+        )
+    if _choices_are_letters(prepared) or not all(question.lettered for question in questions):
+        modes = tuple("text" if mode == "letter" else mode for mode in modes)
+    return list(dict.fromkeys(modes))
 
 
-def _are_letters(exam: Exam) -> bool:
-    return all(set(item.question.choices) <= set(LETTERS) for item in exam.items)
-
-
-def mark_choices(exam: Exam, subject: Subject, step: Eval) -> Marks:
-    questions: list[Choice] = [item.question for item in exam.items]
-    marks = Marks(
-        [{"id": item.id, "answer": item.question.answer, "scores": {}} for item in exam.items]
+def score_multiple_choice(prepared: PreparedTask, model: EvalModel, step: Eval) -> ItemScores:
+    """Score every item in each of the task's modes, and compute the task's baselines."""
+    questions: list[ChoiceQuestion] = [item.question for item in prepared.items]
+    scores = ItemScores(
+        [{"id": item.id, "answer": item.question.answer, "scores": {}} for item in prepared.items]
     )
-    marks.conditions["shots"] = len(exam.shots[0])
-    ways = ways_of(exam, step)
-    if by_likelihood := [way for way in ways if way != "reply"]:
-        _by_likelihood(exam, subject, by_likelihood, marks)
-    if "reply" in ways:
-        _by_reply(exam, subject, step, marks)
+    scores.conditions["shots"] = len(prepared.shots[0])
+    modes = scoring_modes(prepared, step)
+    if likelihood_modes := [mode for mode in modes if mode != "reply"]:
+        _score_by_loglikelihood(prepared, model, likelihood_modes, scores)
+    if "reply" in modes:
+        _score_by_generation(prepared, model, step, scores)
     chance = sum(1 / len(question.choices) for question in questions) / len(questions)
-    # Always the same place, or always the same words, as in a task with fixed labels.
-    golds = Counter(key for q in questions for key in (q.answer, q.choices[q.answer]))
-    measure = Measure("share", chance, max(golds.values()) / len(questions))
-    marks.measures = dict.fromkeys(marks.rows[0]["scores"], measure)
-    return marks
+    # The majority baseline always picks one position, or one text (in a task with fixed labels).
+    gold_counts = Counter(key for q in questions for key in (q.answer, q.choices[q.answer]))
+    info = MetricInfo("share", chance, max(gold_counts.values()) / len(questions))
+    scores.metrics = dict.fromkeys(scores.rows[0]["scores"], info)
+    return scores
 
 
-def _by_likelihood(exam: Exam, subject: Subject, ways: Sequence[Way], marks: Marks) -> None:
-    """An item's ways go through the model together, since they begin alike."""
-    assert subject.scorer
-    delimiter, found = exam.task.definition.delimiter, []
-    with progress(exam.task.name, len(exam.items) * len(ways)) as advance:
-        for at in range(0, len(exam.items), _AT_ONCE):
-            some = zip(exam.items[at : at + _AT_ONCE], exam.shots[at:], strict=False)
-            asked = [_ask(i.question, shots, way, delimiter) for i, shots in some for way in ways]
-            found += subject.scorer().choices(asked, advance)
-    if not all(math.isfinite(logprob) for one in found for logprob in one.logprobs):
+def build_loglikelihood_request(
+    question: ChoiceQuestion, shots: list[ChoiceQuestion], mode: ScoringMode, delimiter: str
+) -> tuple[str, list[str]]:
+    """Return an item's few-shot context, and the continuation to score for each choice."""
+
+    def zero_shot(q: ChoiceQuestion) -> tuple[str, list[str]]:
+        if mode == "letter":
+            return q.lettered, [f" {letter}" for letter in LETTERS[: len(q.choices)]]
+        return q.context, [delimiter + choice for choice in q.choices]
+
+    examples = ""
+    for shot in shots:
+        context, continuations = zero_shot(shot)
+        examples += f"{context}{continuations[shot.answer]}\n\n"
+    context, continuations = zero_shot(question)
+    return question.intro + examples + context, continuations
+
+
+def _choices_are_letters(prepared: PreparedTask) -> bool:
+    return all(set(item.question.choices) <= set(LETTERS) for item in prepared.items)
+
+
+def _score_by_loglikelihood(
+    prepared: PreparedTask, model: EvalModel, modes: Sequence[ScoringMode], scores: ItemScores
+) -> None:
+    """Fill in `scores` for the `text` and `letter` modes.
+
+    An item's requests for both modes are sent together, so their common prefix is computed once.
+    """
+    assert model.load_scorer
+    delimiter, results = prepared.task.definition.delimiter, []
+    with progress(prepared.task.name, len(prepared.items) * len(modes)) as advance:
+        for start in range(0, len(prepared.items), _ITEMS_PER_CHUNK):
+            chunk = slice(start, start + _ITEMS_PER_CHUNK)
+            requests = [
+                build_loglikelihood_request(item.question, shots, mode, delimiter)
+                for item, shots in zip(prepared.items[chunk], prepared.shots[chunk], strict=True)
+                for mode in modes
+            ]
+            results += model.load_scorer().choices(requests, advance)
+    if not all(math.isfinite(logprob) for result in results for logprob in result.logprobs):
         raise FloatingPointError
-    marks.counts["shortened"] = 0
-    for at, (item, row) in enumerate(zip(exam.items, marks.rows, strict=True)):
-        own = dict(zip(ways, found[at * len(ways) : (at + 1) * len(ways)], strict=True))
-        marks.counts["shortened"] += any(one.shortened for one in own.values())
-        for way, (logprobs, _) in own.items():
-            row["logprobs" if way == "text" else "letter_logprobs"] = logprobs
-            for metric, values in _rankings(way, logprobs, item.question).items():
-                best = [place for place, value in enumerate(values) if value == max(values)]
-                row["scores"][metric] = (item.question.answer in best) / len(best)  # ties share
-                marks.answers.setdefault(metric, []).append(LETTERS[best[0] % len(LETTERS)])
-    marks.samples = [_sample(exam, marks.rows, at) for at in sample_places(exam)]
+    scores.counts["shortened"] = 0
+    for i, (item, row) in enumerate(zip(prepared.items, scores.rows, strict=True)):
+        item_results = results[i * len(modes) : (i + 1) * len(modes)]
+        if any(result.shortened for result in item_results):
+            scores.counts["shortened"] += 1
+        for mode, (logprobs, _) in zip(modes, item_results, strict=True):
+            row["logprobs" if mode == "text" else "letter_logprobs"] = logprobs
+            for metric, values in _choice_values(mode, logprobs, item.question).items():
+                best = [choice for choice, value in enumerate(values) if value == max(values)]
+                # Tied choices split the point, so that ties favour no position.
+                row["scores"][metric] = 1 / len(best) if item.question.answer in best else 0.0
+                scores.predictions.setdefault(metric, []).append(LETTERS[best[0] % len(LETTERS)])
+    scores.samples = [
+        _report_sample(prepared.items[i].question, scores.rows[i])
+        for i in report_sample_indices(prepared)
+    ]
 
 
-def _rankings(way: Way, logprobs: list[float], question: Choice) -> dict[str, list[float]]:
-    if way == "letter":
+def _choice_values(
+    mode: ScoringMode, logprobs: list[float], question: ChoiceQuestion
+) -> dict[str, list[float]]:
+    """Return, for each of the mode's metrics, the values by which it ranks the choices."""
+    if mode == "letter":
         return {"letter_acc": logprobs}
-    each = [logprob / len(text) for logprob, text in zip(logprobs, question.choices, strict=True)]
-    return {"acc": logprobs, "acc_norm": each}
+    per_character = [
+        logprob / len(choice) for logprob, choice in zip(logprobs, question.choices, strict=True)
+    ]
+    return {"acc": logprobs, "acc_norm": per_character}
 
 
-def _ask(question: Choice, shots: list[Choice], way: Way, delimiter: str) -> tuple[str, list[str]]:
-    def form(one: Choice) -> tuple[str, list[str]]:
-        if way == "letter":
-            return one.lettered, [f" {letter}" for letter in LETTERS[: len(one.choices)]]
-        return one.context, [delimiter + choice for choice in one.choices]
-
-    worked = "".join(f"{form(shot)[0]}{form(shot)[1][shot.answer]}\n\n" for shot in shots)
-    context, endings = form(question)
-    return question.intro + worked + context, endings
-
-
-def _sample(exam: Exam, rows: list[dict[str, Any]], at: int) -> Sample:
-    question, logprobs = (
-        exam.items[at].question,
-        rows[at].get("logprobs") or rows[at]["letter_logprobs"],
+def _report_sample(question: ChoiceQuestion, row: dict[str, Any]) -> Sample:
+    logprobs = row.get("logprobs") or row["letter_logprobs"]
+    return Sample(
+        id=row["id"],
+        prompt=question.context,
+        answer=question.choices[logprobs.index(max(logprobs))],
+        expected=question.choices[question.answer],
     )
-    chosen, right = (question.choices[n] for n in (logprobs.index(max(logprobs)), question.answer))
-    return Sample(id=rows[at]["id"], prompt=question.context, answer=chosen, expected=right)
 
 
-def _by_reply(exam: Exam, subject: Subject, step: Eval, marks: Marks) -> None:
-    task = exam.task.asked_as(_BY_REPLY)
-    request = partial(_as_request, are_letters=_are_letters(exam))
-    items = [item._replace(question=request(item.question)) for item in exam.items]
-    shots = [[request(shot) for shot in some] for some in exam.shots]
-    written = mark_replies(Exam(task, items, shots), subject, step, None)
-    each = len(written.rows) // len(items)
-    for at, row in enumerate(marks.rows):
-        own = written.rows[at * each : (at + 1) * each]
-        row["replies"] = [one["reply"] for one in own]
-        row["failures"] = [cause for one in own for cause in one["failures"]]
-        row["scores"]["reply_acc"] = sum(one["scores"]["reply_acc"] for one in own) / each
-    marks.answers |= written.answers
-    marks.conditions |= written.conditions
-    marks.counts = written.counts | {name: n for name, n in marks.counts.items() if n}
-    marks.samples = written.samples
+def _score_by_generation(
+    prepared: PreparedTask, model: EvalModel, step: Eval, scores: ItemScores
+) -> None:
+    """Fill in `scores` for the `reply` mode, by running the task as a generation task."""
+    task = prepared.task.with_definition(_REPLY_MODE_OVERRIDES)
+    convert = partial(_to_generation_question, choices_are_letters=_choices_are_letters(prepared))
+    items = [item._replace(question=convert(item.question)) for item in prepared.items]
+    shots = [[convert(shot) for shot in item_shots] for item_shots in prepared.shots]
+    generated = score_generation(PreparedTask(task, items, shots), model, step, None)
+    per_item = len(generated.rows) // len(items)
+    for i, row in enumerate(scores.rows):
+        samples = generated.rows[i * per_item : (i + 1) * per_item]
+        row["replies"] = [sample["reply"] for sample in samples]
+        row["failures"] = [cause for sample in samples for cause in sample["failures"]]
+        row["scores"]["reply_acc"] = sum(s["scores"]["reply_acc"] for s in samples) / per_item
+    scores.predictions |= generated.predictions
+    scores.conditions |= generated.conditions
+    scores.counts = generated.counts | {key: count for key, count in scores.counts.items() if count}
+    scores.samples = generated.samples
 
 
-def _as_request(question: Choice, are_letters: bool) -> Request:
-    base = question.intro + (question.context if are_letters else question.lettered)
-    options, letter = question.choices, LETTERS[question.answer]
-    if are_letters:
-        options, letter = list(LETTERS[: LETTERS.index(max(options)) + 1]), options[question.answer]
-    asking = {"role": "user", "content": f"{without_cue(base)}\n\nAnswer with the letter alone."}
-    return Request("", [asking], base, [], letter, {"reply_acc": Wanted([letter], options, "", "")})
+def _to_generation_question(
+    question: ChoiceQuestion, choices_are_letters: bool
+) -> GenerationQuestion:
+    if choices_are_letters:  # The context already lists the options.
+        base = question.intro + question.context
+        options = list(LETTERS[: LETTERS.index(max(question.choices)) + 1])
+        letter = question.choices[question.answer]
+    else:
+        base = question.intro + question.lettered
+        options, letter = question.choices, LETTERS[question.answer]
+    content = f"{strip_answer_cue(base)}\n\nAnswer with the letter alone."
+    targets = {"reply_acc": Target([letter], options, "", "")}
+    return GenerationQuestion("", [{"role": "user", "content": content}], base, [], letter, targets)
+
+
+_ask = build_loglikelihood_request  # RENAMED

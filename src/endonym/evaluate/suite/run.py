@@ -1,7 +1,7 @@
-"""`suite`: tasks for a language that has none, as ordinary task files."""
+"""The `suite` step: builds ordinary task files for a language that has no benchmark."""
 
 import random
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 
@@ -12,8 +12,8 @@ from endonym.data.corpus import open_corpus
 from endonym.data.jsonl_io import write_lines
 from endonym.data.sampling import sample, sampled_texts
 from endonym.evaluate.steps import Suite
-from endonym.evaluate.suite.skill_items import drills
-from endonym.evaluate.task.templates import Lang, sides
+from endonym.evaluate.suite.skill_items import RowBuilder, skill_row_builders
+from endonym.evaluate.task.templates import TaskLanguage, translation_pair
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome, Table
@@ -21,100 +21,96 @@ from endonym.text.char_folding import is_unspaced, split_words
 from endonym.text.cloze import Puzzles, Row
 from endonym.text.sentences import is_prose, sentences
 
-FEWEST = 20
-_SOURCE_BYTES = 4_000_000  # of text to draw sentences from
-_LONGEST = 300  # characters
+MIN_ITEMS = 20
+_SENTENCE_POOL_BYTES = 4_000_000  # the amount of text to draw sentences from
+_MAX_ENGLISH_CHARS = 300  # in a translation pair
 
 
 def build_suite(step: Suite, job: Job) -> Outcome:
+    """Build tasks from held-out text, and write a TOML file and a JSON Lines file for each."""
     corpus = open_corpus(job, job.sources["corpus"], whole=True)
-    lang, chance = Lang.of(step.language), random.Random(step.seed)
+    lang, rng = TaskLanguage.of(step.language), random.Random(step.seed)
     lang = lang._replace(name=step.language_name or lang.name)
-    texts = sampled_texts(corpus, _SOURCE_BYTES)
-    found = _sentences(texts, lang)
-    if len(found) < FEWEST:
+    pool = _usable_sentences(sampled_texts(corpus, _SENTENCE_POOL_BYTES), lang)
+    if len(pool) < MIN_ITEMS:
         raise UserError(
-            f"The text has {len(found)} whole sentences in {lang.name}, and {FEWEST} are the "
-            "fewest that a score could rest on. Hold out more."
+            f"The text has {len(pool)} whole sentences in {lang.name}, but a suite needs at least "
+            f"{MIN_ITEMS}. Give it more held-out text."
         )
-    puzzles = Puzzles(found, chance)
+    cloze_builder = Puzzles(pool, rng)
 
-    def made(make: Callable[[str], Row | None], count: int) -> list[Row]:
-        return list(islice(filter(None, map(make, chance.sample(found, len(found)))), count))
+    def build_rows(build: RowBuilder, count: int) -> list[Row]:
+        """Try the sentences in random order, until `count` of them have given a row."""
+        return list(islice(filter(None, map(build, rng.sample(pool, len(pool)))), count))
 
-    panel = pa.concat_tables(sample(corpus, step.max_bytes)).select(["id", "text"])
+    documents = pa.concat_tables(sample(corpus, step.max_bytes)).select(["id", "text"])
     tasks = {
-        "text": panel.to_pylist(),
-        "cloze": made(puzzles.cloze, step.items),
-        "corrupted": made(puzzles.corrupted, step.items),
-        "reply-language": made(lambda sentence: {"text": sentence}, step.replies),
+        "text": documents.to_pylist(),
+        "cloze": build_rows(cloze_builder.cloze, step.items),
+        "corrupted": build_rows(cloze_builder.corrupted, step.items),
+        "reply-language": build_rows(lambda sentence: {"text": sentence}, step.replies),
     }
     warnings = []
     if job.sources["parallel"]:
-        pairs, problems = _pairs(job, lang, chance)
+        pairs, errors = _read_translation_pairs(job, lang, rng)
         tasks["translation"] = pairs[: step.replies]
-        if problems:
+        if errors:
             warnings.append(
-                f"Bad rows of the parallel text were skipped, {len(problems):,} in all. "
-                f"The first is {problems[0]}"
+                f"Bad rows of the parallel text were skipped, {len(errors):,} in all. "
+                f"The first is {errors[0]}"
             )
     if step.skills:
-        makers = drills(found, lang.name, puzzles, chance)
-        if is_unspaced("".join(found)):
-            del makers["length"]
-        tasks |= {name: made(make, step.replies) for name, make in makers.items()}
+        builders = skill_row_builders(pool, lang.name, cloze_builder, rng)
+        if is_unspaced("".join(pool)):
+            del builders["length"]  # Words cannot be counted in a script without spaces.
+        tasks |= {name: build_rows(build, step.replies) for name, build in builders.items()}
     tasks = {name: rows for name, rows in tasks.items() if rows}
     for name, rows in tasks.items():
-        _write(job.out, name, lang.code, rows)
+        _write_task(job.out, name, lang.code, rows)
+        if name in ("cloze", "corrupted") and len(rows) < 100:
+            warnings.append(f"{name} has few items, so its confidence interval will be wide.")
 
-    few = [
-        name for name, rows in tasks.items() if len(rows) < 100 and name in ("cloze", "corrupted")
-    ]
-    sizes = Table(
-        title="Tasks", columns=["task", "items"], rows=[[n, len(r)] for n, r in tasks.items()]
-    )
+    sizes = [[name, len(rows)] for name, rows in tasks.items()]
     return Outcome(
-        summary=f"{len(tasks)} tasks in {lang.name}, from {len(found):,} sentences",
-        warnings=warnings
-        + [f"{name} has few items, so its interval will be wide." for name in few],
-        tables=[sizes],
+        summary=f"{len(tasks)} tasks in {lang.name}, from {len(pool):,} sentences",
+        warnings=warnings,
+        tables=[Table(title="Tasks", columns=["task", "items"], rows=sizes)],
         licenses=corpus.licenses,
     )
 
 
-def _sentences(texts: list[str], lang: Lang) -> list[str]:
-    """Prose in the language, once each: no headings, links, menus or quoted English."""
-    from endonym.checks.reply_language import ReplyLanguage
+def _usable_sentences(texts: list[str], lang: TaskLanguage) -> list[str]:
+    """Return the distinct prose sentences in the language: no headings, links, menus or English."""
+    from endonym.checks.reply_language import ReplyLanguageCheck
 
-    whole = [s for s in dict.fromkeys(s for text in texts for s in sentences(text)) if is_prose(s)]
-    check = ReplyLanguage(lang.code, whole[:: 1 + len(whole) // 2000])
-    return [sentence for sentence in whole if check.in_language(sentence)]
+    distinct = dict.fromkeys(sentence for text in texts for sentence in sentences(text))
+    prose = [sentence for sentence in distinct if is_prose(sentence)]
+    check = ReplyLanguageCheck(lang.code, prose[:: 1 + len(prose) // 2000])
+    return [sentence for sentence in prose if check.in_language(sentence)]
 
 
-def _pairs(job: Job, lang: Lang, chance: random.Random) -> tuple[list[Row], list[str]]:
-    """The usable pairs, shuffled, and the problem with each bad row."""
-    pairs, problems = {}, []
+def _read_translation_pairs(
+    job: Job, lang: TaskLanguage, rng: random.Random
+) -> tuple[list[Row], list[str]]:
+    """Return the usable translation pairs, shuffled, and an error message for each bad row."""
+    pairs, errors = {}, []
     for row in (row for source in job.sources["parallel"] for row in read_lines_of(source)):
         try:
-            english, translation = sides(row.fields, lang)
+            english, translation = translation_pair(row.fields, lang)
         except ValueError as error:
-            problems.append(f"{row.place}: {row.problem or error}.")
+            errors.append(f"{row.place}: {row.problem or error}.")
             continue
-        if english != translation and len(split_words(english)) >= 3 and len(english) <= _LONGEST:
+        has_usable_length = len(split_words(english)) >= 3 and len(english) <= _MAX_ENGLISH_CHARS
+        if english != translation and has_usable_length:
             pairs[english] = {"english": english, "text": translation}
-    if len(pairs) < FEWEST:
-        raise UserError(
-            " ".join(
-                [
-                    f"The parallel text has {len(pairs)} usable pairs, and {FEWEST} are needed.",
-                    *problems[:1],
-                ]
-            )
-        )
-    return chance.sample(list(pairs.values()), len(pairs)), problems
+    if len(pairs) < MIN_ITEMS:
+        message = f"The parallel text has {len(pairs)} usable pairs, and {MIN_ITEMS} are needed."
+        raise UserError(" ".join([message, *errors[:1]]))
+    return rng.sample(list(pairs.values()), len(pairs)), errors
 
 
-def _write(folder: Path, name: str, language: str, rows: Iterable[Row]) -> None:
+def _write_task(folder: Path, name: str, language: str, rows: Iterable[Row]) -> None:
+    """Write a task's rows, and a task file that inherits from the shipped task of the same name."""
     write_lines(folder / f"{name}.jsonl", rows)
     keys = {"like": name, "language": language, "data": f"{name}.jsonl"}
     (folder / f"{name}.toml").write_text("".join(f'{k} = "{v}"\n' for k, v in keys.items()))

@@ -1,38 +1,47 @@
-"""Makes items for the skills out of real sentences. The instructions are in English."""
+"""Builds instruction-following items from real sentences. The instructions are in English."""
 
 import random
 from collections.abc import Callable
 
-from endonym.checks.citation_sources import numbered, telling_word
+from endonym.checks.citation_sources import distinctive_word, format_numbered_sources
 from endonym.text.cloze import Puzzles, Row
 
+RowBuilder = Callable[[str], Row | None]
+"""Builds a task's row from a sentence, or returns None if the sentence is not suitable."""
 
-def drills(
-    sentences: list[str], language: str, puzzles: Puzzles, chance: random.Random
-) -> dict[str, Callable[[str], Row | None]]:
-    """For each shipped task, what makes its row from a sentence."""
 
-    def among_others(sentence: str) -> tuple[list[str], str | None]:
-        """Four sentences, and the longest word that only this one has."""
-        some = [other for other in chance.sample(sentences, 4) if other != sentence][:3]
-        some = chance.sample([sentence, *some], 4)
-        return some, telling_word(some, some.index(sentence))
+def skill_row_builders(
+    sentences: list[str], language: str, cloze_builder: Puzzles, rng: random.Random
+) -> dict[str, RowBuilder]:
+    """Return a row builder for each skill, keyed by the name of its shipped task."""
+
+    def with_distractors(sentence: str) -> tuple[list[str], str | None]:
+        """Shuffle the sentence with three others, and find a word that only it has."""
+        distractors = [other for other in rng.sample(sentences, 4) if other != sentence][:3]
+        sources = rng.sample([sentence, *distractors], 4)
+        return sources, distinctive_word(sources, sources.index(sentence))
 
     def quote(sentence: str) -> Row | None:
-        some, word = among_others(sentence)
-        prompt = "\n".join(
-            [*some, "", f"Copy exactly the one line that has “{word}”, and no more."]
-        )
-        return {"prompt": prompt, "quote": sentence} if word else None
+        sources, word = with_distractors(sentence)
+        if not word:
+            return None
+        instruction = f"Copy exactly the one line that has “{word}”, and no more."
+        return {"prompt": "\n".join([*sources, "", instruction]), "quote": sentence}
 
     def cite(sentence: str) -> Row | None:
-        some, word = among_others(sentence)
-        asking = f"Which source has “{word}”? Cite only that one, by its number in square brackets."
-        row = {"prompt": f"{numbered(some)}\n\n{asking}", "sources": [some.index(sentence) + 1]}
-        return row if word else None
+        sources, word = with_distractors(sentence)
+        if not word:
+            return None
+        instruction = (
+            f"Which source has “{word}”? Cite only that one, by its number in square brackets."
+        )
+        return {
+            "prompt": f"{format_numbered_sources(sources)}\n\n{instruction}",
+            "sources": [sources.index(sentence) + 1],
+        }
 
     def length(sentence: str) -> Row:
-        words = chance.randint(4, 12)
+        words = rng.randint(4, 12)
         return {
             "prompt": f"{sentence}\n\nSay this in {language}, in exactly {words} words.",
             "words": words,
@@ -45,10 +54,19 @@ def drills(
         }
 
     def repair(sentence: str) -> Row | None:
-        pair = puzzles.corrupted(sentence)
-        return pair and {"broken": pair["corrupted"], "text": sentence, "fault": pair["fault"]}
+        pair = cloze_builder.corrupted(sentence)
+        if not pair:
+            return None
+        return {"broken": pair["corrupted"], "text": sentence, "fault": pair["fault"]}
 
     def loops(sentence: str) -> Row:
         return {"text": sentence}
 
-    return {make.__name__: make for make in (quote, cite, length, bullets, repair, loops)}
+    return {
+        "quote": quote,
+        "cite": cite,
+        "length": length,
+        "bullets": bullets,
+        "repair": repair,
+        "loops": loops,
+    }

@@ -1,1 +1,1 @@
-"""Task definitions, their items and few-shot prompts."""
+"""Task definitions, their items, and few-shot example selection."""

@@ -1,6 +1,7 @@
-"""Finds the configuration of a multilingual data set that holds a language.
+"""Finds a language's configuration (subset) in a multilingual dataset on the Hugging Face Hub.
 
-A score on a sibling language would be a wrong score, so Dari never gets Iranian Persian's.
+A score on a closely related language would be misleading, so a near match is never used. For
+example, Dari does not get the configuration of Iranian Persian.
 """
 
 import re
@@ -17,46 +18,51 @@ from endonym.text.languages import (
 )
 from endonym.text.scripts import likely_script, stated_script
 
-_TAG = re.compile(r"[a-z]{2,3}([_-][A-Za-z]{2,4})?")
-_OTHER_NAMES = {"North Macedonian": "mkd"}  # INCLUDE's
+_LANGUAGE_TAG = re.compile(r"[a-z]{2,3}([_-][A-Za-z]{2,4})?")
+_NONSTANDARD_NAMES = {"North Macedonian": "mkd"}  # as the INCLUDE benchmark spells them
 
 
-def configuration_for(tag: str, configs: Iterable[str]) -> str | None:
-    """The best of `configs`, which may be written as `hye_Armn`, `hye`, `hy` or `Armenian`.
+def find_configuration(tag: str, configs: Iterable[str]) -> str | None:
+    """Return the configuration that best matches the language `tag`, or None.
 
-    A script in `tag` must match. Without one, the language's usual script comes first.
+    A configuration may be named like `hye_Armn`, `hye`, `hy` or `Armenian`. If `tag` names a
+    script, that script must match. Otherwise the language's usual script is preferred.
     """
-    codes, code, script = _codes(configs), variety_code(tag), likely_script(tag)
+    codes, code, script = _language_codes(configs), variety_code(tag), likely_script(tag)
     if tag in codes:
         return tag
-    scripts = {c: likely_script(c if _TAG.fullmatch(c) else codes[c]) for c in codes}
-    found = [config for config, theirs in codes.items() if is_same_language(code, theirs)]
-    if not found:
-        # A macrolanguage gets its only variety here: Pashto is Southern Pashto. Malay is not
-        # Indonesian, and Kurdish in Latin letters is not Central Kurdish.
-        found = [
+    scripts = {
+        config: likely_script(config if _LANGUAGE_TAG.fullmatch(config) else config_code)
+        for config, config_code in codes.items()
+    }
+    matches = [config for config in codes if is_same_language(code, codes[config])]
+    if not matches:
+        # A macrolanguage matches its only variety of the same name and script. So Pashto matches
+        # Southern Pashto, but Malay does not match Indonesian, nor Latin Kurdish Central Kurdish.
+        varieties = [
             config
-            for config in varieties_of(code, codes)
+            for config in variety_configurations(code, codes)
             if language_name(code) in language_name(codes[config]) and scripts[config] == script
         ]
-        found = found if len(found) == 1 else []
+        matches = varieties if len(varieties) == 1 else []
     if stated_script(tag):
-        found = [config for config in found if scripts[config] == script]
-    return max(found, key=lambda c: (scripts[c] == script, codes[c] == code), default=None)
+        matches = [config for config in matches if scripts[config] == script]
+    return max(matches, key=lambda c: (scripts[c] == script, codes[c] == code), default=None)
 
 
-def varieties_of(code: str, configs: Iterable[str]) -> list[str]:
-    """The configurations that hold a member of the macrolanguage `code`."""
-    return [config for config, theirs in _codes(configs).items() if theirs in members_of(code)]
+def variety_configurations(code: str, configs: Iterable[str]) -> list[str]:
+    """Return the configurations whose language is a member of the macrolanguage `code`."""
+    codes = _language_codes(configs)
+    return [config for config in codes if codes[config] in members_of(code)]
 
 
-def _codes(configs: Iterable[str]) -> dict[str, str]:
-    """The ISO 639 code of each configuration that names a language."""
+def _language_codes(configs: Iterable[str]) -> dict[str, str]:
+    """Map each configuration that is named after a language to that language's ISO 639 code."""
     codes = {}
     for config in configs:
-        if _TAG.fullmatch(config):
+        if _LANGUAGE_TAG.fullmatch(config):
             with suppress(ValueError):
                 codes[config] = language_code(config)
-        elif code := _OTHER_NAMES.get(config) or code_named(config):
+        elif code := _NONSTANDARD_NAMES.get(config) or code_named(config):
             codes[config] = code
     return codes

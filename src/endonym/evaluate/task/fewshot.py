@@ -1,4 +1,4 @@
-"""A task's items as they will be asked: the sample, and each one's worked examples."""
+"""Prepares a task for scoring: samples its items, and draws each item's few-shot examples."""
 
 import random
 from collections import Counter
@@ -6,99 +6,136 @@ from collections.abc import Hashable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from endonym.checks.answers import normal
+from endonym.checks.normalization import normalize_answer
 from endonym.evaluate.steps import Eval
-from endonym.evaluate.task.items import Choice, Item, read_questions
+from endonym.evaluate.task.items import ChoiceQuestion, Item, load_items
 from endonym.evaluate.task.registry import Task
-from endonym.evaluate.task.templates import without_cue
+from endonym.evaluate.task.templates import strip_answer_cue
 from endonym.pipeline.digests import digest
 from endonym.pipeline.errors import UserError
 
-SEED = 1234  # lm-eval's
-_ANSWER_IS_THE_TEXT = {"chrf", "bleu", "repair"}
+FEWSHOT_SEED = 1234  # the same as lm-eval's
+# With these graders it is the reference, and not the prompt, that could be in the training text.
+_REFERENCE_TEXT_GRADERS = {"chrf", "bleu", "repair"}
 
 
-class Exam(NamedTuple):
+class PreparedTask(NamedTuple):
+    """A multiple-choice or generation task, with the items that will be scored."""
+
     task: Task
     items: list[Item]
     shots: list[list[Any]]
-    """For each item, the questions that are shown before it with their answers."""
+    """For each item, its few-shot examples. They have the same type as its `question`."""
     skipped: Sequence[str] = ()
-    """The problem with each row that could not be used."""
+    """An error message for each row of data that could not be used."""
 
     def items_digest(self) -> str:
+        """Return a hash of the items, by which `compare` knows that two models had the same."""
         return digest([(item.id, item.question) for item in self.items])
 
     @property
     def texts(self) -> list[str]:
-        """Each item as it would stand in a document: without instructions or wrong choices."""
+        """Each item as it would appear in a training document, for the contamination check.
+
+        Instructions and wrong choices are left out.
+        """
         definition, questions = self.task.definition, [item.question for item in self.items]
         if definition.kind == "choice":
-            return [
-                without_cue(q.context) + definition.delimiter + q.choices[q.answer]
-                if definition.delimiter
-                else q.context + q.choices[q.answer]
-                for q in questions
-            ]
-        if {check.use for check in definition.checks.values()} & _ANSWER_IS_THE_TEXT:
+            return [_with_right_choice(question, definition.delimiter) for question in questions]
+        if {check.use for check in definition.checks.values()} & _REFERENCE_TEXT_GRADERS:
             return [question.example for question in questions]
+        # A paragraph that is in more than half of the prompts is taken to be an instruction.
         prompts = [question.messages[-1]["content"].split("\n\n") for question in questions]
-        counts = Counter(part for parts in prompts for part in set(parts))
-        most = max(1, len(prompts) // 2)
-        return ["\n".join([p for p in parts if counts[p] <= most] or parts) for parts in prompts]
+        counts = Counter(paragraph for paragraphs in prompts for paragraph in set(paragraphs))
+        max_count = max(1, len(prompts) // 2)
+        return [
+            "\n".join([p for p in paragraphs if counts[p] <= max_count] or paragraphs)
+            for paragraphs in prompts
+        ]
 
 
-def set_exam(task: Task, step: Eval, only: set[str] | None = None) -> Exam:
-    """An English control takes `only` the ids that its task has."""
+def prepare_task(task: Task, step: Eval, only_ids: set[str] | None = None) -> PreparedTask:
+    """Load a task's items, draw their few-shot examples, and apply `--limit`.
+
+    `only_ids` restricts an English control to the items that its main task has. Examples are drawn
+    before any item is left out, so an item's examples do not depend on the limit.
+    """
     definition = task.definition
-    items, skipped = read_questions(task, task.data, definition.keep)
+    items, skipped = load_items(task, task.data, definition.keep)
     shots: list[list[Any]] = [[] for _ in items]
-    if count := task.shots_in(step):
+    if num_fewshot := task.num_fewshot(step):
         pool = items
         if task.examples or definition.keep_example is not None:
             keep = True if definition.keep_example is None else definition.keep_example
-            pool, _ = read_questions(task, task.examples or task.data, keep)
-        shots = list(_draw(task, items, pool, count))
-    chosen = [at for at, item in enumerate(items) if only is None or item.id in only]
+            pool, _ = load_items(task, task.examples or task.data, keep)
+        shots = list(_draw_examples(task, items, pool, num_fewshot))
+    kept = [i for i, item in enumerate(items) if only_ids is None or item.id in only_ids]
     if step.limit:
-        chosen = [chosen[at] for at in pick([items[at].id for at in chosen], step.limit)]
-    return Exam(task, [items[at] for at in chosen], [shots[at] for at in chosen], skipped)
+        kept = [kept[i] for i in sample_by_hash([items[i].id for i in kept], step.limit)]
+    return PreparedTask(task, [items[i] for i in kept], [shots[i] for i in kept], skipped)
 
 
-def pick(keys: list[str], count: int) -> list[int]:
-    """The places of `count` keys, in order. Digests decide, so every model meets the same ones."""
-    return sorted(sorted(range(len(keys)), key=lambda at: digest(keys[at]))[:count])
+def sample_by_hash(keys: list[str], count: int) -> list[int]:
+    """Return the sorted indices of the `count` keys that have the lowest hashes.
+
+    The sample depends only on the keys, so every model is scored on the same one.
+    """
+    return sorted(sorted(range(len(keys)), key=lambda i: digest(keys[i]))[:count])
 
 
-def _draw(task: Task, items: list[Item], pool: list[Item], count: int) -> Iterator[list[Any]]:
-    """As lm-eval draws them, except that no form of an item is ever its own example."""
-    if task.definition.kind == "reply" and not all(one.question.example for one in pool):
-        raise UserError(f"Task {task.name} has no right replies to show. Use no shots for it.")
-    chance, marks = random.Random(SEED), [_marks(one.question) for one in pool]
+def _with_right_choice(question: ChoiceQuestion, delimiter: str) -> str:
+    context = strip_answer_cue(question.context) if delimiter else question.context
+    return context + delimiter + question.choices[question.answer]
+
+
+def _draw_examples(
+    task: Task, items: list[Item], pool: list[Item], count: int
+) -> Iterator[list[Any]]:
+    """Yield `count` few-shot examples from `pool` for each item.
+
+    They are drawn as lm-eval draws them, except that an item's duplicates are never its examples.
+    """
+    if task.definition.kind == "reply" and not all(item.question.example for item in pool):
+        raise UserError(
+            f"Task {task.name} has no correct replies to show as few-shot examples. "
+            "Use --shots 0, or set example in its task file."
+        )
+    rng = random.Random(FEWSHOT_SEED)
+    pool_keys = [_duplicate_keys(item.question) for item in pool]
+    # If the item itself is in the pool, lm-eval draws one extra example to be able to drop it.
+    sample_size = min(count + 1 if pool is items else count, len(pool))
     for item in items:
-        own, first = _marks(item.question), []
-        if not task.definition.first_shots:
-            first = chance.sample(range(len(pool)), min(count + (pool is items), len(pool)))
-        order = (at for at in _then_the_rest(first, len(pool)) if not marks[at] & own)
-        if len(drawn := list(islice(order, count))) < count:
+        keys = _duplicate_keys(item.question)
+        sampled = [] if task.definition.first_shots else rng.sample(range(len(pool)), sample_size)
+        candidates = (i for i in _sampled_then_rest(sampled, len(pool)) if not pool_keys[i] & keys)
+        drawn = list(islice(candidates, count))
+        if len(drawn) < count:
             raise UserError(
-                f"Task {task.name} has {len(drawn)} examples, too few for {count} shots."
+                f"Task {task.name} has {len(drawn)} examples, too few for {count} shots. "
+                "Lower --shots."
             )
-        yield [pool[at].question for at in drawn]
+        yield [pool[i].question for i in drawn]
 
 
-def _then_the_rest(first: list[int], size: int) -> Iterator[int]:
-    yield from first
-    yield from (at for at in range(size) if at not in first)
+def _sampled_then_rest(sampled: list[int], size: int) -> Iterator[int]:
+    yield from sampled
+    yield from (i for i in range(size) if i not in sampled)
 
 
-def _marks(question: Any) -> set[Hashable]:
-    """Two items that share a mark are one question, though its choices be in another order."""
-    if not isinstance(question, Choice):
-        return {_bag(question.base)}
-    context, choices = _bag(question.context), [normal(choice) for choice in question.choices]
+def _duplicate_keys(question: Any) -> set[Hashable]:
+    """Return keys such that two questions with a key in common are duplicates.
+
+    Case, punctuation, word order and the order of the choices are ignored.
+    """
+    if not isinstance(question, ChoiceQuestion):
+        return {_bag_of_words(question.base)}
+    context = _bag_of_words(question.context)
+    choices = [normalize_answer(choice) for choice in question.choices]
     return {(context, frozenset(choices)), (context, choices[question.answer])}
 
 
-def _bag(text: str) -> str:
-    return " ".join(sorted(normal(text).split()))
+def _bag_of_words(text: str) -> str:
+    return " ".join(sorted(normalize_answer(text).split()))
+
+
+set_exam = prepare_task  # RENAMED

@@ -1,4 +1,8 @@
-"""Turns a task's rows into what is asked. Every row is checked here, before any model loads."""
+"""Turns the rows of a task's data into items. Every row is validated before any model is loaded.
+
+A hash of a task's questions is stored in `scores.json`, so the order of the fields of the two
+question types, and of `Target`, must not change.
+"""
 
 import random
 from collections import Counter
@@ -12,90 +16,108 @@ from endonym.checks.answers import LETTERS
 from endonym.data.benchmark_items import Line, read_lines_of
 from endonym.data.chat_formats import tool_of
 from endonym.data.conversations import Message
-from endonym.evaluate.scoring.graders import Wanted, wanted_by
+from endonym.evaluate.scoring.graders import render_target
+from endonym.evaluate.scoring.grading import Target
 from endonym.evaluate.task.registry import Task
-from endonym.evaluate.task.schema import Definition
-from endonym.evaluate.task.templates import fill
+from endonym.evaluate.task.schema import TaskDefinition
+from endonym.evaluate.task.templates import render_template
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.sources import Source
 
 
-class Choice(NamedTuple):
+class ChoiceQuestion(NamedTuple):
+    """The question of a multiple-choice item."""
+
     intro: str
+    """The text that comes before the few-shot examples."""
     context: str
+    """The prompt that the text of each choice continues."""
     lettered: str
-    """The prompt that lists the choices. Empty if there are more of them than letters."""
+    """The prompt that lists the choices by letter. It is empty if there are more than 26."""
     choices: list[str]
     answer: int
+    """The index of the correct choice."""
 
 
-class Request(NamedTuple):
+class GenerationQuestion(NamedTuple):
+    """The question of an item for which the model generates a reply."""
+
     system: str
     messages: list[Message]
+    """The prompt for a chat model."""
     base: str
-    """The same, for a base model."""
+    """The prompt for a base model."""
     tools: list[dict[str, Any]]
     example: str
-    """A right reply, for when the item is shown as a worked example."""
-    wanted: dict[str, Wanted]
-    """By the name of each check that applies."""
+    """A correct reply, which is shown when the item is used as a few-shot example."""
+    targets: dict[str, Target]
+    """The target of each metric that applies to the item."""
 
 
 class Item(NamedTuple):
+    """One unit of a task, which gets one score for each metric."""
+
     id: str
     groups: list[str]
+    """The item's group in each of the task's breakdowns."""
     question: Any
-    """A `Choice` or a `Request`, by the task's kind."""
+    """A `ChoiceQuestion` or a `GenerationQuestion`, depending on the kind of task."""
 
 
-def read_questions(
-    task: Task, sources: Sequence[Source], keep: Any
-) -> tuple[list[Item], list[str]]:
-    """Return the items for which the template `keep` holds, and the problem with each bad row.
+def load_items(task: Task, sources: Sequence[Source], keep: Any) -> tuple[list[Item], list[str]]:
+    """Return the items for which the template `keep` is true, and a message for each bad row.
 
-    Bad rows are skipped, unless they are half of all: then the file or the task is wrong.
-    An id that repeats is numbered.
+    Bad rows are skipped. If half of the rows are bad, the file or the task is probably wrong, so
+    that is an error. A repeated id gets a suffix such as `#2`.
     """
-    keys = (row.fields for source in task.answers for row in read_lines_of(source) if row.fields)
-    answers = {str(fields.get("id")): fields for fields in keys}
-    items, problems = [], []
-    seen: Counter[str] = Counter()
-    for number, row in enumerate(row for source in sources for row in read_lines_of(source)):
+    answer_rows = (row for source in task.answers for row in read_lines_of(source) if row.fields)
+    answers_by_id = {str(row.fields.get("id")): row.fields for row in answer_rows}
+    items, errors = [], []
+    id_counts: Counter[str] = Counter()
+    for row_index, row in enumerate(row for source in sources for row in read_lines_of(source)):
         try:
             if row.problem:
                 raise ValueError(row.problem)
-            fields = row.fields | answers.get(str(row.fields.get("id")), {})
-            items += _items(task, fields, keep, number, seen)
+            fields = row.fields | answers_by_id.get(str(row.fields.get("id")), {})
+            if item := _build_item(task, fields, keep, row_index, id_counts):
+                items.append(item)
         except (TemplateError, ValueError, TypeError, LookupError, AttributeError) as error:
-            problems.append(f"{row.place}, in task {task.name}: {_problem(error, row)}.")
-    if problems and len(problems) >= len(items):
-        total = len(problems) + len(items)
-        more = f" In all, {len(problems):,} of {total:,} rows cannot be used." if total > 1 else ""
-        raise UserError(problems[0] + more)
+            errors.append(f"{row.place}, in task {task.name}: {_describe_error(error, row)}.")
+    if errors and len(errors) >= len(items):
+        total = len(errors) + len(items)
+        summary = f" In all, {len(errors):,} of {total:,} rows cannot be used." if total > 1 else ""
+        raise UserError(errors[0] + summary)
     if not items:
-        raise UserError(f"{', '.join(s.name for s in sources)} holds no items for {task.name}.")
-    return items, problems
+        raise UserError(
+            f"{', '.join(source.name for source in sources)} holds no items for {task.name}. "
+            "Check the file, and the language that the task was given."
+        )
+    return items, errors
 
 
-def _items(
-    task: Task, fields: dict[str, Any], keep: Any, number: int, seen: Counter[str]
-) -> list[Item]:
-    """The row's item, or none if it is not to be kept."""
+def _build_item(
+    task: Task, fields: dict[str, Any], keep: Any, row_index: int, id_counts: Counter[str]
+) -> Item | None:
+    """Build the item of one row, or return None if `keep` is false for it."""
     definition = task.definition
-    values = {**fields, "row": fields} | ({"lang": task.lang} if task.lang else {})
+    variables = {**fields, "row": fields}
+    if task.lang:
+        variables["lang"] = task.lang
     for name, template in definition.fields.items():
-        values[name] = fill(template, values)
-    if not fill(keep, values):
-        return []
-    name = str(fill(definition.id, values)) or str(number)
-    seen[name] += 1
-    name += f"#{seen[name]}" if seen[name] > 1 else ""
-    ask = _choice if definition.kind == "choice" else _request
-    groups = [str(group) for group in fill(definition.groups, values)]
-    return [Item(name, groups, ask(definition, values, name))]
+        variables[name] = render_template(template, variables)
+    if not render_template(keep, variables):
+        return None
+    item_id = str(render_template(definition.id, variables)) or str(row_index)
+    id_counts[item_id] += 1
+    if id_counts[item_id] > 1:
+        item_id += f"#{id_counts[item_id]}"
+    groups = [str(group) for group in render_template(definition.groups, variables)]
+    if definition.kind == "choice":
+        return Item(item_id, groups, _choice_question(definition, variables, item_id))
+    return Item(item_id, groups, _generation_question(definition, variables))
 
 
-def _problem(error: Exception, row: Line) -> str:
+def _describe_error(error: Exception, row: Line) -> str:
     if isinstance(error, UndefinedError):
         if "'lang'" in str(error):
             return "the task needs a language, as in TASK:cym:FILE"
@@ -106,56 +128,69 @@ def _problem(error: Exception, row: Line) -> str:
     return str(error).rstrip(".")
 
 
-def _text(value: Any, what: str) -> str:
+def _require_text(value: Any, description: str) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int | float):
-        raise ValueError(f"{what} must be text, not {value!r:.80}")
+        raise ValueError(f"{description} must be text, not {value!r:.80}")
     return str(value)
 
 
-def _choice(definition: Definition, values: dict[str, Any], name: str) -> Choice:
-    context = _text(fill(definition.context, values), "the context")
-    listed, answer = fill(definition.choices, values), str(fill(definition.answer, values)).strip()
-    if not isinstance(listed, list) or len(listed) < 2:
-        raise ValueError(f"the choices must be a list of two or more, not {listed!r:.80}")
-    choices = [_text(choice, "a choice") for choice in listed]
+def _choice_question(
+    definition: TaskDefinition, variables: dict[str, Any], item_id: str
+) -> ChoiceQuestion:
+    context = _require_text(render_template(definition.context, variables), "the context")
+    raw_choices = render_template(definition.choices, variables)
+    answer = str(render_template(definition.answer, variables)).strip()
+    if not isinstance(raw_choices, list) or len(raw_choices) < 2:
+        raise ValueError(f"the choices must be a list of two or more, not {raw_choices!r:.80}")
+    choices = [_require_text(choice, "a choice") for choice in raw_choices]
     if not all(map(str.strip, choices)):
         raise ValueError("a choice is empty")
-    answer = answer.removesuffix(".0")  # as pandas writes a whole number
-    if answer not in (places := [str(at) for at in range(len(choices))]):
-        raise ValueError(f"the answer must be an index from 0 to {places[-1]}, not {answer:.80}")
+    answer = answer.removesuffix(".0")  # pandas may write an integer as a float.
     order = list(range(len(choices)))
+    if answer not in map(str, order):
+        raise ValueError(f"the answer must be an index from 0 to {order[-1]}, not {answer:.80}")
     if definition.shuffle:
-        random.Random(name).shuffle(order)
-    choices = [choices[at] for at in order]
+        random.Random(item_id).shuffle(order)
+    choices = [choices[i] for i in order]
     lettered = ""
     if len(choices) <= len(LETTERS):
-        more = {"context": context, "choices": choices}
-        lettered = str(fill(definition.lettered, values | more)).lstrip("\n")
-    intro = str(fill(definition.intro, values))
-    return Choice(intro, context, lettered, choices, order.index(int(answer)))
+        with_choices = variables | {"context": context, "choices": choices}
+        lettered = str(render_template(definition.lettered, with_choices)).lstrip("\n")
+    intro = str(render_template(definition.intro, variables))
+    return ChoiceQuestion(intro, context, lettered, choices, order.index(int(answer)))
 
 
-def _request(definition: Definition, values: dict[str, Any], name: str) -> Request:
-    system = _text(fill(definition.system, values), "the system prompt")
+def _generation_question(
+    definition: TaskDefinition, variables: dict[str, Any]
+) -> GenerationQuestion:
+    system = _require_text(render_template(definition.system, variables), "the system prompt")
     if definition.messages is None:
-        messages = [{"role": "user", "content": _text(fill(definition.prompt, values), "a prompt")}]
+        prompt = _require_text(render_template(definition.prompt, variables), "a prompt")
+        messages = [{"role": "user", "content": prompt}]
     else:
-        messages = fill(definition.messages, values)
+        messages = render_template(definition.messages, variables)
     if not isinstance(messages, list) or not all(map(_is_message, messages)) or not messages:
         raise ValueError("the messages must be a list of objects, each with a role and content")
     if messages[0]["role"] == "system" and len(messages) > 1:
         system, messages = messages[0]["content"], messages[1:]
     if not messages[-1]["content"].strip():
         raise ValueError("the prompt is empty")
-    tools = list(map(tool_of, fill(definition.tools, values)))
+    tools = list(map(tool_of, render_template(definition.tools, variables)))
 
-    checks = definition.checks.items()
-    wanted = {n: wanted_by(check, values) for n, check in checks if fill(check.when, values)}
-    said = "\n".join(message["content"] for message in messages)
-    base = fill(definition.base, values) if definition.base else f"{said}\nAnswer:"
-    first = next((one.ideal() for one in wanted.values()), "")
-    example = fill(definition.example, values) if definition.example else first
-    return Request(system, messages, str(base), tools, str(example), wanted)
+    targets = {
+        name: render_target(check, variables)
+        for name, check in definition.checks.items()
+        if render_template(check.when, variables)
+    }
+    if definition.base:
+        base = render_template(definition.base, variables)
+    else:
+        base = "\n".join(message["content"] for message in messages) + "\nAnswer:"
+    if definition.example:
+        example = render_template(definition.example, variables)
+    else:
+        example = next((target.reference() for target in targets.values()), "")
+    return GenerationQuestion(system, messages, str(base), tools, str(example), targets)
 
 
 def _is_message(value: Any) -> bool:

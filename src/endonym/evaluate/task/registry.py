@@ -1,4 +1,4 @@
-"""From the tasks as a user named them to their definitions and their files."""
+"""Resolves the tasks that a user names to their definitions and their data files."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,10 +11,15 @@ from jinja2 import TemplateError, UndefinedError
 from endonym.data.benchmark_items import fields_of
 from endonym.data.corpus import is_corpus
 from endonym.evaluate.steps import Eval
-from endonym.evaluate.task.configurations import configuration_for, varieties_of
-from endonym.evaluate.task.schema import PATHS, Definition, read_definitions
-from endonym.evaluate.task.spec import SHIPPED, Naming, parse, shipped
-from endonym.evaluate.task.templates import Lang, fill
+from endonym.evaluate.task.configurations import find_configuration, variety_configurations
+from endonym.evaluate.task.schema import PATH_KEYS, TaskDefinition, read_definitions
+from endonym.evaluate.task.spec import (
+    SHIPPED_TASKS_DIR,
+    TaskSpec,
+    parse_task_spec,
+    shipped_task_names,
+)
+from endonym.evaluate.task.templates import TaskLanguage, render_template
 from endonym.pipeline.digests import digest
 from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.hub import hub_splits
@@ -23,93 +28,109 @@ from endonym.pipeline.sources import Source, distinct_names, find_source
 ENGLISH = "eng"
 
 
-class NotInBenchmark(UserError):
+class LanguageNotInBenchmark(UserError):
     """The benchmark's list of languages was read, and this language is not on it."""
 
 
 @dataclass(frozen=True)
 class Task:
+    """A task definition, bound to a name, a language and data files."""
+
     name: str
-    definition: Definition
-    lang: Lang | None
+    definition: TaskDefinition
+    lang: TaskLanguage | None
     data: list[Source]
     examples: list[Source] = field(default_factory=list)
+    """The pool of few-shot examples. If it is empty, they are drawn from `data`."""
     answers: list[Source] = field(default_factory=list)
-    controls: str | None = None
-    """The task whose English this is."""
-    is_added: bool = False
-    """Whether it is here only as that control."""
+    """Files of answers, whose rows are joined to those of `data` by id."""
+    control_for: str | None = None
+    """If this task is an English control, the name of the task that it is the control for."""
+    is_implicit: bool = False
+    """Whether this control was added automatically, rather than named by the user."""
 
-    def asked_as(self, changes: dict[str, Any]) -> "Task":
+    def with_definition(self, changes: dict[str, Any]) -> "Task":
+        """Return a copy of the task with some keys of its definition replaced."""
         return replace(self, definition=self.definition.model_copy(update=changes))
 
-    def shots_in(self, step: Eval) -> int:
+    def num_fewshot(self, step: Eval) -> int:
+        """Return the number of few-shot examples: `--shots`, or else the task's default."""
         return self.definition.shots if step.shots is None else step.shots
 
-    def recipe(self) -> str:
-        """How it is asked and marked, whatever its language and its files."""
-        return digest(self.definition.model_dump(exclude={*PATHS, "language", "about"}))
+    def definition_digest(self) -> str:
+        """Hash how the task is prompted and graded, but not its language, files or description."""
+        return digest(self.definition.model_dump(exclude={*PATH_KEYS, "language", "about"}))
 
-    def identity(self) -> str:
-        files = [[s.digest for s in some] for some in (self.data, self.examples, self.answers)]
-        return digest([self.recipe(), self.lang, files])
+    def content_digest(self) -> str:
+        """Hash the task's definition, language and file contents, for the step's key."""
+        files = [
+            [source.digest for source in sources]
+            for sources in (self.data, self.examples, self.answers)
+        ]
+        return digest([self.definition_digest(), self.lang, files])
 
 
 def find_tasks(step: Eval, sources: Sequence[Source]) -> list[Task]:
-    """`sources` are the paths among `step.task`. Nothing is read yet but a file's first rows."""
-    named = iter(zip(sources, distinct_names(sources), strict=True))
+    """Resolve each entry of `step.task` to its tasks, including their English controls.
+
+    `sources` has one element for each entry that contains a path. Nothing is read from the data
+    yet, except a file's first rows where they are needed to infer its kind of task.
+    """
+    named_sources = iter(zip(sources, distinct_names(sources), strict=True))
     tasks = []
-    for given in step.task:
-        naming = parse(given, Path())
-        source, name = next(named) if naming.path else (None, "")
-        for one, definition, data in _defined(naming, source, name):
-            tasks += _with_files(one, definition, data, step)
+    for argument in step.task:
+        spec = parse_task_spec(argument, Path())
+        source, source_name = next(named_sources) if spec.path else (None, "")
+        for name, definition, data in _load_definitions(spec, source, source_name):
+            tasks += _build_tasks(name, definition, data, step)
     names = [task.name for task in tasks]
-    for name in {name for name in names if names.count(name) > 1}:
-        raise UserError(f"Two tasks are called {name}. Put NAME= before one of them.")
-    return _paired(tasks)
+    for name in names:
+        if names.count(name) > 1:
+            raise UserError(f"Two tasks are called {name}. Put NAME= before one of them.")
+    return _link_english_controls(tasks)
 
 
 @cache
-def items_of(named: str) -> tuple[str, ...]:
-    """The files of a shipped task such as belebele:hye, to keep out of a training set.
+def benchmark_files(spec: str) -> tuple[str, ...]:
+    """Return the data files of a shipped task such as `belebele:hye`, for decontamination.
 
-    Raises `NotInBenchmark` if the benchmark lacks the language. Any other `UserError`, such as a
-    Hub that does not answer, says nothing about the language.
+    Raises `LanguageNotInBenchmark` if the benchmark does not have the language. Any other
+    `UserError`, such as a Hub that does not answer, says nothing about the language.
     """
-    tasks = find_tasks(Eval(model="", task=named, control=False), [])
+    tasks = find_tasks(Eval(model="", task=spec, control=False), [])
     sources = (source for task in tasks for source in task.data)
-    return tuple(dict.fromkeys(one.name if one.on_hub else str(one.path) for one in sources))
+    return tuple(dict.fromkeys(s.name if s.on_hub else str(s.path) for s in sources))
 
 
-def _defined(
-    naming: Naming, source: Source | None, name: str
-) -> Iterator[tuple[str, Definition, list[Source]]]:
-    """Each definition after its name, and the data that the user gave for it."""
+def _load_definitions(
+    spec: TaskSpec, source: Source | None, source_name: str
+) -> Iterator[tuple[str, TaskDefinition, list[Source]]]:
+    """Yield (name, definition, the data that the user gave) for each task that `spec` names."""
     data = [source] if source else []
-    if naming.task:
-        detail = naming.language or Path(name).name.partition(".")[0]
-        name = f"{naming.task}-{detail}" if detail else naming.task
-        files = {naming.name or name: SHIPPED / f"{naming.task}.toml"}
-    elif source and (own := _task_files(source, naming.name)):
-        files, data = own, []
+    if spec.task:
+        detail = spec.language or Path(source_name).name.partition(".")[0]
+        default_name = f"{spec.task}-{detail}" if detail else spec.task
+        files = {spec.name or default_name: SHIPPED_TASKS_DIR / f"{spec.task}.toml"}
+    elif source and (task_files := _task_files(source, spec.name)):
+        files, data = task_files, []
     else:
-        files = {naming.name or name: SHIPPED / f"{_plain_kind(data[0])}.toml"}
-    language = {"language": naming.language} if naming.language else {}
-    for stem, path in files.items():
+        files = {spec.name or source_name: SHIPPED_TASKS_DIR / f"{_infer_task(data[0])}.toml"}
+    overrides = {"language": spec.language} if spec.language else {}
+    for name, path in files.items():
         for suffix, definition in read_definitions(path).items():
-            yield stem + suffix, definition.model_copy(update=language), data
+            yield name + suffix, definition.model_copy(update=overrides), data
 
 
 def _task_files(source: Source, name: str) -> dict[str, Path]:
-    """The TOML file that `source` is, or those in it, by their tasks' names."""
+    """Return the TOML file that `source` is, or the TOML files in it, keyed by task name."""
     if source.path.is_file():
         return {name or source.path.stem: source.path} if source.path.suffix == ".toml" else {}
     paths = (source.path / file for file in source.files if file.endswith(".toml"))
     return {f"{name}-{path.stem}" if name else path.stem: path for path in paths}
 
 
-def _plain_kind(source: Source) -> str:
+def _infer_task(source: Source) -> str:
+    """Choose the shipped task for data that was given without one, from the names of its fields."""
     fields = set() if is_corpus(source) else fields_of(source)
     if "choices" in fields or {"context", "answer"} <= fields:
         return "choice"
@@ -118,89 +139,117 @@ def _plain_kind(source: Source) -> str:
     if fields & {"answer", "answerKey", "ideal", "labels", "correct_answer_num"}:
         raise UserError(
             f"{source.name} looks like questions, with the fields {', '.join(sorted(fields))}. "
-            f"Name its task, as in TASK:LANGUAGE:{source.name}. {suggest('', shipped())}"
+            f"Name its task, as in TASK:LANGUAGE:{source.name}. {suggest('', shipped_task_names())}"
         )
     return "text"
 
 
-def _with_files(name: str, definition: Definition, data: list[Source], step: Eval) -> list[Task]:
-    """The task, and its English control if it has one."""
+def _build_tasks(
+    name: str, definition: TaskDefinition, user_data: list[Source], step: Eval
+) -> list[Task]:
+    """Find a definition's files. Return its task, and then its English control if it has one."""
     try:
-        lang = Lang.of(definition.language) if definition.language else None
-        own = data or [find_source(path) for path in definition.data]
-        task = Task(name, definition, lang, own, list(map(find_source, definition.examples)))
+        lang = TaskLanguage.of(definition.language) if definition.language else None
+        data = user_data or [find_source(path) for path in definition.data]
+        task = Task(name, definition, lang, data, list(map(find_source, definition.examples)))
         control = Task(
-            f"{name}-english", definition, Lang.of(ENGLISH), [], controls=name, is_added=True
+            f"{name}-english",
+            definition,
+            TaskLanguage.of(ENGLISH),
+            data=[],
+            control_for=name,
+            is_implicit=True,
         )
-        if own:
-            wanted = step.control and not data and not (lang and lang.code == ENGLISH)
-            english = list(map(find_source, definition.english)) if wanted else []
-            if english and not lang and definition.english == definition.data:
-                english = []  # one file for all languages, and all are being scored
-            tasks = [task, replace(control, data=english)] if english else [task]
-            return [replace(one, answers=_answers(one)) for one in tasks]
+        if data:
+            tasks = [task]
+            if step.control and not user_data and (english := _local_control_data(task)):
+                tasks.append(replace(control, data=english))
+            return [replace(local, answers=_answer_files(local)) for local in tasks]
         if not definition.hub or not lang:
-            ending = "LANGUAGE" if definition.hub else "LANGUAGE:FILE"
-            raise UserError(f"it needs data. Name it as TASK:{ending}, or set data in its file.")
-        paired = step.control and fill(definition.hub.has_english, {"lang": lang})
-        tasks = [task, control] if paired and lang.code != ENGLISH else [task]
-        return [_from_hub(one, task.shots_in(step)) for one in tasks]
-    except NotInBenchmark as error:
-        raise NotInBenchmark(f"Task {name}: {error}") from None
+            usage = "TASK:LANGUAGE" if definition.hub else "TASK:LANGUAGE:FILE"
+            raise UserError(f"it needs data. Name it as {usage}, or set data in its file.")
+        has_control = step.control and render_template(definition.hub.has_english, {"lang": lang})
+        tasks = [task, control] if has_control and lang.code != ENGLISH else [task]
+        return [_with_hub_files(remote, task.num_fewshot(step)) for remote in tasks]
+    except LanguageNotInBenchmark as error:
+        raise LanguageNotInBenchmark(f"Task {name}: {error}") from None
     except (UserError, ValueError, TemplateError) as error:
         raise UserError(f"Task {name}: {error}") from None
 
 
-def _answers(task: Task) -> list[Source]:
-    """Files that hold the answers apart, as BFCL's do."""
-    if not task.definition.answers:
+def _local_control_data(task: Task) -> list[Source]:
+    """Return the files that a task's `english` key names, unless the task needs no control."""
+    if task.lang and task.lang.code == ENGLISH:
+        return []
+    if not task.lang and task.definition.english == task.definition.data:
+        return []  # One file holds all the languages, so English is being scored already.
+    return list(map(find_source, task.definition.english))
+
+
+def _answer_files(task: Task) -> list[Source]:
+    """Find the answers of a benchmark that keeps them in separate files, as BFCL does."""
+    template = task.definition.answers
+    if not template:
         return []
     files = [Path(str(file)) for source in task.data for file in source.files.values()]
-    places = (f.parent / fill(task.definition.answers, {"file": f.name}) for f in files)
-    return [find_source(str(place)) for place in places]
+    paths = (file.parent / render_template(template, {"file": file.name}) for file in files)
+    return [find_source(str(path)) for path in paths]
 
 
-def _from_hub(task: Task, shots: int) -> Task:
+def _with_hub_files(task: Task, num_fewshot: int) -> Task:
+    """Return the task with the Hub's files for its language as its data and its examples."""
     assert task.definition.hub and task.lang
     try:
-        hub = fill(task.definition.hub.model_dump(), {"lang": task.lang})
-    except UndefinedError as error:  # its table of repositories lacks the language
-        raise NotInBenchmark(
-            f"no data set on the Hub is listed for {task.lang.name} ({error}). "
+        hub = render_template(task.definition.hub.model_dump(), {"lang": task.lang})
+    except UndefinedError as error:  # The task's table of repositories lacks the language.
+        raise LanguageNotInBenchmark(
+            f"no dataset on the Hub is listed for {task.lang.name} ({error}). "
             "Name your own data as TASK:LANGUAGE:FILE."
         ) from None
-    if not (configs := hub_splits(hub["repository"])):
+    repository = hub["repository"]
+    configs = hub_splits(repository)
+    if not configs:
         raise UserError(
-            f"The card of {hub['repository']} lists no configurations, so its languages are "
+            f"The dataset card of {repository} lists no configurations, so its languages are "
             "unknown. Download the data, and name it as TASK:LANGUAGE:FILE."
         )
-    config = hub["config"] or configuration_for(task.lang.given, configs) or ""
+    config = hub["config"] or find_configuration(task.lang.given, configs) or ""
     if config not in configs:
-        lacking = f"{hub['repository']} has no {config or f'{task.lang.name} ({task.lang.given})'}."
-        if task.controls:
-            raise UserError(f"{lacking} Pass --no-control.")
-        choices = varieties_of(task.lang.code, configs) or configs
-        raise NotInBenchmark(f"{lacking} It has: {', '.join(choices)}.")
+        missing = config or f"{task.lang.name} ({task.lang.given})"
+        if task.control_for:
+            raise UserError(f"{repository} has no {missing}. Pass --no-control.")
+        available = variety_configurations(task.lang.code, configs) or configs
+        raise LanguageNotInBenchmark(
+            f"{repository} has no {missing}. It has: {', '.join(available)}."
+        )
 
-    def files(split: str) -> list[Source]:
-        if split not in configs[config]:
-            raise UserError(
-                f"{hub['repository']} has no {split}. {suggest(split, configs[config])}"
-            )
-        return [find_source(address) for address in configs[config][split]]
+    def split_files(split: str) -> list[Source]:
+        splits = configs[config]
+        if split not in splits:
+            raise UserError(f"{repository} has no {split} split. {suggest(split, splits)}")
+        return [find_source(address) for address in splits[split]]
 
-    examples = files(hub["examples"]) if shots and hub["examples"] else []
-    return replace(task, data=files(hub["split"]), examples=task.examples or examples)
+    examples = split_files(hub["examples"]) if num_fewshot and hub["examples"] else []
+    return replace(task, data=split_files(hub["split"]), examples=task.examples or examples)
 
 
-def _paired(tasks: list[Task]) -> list[Task]:
-    """A parallel benchmark that is given in English and one other language has its control."""
-    found = list(tasks)
-    for at, task in enumerate(tasks):
-        if not task.definition.hub or not task.definition.hub.has_english:
+def _link_english_controls(tasks: list[Task]) -> list[Task]:
+    """If a parallel benchmark is given in English and one other language, link the two tasks."""
+    linked = list(tasks)
+    for i, task in enumerate(tasks):
+        is_parallel = task.definition.hub and task.definition.hub.has_english
+        if not is_parallel or not task.lang or task.lang.code != ENGLISH:
             continue
-        alike = [other for other in tasks if other.lang and other.recipe() == task.recipe()]
-        others = [other.name for other in alike if other.lang and other.lang.code != ENGLISH]
-        if task.lang and task.lang.code == ENGLISH and len(alike) == 2 and len(others) == 1:
-            found[at] = replace(task, controls=others[0])
-    return found
+        languages = {
+            other.name: other.lang.code
+            for other in tasks
+            if other.lang and other.definition_digest() == task.definition_digest()
+        }
+        non_english = [name for name, code in languages.items() if code != ENGLISH]
+        if len(languages) == 2 and len(non_english) == 1:
+            linked[i] = replace(task, control_for=non_english[0])
+    return linked
+
+
+NotInBenchmark = LanguageNotInBenchmark  # RENAMED
+items_of = benchmark_files  # RENAMED

@@ -1,4 +1,8 @@
-"""A task's TOML file: where its items are, how each is asked, and how a reply is marked."""
+"""The schema of a task's TOML file: where its data is, and how an item is prompted and graded.
+
+The names and defaults of these fields are hashed into the keys of `eval` steps, so changing one
+makes every stored evaluation run again.
+"""
 
 import tomllib
 from pathlib import Path
@@ -14,61 +18,66 @@ from pydantic import (
 )
 from pydantic.functional_validators import AfterValidator
 
-from endonym.evaluate.steps import Penalty, Temperature, TopP, Way
-from endonym.evaluate.task.spec import SHIPPED, shipped
+from endonym.evaluate.steps import Penalty, ScoringMode, Temperature, TopP
+from endonym.evaluate.task.spec import SHIPPED_TASKS_DIR, shipped_task_names
 from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.paths import user_path
 from endonym.pipeline.step import Settings, Words
 
-PATHS = ("data", "examples", "english")
+PATH_KEYS = ("data", "examples", "english")
 _CHOICE_METRICS = ["acc", "acc_norm", "letter_acc", "reply_acc"]
 
 
-def _regular(pattern: str) -> str:
+def _validate_regex(pattern: str) -> str:
     import regex
 
     try:
         regex.compile(pattern)
     except regex.error as error:
-        raise ValueError(f"it is not a regular expression: {error}") from None
+        raise ValueError(f"it is not a valid regular expression: {error}") from None
     return pattern
 
 
-class Hub(Settings):
-    """A data set on the Hub. Each field is a template of `lang`."""
+class HubDataset(Settings):
+    """A task's `[hub]` table: its dataset on the Hub. Each field is a template over `lang`."""
 
     repository: str
     config: str = ""
-    """The default is the one that is named after the language."""
+    """The dataset's configuration. Default: the one that is named after the language."""
     split: str = "test"
     examples: str = ""
-    """The split for worked examples. The default is the one that is scored."""
+    """The split to draw few-shot examples from. Default: the split that is scored."""
     has_english: Any = False
-    """Whether the English items are the same ones, with the same ids."""
+    """Whether the dataset has the same items in English, with the same ids."""
 
 
-class Check(Settings):
-    """One way to mark a reply. `expect`, `options`, `source`, `rubric` and `when` are templates."""
+class GraderConfig(Settings):
+    """A `[checks.NAME]` table: the grader that computes one metric, and its options.
+
+    `expect`, `options`, `source`, `rubric` and `when` are templates over an item's row.
+    """
 
     use: str
+    """The name of the grader."""
     expect: Any = None
     options: Any = None
     source: str | None = None
     rubric: str | None = None
     when: Any = True
+    """The metric applies only to the items for which this is true."""
     field: str | None = None
-    """Mark this field of the JSON object in the reply."""
-    pattern: Annotated[str, AfterValidator(_regular)] | None = None
-    """Mark what this finds last: its group, if it has one."""
+    """Grade only this field of the JSON object in the reply."""
+    pattern: Annotated[str, AfterValidator(_validate_regex)] | None = None
+    """Grade only the last match of this regular expression, or its first group if it has one."""
     unit: Literal["words", "sentences", "lines", "characters"] = "words"
     language: str | None = None
-    """The reply's language, if it is not the task's."""
+    """The language of the reply, if it differs from the task's."""
     weight: PositiveFloat | None = None
-    """Its part in `score`."""
+    """The metric's weight in the task's combined `score`."""
 
 
-class Definition(Settings):
-    """docs/tasks.md describes each key."""
+class TaskDefinition(Settings):
+    """The contents of a task's TOML file. docs/tasks.md describes each key."""
 
     kind: Literal["bits", "choice", "reply"]
     about: str = ""
@@ -77,8 +86,9 @@ class Definition(Settings):
     examples: Words = ()
     english: Words = ()
     answers: str | None = None
-    hub: Hub | None = None
+    hub: HubDataset | None = None
 
+    # How rows become items.
     fields: dict[str, Any] = Field(default_factory=dict)
     keep: Any = True
     keep_example: Any = None
@@ -88,6 +98,7 @@ class Definition(Settings):
     first_shots: bool = False
     headline: str | None = None
 
+    # For multiple-choice tasks.
     intro: str = ""
     context: str = "{{ context }}"
     choices: Any = "{{ choices }}"
@@ -95,8 +106,9 @@ class Definition(Settings):
     lettered: str = "{{ context | without_cue }}\n{{ choices | lettered }}\nAnswer:"
     delimiter: str = " "
     shuffle: bool = False
-    scoring: tuple[Way, ...] = ("text", "letter")
+    scoring: tuple[ScoringMode, ...] = ("text", "letter")
 
+    # For generation tasks.
     system: str = "{{ system | default('') }}"
     prompt: str = "{{ prompt }}"
     messages: Any = None
@@ -110,12 +122,14 @@ class Definition(Settings):
     temperature: Temperature | None = None
     top_p: TopP = 1
     repeat_penalty: Penalty = 1
-    checks: dict[str, Check] = Field(default_factory=dict)
+    checks: dict[str, GraderConfig] = Field(default_factory=dict)
 
     @model_validator(mode="after")
-    def _complete(self) -> Self:
-        if (self.kind == "reply") != bool(self.checks):
-            raise ValueError("a task has [checks.NAME] tables if its kind is reply, and only then.")
+    def _validate(self) -> Self:
+        if self.kind == "reply" and not self.checks:
+            raise ValueError("a task of kind reply needs at least one [checks.NAME] table.")
+        if self.kind != "reply" and self.checks:
+            raise ValueError("only a task of kind reply can have [checks.NAME] tables.")
         metrics = [*self.checks, "score"] if self.checks else _CHOICE_METRICS
         if self.headline and self.headline not in metrics:
             raise ValueError(f"headline is not a metric. {suggest(self.headline, metrics)}")
@@ -124,50 +138,66 @@ class Definition(Settings):
         return self
 
 
-def read_definitions(path: Path) -> dict[str, Definition]:
-    """The file's task under '', and each of its `[also.NAME]` variations under `-NAME`."""
-    table = _table(path, [])
-    variations = table.pop("also", {})
-    if not isinstance(variations, dict) or not all(type(v) is dict for v in variations.values()):
-        raise UserError(f"{path}: also holds tables, as in [also.sampled].")
-    tables = {"": table} | {f"-{n}": table | _located(v, path) for n, v in variations.items()}
+def read_definitions(path: Path) -> dict[str, TaskDefinition]:
+    """Read a task file, and return its definitions, keyed by a suffix for the task's name.
+
+    The main definition has the suffix "", and each `[also.NAME]` variant has `-NAME`.
+    """
+    main = _read_table(path, [])
+    variants = main.pop("also", {})
+    if not isinstance(variants, dict) or not all(type(v) is dict for v in variants.values()):
+        raise UserError(f"{path}: the key 'also' must hold tables, as in [also.sampled].")
+    tables = {"": main}
+    for name, overrides in variants.items():
+        tables[f"-{name}"] = main | _resolve_paths(overrides, path)
     try:
-        return {suffix: Definition.model_validate(table) for suffix, table in tables.items()}
+        return {suffix: TaskDefinition.model_validate(table) for suffix, table in tables.items()}
     except ValidationError as error:
-        problem = error.errors()[0]
-        key, why = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
-        if problem["type"] == "extra_forbidden":
-            owner: Any = {"checks": Check, "hub": Hub}.get(str(problem["loc"][0]), Definition)
-            why = f"there is no such key. {suggest(str(problem['loc'][-1]), owner.model_fields)}"
-        raise UserError(": ".join(filter(None, [str(path), key, why]))) from None
+        raise UserError(f"{path}: {_describe_first_error(error)}") from None
 
 
-def _table(path: Path, children: list[Path]) -> dict[str, Any]:
-    """With the keys of the task that it is `like`, where it has none of its own."""
+def _describe_first_error(error: ValidationError) -> str:
+    first = error.errors()[0]
+    location = [str(part) for part in first["loc"]]
+    message = first["msg"].removeprefix("Value error, ")
+    if first["type"] == "extra_forbidden":
+        model: Any = {"checks": GraderConfig, "hub": HubDataset}.get(location[0], TaskDefinition)
+        message = f"there is no such key. {suggest(location[-1], model.model_fields)}"
+    return f"{'.'.join(location)}: {message}" if location else message
+
+
+def _read_table(path: Path, descendants: list[Path]) -> dict[str, Any]:
+    """Read a task file, with the keys that it inherits from the task named by its `like` key.
+
+    `descendants` are the files that inherit from this one. They are used to detect a cycle.
+    """
     try:
-        table = _located(tomllib.loads(path.read_text(encoding="utf-8-sig")), path)
+        table = _resolve_paths(tomllib.loads(path.read_text(encoding="utf-8-sig")), path)
     except ValueError as error:
-        raise UserError(f"{path} is not TOML in UTF-8: {error}") from None
-    if not (like := str(table.pop("like", ""))):
+        raise UserError(f"{path} is not valid TOML in UTF-8: {error}") from None
+    like = str(table.pop("like", ""))
+    if not like:
         return table
-    parent = (SHIPPED / f"{like}.toml" if like in shipped() else path.parent / like).resolve()
-    if not parent.is_file() or parent in children:
+    is_shipped = like in shipped_task_names()
+    parent = (SHIPPED_TASKS_DIR / f"{like}.toml" if is_shipped else path.parent / like).resolve()
+    if not parent.is_file() or parent in descendants:
         raise UserError(
-            f"{path}: like: '{like}' is no task to start from. {suggest(like, shipped())}"
+            f"{path}: like: '{like}' is not a shipped task, or another task file to inherit from. "
+            f"{suggest(like, shipped_task_names())}"
         )
-    inherited = _table(parent, [*children, path.resolve()])
-    if "data" in table:  # those belong with the other data
-        inherited = {key: value for key, value in inherited.items() if key not in PATHS}
+    inherited = _read_table(parent, [*descendants, path.resolve()])
+    if "data" in table:  # The parent's examples and English control belong to the parent's data.
+        inherited = {key: value for key, value in inherited.items() if key not in PATH_KEYS}
     return inherited | table
 
 
-def _located(table: dict[str, Any], path: Path) -> dict[str, Any]:
-    """Paths are relative to the file that names them."""
+def _resolve_paths(table: dict[str, Any], task_file: Path) -> dict[str, Any]:
+    """Resolve the table's local paths against the folder of the task file that names them."""
 
-    def place(given: Any) -> Any:
-        if isinstance(given, list):
-            return [place(one) for one in given]
-        local = isinstance(given, str) and "://" not in given
-        return str(path.parent / user_path(given)) if local else given
+    def resolve(value: Any) -> Any:
+        if isinstance(value, list):
+            return [resolve(element) for element in value]
+        is_local = isinstance(value, str) and "://" not in value
+        return str(task_file.parent / user_path(value)) if is_local else value
 
-    return table | {key: place(table[key]) for key in PATHS if key in table}
+    return table | {key: resolve(table[key]) for key in PATH_KEYS if key in table}

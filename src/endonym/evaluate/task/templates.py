@@ -1,4 +1,7 @@
-"""Fills a task's Jinja templates from one row. A row's text is only ever a value."""
+"""Renders a task's Jinja templates for one row, and defines the filters that they can use.
+
+The text of a row is only ever a variable. It is never interpreted as a template.
+"""
 
 import json
 import re
@@ -9,124 +12,140 @@ from typing import Any, NamedTuple
 from jinja2 import StrictUndefined, Undefined
 from jinja2.sandbox import SandboxedEnvironment
 
-from endonym.checks.answers import LETTERS, lettered
+from endonym.checks.answers import LETTERS, format_lettered_choices
 from endonym.text.languages import language_code, language_name, macrolanguage
 
-_ONE_VALUE = re.compile(r"\{\{((?:(?!\}\}).)*)\}\}", re.DOTALL)
-_TYPES = {"dict": "object", "float": "number", "tuple": "array", "any": "string"}
+_SINGLE_EXPRESSION = re.compile(r"\{\{((?:(?!\}\}).)*)\}\}", re.DOTALL)
+_JSON_SCHEMA_TYPES = {"dict": "object", "float": "number", "tuple": "array", "any": "string"}
 
 
-class Lang(NamedTuple):
-    """The task's language, as templates see it."""
+class TaskLanguage(NamedTuple):
+    """A task's language. Templates see it as `lang`, so task files depend on the fields' names."""
 
     given: str
+    """The tag as the user wrote it, such as `hye_Armn`."""
     code: str
+    """The ISO 639-3 code, such as `hye`."""
     short: str
+    """The macrolanguage tag, such as `hy`."""
     name: str
+    """The name that prompts use, such as `Armenian`."""
 
     @classmethod
-    def of(cls, given: str) -> "Lang":
-        code = language_code(given)
-        return cls(given, code, macrolanguage(code), language_name(code))
+    def of(cls, tag: str) -> "TaskLanguage":
+        """Look up the language with this tag."""
+        code = language_code(tag)
+        return cls(tag, code, macrolanguage(code), language_name(code))
 
 
-def fill(template: Any, values: Mapping[str, Any]) -> Any:
-    """Lists and tables are filled throughout. `{{ x }}` alone gives the value, of whatever type."""
+def render_template(template: Any, variables: Mapping[str, Any]) -> Any:
+    """Render a template string, or every string inside a list or a table.
+
+    A string that is exactly one `{{ expression }}` gives that expression's value, of any type.
+    """
     if isinstance(template, str):
-        return _compiled(template)(values) if "{" in template else template
+        return _compile(template)(variables) if "{" in template else template
     if isinstance(template, dict):
-        return {key: fill(part, values) for key, part in template.items()}
-    return (
-        [fill(part, values) for part in template]
-        if isinstance(template, list | tuple)
-        else template
-    )
+        return {key: render_template(part, variables) for key, part in template.items()}
+    if isinstance(template, list | tuple):
+        return [render_template(part, variables) for part in template]
+    return template
 
 
 @cache
-def _compiled(template: str) -> Callable[[Mapping[str, Any]], Any]:
-    if not (alone := _ONE_VALUE.fullmatch(template)):
+def _compile(template: str) -> Callable[[Mapping[str, Any]], Any]:
+    match = _SINGLE_EXPRESSION.fullmatch(template)
+    if not match:
         return _JINJA.from_string(template).render
-    expression = _JINJA.compile_expression(alone[1], undefined_to_none=False)
-    return lambda values: _defined(expression(values))
+    expression = _JINJA.compile_expression(match[1], undefined_to_none=False)
+    return lambda variables: _require_defined(expression(variables))
 
 
-def _defined(value: Any) -> Any:
+def _require_defined(value: Any) -> Any:
+    """Return the value, with tuples as lists. Raise `UndefinedError` if any part is undefined."""
     if isinstance(value, Undefined):
-        str(value)  # raises, with the name
+        str(value)  # This raises an error that names the variable.
     if isinstance(value, dict):
-        return {key: _defined(part) for key, part in value.items()}
-    return [_defined(part) for part in value] if isinstance(value, list | tuple) else value
+        return {key: _require_defined(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_require_defined(part) for part in value]
+    return value
 
 
-def without_cue(prompt: str) -> str:
+def strip_answer_cue(prompt: str) -> str:
+    """Remove a final `Answer:` from a prompt."""
     return str(prompt).rstrip().removesuffix("Answer:").rstrip()
 
 
-def unbracketed(text: str) -> str:
-    """lm-eval's tidying of HellaSwag, which it gives the translated ARC too."""
+def _strip_brackets(text: str) -> str:
+    """Remove bracketed markup such as `[header]`, as lm-eval does for HellaSwag."""
     return re.sub(r"\[.*?\]", "", text.strip().replace(" [title]", ". ")).replace("  ", " ")
 
 
-def _json_schema(value: Any) -> Any:
-    """BFCL names its types as Python does, and servers refuse those."""
-    if isinstance(value, dict):
-        return {
-            key: _TYPES.get(part, part)
-            if key == "type" and type(part) is str
-            else _json_schema(part)
-            for key, part in value.items()
-        }
-    return [_json_schema(part) for part in value] if isinstance(value, list) else value
+def _to_json_schema(value: Any) -> Any:
+    """Replace BFCL's Python type names, which servers reject, with those of JSON Schema."""
+    if isinstance(value, list):
+        return [_to_json_schema(part) for part in value]
+    if not isinstance(value, dict):
+        return value
+    converted = {key: _to_json_schema(part) for key, part in value.items()}
+    if type(value.get("type")) is str:
+        converted["type"] = _JSON_SCHEMA_TYPES.get(value["type"], value["type"])
+    return converted
 
 
-def bfcl_tools(tools: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """OpenAI's API allows no point in a name."""
-    return [_json_schema(tool) | {"name": tool["name"].replace(".", "_")} for tool in tools]
+def _convert_bfcl_tools(tools: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Convert BFCL's tool definitions for OpenAI's API, which allows no dot in a name."""
+    return [_to_json_schema(tool) | {"name": tool["name"].replace(".", "_")} for tool in tools]
 
 
-def bfcl_calls(calls: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    return [{name.replace(".", "_"): wanted for name, wanted in call.items()} for call in calls]
+def _convert_bfcl_calls(calls: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Rename the tools in BFCL's expected calls, as `_convert_bfcl_tools` does."""
+    return [{name.replace(".", "_"): args for name, args in call.items()} for call in calls]
 
 
-def named_in(tools: list[Any], kit: dict[str, dict[str, Any]]) -> list[Any]:
+def _resolve_tools(tools: list[Any], kit: dict[str, dict[str, Any]]) -> list[Any]:
+    """Replace each tool that is only a name with its definition from `kit`."""
     return [{"name": tool, **kit[tool]} if isinstance(tool, str) else tool for tool in tools]
 
 
-def followed_by(texts: list[str], ending: str) -> list[str]:
+def _append_to_each(texts: list[str], ending: str) -> list[str]:
     return [text + ending for text in texts]
 
 
-def sides(row: Mapping[str, Any], lang: Lang) -> list[str]:
-    """The English and its translation, under the names that `ingest` or a data set gives them."""
-    names: Any = (
-        ("english", "eng", "en"),
-        (lang.given, lang.code, lang.short, "translation", "text"),
-    )
-    if row.get("language") == "eng":  # ingested with English as its side
-        names = ("text",), ("translation",)
-    found = [next((str(row[name]).strip() for name in some if name in row), "") for some in names]
-    if not all(found):
+def translation_pair(row: Mapping[str, Any], lang: TaskLanguage) -> list[str]:
+    """Return a row's [English, translation], from the fields that `ingest` or a dataset uses."""
+    english_fields: tuple[str, ...] = ("english", "eng", "en")
+    translation_fields: tuple[str, ...] = (lang.given, lang.code, lang.short, "translation", "text")
+    if row.get("language") == "eng":  # The corpus was ingested with English as its main side.
+        english_fields, translation_fields = ("text",), ("translation",)
+    pair = [
+        next((str(row[name]).strip() for name in names if name in row), "")
+        for names in (english_fields, translation_fields)
+    ]
+    if not all(pair):
         raise ValueError(
             f"a pair needs the fields eng and {lang.code}, and this has {', '.join(row)}"
         )
-    return found
+    return pair
 
 
-_FILTERS = (
-    lettered,
-    without_cue,
-    unbracketed,
-    bfcl_tools,
-    bfcl_calls,
-    named_in,
-    followed_by,
-    sides,
-)
 _JINJA = SandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True)
-_JINJA.filters |= {f.__name__: f for f in _FILTERS}
+# Users' task files depend on the names of these filters.
 _JINJA.filters |= {
+    "lettered": format_lettered_choices,
+    "without_cue": strip_answer_cue,
+    "unbracketed": _strip_brackets,
+    "bfcl_tools": _convert_bfcl_tools,
+    "bfcl_calls": _convert_bfcl_calls,
+    "named_in": _resolve_tools,
+    "followed_by": _append_to_each,
+    "sides": translation_pair,
     "from_json": lambda value: json.loads(value) if isinstance(value, str) else value,
     "to_json": lambda value: json.dumps(value, ensure_ascii=False),
     "letter_index": lambda letter: list(LETTERS).index(str(letter).strip()),
 }
+
+
+Lang = TaskLanguage  # RENAMED
+fill = render_template  # RENAMED

@@ -1,3 +1,5 @@
+"""Scoring text in bits per byte."""
+
 import json
 import math
 import shutil
@@ -11,24 +13,24 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from endonym import Eval, Report, UserError
 
 
-def altered(model, tmp_path):
+def copy_without_manifest(model, tmp_path):
     return shutil.copytree(
         model.path, tmp_path / "copy", ignore=shutil.ignore_patterns("manifest.json")
     )
 
 
-def test_e3_equals_scoring_one_token_at_a_time(do, model):
+def test_windowed_scoring_equals_scoring_one_token_at_a_time(do, model):
     texts = [sentences(1, 6), "a", "Բարև", sentences(2, 1)]
-    network, tokenizer = (
+    hf_model, tokenizer = (
         auto.from_pretrained(model.path) for auto in (AutoModelForCausalLM, AutoTokenizer)
     )
     expected = []
     for text in texts:
         ids, total = [tokenizer.eos_token_id, *tokenizer(text).input_ids], 0.0
-        for at in range(1, len(ids)):
-            window_end = min(math.ceil(at / 16) * 16, len(ids) - 1)
-            seen = torch.tensor([ids[max(0, window_end - 16) : at]])
-            total += network(seen).logits[0, -1].log_softmax(-1)[ids[at]].item()
+        for position in range(1, len(ids)):
+            window_end = min(math.ceil(position / 16) * 16, len(ids) - 1)
+            seen = torch.tensor([ids[max(0, window_end - 16) : position]])
+            total += hf_model(seen).logits[0, -1].log_softmax(-1)[ids[position]].item()
         expected.append(total)
 
     evaluation = do(Eval, model, task=texts, context=16, dtype="float32")
@@ -40,8 +42,8 @@ def test_e3_equals_scoring_one_token_at_a_time(do, model):
     )
 
 
-def test_e3_a_model_that_knows_nothing_pays_for_every_byte(do, model, tmp_path):
-    uniform = AutoModelForCausalLM.from_pretrained(folder := altered(model, tmp_path))
+def test_a_uniform_model_scores_the_log_of_its_vocabulary_size(do, model, tmp_path):
+    uniform = AutoModelForCausalLM.from_pretrained(folder := copy_without_manifest(model, tmp_path))
     torch.nn.init.zeros_(uniform.model.norm.weight)
     uniform.save_pretrained(folder)
     # No merge covers this letter, so each byte is one of 400 equally likely tokens.
@@ -50,14 +52,14 @@ def test_e3_a_model_that_knows_nothing_pays_for_every_byte(do, model, tmp_path):
     )
 
 
-def test_e3_bytes_that_the_tokenizer_drops_are_not_counted(do, model, tmp_path):
-    path = altered(model, tmp_path) / "tokenizer.json"
+def test_bytes_that_the_tokenizer_drops_are_not_counted(do, model, tmp_path):
+    path = copy_without_manifest(model, tmp_path) / "tokenizer.json"
     tokenizer = json.loads(path.read_bytes())
     del tokenizer["model"]["vocab"]["~"]
     path.write_text(json.dumps(tokenizer))
     evaluation = do(Eval, path.parent, task=["ab~~~"])
     assert only_task(evaluation)["bytes"] == 2
-    assert "cannot spell 3 bytes" in evaluation.manifest.warnings[-1]
+    assert "cannot encode 3 bytes" in evaluation.manifest.warnings[-1]
 
 
 def test_the_interval_matches_a_bootstrap(do, model):
@@ -81,7 +83,7 @@ def test_a_broken_task_is_refused_before_the_model_loads(do, tmp_path):
         do(Eval, tmp_path / "no-model", task=task)
 
 
-def test_panels_take_their_names_and_a_trained_on_text_is_flagged(do, model, text, held_out):
+def test_text_tasks_can_be_named_and_a_trained_on_text_is_flagged(do, model, text, held_out):
     evaluation = do(Eval, model, task=(f"seen={text}", f"news={held_out}"), limit=5)
     assert [item["task"] for item in items(evaluation)] == ["seen"] * 5 + ["news"] * 5
     assert evaluation.manifest.warnings == [
@@ -105,21 +107,21 @@ def test_a_file_whose_name_looks_like_a_task_is_a_file(do, model, tmp_path, monk
     assert [item["task"] for item in items(evaluation)] == ["lang=cym", "arc"]
 
 
-def test_m12_an_adapter_on_an_adapter_brings_both(do, model, held_out, tmp_path):
+def test_an_adapter_on_an_adapter_loads_both(do, model, held_out, tmp_path):
     from peft import LoraConfig, get_peft_model
 
-    network, base = AutoModelForCausalLM.from_pretrained(model.path), model.path
+    hf_model, base = AutoModelForCausalLM.from_pretrained(model.path), model.path
     for name, modules in (("first", ["q_proj", "up_proj"]), ("second", ["up_proj", "v_proj"])):
         adapted = get_peft_model(
-            network, LoraConfig(target_modules=modules, init_lora_weights=False)
+            hf_model, LoraConfig(target_modules=modules, init_lora_weights=False)
         )
         adapted.peft_config["default"].base_model_name_or_path = str(base)
         adapted.save_pretrained(base := tmp_path / name)
-        network = adapted.merge_and_unload()
-    network.save_pretrained(whole := altered(model, tmp_path))
+        hf_model = adapted.merge_and_unload()
+    hf_model.save_pretrained(merged_path := copy_without_manifest(model, tmp_path))
     first, second, merged = (
-        only_task(do(Eval, one, task=held_out, dtype="float32"))["bits_per_byte"]
-        for one in (tmp_path / "first", tmp_path / "second", whole)
+        only_task(do(Eval, path, task=held_out, dtype="float32"))["bits_per_byte"]
+        for path in (tmp_path / "first", tmp_path / "second", merged_path)
     )
     assert second == pytest.approx(merged, abs=1e-4)
     assert abs(second - first) > 0.01

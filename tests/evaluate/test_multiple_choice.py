@@ -1,3 +1,5 @@
+"""Multiple-choice tasks: log-likelihood scoring, few-shot examples, bad rows and resuming."""
+
 import random
 import shutil
 import signal
@@ -17,7 +19,7 @@ from endonym.model.inference import score
 
 
 def quiz(count=60):
-    """The right choice goes on in the grammar that the tiny model has learned."""
+    """Build items whose correct choice follows the grammar that the tiny model has learned."""
     rows = []
     for n in range(count):
         *before, last = sentences(n + 2000, 1).split()
@@ -29,52 +31,59 @@ def quiz(count=60):
     return rows
 
 
-def test_the_plainest_task_by_hand(do, model):
+def test_log_likelihoods_and_accuracy_match_a_direct_computation(do, model):
     rows = [*quiz(5), {"context": "", "choices": ["ba", 7], "answer": "1"}]
-    network, tokenizer = (
+    hf_model, tokenizer = (
         a.from_pretrained(model.path) for a in (AutoModelForCausalLM, AutoTokenizer)
     )
-    found = items(do(Eval, model, task=rows, dtype="float32"))
-    for row, item in zip(rows, found, strict=True):
-        known, expected = tokenizer.encode(row["context"]), []
+    scored = items(do(Eval, model, task=rows, dtype="float32"))
+    for row, item in zip(rows, scored, strict=True):
+        context_ids, expected = tokenizer.encode(row["context"]), []
         for choice in row["choices"]:
-            ids = [tokenizer.eos_token_id] * (not known) + tokenizer.encode(
+            ids = [tokenizer.eos_token_id] * (not context_ids) + tokenizer.encode(
                 f"{row['context']} {choice}"
             )
-            logprobs = next_logits(network, ids).log_softmax(-1)
+            logprobs = next_logits(hf_model, ids).log_softmax(-1)
             expected.append(
-                sum(logprobs[at - 1, ids[at]].item() for at in range(len(known) or 1, len(ids)))
+                sum(logprobs[i - 1, ids[i]].item() for i in range(len(context_ids) or 1, len(ids)))
             )
         assert item["logprobs"] == pytest.approx(expected, abs=1e-3)
-        each = [
+        per_character = [
             value / len(str(choice)) for value, choice in zip(expected, row["choices"], strict=True)
         ]
         assert item["scores"]["acc"] == (expected.index(max(expected)) == int(row["answer"]))
-        assert item["scores"]["acc_norm"] == (each.index(max(each)) == int(row["answer"]))
+        assert item["scores"]["acc_norm"] == (
+            per_character.index(max(per_character)) == int(row["answer"])
+        )
         assert len(item["letter_logprobs"]) == len(row["choices"])
 
 
-def test_a_model_that_knows_the_language_but_not_the_format(do, model):
+def test_a_model_that_knows_the_language_but_not_the_format_is_flagged(do, model):
     evaluation = do(Eval, model, task=quiz(), scoring=["letter", "text"])
     letter = only_task(evaluation)["metrics"]["letter_acc"]
-    commonest = max(sum(row["answer"] == at for row in quiz()) for at in range(4))
-    assert (letter["count"], letter["chance"], letter["majority"]) == (60, 0.25, commonest / 60)
+    majority_count = max(sum(row["answer"] == i for row in quiz()) for i in range(4))
+    assert (letter["count"], letter["chance"], letter["majority"]) == (
+        60,
+        0.25,
+        majority_count / 60,
+    )
     assert values(only_task(evaluation))["acc"] > 0.9
-    said = " ".join(evaluation.manifest.warnings)
-    assert "fails the format, not the language" in said
-    assert "under acc " not in said
+    warnings = " ".join(evaluation.manifest.warnings)
+    assert "fails the format, not the language" in warnings
+    assert "for acc, " not in warnings
 
 
-def test_e18_one_answer_to_every_item_is_flagged(do, model):
+def test_the_same_answer_to_every_item_is_flagged(do, model):
     rows = [row | {"choices": ["~~~~", "^^^^", "a", "||||"]} for row in quiz()]
-    said = " ".join(do(Eval, model, task=rows).manifest.warnings)
+    warnings = " ".join(do(Eval, model, task=rows).manifest.warnings)
     assert (
-        "under acc the model gives one answer, 'C', to 100%" in said and "Chance is 0.250" in said
+        "for acc, the model gives the same answer, 'C', to 100%" in warnings
+        and "Chance is 0.250" in warnings
     )
 
 
 @pytest.mark.parametrize("answer", range(3))
-def test_e6_equal_scores_favour_no_answer_and_no_place(do, model, tmp_path, answer):
+def test_tied_choices_favour_no_answer_and_no_position(do, model, tmp_path, answer):
     folder = shutil.copytree(
         model.path, tmp_path / "flat", ignore=shutil.ignore_patterns("manifest.json")
     )
@@ -88,14 +97,14 @@ def test_e6_equal_scores_favour_no_answer_and_no_place(do, model, tmp_path, answ
 
 
 @pytest.mark.parametrize("first", ["true", "false"])
-def test_e15_an_item_is_never_its_own_example(do, server, tmp_path, first):
+def test_an_item_is_never_its_own_few_shot_example(do, server, tmp_path, first):
     rows = quiz(6)
-    again = [
+    duplicates = [
         {"context": r["context"].upper(), "choices": r["choices"][::-1], "answer": 3 - r["answer"]}
         for r in rows
     ]
     write_jsonl(tmp_path / "test.jsonl", rows)
-    write_jsonl(tmp_path / "pool.jsonl", again + rows)
+    write_jsonl(tmp_path / "pool.jsonl", duplicates + rows)
     (tmp_path / "t.toml").write_text(
         f'like = "choice"\ndata = "test.jsonl"\nexamples = "pool.jsonl"\nfirst_shots = {first}'
     )
@@ -108,7 +117,7 @@ def test_e15_an_item_is_never_its_own_example(do, server, tmp_path, first):
 
 
 @pytest.mark.parametrize(
-    ("fault", "problem"),
+    ("bad_fields", "problem"),
     [
         ({"answer": 4}, "index from 0 to 3, not 4"),
         ({"answer": -1}, "index from 0 to 3"),
@@ -120,9 +129,11 @@ def test_e15_an_item_is_never_its_own_example(do, server, tmp_path, first):
         ({"choices": ["a", None, "b", "c"]}, "a choice must be text"),
     ],
 )
-def test_a_file_of_malformed_items_is_named_before_a_model_loads(do, tmp_path, fault, problem):
+def test_a_file_of_malformed_items_is_named_before_a_model_loads(do, tmp_path, bad_fields, problem):
     rows = quiz(4)
-    path = write_jsonl(tmp_path / "quiz.jsonl", [*rows[:2], rows[2] | fault, rows[3] | fault])
+    path = write_jsonl(
+        tmp_path / "quiz.jsonl", [*rows[:2], rows[2] | bad_fields, rows[3] | bad_fields]
+    )
     (tmp_path / "no-model").mkdir()
     with pytest.raises(UserError, match=rf"quiz\.jsonl, line 3.*{problem}"):
         do(Eval, tmp_path / "no-model", task=path, limit=1)
@@ -141,14 +152,14 @@ def test_a_bad_row_is_skipped_and_counted_and_the_others_keep_their_numbers(do, 
     assert "quiz.jsonl, line 2" in evaluation.manifest.warnings[0]
 
 
-def test_arc_keeps_what_stands_in_brackets_and_never_moves_an_answer(do, server, tmp_path):
+def test_arc_keeps_bracketed_text_and_never_shifts_an_answer(do, server, tmp_path):
     options = {"option_a": "[EE]", "option_b": "[Ee]", "option_c": "[ee]", "option_d": "none"}
     rows = [
         {"id": str(n), "instruction": "[Ee] x [ee]?", **options, "answer": "C"} for n in range(3)
     ]
     rows[1]["option_b"], rows[2]["option_d"] = None, None
-    found = do(Eval, server.url, task=f"arc:hye:{write_jsonl(tmp_path / 'arc.jsonl', rows)}")
-    assert [(item["id"], item["answer"]) for item in items(found)] == [("0", 2), ("2", 2)]
+    evaluation = do(Eval, server.url, task=f"arc:hye:{write_jsonl(tmp_path / 'arc.jsonl', rows)}")
+    assert [(item["id"], item["answer"]) for item in items(evaluation)] == [("0", 2), ("2", 2)]
     assert "[Ee] x [ee]?\nA. [EE]\nB. [Ee]\nC. [ee]" in server.requests[0]["messages"][0]["content"]
 
 
@@ -164,11 +175,17 @@ def test_the_english_control_is_paired_by_id(do, server, tmp_path):
     (tmp_path / "q.toml").write_text(
         'like = "choice"\nlanguage = "cy"\ndata = "cy.jsonl"\nenglish = "en.jsonl"'
     )
-    server.script = lambda said: "AB"[int(said.split()[1]) % 2] if said.startswith("en") else "A"
-    found = tasks(do(Eval, server.url, task=tmp_path / "q.toml"))
-    gap = found["q"]["against_english"]["reply_acc"]
-    assert (gap["value"], gap["count"], found["q-english"]["language"]) == (-0.5, 40, "eng")
-    assert gap["high"] < 0
+    server.script = lambda prompt: (
+        "AB"[int(prompt.split()[1]) % 2] if prompt.startswith("en") else "A"
+    )
+    scores = tasks(do(Eval, server.url, task=tmp_path / "q.toml"))
+    difference = scores["q"]["against_english"]["reply_acc"]
+    assert (difference["value"], difference["count"], scores["q-english"]["language"]) == (
+        -0.5,
+        40,
+        "eng",
+    )
+    assert difference["high"] < 0
     assert list(tasks(do(Eval, server.url, task=tmp_path / "q.toml", control=False))) == ["q"]
 
 
@@ -182,7 +199,7 @@ def test_a_change_to_a_file_that_a_task_names_scores_it_again(model, tmp_path):
     assert len(items(endonym.run(step, tmp_path / "out"))) == 4
 
 
-KILLED = """
+KILL_AFTER_N_CACHE_WRITES = """
 import os, signal, sys
 from endonym.cli import main
 from endonym.pipeline.cache import Cache
@@ -193,11 +210,11 @@ main(sys.argv[2:])
 
 
 def test_a_killed_evaluation_resumes_and_gives_the_same_bytes(model, held_out, tmp_path):
-    written = [{"prompt": sentences(n, 1), "answer": "ba"} for n in range(20)]
+    generation_rows = [{"prompt": sentences(n, 1), "answer": "ba"} for n in range(20)]
     files = (
         held_out,
         write_jsonl(tmp_path / "q.jsonl", quiz(200)),
-        write_jsonl(tmp_path / "w.jsonl", written),
+        write_jsonl(tmp_path / "w.jsonl", generation_rows),
     )
     step = Eval(model=model, task=files, workers=1, dtype="float32")
 
@@ -209,14 +226,14 @@ def test_a_killed_evaluation_resumes_and_gives_the_same_bytes(model, held_out, t
     whole = batches_in("whole")
     for out, kept, left in (("early", whole - 1, 1), ("late", whole + 7, 0)):
         options = ["--task", *files, "--workers", 1, "--dtype", "float32", "--out", tmp_path / out]
-        line = [sys.executable, "-c", KILLED, kept, "eval", model.path, *options]
+        line = [sys.executable, "-c", KILL_AFTER_N_CACHE_WRITES, kept, "eval", model.path, *options]
         assert subprocess.run(list(map(str, line))).returncode == -signal.SIGKILL
         assert batches_in(out) == left
         for name in ("items.jsonl", "scores.json"):
             assert (tmp_path / out / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
 
 
-def test_letters_are_scored_once_only_if_every_item_has_them_for_choices(do, model):
+def test_letter_scoring_is_skipped_only_if_all_the_choices_are_letters(do, model):
     elements = {"context": "ba", "choices": ["H", "O", "N", "C"], "answer": 0}
     assert "letter_acc" in values(only_task(do(Eval, model, task=[*quiz(3), elements])))
     assert "letter_acc" not in values(only_task(do(Eval, model, task=[elements])))

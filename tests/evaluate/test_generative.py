@@ -1,3 +1,5 @@
+"""Generation tasks: prompts, graders, sampling, the judge, and mistakes in task files."""
+
 import json
 
 import pytest
@@ -7,7 +9,7 @@ from scripted import Scripted
 from endonym import Eval, UserError
 from endonym.data.benchmark_items import read_rows
 from endonym.evaluate.task.schema import read_definitions
-from endonym.evaluate.task.spec import SHIPPED, shipped
+from endonym.evaluate.task.spec import SHIPPED_TASKS_DIR, shipped_task_names
 from endonym.pipeline.sources import find_source
 
 WELSH = "Mae'r plant yn mynd i'r ysgol bob bore gyda'u ffrindiau."
@@ -16,12 +18,12 @@ ENGLISH = "The children go to school every morning with their friends."
 
 @pytest.fixture
 def answer(do, server, tmp_path):
-    """Evaluate one row of a shipped task, with this reply."""
+    """Evaluate a mock model that gives a fixed reply to a single row of a shipped task."""
 
-    def evaluate(task, row, reply, language="cym", **more):
+    def evaluate(task, row, reply, language="cym", **settings):
         server.script = lambda _: reply
         path = write_jsonl(tmp_path / "rows.jsonl", [row])
-        return do(Eval, server.url, task=f"{task}:{language}:{path}", **{"shots": 0} | more)
+        return do(Eval, server.url, task=f"{task}:{language}:{path}", **{"shots": 0} | settings)
 
     return evaluate
 
@@ -61,22 +63,22 @@ def answer(do, server, tmp_path):
         ),
     ],
 )
-def test_each_shipped_check_passes_a_right_reply_and_fails_a_wrong_one(
+def test_each_shipped_task_passes_a_right_reply_and_fails_a_wrong_one(
     answer, task, row, right, wrong
 ):
     for reply, score in ((right, 1), (wrong, 0)):
-        found = tasks(answer(task, row, reply)).values()
-        assert {value for one in found for value in values(one).values()} == {score}
+        scores = tasks(answer(task, row, reply)).values()
+        assert {value for entry in scores for value in values(entry).values()} == {score}
 
 
 def test_every_shipped_task_is_well_formed_and_documented():
-    manual = (SHIPPED.parents[3] / "docs/tasks.md").read_text("utf-8")
-    for name in shipped():
-        assert read_definitions(SHIPPED / f"{name}.toml")[""].about
-        assert f"`{name}`" in manual
+    page = (SHIPPED_TASKS_DIR.parents[3] / "docs/tasks.md").read_text("utf-8")
+    for name in shipped_task_names():
+        assert read_definitions(SHIPPED_TASKS_DIR / f"{name}.toml")[""].about
+        assert f"`{name}`" in page
 
 
-def test_e4_translation_both_ways_and_a_copy_of_the_source(answer):
+def test_translation_runs_both_ways_and_a_copy_of_the_source_scores_zero(answer):
     row = {"eng": ENGLISH, "cym": WELSH}
     into, out_of = map(values, tasks(answer("translation", row, WELSH)).values())
     assert into == {"chrf": 100, "bleu": 100, "script": 1, "language": 1}
@@ -86,29 +88,38 @@ def test_e4_translation_both_ways_and_a_copy_of_the_source(answer):
 def test_base_and_chat_models_each_get_their_own_format(do, server):
     rows = [{"system": "Bydd gryno.", "prompt": f"Q{n}", "answer": f"A{n}"} for n in range(2)]
     do(Eval, server.url, task=rows, shots=1, concurrency=1)
-    said = [(m["role"], m["content"]) for m in server.requests[0]["messages"]]
-    assert said == [("system", "Bydd gryno."), ("user", "Q1"), ("assistant", "A1"), ("user", "Q0")]
+    messages = [(m["role"], m["content"]) for m in server.requests[0]["messages"]]
+    assert messages == [
+        ("system", "Bydd gryno."),
+        ("user", "Q1"),
+        ("assistant", "A1"),
+        ("user", "Q0"),
+    ]
     do(Eval, server.url, task=rows, shots=1, concurrency=1, format="base")
     assert server.requests[2]["prompt"] == "Bydd gryno.\n\nQ1\nAnswer: A1\n\nQ0\nAnswer:"
 
 
-def test_e5_a_model_that_runs_on_into_the_next_question_is_cut_there(answer):
+def test_a_base_model_is_stopped_before_it_writes_the_next_question(answer):
     reply = {"content": " It is 4.\nQuestion: And 9+9?\nAnswer: 18", "end": "length"}
     (item,) = items(answer("gsm8k", {"question": "2+2?", "answer": 4}, reply, format="base"))
     assert (item["reply"], item["cut_off"], item["scores"]) == ("It is 4.", False, {"acc": 1})
 
 
-def test_e16_e18_cut_off_unread_and_unvaried_replies_stand_beside_the_score(do, server, tmp_path):
+def test_cut_off_unparsed_and_constant_replies_are_reported(do, server, tmp_path):
     path = write_jsonl(
         tmp_path / "sums.jsonl", [{"question": f"q{n}", "answer": n % 4} for n in range(20)]
     )
-    server.script = lambda said: {"content": "First,", "end": "length"} if said[1] == "1" else "2"
+    server.script = lambda prompt: (
+        {"content": "First,", "end": "length"} if prompt[1] == "1" else "2"
+    )
     evaluation = do(Eval, server.url, task=f"gsm8k:eng:{path}")
-    assert evaluation.manifest.tables[0].rows[0][-1] == "11 cut off, 11 unread"
+    assert evaluation.manifest.tables[0].rows[0][-1] == "11 cut off, 11 with no answer found"
     assert len(evaluation.manifest.warnings) == 2
-    server.script = lambda said: f"For {said.split()[0]}, 2"
+    server.script = lambda prompt: f"For {prompt.split()[0]}, 2"
     (warning,) = do(Eval, server.url, task=f"gsm8k:eng:{path}").manifest.warnings
-    assert "one answer, '2', to 100%" in warning and "the majority 0.250" in warning
+    assert (
+        "the same answer, '2', to 100%" in warning and "the majority baseline is 0.250" in warning
+    )
 
 
 def test_a_score_is_the_mean_of_seeded_samples(do, server):
@@ -123,27 +134,27 @@ def test_a_score_is_the_mean_of_seeded_samples(do, server):
         do(Eval, server.url, task=rows, samples=4)
 
 
-def test_e8_judged_writing_and_a_verdict_that_must_be_asked_for_again(answer):
+def test_the_judge_is_asked_again_when_it_gives_no_rating(answer):
     with pytest.raises(UserError, match="--judge"):
         answer("writing", {"prompt": "?"}, WELSH)
     verdicts = iter(["2 of its words are odd.", "Natural. **Rating:** 4 out of 5"])
     with Scripted() as judge:
         judge.script = lambda _: next(verdicts)
-        found = only_task(answer("writing", {"prompt": "?"}, WELSH, judge=judge.url))
-    assert values(found) == {"rating": 0.75, "language": 1}
+        scores = only_task(answer("writing", {"prompt": "?"}, WELSH, judge=judge.url))
+    assert values(scores) == {"rating": 0.75, "language": 1}
     assert json.loads(judge.requests[0]["messages"][1]["content"])["reply"] == WELSH
     assert judge.requests[0] != judge.requests[1]
 
 
-def test_the_tool_contract_by_condition_tool_and_language(do, server):
-    def eager(_):
+def test_the_tool_contract_is_broken_down_by_condition_tool_and_language(do, server):
+    def always_call_timer(_):
         call = {"name": "set_timer", "arguments": '{"minutes": 12}'}
         return {"content": None, "tool_calls": [{"id": "1", "type": "function", "function": call}]}
 
-    server.script = eager
+    server.script = always_call_timer
     task = only_task(do(Eval, server.url, task="tool-contract"))
     by_language, by_tool = (
-        {k: g["value"] * g["count"] for k, g in one.items()} for one in task["groups"]
+        {k: g["value"] * g["count"] for k, g in entry.items()} for entry in task["groups"]
     )
     assert {k: v for k, v in by_language.items() if v} == {
         f"fits: {code}": 2 for code in ("cym", "eng", "gle", "hye", "npi")
@@ -167,7 +178,7 @@ def test_the_tool_contract_by_condition_tool_and_language(do, server):
             "shot: there is no such key. Did you mean 'shots'",
         ),
         ('like = "exakt"', "Did you mean 'exact'"),
-        ('like = "t.toml"', "no task to start from"),
+        ('like = "t.toml"', "not a shipped task, or another task file"),
         ('like = "exact"', "needs data"),
         ('like = "exact"\ndata = "r.jsonl"\nprompt = "{{ pro"', "line 1, in task t"),
         ('like = "exact"\ndata = "r.jsonl"\nchecks.a.use = "exacts"', "Did you mean 'exact'"),
@@ -185,7 +196,7 @@ def test_a_mistake_in_a_task_file_is_named(do, server, tmp_path, text, problem):
         do(Eval, server.url, task=tmp_path / "t.toml")
 
 
-def test_a_rows_text_is_never_a_template(do, server):
+def test_the_text_of_a_row_is_never_rendered_as_a_template(do, server):
     do(Eval, server.url, task=[{"prompt": "{{ 7 * 7 }} 007", "answer": "x"}])
     assert server.requests[0]["messages"][0]["content"] == "{{ 7 * 7 }} 007"
 
@@ -197,16 +208,16 @@ def rows_of(path):
 def first_accepted(value):
     if isinstance(value, dict):
         return {
-            name: first_accepted(some[0])
-            for name, some in value.items()
-            if some[:1] not in ([], [""])
+            name: first_accepted(accepted[0])
+            for name, accepted in value.items()
+            if accepted[:1] not in ([], [""])
         }
     return list(map(first_accepted, value)) if isinstance(value, list) else value
 
 
 @needs_shared
 @pytest.mark.parametrize("name", ["simple_python", "multiple", "parallel", "live_simple"])
-def test_bfcls_own_answers_get_full_marks(do, server, name):
+def test_the_reference_answers_of_bfcl_get_full_scores(do, server, name):
     path = SHARED / f"benchmarks/bfcl/BFCL_v4_{name}.json"
     replies = [
         json.dumps(
@@ -249,11 +260,14 @@ CCC = {
 
 @needs_shared
 @pytest.mark.parametrize("name", CCC)
-def test_cymraegbenchs_ideal_answers_get_full_marks_and_silence_none(do, server, name):
+def test_cymraegbench_gives_full_scores_to_its_references_and_zero_to_no_answer(do, server, name):
     task, _, file = name.partition(":")
     path = SHARED / f"benchmarks/cymraegbench-ccc/{file}.jsonl"
     ideal = {row["user"]: CCC[name](row["ideal"]) for row in rows_of(path)}
-    for script, score in ((lambda said: json.dumps(ideal[said]), 1), (lambda _: "Wn i ddim", 0)):
+    for script, score in (
+        (lambda prompt: json.dumps(ideal[prompt]), 1),
+        (lambda _: "Wn i ddim", 0),
+    ):
         server.script = script
         assert set(values(only_task(do(Eval, server.url, task=f"{task}:{path}"))).values()) == {
             score
