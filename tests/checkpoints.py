@@ -24,7 +24,9 @@ _MARKERS = ["<|turn>", "<turn|>", "<|channel>", "<channel|>", "<|think|>"]
 
 def template(name):
     """Return a published chat template, from the copy in llama.cpp's source."""
-    return (converter.converter() / "models" / "templates" / f"{name}.jinja").read_text("utf-8")
+    return (converter.converter_folder() / "models" / "templates" / f"{name}.jinja").read_text(
+        "utf-8"
+    )
 
 
 def gemma4_template(large=False):

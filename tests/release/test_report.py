@@ -111,3 +111,11 @@ def test_a_manifest_with_unmasked_text_is_masked_in_the_report_and_the_datasheet
 def test_plain_files_are_refused(do):
     with pytest.raises(UserError, match="--out folder"):
         do(Report, ["a"])
+
+
+def test_blocklist_entries_that_matched_nothing_are_not_quoted(do, tmp_path):
+    (blocklist := tmp_path / "blocklist.txt").write_text("asked.example\nunmatched.example\n")
+    rows = [{"text": "one", "url": "https://asked.example/a"}, {"text": "two"}]
+    corpus = do(Remove, rows, lists=blocklist)
+    assert "unmatched.example" in " ".join(corpus.manifest.warnings)
+    assert not any("unmatched.example" in text for text in shared_text(do, corpus))

@@ -77,7 +77,7 @@ def test_an_excerpt_shows_no_part_of_a_contact_wherever_it_is_cut(contact):
     ],
 )
 def test_paths_servers_and_keys_are_masked_for_sharing(text, shown):
-    assert privacy.for_sharing(text) == shown
+    assert privacy.mask_for_sharing(text) == shown
 
 
 @pytest.mark.parametrize(
@@ -91,14 +91,14 @@ def test_paths_servers_and_keys_are_masked_for_sharing(text, shown):
     ],
 )
 def test_figures_dates_hashes_and_model_names_stay(text):
-    assert privacy.for_sharing(text) == text
+    assert privacy.mask_for_sharing(text) == text
 
 
 def test_any_part_of_a_registered_secret_is_masked(monkeypatch):
     monkeypatch.setattr(privacy, "_parts", frozenset())
     privacy.register_secret("Zq7CANARY0123456789WXYZ")
     privacy.register_secret("sk-no-key-required")
-    assert privacy.scrub("Zq7CANAR***6789WXYZ is required") == "[key]***[key] is required"
+    assert privacy.mask_secrets("Zq7CANAR***6789WXYZ is required") == "[key]***[key] is required"
 
 
 def test_a_number_without_a_trunk_zero_needs_its_country():
