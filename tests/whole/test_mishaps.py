@@ -99,7 +99,7 @@ def test_a_full_disk_gives_a_clear_error_and_the_run_resumes(recipe, uninterrupt
             resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
         finished = command("run", recipe, "--out", tmp_path, preexec_fn=limit)
-        assert "Traceback" not in finished.stderr and "it resumes" in finished.stderr, step
+        assert "Traceback" not in finished.stderr and "again to resume" in finished.stderr, step
         assert not (tmp_path / step / "manifest.json").exists()
         assert command("run", recipe, "--out", tmp_path, "--until", step).returncode == 0
     assert command("run", recipe, "--out", tmp_path).returncode == 0

@@ -46,7 +46,7 @@ def test_two_processes_match_one_and_resume_with_another_world_size(
     )
     settings = {"corpus": text, "tokens": 1250, "batch_tokens": 96, "validation": held_out, **start}
     single = run(Train(**settings), tmp_path / "alone")
-    original_step = trainer.Run.take_step
+    original_step = trainer.Trainer.take_step
     for stop, processes in ((4, 1), (10, 2)):
 
         def interrupted(self, number, *more, stop=stop):
@@ -55,7 +55,7 @@ def test_two_processes_match_one_and_resume_with_another_world_size(
             return original_step(self, number, *more)
 
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(trainer.Run, "take_step", interrupted)
+            patch.setattr(trainer.Trainer, original_step.__name__, interrupted)
             run(Train(**settings, processes=processes, checkpoint_every=3), tmp_path / "mixed")
     assert (tmp_path / "mixed/.work/checkpoint/step-9/state/__1_0.distcp").exists()
     mixed = run(Train(**settings), tmp_path / "mixed")
@@ -150,7 +150,7 @@ def test_two_processes_save_embeddings_that_train_in_bfloat16(do, model, text):
 def test_a_process_that_dies_stops_the_run_with_a_message(do, tiny, text, monkeypatch):
     import psutil
 
-    original_step = trainer.Run.take_step
+    original_step = trainer.Trainer.take_step
 
     def sabotaged(self, number, *more):
         for child in psutil.Process().children() if number == 2 else ():
@@ -158,6 +158,6 @@ def test_a_process_that_dies_stops_the_run_with_a_message(do, tiny, text, monkey
                 child.kill()
         return original_step(self, number, *more)
 
-    monkeypatch.setattr(trainer.Run, "take_step", sabotaged)
+    monkeypatch.setattr(trainer.Trainer, original_step.__name__, sabotaged)
     with pytest.raises(OSError, match="processes died"):
         do(Train, text, tokens=640, batch_tokens=64, processes=2, **tiny)
