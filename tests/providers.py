@@ -1,13 +1,13 @@
-"""Scripted servers that accept and send back what six real ones do.
+"""Scripted servers that imitate the parameters, errors and replies of six real providers.
 
 The rules and the wording of the errors are from each provider's documentation or source, or from
-responses that its users have quoted. No real server was asked. A provider's `model` gives the text
-for a request. Any prompt with `BLOCKED` in it is one that the provider will never answer.
+responses that its users have quoted. No real server was contacted. A provider's `model` returns the
+reply's text for a request. Each provider refuses any prompt that contains `BLOCKED`.
 """
 
 import json
 
-from scripted import Scripted
+from scripted import ScriptedServer
 
 KEY = "sk-Zq81mN4vB7xC0pL2aS5dF9gH"
 BLOCKED = "dynamite"
@@ -16,8 +16,8 @@ _STANDARD = {"model", "messages", "tools", "stop", "temperature", "top_p", "reas
 _STANDARD |= {"max_tokens", "max_completion_tokens"}
 
 
-def error(message, status=400, **more):
-    return status, {"error": {"message": message, **more}}
+def error(message, status=400, **fields):
+    return status, {"error": {"message": message, **fields}}
 
 
 def completion(content, finish="stop", usage=None, **message):
@@ -26,7 +26,7 @@ def completion(content, finish="stop", usage=None, **message):
     return 200, {"choices": [choice | {"finish_reason": finish}], "usage": usage}
 
 
-class Provider(Scripted):
+class Provider(ScriptedServer):
     name = "teacher"
 
     def __init__(self):
@@ -58,18 +58,18 @@ class OpenAI(Provider):
         if (effort := request.get("reasoning_effort", "low")) in ("none", "minimal"):
             return error(f"Unsupported value: 'reasoning_effort' does not support '{effort}'.")
         if is_blocked:
-            said = (
+            message = (
                 "Invalid prompt: your prompt was flagged as potentially violating our usage policy."
             )
-            return error(said, code="invalid_prompt")
+            return error(message, code="invalid_prompt")
         if (limit := request["max_completion_tokens"]) < 16:
             return error(
                 "Could not finish the message because max_tokens or model output limit was reached."
             )
-        spent = min(limit, REASONING)
+        reasoning_tokens = min(limit, REASONING)
         usage = {
-            "completion_tokens": spent,
-            "completion_tokens_details": {"reasoning_tokens": spent},
+            "completion_tokens": reasoning_tokens,
+            "completion_tokens_details": {"reasoning_tokens": reasoning_tokens},
         }
         if limit <= REASONING:
             return completion("", "length", usage)
@@ -135,13 +135,13 @@ class OpenRouter(Provider):
 
     def answer(self, request, is_blocked):
         if is_blocked:
-            said = 'teacher requires moderation on OpenAI. Your input was flagged for "illicit"'
-            return error(said, 403, code=403, metadata={"flagged_input": BLOCKED})
+            message = 'teacher requires moderation on OpenAI. Your input was flagged for "illicit"'
+            return error(message, 403, code=403, metadata={"flagged_input": BLOCKED})
         if (prompt := json.dumps(request["messages"])) not in self.tried:
             self.tried.add(prompt)
             failure = error("Provider returned error", code=502)[1]
-            half = {"message": {"content": "Half"}, "finish_reason": "error"} | failure
-            return 200, failure if len(self.tried) % 2 else {"choices": [half]}
+            partial_choice = {"message": {"content": "Half"}, "finish_reason": "error"} | failure
+            return 200, failure if len(self.tried) % 2 else {"choices": [partial_choice]}
         text = self.model(request)
         parts = [{"type": "text", "text": part} for part in (text[:1], text[1:])]
         _, body = completion([{"type": "thinking", "thinking": "Let me see."}, *parts])
@@ -175,14 +175,24 @@ class Vllm(Provider):
     context = 4096
 
     def list_models(self):
-        listed = {"id": self.name, "owned_by": "vllm", "root": "/m", "max_model_len": self.context}
-        return 200, {"data": [listed]}
+        model_info = {
+            "id": self.name,
+            "owned_by": "vllm",
+            "root": "/m",
+            "max_model_len": self.context,
+        }
+        return 200, {"data": [model_info]}
 
     def answer(self, request, is_blocked):
         tokens = 5000 if is_blocked else 10
         if tokens + (request["max_tokens"] or 1) > self.context:
-            said = f"This model's maximum context length is {self.context} tokens."
-            return 400, {"object": "error", "message": said, "type": "BadRequestError", "code": 400}
+            message = f"This model's maximum context length is {self.context} tokens."
+            return 400, {
+                "object": "error",
+                "message": message,
+                "type": "BadRequestError",
+                "code": 400,
+            }
         return completion(f"Let me see.\n</think>\n\n{self.model(request)}")
 
 

@@ -1,20 +1,24 @@
-"""An OpenAI-compatible server on this machine that says what a test tells it to."""
+"""A local OpenAI-compatible server whose replies are set by the test."""
 
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
-class Scripted(ThreadingHTTPServer):
-    """`script` takes the last message. It gives a text, a status, an error, the choice, or a
-    status and a whole body."""
+class ScriptedServer(ThreadingHTTPServer):
+    """Records each request, and answers it by calling `script` with its last message.
+
+    `script` returns one of: the reply's text; the reply's message as a dict, with its finish reason
+    under "end"; an HTTP error status; an exception, sent as error 400; or a status and a JSON body.
+    Replace `respond` instead to see the whole request.
+    """
 
     request_queue_size = 128
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.script = lambda said: said
+        self.script = lambda text: text
         self.models = [{"id": "scripted"}]
         self.requests, self.headers = [], []
 
@@ -22,7 +26,7 @@ class Scripted(ThreadingHTTPServer):
         return self.script(request.get("prompt") or request["messages"][-1]["content"])
 
     def list_models(self):
-        """The status and body of `/models`."""
+        """Return the status and body of `/models`."""
         return 200, {"data": self.models}
 
     def __enter__(self):
@@ -41,19 +45,19 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
-        found = self.server.respond(request)
-        if isinstance(found, tuple):
-            return self.send(*found)
-        if isinstance(found, int):
-            return self.send(found, {"error": {"message": f"no: {self.headers['Authorization']}"}})
-        if isinstance(found, Exception):
-            return self.send(400, {"error": {"message": str(found)}})
-        found = {"content": found} if isinstance(found, str) else found
+        reply = self.server.respond(request)
+        if isinstance(reply, tuple):
+            return self.send(*reply)
+        if isinstance(reply, int):
+            return self.send(reply, {"error": {"message": f"no: {self.headers['Authorization']}"}})
+        if isinstance(reply, Exception):
+            return self.send(400, {"error": {"message": str(reply)}})
+        reply = {"content": reply} if isinstance(reply, str) else reply
         choice = {
-            "message": found,
-            "text": found.get("content"),
-            "logprobs": found.get("logprobs"),
-            "finish_reason": found.get("end", "stop"),
+            "message": reply,
+            "text": reply.get("content"),
+            "logprobs": reply.get("logprobs"),
+            "finish_reason": reply.get("end", "stop"),
         }
         return self.send(
             200, {"choices": [choice], "usage": {"prompt_tokens": 10, "completion_tokens": 5}}
@@ -71,3 +75,6 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *arguments):
         pass
+
+
+Scripted = ScriptedServer  # RENAMED

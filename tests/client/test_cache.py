@@ -1,11 +1,12 @@
+"""Recovery of the reply cache after its file is damaged."""
+
 import json
 import shutil
-import sqlite3
 from contextlib import closing
 from random import Random
 
 import pytest
-from kit import items, write_jsonl
+from kit import write_jsonl
 
 import endonym
 from endonym import Eval, UserError
@@ -23,13 +24,13 @@ def path(tmp_path):
     return tmp_path / "replies.sqlite"
 
 
-def survivors(path):
+def surviving_keys(path):
     with closing(Cache(path)) as cache:
-        found = {key: value for key in VALUES if (value := cache.get(key)) is not None}
+        loaded = {key: value for key in VALUES if (value := cache.get(key)) is not None}
         cache.put("new", 1)
         assert cache.get("new") == 1
-    assert found == {key: VALUES[key] for key in found}
-    return found.keys()
+    assert loaded == {key: VALUES[key] for key in loaded}
+    return loaded.keys()
 
 
 DAMAGE = {
@@ -45,13 +46,13 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_every_value_that_is_whole_survives_and_none_is_wrong(damage, path):
+def test_every_intact_value_survives_damage_and_none_is_wrong(damage, path):
     path.write_bytes(data := DAMAGE[damage](path.read_bytes()))
     stored = {key: key + json.dumps(v, separators=(",", ":")) for key, v in VALUES.items()}
-    whole = {key for key, row in stored.items() if row.encode() in data}
-    assert survivors(path) >= whole
+    intact = {key for key, row in stored.items() if row.encode() in data}
+    assert surviving_keys(path) >= intact
     if damage.startswith("no "):
-        assert len(survivors(path)) == len(VALUES)  # those on overflow pages too
+        assert len(surviving_keys(path)) == len(VALUES)  # those on overflow pages too
 
 
 def test_values_in_the_log_of_a_killed_run_survive_an_emptied_file(tmp_path):
@@ -59,32 +60,21 @@ def test_values_in_the_log_of_a_killed_run_survive_an_emptied_file(tmp_path):
         cache.put("key 1", VALUES["key 1"])
         shutil.copy(tmp_path / "a-wal", tmp_path / "b-wal")
     (tmp_path / "b").touch()
-    assert list(survivors(tmp_path / "b")) == ["key 1"]
+    assert list(surviving_keys(tmp_path / "b")) == ["key 1"]
 
 
 @pytest.fixture
-def ask(server, tmp_path):
+def evaluate(server, tmp_path):
     task = write_jsonl(tmp_path / "q.jsonl", [{"prompt": f"w{n}", "answer": "x"} for n in range(6)])
-    return lambda **more: endonym.run(Eval(model=server.url, task=task, **more), tmp_path / "out")
+    return lambda **options: endonym.run(
+        Eval(model=server.url, task=task, **options), tmp_path / "out"
+    )
 
 
-def test_replies_of_the_last_release_load_without_their_reasoning(server, ask, tmp_path):
-    ask()
-    (path,) = tmp_path.rglob("replies.sqlite")
-    old = {"text": "hm</think>old", "cut_off": False, "shortened": False, "chances": None}
-    with closing(sqlite3.connect(path)) as database, database:
-        database.execute("ALTER TABLE answers DROP COLUMN checksum")
-        database.execute(
-            "UPDATE answers SET value = ? WHERE key != 'used'", [json.dumps(old).encode()]
-        )
-    assert [item["reply"] for item in items(ask(limit=6))] == ["old"] * 6
-    assert len(server.requests) == 6
-
-
-def test_what_was_spent_is_known_when_its_record_is_damaged(ask, tmp_path):
+def test_usage_is_recovered_when_its_entry_is_damaged(evaluate, tmp_path):
     priced = {"price": (0, 2e5), "max_tokens": 5}  # so that a reply costs 1
-    ask(**priced)
+    evaluate(**priced)
     (path,) = tmp_path.rglob("replies.sqlite")
     path.write_bytes(path.read_bytes().replace(b'used{"requests"', b"used" + bytes(11)))
     with pytest.raises(UserError, match="of which 6 is spent"):
-        ask(system="Be kind.", budget=6.5, **priced)
+        evaluate(system="Be kind.", budget=6.5, **priced)

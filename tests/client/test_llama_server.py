@@ -1,4 +1,4 @@
-"""A real llama-server, with a tiny trained model, against the same model here."""
+"""Compare a real llama-server with local inference, on the same tiny trained model."""
 
 import json
 import shutil
@@ -68,17 +68,21 @@ def url(model, tmp_path_factory):
         child.terminate()
 
 
-def test_the_server_writes_what_the_folder_does(do, model, url, tmp_path):
+def test_the_server_generates_the_same_replies_as_the_local_model(do, model, url, tmp_path):
     rows = [{"text": sentences(n, 1).rsplit(" ", 3)[0]} for n in range(12)]
     (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    asked = {
+    settings = {
         "task": f"reply-language:cym:{tmp_path}/rows.jsonl",
         "max_tokens": 10,
         "format": "base",
     }
-    here, there = (items(do(Eval, one, dtype="float32", **asked)) for one in (model, url))
-    assert all(item["reply"] for item in here)
-    assert [(i["reply"], i["cut_off"]) for i in there] == [(i["reply"], i["cut_off"]) for i in here]
+    local, served = (
+        items(do(Eval, backend, dtype="float32", **settings)) for backend in (model, url)
+    )
+    assert all(item["reply"] for item in local)
+    assert [(i["reply"], i["cut_off"]) for i in served] == [
+        (i["reply"], i["cut_off"]) for i in local
+    ]
 
 
 def test_chat_with_seeded_samples(do, url):

@@ -1,15 +1,17 @@
+"""`quality`: parsing the teacher's scores, training the classifier and filtering."""
+
 import json
 import math
 
 import pytest
 import torch
-import transformers as hf
+import transformers
 from kit import kept, prose, rejected, sentences
 
 import endonym
 from endonym import Quality, UserError
 from endonym.data.conversations import Reply
-from endonym.quality.labels import score_of
+from endonym.quality.labels import parse_score
 
 TEXTS = [sentences(n, 2) if n % 2 else f"{prose(n, 4)} #### {n} ####" for n in range(200)]
 
@@ -25,31 +27,34 @@ TEXTS = [sentences(n, 2) if n % 2 else f"{prose(n, 4)} #### {n} ####" for n in r
         ("10", [[("1", 1)]], None),
     ],
 )
-def test_e9_a_sound_score_or_none(text, chances, score):
-    assert score_of(Reply(text, chances=chances)) == pytest.approx(score)
+def test_a_score_is_the_expected_digit_or_none(text, chances, score):
+    assert parse_score(Reply(text, chances=chances)) == pytest.approx(score)
 
 
 @pytest.fixture(scope="module")
 def encoder(tokenizer, tmp_path_factory):
-    """mmBERT's architecture."""
+    """A tiny, randomly initialised encoder with mmBERT's architecture."""
     folder, ids = tmp_path_factory.mktemp("encoder"), ("pad", "bos", "eos", "cls", "sep")
     shape = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
     shape |= {"num_attention_heads": 2, **{f"{name}_token_id": 0 for name in ids}}
     torch.manual_seed(0)
-    config = hf.ModernBertConfig(vocab_size=400, classifier_pooling="mean", **shape)
-    hf.ModernBertForMaskedLM(config).save_pretrained(folder)
-    hf.AutoTokenizer.from_pretrained(tokenizer.path, pad_token="<|endoftext|>").save_pretrained(
-        folder
-    )
+    config = transformers.ModernBertConfig(vocab_size=400, classifier_pooling="mean", **shape)
+    transformers.ModernBertForMaskedLM(config).save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(
+        tokenizer.path, pad_token="<|endoftext|>"
+    ).save_pretrained(folder)
     return folder
 
 
 @pytest.fixture
 def settings(server, encoder):
-    def script(said):
-        digits = {"1": 0.75, "0": 0.25} if "#" in said else {"4": 0.5, "5": 0.5}
-        listed = [{"token": digit, "logprob": math.log(p)} for digit, p in digits.items()]
-        return {"content": next(iter(digits)), "logprobs": {"content": [{"top_logprobs": listed}]}}
+    def script(text):
+        digits = {"1": 0.75, "0": 0.25} if "#" in text else {"4": 0.5, "5": 0.5}
+        top_logprobs = [{"token": digit, "logprob": math.log(p)} for digit, p in digits.items()]
+        return {
+            "content": next(iter(digits)),
+            "logprobs": {"content": [{"top_logprobs": top_logprobs}]},
+        }
 
     server.script = script
     return {"language": "cym", "endpoint": server.url, "encoder": encoder, "sample": 120} | {
@@ -60,28 +65,28 @@ def settings(server, encoder):
 
 
 def test_an_encoder_learns_the_scores_and_the_top_tier_is_kept(do, server, settings):
-    made = do(Quality, TEXTS, **settings)
+    artifact = do(Quality, TEXTS, **settings)
     assert len(server.requests) == 120 and server.requests[0]["top_logprobs"] == 20
-    assert [row["text"] for row in kept(made)] == TEXTS[1::2]
-    assert all(abs(json.loads(row["metadata"])["quality"] - 4.5) < 0.6 for row in kept(made))
-    assert all(abs(row["score"] - 0.75) < 0.6 for row in rejected(made).values())
-    assert made.manifest.results["classifier"]["spearman"] > 0.8
-    again = do(Quality, TEXTS[:40], language="cym", classifier=made, keep=0.25, workers=1)
+    assert [row["text"] for row in kept(artifact)] == TEXTS[1::2]
+    assert all(abs(json.loads(row["metadata"])["quality"] - 4.5) < 0.6 for row in kept(artifact))
+    assert all(abs(row["score"] - 0.75) < 0.6 for row in rejected(artifact).values())
+    assert artifact.manifest.results["classifier"]["spearman"] > 0.8
+    again = do(Quality, TEXTS[:40], language="cym", classifier=artifact, keep=0.25, workers=1)
     assert len(kept(again)) == 10 and len(server.requests) == 120
 
 
-def test_e9_a_server_without_probabilities_and_a_teacher_without_digits(do, server, settings):
-    server.script = lambda said: "1" if "#" in said else "4"
+def test_missing_probabilities_warn_and_missing_digits_stop_the_step(do, server, settings):
+    server.script = lambda text: "1" if "#" in text else "4"
     assert "no log-probabilities" in str(do(Quality, TEXTS, **settings).manifest.warnings)
-    server.script, server.requests = lambda said: "Well, let me think", []
+    server.script, server.requests = lambda text: "Well, let me think", []
     with pytest.raises(UserError, match="20 of 20 replies with no digit"):
         do(Quality, TEXTS, **settings)
     assert len(server.requests) == 20
 
 
 def test_scores_that_cannot_be_learned_stop_the_run(do, server, settings, tmp_path):
-    server.script = lambda said: str(sum(said.encode()) % 5)
-    with pytest.raises(UserError, match=r"Spearman with the teacher is .* below 0\.5"):
+    server.script = lambda text: str(sum(text.encode()) % 5)
+    with pytest.raises(UserError, match=r"Spearman correlation with the teacher is .* below 0\.5"):
         do(Quality, TEXTS, **settings)
-    guess = endonym.estimate(Quality(corpus=tmp_path / "rows0.jsonl", **settings))
-    assert guess.results["requests"] == len(server.requests) == 120
+    estimate = endonym.estimate(Quality(corpus=tmp_path / "rows0.jsonl", **settings))
+    assert estimate.results["requests"] == len(server.requests) == 120

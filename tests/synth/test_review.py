@@ -1,3 +1,5 @@
+"""`review sheet` and `review score`."""
+
 import csv
 from itertools import permutations
 
@@ -8,7 +10,7 @@ from openpyxl import Workbook
 
 import endonym
 from endonym import ReviewScore, ReviewSheet, UserError
-from endonym.synth.feedback.review_score import agreement
+from endonym.synth.feedback.review_score import rater_agreement
 
 ROWS = [
     {"id": f"=id{n}", "question": f'=SUM(A{n}); "Ինչո՞ւ",\nthen', "answer": "4"} for n in range(30)
@@ -26,7 +28,7 @@ def sheet(do):
 def filled(sheet, verdicts):
     return [
         sheet[0],
-        *([row[0], said, *row[2:]] for row, said in zip(sheet[1:], verdicts, strict=True)),
+        *([row[0], rating, *row[2:]] for row, rating in zip(sheet[1:], verdicts, strict=True)),
     ]
 
 
@@ -36,7 +38,7 @@ def save(path, rows, encoding="utf-8", **dialect):
     return path
 
 
-def test_e12_the_sample_is_seeded_and_holds_no_formula(do, sheet):
+def test_the_sample_is_seeded_and_formulas_are_escaped(do, sheet):
     again, other = (
         (do(ReviewSheet, ROWS, size=10, seed=n) / "sheet.csv").read_text() for n in (0, 1)
     )
@@ -44,7 +46,7 @@ def test_e12_the_sample_is_seeded_and_holds_no_formula(do, sheet):
     assert all(row[3].startswith("'=SUM") and row[5].startswith("'=id") for row in sheet[1:])
 
 
-def test_sheets_come_back_as_spreadsheets_save_them(do, sheet, tmp_path):
+def test_sheets_are_read_in_the_formats_that_spreadsheets_save(do, sheet, tmp_path):
     words = ["yes"] * 7 + ["No ", "n", ""]
     book = Workbook()
     for row in [["Round one"], [], *filled(sheet, [True] * 6 + [1, 1, 0, None])]:
@@ -67,7 +69,7 @@ def test_sheets_come_back_as_spreadsheets_save_them(do, sheet, tmp_path):
         do(ReviewScore, save(tmp_path / "d.csv", filled(sheet, ["maybe"] * 10)))
 
 
-def test_a_sheet_filled_in_where_it_lies_is_never_overwritten(do, sheet, tmp_path):
+def test_a_sheet_filled_in_inside_its_output_folder_is_never_overwritten(do, sheet, tmp_path):
     path = save(tmp_path / "out1/sheet.csv", filled(sheet, "yyyyyyyyyn"))
     rows = tmp_path / "rows0.jsonl"
     assert endonym.run(ReviewSheet(rows=rows, size=10), path.parent).skipped
@@ -79,17 +81,17 @@ def test_a_sheet_filled_in_where_it_lies_is_never_overwritten(do, sheet, tmp_pat
 
 
 @given(st.lists(st.lists(st.booleans(), min_size=1, max_size=4), min_size=1, max_size=8))
-def test_alpha_against_its_definition(votes):
-    units = [some for some in votes if len(some) > 1]
-    every = [vote for some in units for vote in some]
-    if len(set(every)) < 2:
-        assert agreement(votes)["alpha"] is None
+def test_krippendorffs_alpha_matches_its_definition(votes):
+    units = [unit for unit in votes if len(unit) > 1]
+    all_votes = [vote for unit in units for vote in unit]
+    if len(set(all_votes)) < 2:
+        assert rater_agreement(votes)["alpha"] is None
         return
     within = sum(sum(a != b for a, b in permutations(u, 2)) / (len(u) - 1) for u in units)
-    between = sum(a != b for a, b in permutations(every, 2)) / (len(every) - 1)
-    assert agreement(votes)["alpha"] == pytest.approx(1 - within / between)
+    between = sum(a != b for a, b in permutations(all_votes, 2)) / (len(all_votes) - 1)
+    assert rater_agreement(votes)["alpha"] == pytest.approx(1 - within / between)
 
 
 def test_an_original_may_be_plain_text_or_missing(do):
-    rows = [{"question": "Bore da", "original": one} for one in ("Good morning", None)]
+    rows = [{"question": "Bore da", "original": original} for original in ("Good morning", None)]
     assert "Good morning" in (do(ReviewSheet, rows) / "sheet.csv").read_text()

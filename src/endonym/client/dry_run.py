@@ -1,42 +1,60 @@
-"""What a run would ask of a server, counted without asking."""
+"""A chat client that sends nothing, and estimates the tokens and cost of a real run."""
 
 import json
-from dataclasses import dataclass
 
-from endonym.client.settings import Asking
-from endonym.data.conversations import Prompt
+from endonym.client.base import ChatClient, Completion, ExpectedReply
+from endonym.client.settings import EndpointSettings
+from endonym.data.conversations import Prompt, Reply
 from endonym.pipeline.manifest import Outcome
 
-_TEMPLATE = 12  # tokens around a conversation's turns
+_CHAT_TEMPLATE_TOKENS = 12  # what a chat template adds around the messages
 
 
-@dataclass
-class Estimate:
-    requests: int = 0
-    tokens_in: float = 0
-    tokens_out: float = 0
+class DryRunClient(ChatClient):
+    """Answers each prompt with the reply that the caller expects, and counts the tokens."""
 
-    def add(self, prompt: Prompt, likely: str, wordiness: float = 1) -> None:
-        """English that stands in for a reply in another language counts `wordiness` times."""
-        said = [message["content"] for message in prompt.messages]
-        said += [json.dumps(prompt.tools)] if prompt.tools else []
-        self.requests += 1
-        self.tokens_in += _TEMPLATE + sum(map(_tokens, said))
-        self.tokens_out += min(prompt.max_tokens, _tokens(likely) * wordiness)
+    name = ""
+    identity = "dry run"
+    is_dry_run = True
 
-    def outcome(self, settings: Asking, items: int) -> Outcome:
-        tokens = round(self.tokens_in), round(self.tokens_out)
-        cost = settings.cost(*tokens) if settings.price else None
-        priced = "give --price for a cost" if cost is None else f"a cost of about {cost:,.2f}"
-        results = {"items": items, "requests": self.requests, "cost": cost}
+    def __init__(self) -> None:
+        self._requests, self._tokens_in, self._tokens_out = 0, 0.0, 0.0
+
+    async def complete(self, prompt: Prompt, expected: ExpectedReply | None = None) -> Completion:
+        """Count the request, and return the expected text as its reply."""
+        expected = expected or ExpectedReply()
+        self.count(prompt, expected)
+        return Completion(Reply(expected.text))
+
+    def count(self, prompt: Prompt, expected: ExpectedReply) -> None:
+        """Add one request to the estimate."""
+        texts = [message["content"] for message in prompt.messages]
+        if prompt.tools:
+            texts.append(json.dumps(prompt.tools))
+        reply_tokens = _estimate_tokens(expected.text) * expected.token_ratio
+        self._requests += 1
+        self._tokens_in += _CHAT_TEMPLATE_TOKENS + sum(map(_estimate_tokens, texts))
+        self._tokens_out += min(prompt.max_tokens, reply_tokens)
+
+    def result(self, settings: EndpointSettings, item_count: int) -> Outcome:
+        """Return the estimate as the result of a step."""
+        tokens_in, tokens_out = round(self._tokens_in), round(self._tokens_out)
+        cost = settings.cost(tokens_in, tokens_out) if settings.price else None
+        cost_text = "give --price for a cost" if cost is None else f"a cost of about {cost:,.2f}"
         return Outcome(
-            summary=f"{items:,} items need {self.requests:,} requests if all pass at once: about "
-            f"{tokens[0]:,} tokens in and {tokens[1]:,} out; {priced}. Repairs and thinking add "
-            "to that, and replies saved earlier take from it. Nothing was asked.",
-            results=results | {"tokens_in": tokens[0], "tokens_out": tokens[1]},
+            summary=f"{item_count:,} items need {self._requests:,} requests if each passes on its "
+            f"first attempt: about {tokens_in:,} tokens in and {tokens_out:,} out; {cost_text}. "
+            "Retries and reasoning cost more, and cached replies are free. No request was sent.",
+            results={
+                "items": item_count,
+                "requests": self._requests,
+                "cost": cost,
+                "tokens_in": tokens_in,
+                "tokens_out": tokens_out,
+            },
         )
 
 
-def _tokens(text: str) -> float:
-    """Large vocabularies take about four bytes a token, in most scripts."""
+def _estimate_tokens(text: str) -> float:
+    """Estimate a token count. Large vocabularies average four bytes per token in most scripts."""
     return len(text.encode()) / 4

@@ -1,7 +1,7 @@
-"""Build a request with the parameters that a server accepts, and learn those from its errors.
+"""Build requests with the parameters that a server accepts, learning those from its errors.
 
 What a model accepts changes with each release, so there is no table of hosts or models. Each
-change that a server asks for is named by a string, and `Parameters` holds a set of them.
+change that a server requires is named by a string, and `RequestParameters` holds a set of them.
 """
 
 import re
@@ -14,13 +14,14 @@ from endonym.data.conversations import Message, Prompt, Reply, as_functions
 
 LLAMA_CPP, VLLM, OLLAMA = "llamacpp", "vllm", "ollama"
 REASONING_TOKENS = 8192
-"""Added to the limit of a model whose reasoning cannot be turned off."""
+"""Added to the token limit of a model whose reasoning cannot be turned off."""
 
-_PENALTIES = {LLAMA_CPP: "repeat_penalty", VLLM: "repetition_penalty"}
-_ROOMY = 1024  # tokens, which leave room for some reasoning
-_EFFORTS = "none", "minimal", "low"
-# How an error names each parameter that can be left out. If it names several, the first goes first.
-_OPTIONAL = {
+_PENALTY_NAMES = {LLAMA_CPP: "repeat_penalty", VLLM: "repetition_penalty"}
+_TOKENS_FOR_SOME_REASONING = 1024
+_REASONING_EFFORTS = "none", "minimal", "low"
+# The parameters that can be omitted, each with the pattern by which errors name it. If an error
+# names several, the first is dropped first.
+_OPTIONAL_PARAMETERS = {
     "chat_template_kwargs": "chat_template_kwargs",
     "top_k": "top_?k",
     "min_p": "min_?p",
@@ -33,132 +34,148 @@ _OPTIONAL = {
     "top_p": "top_?p",
     "temperature": "temperature",
 }
-_CHANGE_NO_RESULT = {"max_tokens", "stop", "top_k", "min_p", "chat_template_kwargs"}
-_ABOUT_EFFORT = re.compile(r"(?i)reasoning|think|effort|budget")
-_ABOUT_SYSTEM = re.compile(r"(?i)system.{0,3}(role|message|instruction)|'system'|developer instr")
-_SYSTEM, _LESS_REASONING, _MORE_TOKENS = "system", "less reasoning", "more tokens"
+_SAFE_TO_OMIT = {"stop", "top_k", "min_p", "chat_template_kwargs"}  # They change no result.
+_EFFORT_ERROR = re.compile(r"(?i)reasoning|think|effort|budget")
+_SYSTEM_ERROR = re.compile(r"(?i)system.{0,3}(role|message|instruction)|'system'|developer instr")
+_NO_SYSTEM_ROLE, _LESS_REASONING, _MORE_TOKENS = "system", "less reasoning", "more tokens"
 
 
 @dataclass(frozen=True)
-class Parameters:
+class RequestParameters:
+    """What is known so far about how requests to one model must be written."""
+
     model: str
-    kind: str
-    """The server's program, if it is known."""
+    server_kind: str
+    """`LLAMA_CPP`, `VLLM` or `OLLAMA`. Any other value means an unknown server program."""
     changes: frozenset[str] = frozenset()
 
-    def request(self, prompt: Prompt, limit: int) -> dict[str, Any]:
-        """The body of a request for at most `limit` tokens."""
+    def build_request(self, prompt: Prompt, limit: int) -> dict[str, Any]:
+        """Return the JSON body of a request for at most `limit` output tokens."""
         temperature, top_p, penalty = prompt.sampling
-        is_renamed = "max_tokens" in self.changes and prompt.messages
+        is_limit_renamed = "max_tokens" in self.changes and prompt.messages
         request: dict[str, Any] = {
             "model": self.model,
-            "max_completion_tokens" if is_renamed else "max_tokens": limit,
+            "max_completion_tokens" if is_limit_renamed else "max_tokens": limit,
             "temperature": temperature,
         }
         if prompt.messages:
-            request["messages"] = self._messages(prompt.messages)
-            request |= {"reasoning_effort": effort} if (effort := self._effort()) else {}
+            request["messages"] = self._adapt_messages(prompt.messages)
+            if effort := self._reasoning_effort():
+                request["reasoning_effort"] = effort
         else:
             request["prompt"] = prompt.text
         if prompt.tools:
             request["tools"] = as_functions(prompt.tools)
-        if prompt.stop and _MORE_TOKENS not in self.changes:  # it would end the reasoning too
-            request["stop"] = prompt.stop[:4]  # the API's limit; the reply is cut at the rest
+        if prompt.stop and _MORE_TOKENS not in self.changes:  # It would end the reasoning too.
+            request["stop"] = prompt.stop[:4]  # The API takes four. We cut the reply at any others.
         if prompt.alternatives and "logprobs" not in self.changes:
             request |= {"logprobs": True, "top_logprobs": prompt.alternatives}
         if temperature:
             request |= {"top_p": top_p, "seed": int(prompt.key()[:7], 16)}
-        if penalty != 1 or self.kind in _PENALTIES:
-            request[_PENALTIES.get(self.kind, "repeat_penalty")] = penalty
-        if self.kind in _PENALTIES:
+        if penalty != 1 or self.server_kind in _PENALTY_NAMES:
+            request[_PENALTY_NAMES.get(self.server_kind, "repeat_penalty")] = penalty
+        if self.server_kind in (LLAMA_CPP, VLLM):
             request |= {"chat_template_kwargs": {"enable_thinking": False}, "top_k": 0, "min_p": 0}
-        left_out = self.changes.intersection(_OPTIONAL)
-        return {name: value for name, value in request.items() if name not in left_out}
+        omitted = self.changes.intersection(_OPTIONAL_PARAMETERS)
+        return {name: value for name, value in request.items() if name not in omitted}
 
-    def limit(self, prompt: Prompt) -> int:
-        """The most tokens that a reply may take, with any reasoning."""
-        reasons = _MORE_TOKENS in self.changes and prompt.messages
-        return prompt.max_tokens + (REASONING_TOKENS if reasons else 0)
+    def token_limit(self, prompt: Prompt) -> int:
+        """Return the most tokens that a reply may use, including any reasoning."""
+        if _MORE_TOKENS in self.changes and prompt.messages:
+            return prompt.max_tokens + REASONING_TOKENS
+        return prompt.max_tokens
 
     def after_error(self, error: ServerError, request: dict[str, Any]) -> Self | None:
-        """The parameters to try next, or None if the error names nothing that can change."""
-        if error.status not in (400, 403, 422) or error.blames_the_prompt():
+        """Return the parameters to try next, or None if the error names nothing that can change."""
+        if error.status not in (400, 403, 422) or error.blames_prompt():
             return None
-        named = [
+        candidates = [
             name
-            for name, pattern in _OPTIONAL.items()
+            for name, pattern in _OPTIONAL_PARAMETERS.items()
             if name in request and re.search(rf"(?i)\b{pattern}\b", error.text)
         ]
         if "max_tokens" in request and "max_completion_tokens" in error.text:
-            named.append("max_tokens")
-        if "reasoning_effort" in request and _ABOUT_EFFORT.search(error.text):
-            named.append(f"effort {request['reasoning_effort']}")
-        elif "reasoning_effort" in error.text:  # OpenAI takes tools only with reasoning off
-            named.append(_LESS_REASONING)
-        if _ABOUT_SYSTEM.search(error.text) and _has_system(request.get("messages", ())):
-            named.append(_SYSTEM)
-        return self._with(named)
+            candidates.append("max_tokens")
+        if "reasoning_effort" in request and _EFFORT_ERROR.search(error.text):
+            candidates.append(f"effort {request['reasoning_effort']}")
+        elif "reasoning_effort" in error.text:  # OpenAI accepts tools only with reasoning off.
+            candidates.append(_LESS_REASONING)
+        if _SYSTEM_ERROR.search(error.text) and _has_system_prompt(request.get("messages", ())):
+            candidates.append(_NO_SYSTEM_ROLE)
+        return self._with_first_new(candidates)
 
     def after_reasoning(self, prompt: Prompt, reply: Reply) -> Self | None:
-        """The parameters to try when reasoning left no room for an answer, if any are left.
+        """Return the parameters to try after reasoning left no room for an answer, or None.
 
-        llama.cpp keeps its limit, so that a GGUF file is scored under the same one as its folder.
+        llama.cpp keeps its limit, so that a GGUF file is scored under the same limit as the model
+        that it was exported from.
         """
-        if self.kind == LLAMA_CPP:
+        if self.server_kind == LLAMA_CPP:
             return None
-        less = [_LESS_REASONING] * (self.kind != OLLAMA)
-        if prompt.max_tokens < _ROOMY:
-            return self._with([*less, _MORE_TOKENS])
-        # One hard item, or one answer that loops, should not end the reasoning for all others.
-        return self._with([_MORE_TOKENS, *([] if reply.text else less)])
+        # Ollama is asked for the least reasoning from the start.
+        less_reasoning = [] if self.server_kind == OLLAMA else [_LESS_REASONING]
+        if prompt.max_tokens < _TOKENS_FOR_SOME_REASONING:
+            return self._with_first_new([*less_reasoning, _MORE_TOKENS])
+        # One hard item, or one answer that loops, should not turn off reasoning for all others.
+        return self._with_first_new([_MORE_TOKENS, *([] if reply.text else less_reasoning)])
 
-    def notes(self) -> dict[str, bool]:
-        """Each change in words, and whether it can change a result."""
+    def describe_changes(self) -> dict[str, bool]:
+        """Map a description of each change to whether it can affect results.
+
+        The descriptions are stored in caches and in `usage`, so their wording is fixed.
+        """
         notes = {
-            f"refuses the parameter {name}, so it is left out": name not in _CHANGE_NO_RESULT
-            for name in _OPTIONAL
+            f"refuses the parameter {name}, so it is left out": name not in _SAFE_TO_OMIT
+            for name in _OPTIONAL_PARAMETERS
             if name in self.changes
         }
         if "max_tokens" in self.changes:
             notes["takes max_completion_tokens in place of max_tokens"] = False
-        if _SYSTEM in self.changes:
+        if _NO_SYSTEM_ROLE in self.changes:
             notes["refuses a system prompt, so that text begins the user's turn"] = True
         if _LESS_REASONING in self.changes:
             notes["is asked to reason as little as it allows"] = True
         if _MORE_TOKENS in self.changes:
-            notes[
-                f"ran out of tokens to reason, so it is given {REASONING_TOKENS:,} more tokens"
-            ] = True
+            note = f"ran out of tokens to reason, so it is given {REASONING_TOKENS:,} more tokens"
+            notes[note] = True
         return notes
 
-    def _with(self, changes: list[str]) -> Self | None:
-        """These parameters with the first of `changes` that is new."""
-        new = [change for change in changes if change not in self.changes]
-        return replace(self, changes=self.changes | {new[0]}) if new else None
+    def _with_first_new(self, candidates: list[str]) -> Self | None:
+        """Return a copy with the first change that has not been made yet, or None if all have."""
+        for change in candidates:
+            if change not in self.changes:
+                return replace(self, changes=self.changes | {change})
+        return None
 
-    def _effort(self) -> str | None:
-        """The least reasoning that the server has not refused. Ollama reasons by default."""
-        if self.kind != OLLAMA and _LESS_REASONING not in self.changes:
+    def _reasoning_effort(self) -> str | None:
+        """Return the lowest effort that the server has not refused, or None to leave its default.
+
+        Ollama reasons by default, so it always gets one.
+        """
+        if self.server_kind != OLLAMA and _LESS_REASONING not in self.changes:
             return None
-        return next((one for one in _EFFORTS if f"effort {one}" not in self.changes), None)
+        allowed = (level for level in _REASONING_EFFORTS if f"effort {level}" not in self.changes)
+        return next(allowed, None)
 
-    def _messages(self, messages: Sequence[Message]) -> Sequence[Message]:
-        if _SYSTEM not in self.changes or not _has_system(messages):
+    def _adapt_messages(self, messages: Sequence[Message]) -> Sequence[Message]:
+        """Move the system prompt into the first user turn, if the server refuses that role."""
+        if _NO_SYSTEM_ROLE not in self.changes or not _has_system_prompt(messages):
             return messages
         system, first, *rest = messages
         return [first | {"content": f"{system['content']}\n\n{first['content']}"}, *rest]
 
 
-def _has_system(messages: Sequence[Message]) -> bool:
+def _has_system_prompt(messages: Sequence[Message]) -> bool:
     return len(messages) > 1 and messages[0]["role"] == "system"
 
 
-def harmless(prompt: Prompt) -> Prompt:
-    """A short prompt that no filter stops, with the same parameters as `prompt`."""
+def harmless_prompt(prompt: Prompt) -> Prompt:
+    """Return a short prompt that no content filter blocks, with the parameters of `prompt`."""
     if not prompt.messages:
         return prompt._replace(text="Hello")
-    system = [{"role": "system", "content": "Be brief."}] * _has_system(prompt.messages)
+    messages = [{"role": "user", "content": "Say OK."}]
+    if _has_system_prompt(prompt.messages):
+        messages.insert(0, {"role": "system", "content": "Be brief."})
     schema = {"type": "object", "properties": {"city": {"type": "string"}}}
     tools = [{"name": "weather", "description": "The weather in a city.", "parameters": schema}]
-    messages = [*system, {"role": "user", "content": "Say OK."}]
     return prompt._replace(messages=messages, tools=tools if prompt.tools else ())

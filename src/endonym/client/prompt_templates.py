@@ -1,4 +1,4 @@
-"""A system prompt from a template file, which may be the user's."""
+"""Render system prompts from Jinja templates, in a sandbox because users can supply their own."""
 
 from typing import Any
 
@@ -10,16 +10,22 @@ from endonym.pipeline.errors import UserError
 _JINJA = SandboxedEnvironment(undefined=StrictUndefined)
 
 
-class Template:
-    def __init__(self, name: str, text: str) -> None:
-        try:
-            self._name, self._template = name, _JINJA.from_string(text)
-        except TemplateError as error:
-            raise UserError(f"The prompt {name} is not a Jinja template: {error}.") from None
+class PromptTemplate:
+    """A compiled template whose errors are reported to the user under its name."""
 
-    def render(self, **values: Any) -> str:
+    def __init__(self, name: str, text: str) -> None:
+        self._name = name
         try:
-            return self._template.render(values).strip()
+            self._template = _JINJA.from_string(text)
         except TemplateError as error:
-            known = ", ".join(values)
-            raise UserError(f"The prompt {self._name} fails: {error}. It has: {known}.") from None
+            raise UserError(f"The prompt {name} is not a valid Jinja template: {error}.") from None
+
+    def render(self, **variables: Any) -> str:
+        """Fill in the template. An undefined variable is an error."""
+        try:
+            return self._template.render(variables).strip()
+        except TemplateError as error:
+            raise UserError(
+                f"The prompt {self._name} cannot be rendered: {error}. "
+                f"It may use these variables: {', '.join(variables)}."
+            ) from None

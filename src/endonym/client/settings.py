@@ -1,4 +1,4 @@
-"""How a user names a server, and the limits on asking it."""
+"""Server addresses, API keys, and the settings of every step that can call a server."""
 
 import os
 import re
@@ -12,132 +12,161 @@ from endonym.pipeline.errors import UserError
 from endonym.pipeline.privacy import register_secret
 from endonym.pipeline.step import Role, Settings
 
-OPENAI = "api.openai.com"
-_KEY_IN_NAME = re.compile(r"(?<![\w-])(sk-|gsk_|hf_|xai-|AIza)[\w-]{16,}|(?i:(key|token|secret)=)")
-_RECORDED = (
-    "a server's address and its model's name are recorded, so they may hold no key or query. "
-    "Put the key in an environment variable, and name that with --key-variable."
+MAX_CONCURRENCY = 1024
+_OPENAI_HOST = "api.openai.com"
+_KEY_PATTERN = re.compile(r"(?<![\w-])(sk-|gsk_|hf_|xai-|AIza)[\w-]{16,}|(?i:(key|token|secret)=)")
+_NO_KEY_IN_ADDRESS = (
+    "a server's address and its model's name are saved in the output, so they must not contain a "
+    "key or a query. Put the key in an environment variable, and name that with --key-variable."
 )
 
 
-class Address(NamedTuple):
-    """`URL#MODEL`. The model's name may be left out if the server has only one."""
+class ServerAddress(NamedTuple):
+    """A parsed `URL#MODEL`. The model's name may be empty if the server has only one model."""
 
     url: str
     host: str
     model: str
 
     @classmethod
-    def of(cls, given: str, named: str | None = None) -> "Address":
-        url, _, model = without_key(given).partition("#")
-        if "?" in url or "@" in url:  # No message here may repeat the address.
-            raise ValueError(_RECORDED)
+    def of(cls, address: str, model: str | None = None) -> "ServerAddress":
+        """Parse and normalise `URL#MODEL`. The argument `model` overrides the name after the `#`.
+
+        Error messages never repeat the address, since it might contain a key.
+        """
+        url, _, model_in_address = validate_no_key(address).partition("#")
+        if "?" in url or "@" in url:
+            raise ValueError(_NO_KEY_IN_ADDRESS)
         try:
             parts = urlsplit(url)
-            is_whole = is_address(url) and parts.port != 0
+            is_valid = is_server_address(url) and parts.port != 0
         except ValueError:
-            is_whole = False
-        if not is_whole or not parts.hostname:
-            raise ValueError("write a server as http://HOST:PORT/v1, or as that and then #MODEL.")
+            is_valid = False
+        if not is_valid or not parts.hostname:
+            raise ValueError("write a server as http://HOST:PORT/v1 or http://HOST:PORT/v1#MODEL.")
         path = parts.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
-        return cls(f"{parts.scheme}://{parts.netloc}{path}", parts.hostname, named or model)
+        base_url = f"{parts.scheme}://{parts.netloc}{path}"
+        return cls(base_url, parts.hostname, model or model_in_address)
 
-    def key(self, variable: str | None) -> str:
-        """A key goes only to the server that it was named for."""
-        variable = variable or ("OPENAI_API_KEY" if self.host == OPENAI else None)
+    def api_key(self, variable: str | None) -> str:
+        """Read this server's API key from an environment variable. Return "" if it needs none.
+
+        Only OpenAI's own host has a default variable, so that no key reaches another server.
+        """
+        if not variable and self.host == _OPENAI_HOST:
+            variable = "OPENAI_API_KEY"
         key = os.environ.get(variable, "").strip() if variable else ""
         if variable and not (key and key.isascii() and key.isprintable()):
             raise UserError(
-                f"The environment variable for {self.host}'s key is empty or not a key."
+                f"The environment variable for {self.host}'s API key is empty or not a key. "
+                "Set it to the key, and run the command again."
             )
         register_secret(key)
         if len(key) >= 16 and key in f"{self.url}#{self.model}":
-            raise UserError(f"The key for {self.host} is in the wrong place: {_RECORDED}")
+            raise UserError(f"The key for {self.host} is in the wrong place: {_NO_KEY_IN_ADDRESS}")
         return key
 
 
-def without_key(name: str) -> str:
-    """Refuse an address or a model's name that holds what looks like an API key."""
-    if _KEY_IN_NAME.search(name):
-        raise ValueError(_RECORDED)
-    return name
-
-
-def public_name(model: str) -> str:
-    """Without the folders that a local server puts before it."""
+def public_model_name(model: str) -> str:
+    """Remove the folders that a local server puts before a model's name, which may be private."""
     return re.sub(r"^([A-Z]:)?[/\\.~].*[/\\]|.*[/\\](?=.*\.gguf$)", "", model)
 
 
-def is_address(given: str) -> bool:
-    return given.lower().startswith(("http://", "https://"))
+def is_server_address(text: str) -> bool:
+    """Return whether `text` is an HTTP URL, as opposed to a path or a model's name."""
+    return text.lower().startswith(("http://", "https://"))
 
 
-def checked_address(given: str) -> str:
-    Address.of(given)
-    return given
+def validate_no_key(name: str) -> str:
+    """Return an address or a model's name unchanged, unless it seems to contain an API key."""
+    if _KEY_PATTERN.search(name):
+        raise ValueError(_NO_KEY_IN_ADDRESS)
+    return name
 
 
-def variable_name(name: str) -> str:
+def validate_address(address: str) -> str:
+    """Return `address` unchanged, or raise `ValueError` if it is not a valid `URL#MODEL`."""
+    ServerAddress.of(address)
+    return address
+
+
+def validate_variable_name(name: str) -> str:
+    """Return the name of an environment variable unchanged. Users often pass the key instead."""
     if not re.fullmatch(r"[A-Z_][A-Z0-9_]{0,63}", name):
         raise ValueError("give the name of an environment variable, such as MY_KEY, not the key.")
     return name
 
 
-Endpoint = Annotated[str, AfterValidator(checked_address)]
+Endpoint = Annotated[str, AfterValidator(validate_address)]
 LanguageName = Annotated[str, Field(pattern=r"^[^\n{}]*\w[^\n{}]*$")] | None
-ModelName = Annotated[str, AfterValidator(without_key)]
-KeyVariable = Annotated[Annotated[str, AfterValidator(variable_name)] | None, Role.RUNTIME]
+ModelName = Annotated[str, AfterValidator(validate_no_key)]
+KeyVariable = Annotated[Annotated[str, AfterValidator(validate_variable_name)] | None, Role.RUNTIME]
 
 
-class Asking(Settings):
-    """The fields of a step that may ask a server."""
+class EndpointSettings(Settings):
+    """The settings of a step that can send requests to a server."""
 
     key_variable: KeyVariable = None
-    """The environment variable that holds the server's API key. Only api.openai.com has a default,
-    OPENAI_API_KEY."""
-    concurrency: Annotated[int, Field(gt=0, le=1024), Role.RUNTIME] = 8
-    """Requests to a server at once."""
+    """Name of the environment variable that holds the server's API key. Default: OPENAI_API_KEY
+    for api.openai.com, and no key for any other server."""
+    concurrency: Annotated[int, Field(gt=0, le=MAX_CONCURRENCY), Role.RUNTIME] = 8
+    """Maximum number of requests in flight at the same time."""
     price: Annotated[tuple[NonNegativeFloat, ...], Role.RUNTIME] = ()
-    """What a million tokens cost, in the prompt and then in the reply."""
+    """Two numbers: the price of a million input tokens, and of a million output tokens."""
     budget: Annotated[NonNegativeFloat | None, Role.RUNTIME] = None
-    """Stop before the cost of all runs into this folder could pass this. Nothing is lost."""
+    """Spending limit for all runs into this output folder, in the currency of `price`. The step
+    stops before it could be exceeded, and keeps its replies. Default: no limit."""
 
     @model_validator(mode="after")
-    def _priced(self) -> Self:
+    def _validate_price(self) -> Self:
         if len(self.price) not in (0, 2):
-            raise ValueError("price is two numbers: for a million tokens in, and a million out.")
+            raise ValueError(
+                "price must be two numbers: for a million input tokens, and for a million output "
+                "tokens."
+            )
         if self.budget is not None and not self.price:
-            raise ValueError("a budget needs a price.")
+            raise ValueError("a budget needs a price. Give one with --price.")
         return self
 
-    def servers(self) -> list[tuple[Address, str | None]]:
-        """All who may be asked, each with the variable that holds its key."""
+    def servers(self) -> list[tuple[ServerAddress, str | None]]:
+        """Return every server that the step may call, with the variable that holds its key."""
         raise NotImplementedError
 
     def lacks(self) -> list[str]:
+        """Report the first API key that is missing or invalid. No server is contacted."""
         try:
             for address, variable in self.servers():
-                address.key(variable)
+                address.api_key(variable)
         except UserError as error:
             return [str(error)]
         return []
 
-    def typical_prompt(self, address: Address) -> Prompt:
-        """A prompt with the parameters that this step sends to a server. Its words are not used."""
+    def typical_prompt(self, address: ServerAddress) -> Prompt:
+        """Return a prompt with the parameters that this step sends. Its text is never used."""
         return Prompt([{"role": role, "content": ""} for role in ("system", "user")])
 
     def check_servers(self) -> list[str]:
-        """Send each server one small request, and say what to do about each that fails."""
+        """Send each server one small request, and return an error message for each that fails."""
         if not self.servers():
             return []
         from endonym.client.health_check import check_server
 
-        faults = (
+        messages = (
             check_server(address, variable, self.typical_prompt(address))
             for address, variable in dict.fromkeys(self.servers())
         )
-        return list(dict.fromkeys(filter(None, faults)))
+        return list(dict.fromkeys(filter(None, messages)))
 
     def cost(self, tokens_in: float, tokens_out: float) -> float:
+        """Return the cost of so many input and output tokens. `price` must be set."""
         price_in, price_out = self.price
         return (price_in * tokens_in + price_out * tokens_out) / 1e6
+
+
+Address = ServerAddress  # RENAMED
+Asking = EndpointSettings  # RENAMED
+checked_address = validate_address  # RENAMED
+is_address = is_server_address  # RENAMED
+public_name = public_model_name  # RENAMED
+variable_name = validate_variable_name  # RENAMED
+without_key = validate_no_key  # RENAMED

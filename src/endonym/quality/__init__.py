@@ -1,1 +1,1 @@
-"""A teacher's scores of a sample, learned by an encoder and given to a whole corpus."""
+"""Quality filtering: distil a teacher's scores into an encoder, and score a corpus with it."""

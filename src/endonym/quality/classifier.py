@@ -1,10 +1,9 @@
-"""An encoder with one output, which learns the teacher's scores."""
+"""The quality classifier: an encoder with a regression head, trained on the teacher's scores."""
 
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from random import Random
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,91 +16,105 @@ from endonym.pipeline.progress import progress
 from endonym.pipeline.sources import Source
 from endonym.quality.steps import Quality
 
-_BATCH = 16
-_ALIKE = 16  # batches that are drawn together and then sorted by length
-_TOKENS = {"cuda": 2**16, "cpu": 2**11}  # in a batch that is only scored
+_BATCH_SIZE = 16
+_BATCHES_PER_BUCKET = 16  # These are drawn together and sorted by length, to reduce padding.
+_INFERENCE_BATCH_TOKENS = {"cuda": 2**16, "cpu": 2**11}
 
 
-class Classifier:
+class QualityClassifier:
+    """A BERT-style encoder that predicts one score for a text."""
+
     def __init__(self, source: Source, context: int, workers: int, seed: int = 0) -> None:
+        """Load an encoder, which gets a new head, or a classifier that was saved earlier."""
         torch.manual_seed(seed)
-        self._device, address = pick_device(workers), address_of(source)
-        transformers.logging.set_verbosity_error()  # or it reports that the new head is new
+        self._device, load_arguments = pick_device(workers), address_of(source)
+        transformers.logging.set_verbosity_error()  # It would warn that the new head is untrained.
         with loading(source):
-            self._tokenizer = transformers.AutoTokenizer.from_pretrained(**address)
-            model, found = transformers.AutoModelForSequenceClassification.from_pretrained(
-                **address, num_labels=1, dtype=torch.float32, output_loading_info=True
+            self._tokenizer = transformers.AutoTokenizer.from_pretrained(**load_arguments)
+            model, loading_info = transformers.AutoModelForSequenceClassification.from_pretrained(
+                **load_arguments, num_labels=1, dtype=torch.float32, output_loading_info=True
             )
-        body = f"{model.base_model_prefix}."
-        for name in (n for n in found["missing_keys"] if n.startswith(body) and "pooler" not in n):
-            raise UserError(f"{source.name} lacks some of its weights, such as {name}.")
+        for name in loading_info["missing_keys"]:
+            if name.startswith(f"{model.base_model_prefix}.") and "pooler" not in name:
+                raise UserError(
+                    f"{source.name} lacks some of its weights, such as {name}. "
+                    "Name a complete model as --encoder."
+                )
         self._model = model.to(self._device).eval()
         layers = (module for module in model.modules() if isinstance(module, torch.nn.Linear))
         self._head = next(layer for layer in layers if layer.out_features == 1)
         if self._head.bias is None:
-            raise UserError(f"{source.name} is not an encoder such as BERT.")
-        # In bfloat16 there would be only a few hundred scores, and so ties at the cut.
+            raise UserError(f"{source.name} is not an encoder such as BERT. Name one as --encoder.")
+        # Run the head in float32. bfloat16 allows only a few hundred distinct scores, which would
+        # cause ties at the threshold.
         self._head.register_forward_hook(
-            lambda head, given, _: (given[0].float() * head.weight).sum(-1, True) + head.bias
+            lambda head, inputs, _: (inputs[0].float() * head.weight).sum(-1, True) + head.bias
         )
         self._tokenizer.model_max_length = min(context, self._tokenizer.model_max_length)
 
-    def learn(self, texts: Sequence[str], scores: Sequence[float], step: Quality) -> None:
-        """The head learns how far a score is from the mean, in deviations, and is then rescaled.
+    def fit(self, texts: Sequence[str], scores: Sequence[float], step: Quality) -> None:
+        """Fine-tune with mean squared error on standardised scores, then rescale the head.
 
-        The table of embeddings stays: it is most of the weights, and few of its rows are seen.
+        The embeddings are frozen: they are most of the weights, and few of their rows are used.
         """
-        mean, deviation = float(np.mean(scores)), float(np.std(scores))
-        wanted = (torch.tensor(scores) - mean).div(deviation).float().to(self._device)
-        ids, chance = self._ids(texts), Random(step.seed)
+        mean, std = float(np.mean(scores)), float(np.std(scores))
+        targets = (torch.tensor(scores) - mean).div(std).float().to(self._device)
+        token_ids, rng = self._tokenize(texts), Random(step.seed)
         self._model.train().get_input_embeddings().requires_grad_(False)
         weights = [weight for weight in self._model.parameters() if weight.requires_grad]
         optimizer = torch.optim.AdamW(weights, step.learning_rate, fused=True)
-        batches = [batch for _ in range(step.epochs) for batch in _shuffled(ids, chance)]
+        batches = [batch for _ in range(step.epochs) for batch in _epoch_batches(token_ids, rng)]
+        # The learning-rate schedule is 10% warmup, then linear decay.
         schedule = transformers.get_linear_schedule_with_warmup(
             optimizer, math.ceil(len(batches) / 10), len(batches)
         )
-        with progress("Learning", len(batches)) as advance:
+        with progress("Training the classifier", len(batches)) as advance:
             for batch in batches:
-                found = self._forward([ids[at] for at in batch])
-                (found - wanted[batch]).square().sum().div(_BATCH).backward()
+                predictions = self._forward([token_ids[index] for index in batch])
+                (predictions - targets[batch]).square().sum().div(_BATCH_SIZE).backward()
                 torch.nn.utils.clip_grad_norm_(weights, 1.0)
                 optimizer.step()
                 schedule.step()
                 optimizer.zero_grad()
                 advance()
         self._model.eval()
-        self._head.weight.data.mul_(deviation)
-        self._head.bias.data.mul_(deviation).add_(mean)
+        self._head.weight.data.mul_(std)
+        self._head.bias.data.mul_(std).add_(mean)
 
     @torch.no_grad()
-    def scores(self, texts: Sequence[str]) -> np.ndarray:
-        ids = self._ids(texts)
-        order = sorted(range(len(ids)), key=lambda at: -len(ids[at]))
-        found, done = [], 0
-        while done < len(order):
-            some = order[done : done + max(1, _TOKENS[self._device.type] // len(ids[order[done]]))]
-            found.append(self._forward([ids[at] for at in some]))
-            done += len(some)
-        return torch.cat(found).cpu().numpy()[np.argsort(order)]
+    def predict(self, texts: Sequence[str]) -> np.ndarray:
+        """Return a score for each text, shape `(N,)`. Texts of similar length are batched."""
+        token_ids = self._tokenize(texts)
+        order = sorted(range(len(token_ids)), key=lambda index: -len(token_ids[index]))
+        scores, start = [], 0
+        while start < len(order):
+            longest = len(token_ids[order[start]])
+            batch_size = max(1, _INFERENCE_BATCH_TOKENS[self._device.type] // longest)
+            batch = order[start : start + batch_size]
+            scores.append(self._forward([token_ids[index] for index in batch]))
+            start += len(batch)
+        return torch.cat(scores).cpu().numpy()[np.argsort(order)]
 
     def save(self, folder: Path) -> None:
+        """Save the model and its tokenizer in the standard transformers format."""
         self._model.save_pretrained(folder)
         self._tokenizer.save_pretrained(folder)
 
-    def _ids(self, texts: Sequence[str]) -> list[list[int]]:
+    def _tokenize(self, texts: Sequence[str]) -> list[list[int]]:
         return self._tokenizer(list(texts), truncation=True)["input_ids"]
 
-    def _forward(self, ids: list[list[int]]) -> Any:
-        batch = self._tokenizer.pad({"input_ids": ids}, return_tensors="pt").to(self._device)
+    def _forward(self, token_ids: list[list[int]]) -> torch.Tensor:
+        """Pad a batch to `(B, T)`, and return its scores, shape `(B,)`."""
+        batch = self._tokenizer.pad({"input_ids": token_ids}, return_tensors="pt").to(self._device)
         with torch.autocast(self._device.type, torch.bfloat16, has_fast_bfloat16(self._device)):
             return self._model(**batch).logits[:, 0].float()
 
 
-def _shuffled(ids: list[list[int]], chance: Random) -> Iterator[list[int]]:
-    """One epoch, in batches of like lengths."""
-    order = chance.sample(range(len(ids)), len(ids))
-    for start in range(0, len(order), _BATCH * _ALIKE):
-        some = sorted(order[start : start + _BATCH * _ALIKE], key=lambda at: len(ids[at]))
-        batches = [some[at : at + _BATCH] for at in range(0, len(some), _BATCH)]
-        yield from chance.sample(batches, len(batches))
+def _epoch_batches(token_ids: list[list[int]], rng: Random) -> Iterator[list[int]]:
+    """Yield one shuffled epoch as batches of indices, each of texts of similar length."""
+    order = rng.sample(range(len(token_ids)), len(token_ids))
+    bucket_size = _BATCH_SIZE * _BATCHES_PER_BUCKET
+    for start in range(0, len(order), bucket_size):
+        bucket = sorted(order[start : start + bucket_size], key=lambda index: len(token_ids[index]))
+        batches = [bucket[i : i + _BATCH_SIZE] for i in range(0, len(bucket), _BATCH_SIZE)]
+        yield from rng.sample(batches, len(batches))

@@ -1,16 +1,17 @@
-"""The teacher's scores of a sample, from the probabilities that it gives each digit."""
+"""Have a teacher score a sample of documents from 0 to 5, using its token probabilities."""
 
 import re
 from contextlib import closing
+from functools import partial
 from importlib.resources import files
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
 
-from endonym.client.openai_client import Server
-from endonym.client.prompt_templates import Template
-from endonym.client.scheduler import Account, Errand
+from endonym.client.connect import connect
+from endonym.client.prompt_templates import PromptTemplate
+from endonym.client.scheduler import RequestScheduler
 from endonym.data.conversations import Prompt, Reply
 from endonym.data.corpus import Corpus, files_of
 from endonym.data.file_io import required_text
@@ -22,97 +23,114 @@ from endonym.pipeline.progress import progress
 from endonym.quality.steps import Quality
 from endonym.text.languages import language_name
 
-START = 2000
-"""Characters of a document that the teacher and the encoder are given."""
-_FEWEST_SCORED = 25  # of which 20 are held out
+PREFIX_CHARS = 2000
+"""The teacher and the classifier see only this many characters from the start of a document."""
+_MIN_LABELS = 25  # 20 of them are held out.
+_TRIAL_SIZE = 20
 _DIGITS = {str(digit): digit for digit in range(6)}
-_WRITTEN = re.compile(r"[\s*]*(?:[^\d:\n]{1,30}:[\s*]*)?([0-5])(?![.,]?\d)")
+_LEADING_SCORE = re.compile(r"[\s*]*(?:[^\d:\n]{1,30}:[\s*]*)?([0-5])(?![.,]?\d)")
 
 
-class Labels(NamedTuple):
+class TeacherLabels(NamedTuple):
+    """The teacher's scores of a sample, and what it cost to get them."""
+
     rows: list[dict[str, Any]]
-    """The `id`, `text` and `score` of each document that got one."""
+    """The `id`, `text` and `score` of each document that got a score."""
     warnings: list[str]
     usage: dict[str, Any]
 
 
-def draw(step: Quality, corpus: Corpus) -> list[dict[str, str]]:
-    """In random order, and no two that begin alike, so that none is on both sides of a split."""
-    mixer = np.random.default_rng(step.seed).integers(2**63, dtype=np.uint64) * np.uint64(
-        2
-    ) + np.uint64(1)
-    drawn: dict[int, dict[str, str]] = {}
+def sample_documents(step: Quality, corpus: Corpus) -> list[dict[str, str]]:
+    """Return the `id` and the prefix of up to `step.sample` documents, in random order.
+
+    No two have the same prefix, so none can be in both the training and the held-out set.
+    """
+    # Multiplying by a random odd number permutes the 64-bit hashes. The smallest are the sample.
+    random_bits = np.random.default_rng(step.seed).integers(2**63, dtype=np.uint64)
+    multiplier = random_bits * np.uint64(2) + np.uint64(1)
+    sample: dict[int, dict[str, str]] = {}
     for shard in corpus.shards:
         table = shard.read(["id", "text"])
-        table = table.set_column(1, "text", pc.utf8_slice_codeunits(table["text"], 0, START))
-        lots, firsts = np.unique(string_keys(table["text"]).view(np.uint64) * mixer, True)
-        rows = table.take(firsts[: step.sample]).to_pylist()
-        drawn = dict(
-            sorted((dict(zip(lots.tolist(), rows, strict=False)) | drawn).items())[: step.sample]
-        )
-    return list(drawn.values())
+        table = table.set_column(1, "text", pc.utf8_slice_codeunits(table["text"], 0, PREFIX_CHARS))
+        all_hashes = string_keys(table["text"]).view(np.uint64) * multiplier
+        hashes, first_indices = np.unique(all_hashes, return_index=True)
+        rows = table.take(first_indices[: step.sample]).to_pylist()
+        merged = dict(zip(hashes.tolist(), rows, strict=False)) | sample  # Earlier shards win.
+        sample = dict(sorted(merged.items())[: step.sample])
+    return list(sample.values())
 
 
-def prompts(step: Quality, job: Job, documents: list[dict[str, str]]) -> list[Prompt]:
-    own = [required_text(piece) for source in job.sources["rubric"] for piece in files_of(source)]
-    rubric = own[0] if own else (files(__package__) / "rubric.jinja").read_text("utf-8")
+def build_prompts(step: Quality, job: Job, documents: list[dict[str, str]]) -> list[Prompt]:
+    """Return a prompt for each document, with the rubric as its system prompt."""
+    custom = [required_text(file) for source in job.sources["rubric"] for file in files_of(source)]
+    rubric = custom[0] if custom else (files(__package__) / "rubric.jinja").read_text("utf-8")
     name = step.language_name or language_name(step.language)
-    system = Template("rubric", rubric).render(language=name)
-    turns = (
-        [{"role": "system", "content": system}, {"role": "user", "content": document["text"]}]
-        for document in documents
-    )
+    system = {"role": "system", "content": PromptTemplate("rubric", rubric).render(language=name)}
     if not documents:
         return []
-    typical = step.typical_prompt(step.servers()[0][0])
-    return [typical._replace(messages=messages) for messages in turns]
+    address, _ = step.servers()[0]
+    prompt = step.typical_prompt(address)
+    return [
+        prompt._replace(messages=[system, {"role": "user", "content": document["text"]}])
+        for document in documents
+    ]
 
 
-def label(step: Quality, job: Job, documents: list[dict[str, str]]) -> Labels:
-    server = Server(*step.servers()[0])
+def label_documents(step: Quality, job: Job, documents: list[dict[str, str]]) -> TeacherLabels:
+    """Get the teacher's scores. A small trial shows whether it can score at all."""
+    client = connect(*step.servers()[0])
+    with closing(Cache(job.cache)) as cache, progress("Labelling", len(documents)) as advance:
+        scheduler, prompts = RequestScheduler(step, cache), build_prompts(step, job, documents)
+        complete = partial(scheduler.complete, client)
+        replies = list(scheduler.map(complete, prompts[:_TRIAL_SIZE], len(prompts), advance))
+        _check_mostly_scored(replies)  # before the rest is paid for
+        remaining = prompts[_TRIAL_SIZE:]
+        replies += scheduler.map(complete, remaining, len(remaining), advance)
+    _check_mostly_scored(replies)
 
-    def ask(prompt: Prompt) -> Errand[Reply]:
-        return (yield server, prompt)
-
-    with closing(Cache(job.cache)) as cache, progress("Asking", len(documents)) as advance:
-        account, asked = Account(step, cache), prompts(step, job, documents)
-        trial = list(account.results(map(ask, asked[:20]), len(asked), advance))
-        _check_scored(trial)  # before the rest is paid for
-        replies = [*trial, *account.results(map(ask, asked[20:]), len(asked) - len(trial), advance)]
-    _check_scored(replies)
     refused = sum(reply.refused for reply in replies)
-    scored = zip(documents, map(score_of, replies), strict=True)
+    scored = zip(documents, map(parse_score, replies), strict=True)
     rows = [document | {"score": score} for document, score in scored if score is not None]
-    if len(rows) < _FEWEST_SCORED:
+    if len(rows) < _MIN_LABELS:
         raise UserError(
             f"The teacher scored only {len(rows)} of {len(documents):,} documents, and its server "
             f"refused {refused:,}. Raise --sample, or use another teacher."
         )
-    missing = len(documents) - len(rows) - refused
-    has_chances = any(reply.chances for reply in replies)
-    warnings = {
-        f"The server refused {refused:,} documents, so they are not in the sample.": refused,
-        f"The teacher gave no score for {missing:,} documents.": missing,
-        "The server gives no log-probabilities, so scores are whole digits.": not has_chances,
-    }
-    return Labels(rows, [*filter(warnings.get, warnings), *account.warnings()], account.usage())
+    # These warnings are stored in the step's results, so their wording is fixed.
+    warnings = []
+    if refused:
+        warnings.append(f"The server refused {refused:,} documents, so they are not in the sample.")
+    if unscored := len(documents) - len(rows) - refused:
+        warnings.append(f"The teacher gave no score for {unscored:,} documents.")
+    if not any(reply.chances for reply in replies):
+        warnings.append("The server gives no log-probabilities, so scores are whole digits.")
+    return TeacherLabels(rows, warnings + scheduler.warnings(), scheduler.usage())
 
 
-def score_of(reply: Reply) -> float | None:
-    """The expected digit where the reply gives one, among the digits that the server lists."""
-    if not (written := _WRITTEN.match(reply.text)):
+def parse_score(reply: Reply) -> float | None:
+    """Return the score that a reply begins with, or None if it begins with none.
+
+    The score is the expected value over the digits 0 to 5, at the first position whose likeliest
+    token is such a digit. Without token probabilities, it is the digit that was generated.
+    """
+    match = _LEADING_SCORE.match(reply.text)
+    if not match:
         return None
-    for place in reply.chances or ():
-        digits = [(_DIGITS[token.strip()], p) for token, p in place if token.strip() in _DIGITS]
-        if digits and max(place, key=lambda pair: pair[1])[0].strip() in _DIGITS:
+    for top_tokens in reply.chances or ():
+        digits = [
+            (_DIGITS[token.strip()], p) for token, p in top_tokens if token.strip() in _DIGITS
+        ]
+        if digits and max(top_tokens, key=lambda pair: pair[1])[0].strip() in _DIGITS:
             return sum(digit * p for digit, p in digits) / sum(p for _, p in digits)
-    return float(written[1])
+    return float(match[1])
 
 
-def _check_scored(replies: list[Reply]) -> None:
-    replies = [reply for reply in replies if not reply.refused]
-    if 2 * len(unscored := [r for r in replies if score_of(r) is None]) > len(replies):
+def _check_mostly_scored(replies: list[Reply]) -> None:
+    """Stop if more than half of the replies, not counting refusals, have no score."""
+    answered = [reply for reply in replies if not reply.refused]
+    unscored = [reply for reply in answered if parse_score(reply) is None]
+    if 2 * len(unscored) > len(answered):
         raise UserError(
-            f"The teacher began {len(unscored):,} of {len(replies):,} replies with no digit from 0 "
-            f"to 5, as in {unscored[0].text[:60]!r}. Use one that answers without thinking."
+            f"The teacher began {len(unscored):,} of {len(answered):,} replies with no digit from "
+            f"0 to 5, as in {unscored[0].text[:60]!r}. Use a model that answers without reasoning."
         )

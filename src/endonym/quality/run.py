@@ -1,4 +1,4 @@
-"""`quality`: from the teacher's sample to the top tier of the corpus."""
+"""`quality`: train a classifier on a teacher's scores, and keep the best documents of a corpus."""
 
 from dataclasses import replace
 from functools import partial
@@ -10,7 +10,8 @@ import orjson
 import pyarrow.compute as pc
 from scipy.stats import spearmanr
 
-from endonym.client.dry_run import Estimate
+from endonym.client.base import ExpectedReply
+from endonym.client.dry_run import DryRunClient
 from endonym.data.corpus import Corpus, open_corpus, with_unique_ids
 from endonym.data.corpus_writer import Drop, Verdicts, Written, finish_corpus, write_shard
 from endonym.data.jsonl_io import write_lines
@@ -20,107 +21,143 @@ from endonym.pipeline.folder import written_whole
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome, Table
 from endonym.pipeline.sources import Source
-from endonym.quality.classifier import Classifier
-from endonym.quality.labels import START, draw, label, prompts
+from endonym.quality.classifier import QualityClassifier
+from endonym.quality.labels import PREFIX_CHARS, build_prompts, label_documents, sample_documents
 from endonym.quality.steps import Quality
 
-FOLDER = "classifier"
-_FEWEST_HELD, _FEWEST = 20, 50
+_CLASSIFIER_DIR = "classifier"
+_MIN_DOCUMENTS, _MIN_HELD_OUT = 50, 20
+_REPORTED_FRACTIONS = (0.1, 0.25, 0.5, 0.75, 0.9)
 
 
-def keep_the_best(step: Quality, job: Job) -> Outcome:
+def filter_by_quality(step: Quality, job: Job) -> Outcome:
+    """Run `quality`: score every document, and keep the fraction `step.keep` with the best."""
     corpus = with_unique_ids(job, open_corpus(job, job.sources["corpus"]))
     if job.dry:
-        estimate, asked = (
-            Estimate(),
-            prompts(step, job, draw(step, corpus) if step.endpoint else []),
-        )
-        for prompt in asked:
-            estimate.add(prompt, "3 and stop")
-        return estimate.outcome(step, len(asked))
-    if step.classifier:
-        (earlier,) = job.sources["classifier"]
-        if not earlier.manifest or not (earlier.path / FOLDER).exists():
-            raise UserError(f"{earlier.name} is not a result of quality with a teacher.")
-        folder, learned = earlier.path / FOLDER, earlier.manifest.results["classifier"]
-    else:
-        folder, receipt = job.out / FOLDER, job.scratch / "learned.json"
-        if not receipt.exists():
-            with written_whole(receipt, durable=True) as file:
-                file.write(orjson.dumps(_teach(step, job, corpus, folder)))
-        learned = orjson.loads(receipt.read_bytes())
-    classifier = Classifier(Source(FOLDER, folder, {}, ""), step.context, job.workers)
-    place = job.place("scores")
-    tasks = [(shard, place / f"{n}.npy") for n, shard in enumerate(corpus.shards)]
-    one_at_a_time = replace(job, workers=1)  # torch uses all cores itself
-    files = one_at_a_time.map("Scoring", partial(_score, classifier), tasks)
-    scores = np.concatenate([np.load(file) for file in files])
+        return _estimate_cost(step, job, corpus)
+    folder, report = _get_classifier(step, job, corpus)
+
+    source = Source(_CLASSIFIER_DIR, folder, {}, "")
+    classifier = QualityClassifier(source, step.context, job.workers)
+    scores_dir = job.place("scores")
+    tasks = [(shard, scores_dir / f"{number}.npy") for number, shard in enumerate(corpus.shards)]
+    serial_job = replace(job, workers=1)  # torch already uses all cores.
+    score_files = serial_job.map("Scoring", partial(_score_shard, classifier), tasks)
+    scores = np.concatenate([np.load(file) for file in score_files])
     if not np.isfinite(scores).all():
         raise UserError("The classifier gives scores that are not finite. Lower --learning-rate.")
-    cut = float(np.sort(scores)[-max(1, round(step.keep * len(scores)))])
-    writing = [
-        (s, f, cut, job.out, n) for n, (s, f) in enumerate(zip(corpus.shards, files, strict=True))
+    threshold = float(np.sort(scores)[-max(1, round(step.keep * len(scores)))])
+
+    write_tasks = [
+        (shard, file, threshold, job.out, number)
+        for number, (shard, file) in enumerate(zip(corpus.shards, score_files, strict=True))
     ]
-
-    outcome = finish_corpus(job, corpus, job.map("Writing", _write, writing))
-    outcome.summary += (
-        f"; the cut is {cut:.2f}; held-out Spearman is {learned['spearman']:.2f} "
-        f"on {learned['held_out']:,} documents"
+    result = finish_corpus(job, corpus, job.map("Writing", _filter_shard, write_tasks))
+    result.summary += (
+        f"; the score threshold is {threshold:.2f}; Spearman's correlation with the teacher is "
+        f"{report['spearman']:.2f} on {report['held_out']:,} held-out documents"
     )
-    outcome.warnings += learned["warnings"]
-    outcome.results = {"cut": cut, "classifier": learned}
-    shares = (0.1, 0.25, 0.5, 0.75, 0.9)
-    rows: list[list[Any]] = [[f"{s:.0%}", float(np.quantile(scores, 1 - s))] for s in shares]
-    outcome.tables = [Table(title="Tiers", columns=["the best", "score at least"], rows=rows)]
-    return outcome
+    result.warnings += report["warnings"]
+    result.results = {"cut": threshold, "classifier": report}
+    rows: list[list[Any]] = [
+        [f"{fraction:.0%}", float(np.quantile(scores, 1 - fraction))]
+        for fraction in _REPORTED_FRACTIONS
+    ]
+    result.tables = [Table(title="Tiers", columns=["top fraction", "minimum score"], rows=rows)]
+    return result
 
 
-def _teach(step: Quality, job: Job, corpus: Corpus, folder: Path) -> dict[str, Any]:
-    if len(documents := draw(step, corpus)) < _FEWEST:
-        raise UserError(f"There are {len(documents)} distinct documents, and {_FEWEST} are needed.")
+def _estimate_cost(step: Quality, job: Job, corpus: Corpus) -> Outcome:
+    documents = sample_documents(step, corpus) if step.endpoint else []
+    dry_run = DryRunClient()
+    for prompt in build_prompts(step, job, documents):
+        dry_run.count(prompt, ExpectedReply("3 and stop"))  # as long as a digit and an end token
+    return dry_run.result(step, len(documents))
+
+
+def _get_classifier(step: Quality, job: Job, corpus: Corpus) -> tuple[Path, dict[str, Any]]:
+    """Return the classifier's folder and its training report. Train it only if there is none."""
+    if step.classifier:
+        (earlier,) = job.sources["classifier"]
+        if not earlier.manifest or not (earlier.path / _CLASSIFIER_DIR).exists():
+            raise UserError(
+                f"{earlier.name} contains no classifier. --classifier must be the output folder "
+                "of a `quality` step that had a teacher."
+            )
+        return earlier.path / _CLASSIFIER_DIR, earlier.manifest.results["classifier"]
+    folder, report_path = job.out / _CLASSIFIER_DIR, job.scratch / "learned.json"
+    if not report_path.exists():  # A resumed run does not train again.
+        with written_whole(report_path, durable=True) as file:
+            file.write(orjson.dumps(_train_classifier(step, job, corpus, folder)))
+    return folder, orjson.loads(report_path.read_bytes())
+
+
+def _train_classifier(step: Quality, job: Job, corpus: Corpus, folder: Path) -> dict[str, Any]:
+    """Label a sample, train on it, validate on its held-out part, and return a report."""
+    documents = sample_documents(step, corpus)
+    if len(documents) < _MIN_DOCUMENTS:
+        raise UserError(
+            f"The corpus has only {len(documents)} distinct documents, and training the classifier "
+            f"needs {_MIN_DOCUMENTS}. Give more text."
+        )
+    # Load the encoder first, so that a wrong name shows before any label is paid for.
     (encoder,) = job.sources["encoder"]
-    classifier = Classifier(encoder, step.context, job.workers, step.seed)  # before any is paid for
-    labels = label(step, job, documents)
-    texts, scores = ([row[name] for row in labels.rows] for name in ("text", "score"))
-    held = max(_FEWEST_HELD, len(texts) // 10)
-    if min(np.std(scores[:held]), np.std(scores[held:])) < 0.01:
+    classifier = QualityClassifier(encoder, step.context, job.workers, step.seed)
+    labels = label_documents(step, job, documents)
+    texts, scores = [row["text"] for row in labels.rows], [row["score"] for row in labels.rows]
+    held_out = max(_MIN_HELD_OUT, len(texts) // 10)
+    if min(np.std(scores[:held_out]), np.std(scores[held_out:])) < 0.01:
         raise UserError(
             f"The teacher scores every document about {np.mean(scores):.1f}, so there is nothing "
-            "to learn. Use a stronger one, or another --rubric."
+            "to learn. Use a stronger teacher, or another --rubric."
         )
-    classifier.learn(texts[held:], scores[held:], step)
-    guesses = classifier.scores(texts[:held])
-    spearman = float(spearmanr(guesses, scores[:held]).statistic)
-    if not spearman >= step.min_spearman:
+    classifier.fit(texts[held_out:], scores[held_out:], step)
+    predictions = classifier.predict(texts[:held_out])
+    spearman = float(spearmanr(predictions, scores[:held_out]).statistic)
+    if not spearman >= step.min_spearman:  # NaN fails too.
         raise UserError(
-            f"On {held:,} held-out documents the encoder's Spearman with the teacher is "
-            f"{spearman:.2f}, below {step.min_spearman:g}. Raise --sample or --epochs; the "
-            "teacher's scores are saved."
+            f"On {held_out:,} held-out documents, the classifier's Spearman correlation with the "
+            f"teacher is {spearman:.2f}, below {step.min_spearman:g}. Raise --sample or --epochs. "
+            "The teacher's scores are saved, so they will not be paid for again."
         )
     classifier.save(folder)
     lines = (
-        {"id": row["id"], "score": row["score"], "held_out": n < held}
-        for n, row in enumerate(labels.rows)
+        {"id": row["id"], "score": row["score"], "held_out": index < held_out}
+        for index, row in enumerate(labels.rows)
     )
     write_lines(folder / "teacher.jsonl", lines)
-    learned = {"spearman": spearman, "held_out": held, "trained_on": len(texts) - held}
-    learned["mean_error"] = float(np.abs(guesses - scores[:held]).mean())
-    return learned | {"warnings": labels.warnings, "usage": labels.usage}
+    return {
+        "spearman": spearman,
+        "held_out": held_out,
+        "trained_on": len(texts) - held_out,
+        "mean_error": float(np.abs(predictions - scores[:held_out]).mean()),
+        "warnings": labels.warnings,
+        "usage": labels.usage,
+    }
 
 
-def _score(classifier: Classifier, shard: Shard, path: Path) -> Path:
-    starts = pc.utf8_slice_codeunits(shard.read(["text"])["text"], 0, START)
-    np.save(path, classifier.scores(starts.to_pylist()))
+def _score_shard(classifier: QualityClassifier, shard: Shard, path: Path) -> Path:
+    """Save the scores of a shard's documents at `path`."""
+    prefixes = pc.utf8_slice_codeunits(shard.read(["text"])["text"], 0, PREFIX_CHARS)
+    np.save(path, classifier.predict(prefixes.to_pylist()))
     return path
 
 
-def _write(shard: Shard, scores_file: Path, cut: float, out: Path, number: int) -> Written:
+def _filter_shard(
+    shard: Shard, scores_file: Path, threshold: float, out: Path, number: int
+) -> Written:
+    """Drop the documents below `threshold`, and add each kept one's score to its metadata."""
     table, scores = shard.read(), np.load(scores_file).tolist()
     drops = [
-        Drop(row, "low_quality", {"score": round(s, 3)}) for row, s in enumerate(scores) if s < cut
+        Drop(index, "low_quality", {"score": round(score, 3)})
+        for index, score in enumerate(scores)
+        if score < threshold
     ]
     metadata = [
-        orjson.dumps(orjson.loads(own or "{}") | {"quality": round(score, 3)}).decode()
-        for own, score in zip(table["metadata"].to_pylist(), scores, strict=True)
+        orjson.dumps(orjson.loads(existing or "{}") | {"quality": round(score, 3)}).decode()
+        for existing, score in zip(table["metadata"].to_pylist(), scores, strict=True)
     ]
     return write_shard(table, Verdicts(drops, columns={"metadata": metadata}), out, number)
+
+
+keep_the_best = filter_by_quality  # RENAMED

@@ -1,1 +1,1 @@
-"""Data that a teacher makes and that is checked row by row."""
+"""Synthetic data: generated or translated by a teacher model, and checked row by row."""

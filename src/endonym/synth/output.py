@@ -1,8 +1,7 @@
-"""Writes what became of every row, and counts it."""
+"""Write accepted rows to `data.jsonl` and rejected rows to `rejected.jsonl`, and count both."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 import orjson
 
@@ -13,77 +12,81 @@ from endonym.data.rejections import describe, tally_of
 from endonym.pipeline.errors import Unfinished
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import KEPT, Outcome, Table, Tally
-from endonym.synth.filters.language import Tongue
-from endonym.synth.filters.rows import Gates
-from endonym.synth.rows import UNKNOWN, Fields, Rejected
+from endonym.synth.filters.language import LanguageFilter
+from endonym.synth.filters.rows import FILTER_BATCH_SIZE, OverlapFilter
+from endonym.synth.rows import UNKNOWN_LICENSE, CheckedRow, Row
 from endonym.synth.steps import Gated
 from endonym.text.batching import by_size
 
-BATCH = 64
 
+class RowWriter:
+    """Applies the last filters to rows, and writes each to one of the two output files."""
 
-class Made(NamedTuple):
-    row: Fields
-    fault: Rejected | None
+    def __init__(self, job: Job, overlap_filter: OverlapFilter) -> None:
+        self._job, self._overlap_filter = job, overlap_filter
+        self.counts = Tally()
+        self._licenses: set[str] = set()
+        self._outcomes_by_kind: dict[str, Counter[str]] = defaultdict(Counter)
 
-
-class Ledger:
-    """Every row goes to `data.jsonl` or to `rejected.jsonl`, and is counted."""
-
-    def __init__(self, job: Job, gates: Gates) -> None:
-        self._job, self._gates = job, gates
-        self.tally = Tally()
-        self.licenses: set[str] = set()
-        self.kinds: dict[str, Counter[str]] = defaultdict(Counter)
-
-    def write(self, made: Iterable[Made]) -> Iterator[Fields]:
-        """Gives the rows that were kept."""
-        out = self._job.out
-        with (out / GENERATED).open("wb") as data, (out / "rejected.jsonl").open("wb") as others:
-            for batch in by_size(made, lambda _: 1, BATCH):
-                verdicts = iter(self._gates.verdicts([row for row, fault in batch if not fault]))
+    def write(self, rows: Iterable[CheckedRow]) -> Iterator[Row]:
+        """Write the rows, and yield the accepted ones. Nothing happens until this is iterated."""
+        with (
+            (self._job.out / GENERATED).open("wb") as accepted_file,
+            (self._job.out / "rejected.jsonl").open("wb") as rejected_file,
+        ):
+            for batch in by_size(rows, lambda _: 1, FILTER_BATCH_SIZE):
+                candidates = [row for row, rejection in batch if not rejection]
+                overlaps = iter(self._overlap_filter.check_batch(candidates))
                 rejections = []
-                kept: dict[str, Counter[str]] = defaultdict(Counter)
-                for row, early in batch:
-                    fault = early or next(verdicts)
-                    self.kinds[row["kind"]][fault.reason if fault else KEPT] += 1
-                    if fault:
-                        why = {"reason": fault.reason, "evidence": fault.evidence}
-                        others.write(orjson.dumps(row | why, str) + b"\n")
-                        named = str(row["id"]), row["source"]
-                        rejections.append(Rejection(*named, fault.reason, fault.evidence))
+                kept_by_source: dict[str, Counter[str]] = defaultdict(Counter)
+                for row, earlier_rejection in batch:
+                    if rejection := earlier_rejection or next(overlaps):
+                        reason, evidence = rejection.reason, rejection.evidence
+                        line = row | {"reason": reason, "evidence": evidence}
+                        rejected_file.write(orjson.dumps(line, default=str) + b"\n")
+                        rejections.append(
+                            Rejection(str(row["id"]), row["source"], reason, evidence)
+                        )
+                        self._outcomes_by_kind[row["kind"]][reason] += 1
                     else:
-                        data.write(orjson.dumps(row, str) + b"\n")
-                        kept[row["source"]][KEPT] += 1
-                        self.licenses.add(row["license"])
+                        accepted_file.write(orjson.dumps(row, default=str) + b"\n")
+                        kept_by_source[row["source"]][KEPT] += 1
+                        self._licenses.add(row["license"])
+                        self._outcomes_by_kind[row["kind"]][KEPT] += 1
                         yield row
-                self.tally = Tally.sum([self.tally, tally_of(rejections), Tally(sources=kept)])
+                batch_counts = tally_of(rejections), Tally(sources=kept_by_source)
+                self.counts = Tally.sum([self.counts, *batch_counts])
 
-    def outcome(self, step: Gated, tongue: Tongue) -> Outcome:
-        tally = self.tally
-        dropped = ", ".join(f"{count:,} {reason}" for reason, count in tally.dropped.items())
-        if not tally.kept:
-            reason = next(iter(tally.dropped))
+    def result(self, step: Gated, language: LanguageFilter) -> Outcome:
+        """Summarise what was written. Raise `Unfinished` if no row was accepted."""
+        counts = self.counts
+        dropped = ", ".join(f"{count:,} {reason}" for reason, count in counts.dropped.items())
+        if not counts.kept:
+            commonest = next(iter(counts.dropped))
             raise Unfinished(
-                f"None of {tally.read:,} rows was accepted: {dropped}. The most were "
-                f"{describe(reason, tally.examples[reason][0])} "
-                f"All are in {self._job.out / 'rejected.jsonl'}."
+                f"None of {counts.read:,} rows was accepted: {dropped}. Most were rejected as "
+                f"{describe(commonest, counts.examples[commonest][0])} "
+                f"All of them are in {self._job.out / 'rejected.jsonl'}."
             )
-        warnings = {
-            "No benchmark was named with --against, so none is guarded.": not step.against,
-            "Some rows have no licence. Give one with --license.": UNKNOWN in self.licenses,
-        }
-        rows: list[list[str | int | float | None]] = [
-            [kind, fates.total(), fates[KEPT], fates[KEPT] / fates.total()]
-            for kind, fates in self.kinds.items()
+        warnings = []
+        if not step.against:
+            warnings.append(
+                "The rows were not checked for benchmark contamination. "
+                "Name your benchmarks with --against."
+            )
+        if UNKNOWN_LICENSE in self._licenses:
+            warnings.append("Some rows have no licence. Give one with --license.")
+        table_rows: list[list[str | int | float | None]] = [
+            [kind, outcomes.total(), outcomes[KEPT], outcomes[KEPT] / outcomes.total()]
+            for kind, outcomes in self._outcomes_by_kind.items()
         ]
-        kinds = Table(title="Rows", columns=["kind", "tried", "accepted", "share"], rows=rows)
+        columns = ["kind", "attempted", "accepted", "fraction accepted"]
         return Outcome(
-            summary=f"accepted {tally.kept:,} of {tally.read:,} rows"
+            summary=f"accepted {counts.kept:,} of {counts.read:,} rows"
             + (f"; rejected {dropped}" if dropped else ""),
-            warnings=[*filter(warnings.get, warnings), *tongue.warnings(), *heavy_losses(tally)],
-            tables=[kinds],
-            documents=tally,
-            licenses=sorted(self.licenses - {UNKNOWN}),
-            results={"kinds": self.kinds},
+            warnings=[*warnings, *language.warnings(), *heavy_losses(counts)],
+            tables=[Table(title="Rows", columns=columns, rows=table_rows)],
+            documents=counts,
+            licenses=sorted(self._licenses - {UNKNOWN_LICENSE}),
+            results={"kinds": self._outcomes_by_kind},
         )

@@ -1,44 +1,55 @@
-"""Rows on their way to being data: one that is being made, and why one was turned down."""
+"""The types that all data generation shares: a row, its rejection, and the work that makes it."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
-from endonym.client.scheduler import Errand
 from endonym.data.documents import license_of
 
-Fields = dict[str, Any]
-UNKNOWN = "unknown"
-REFUSED = "refused_by_server"
+Row = dict[str, Any]
+"""One line of `data.jsonl`, or some of its fields."""
+
+UNKNOWN_LICENSE = "unknown"
+REFUSED_BY_SERVER = "refused_by_server"
 
 
-class Rejected(Exception):
-    """`problem` is in our words, never a judge's: a teacher is shown it as feedback."""
+class RowRejected(Exception):
+    """A row failed a check. `reason` and `evidence` are written to `rejected.jsonl`.
 
-    def __init__(self, reason: str, problem: str, text: str = "", **more: str) -> None:
+    `problem` is always our own sentence, never a judge's, because it is sent to the teacher as
+    feedback on a retry. Changing its wording changes both outputs and prompts.
+    """
+
+    def __init__(self, reason: str, problem: str, text: str = "", **evidence: str) -> None:
         super().__init__(problem)
         self.reason, self.problem = reason, problem
-        self.evidence = {"problem": problem, **more} | ({"text": text} if text else {})
+        self.evidence = {"problem": problem, **evidence}
+        if text:
+            self.evidence["text"] = text
 
 
-class Item(NamedTuple):
-    about: Fields
-    """Its `id`, `kind`, `source` and `license`."""
-    work: Errand[Fields]
-    """Makes the rest of its row, or raises `Rejected`."""
+class CheckedRow(NamedTuple):
+    """A row, and its rejection if it has failed a check so far."""
+
+    row: Row
+    rejection: RowRejected | None
 
 
-def at_hand(found: Fields | Rejected) -> Errand[Fields]:
-    """Work that asks nobody."""
-    yield from ()
-    if isinstance(found, Rejected):
-        raise found
-    return found
+class WorkItem(NamedTuple):
+    """A row that is yet to be generated."""
+
+    metadata: Row
+    """The row's `id`, `kind`, `source` and `license`."""
+    generate: Callable[[], Awaitable[Row]]
+    """Returns the other fields of the row, or raises `RowRejected`."""
 
 
-def about(fields: Fields, file: str, number: int, license: str | None) -> Fields:
-    """A row's own id, source and licence, or else its file's."""
-    own = license_of(fields)
+def row_metadata(row: Row, file_name: str, number: int, default_license: str | None) -> Row:
+    """Return a row's id, source and licence. Any that it lacks are derived from its file."""
+    license = license_of(row)
+    if not license or license == UNKNOWN_LICENSE:
+        license = default_license or UNKNOWN_LICENSE
     return {
-        "id": fields.get("id", f"{file}:{number}"),
-        "source": str(fields.get("source") or file),
-        "license": own if own and own != UNKNOWN else license or UNKNOWN,
+        "id": row.get("id", f"{file_name}:{number}"),
+        "source": str(row.get("source") or file_name),
+        "license": license,
     }

@@ -1,99 +1,116 @@
-"""Takes items through a teacher and on to the gates, or only counts what that would ask."""
+"""Run a teacher step: generate each item's row, filter the rows and write them."""
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
-from itertools import compress
+from functools import partial
 
-from endonym.client.dry_run import Estimate
-from endonym.client.scheduler import Account, Errand
-from endonym.client.settings import public_name
+from endonym.client.base import ChatClient
+from endonym.client.connect import connect
+from endonym.client.dry_run import DryRunClient
+from endonym.client.scheduler import RequestScheduler
 from endonym.pipeline.cache import Cache
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome
 from endonym.pipeline.progress import progress, say, unseen
-from endonym.synth.filters.language import Tongue
-from endonym.synth.filters.rows import Gates, check_replies
-from endonym.synth.output import Ledger, Made
-from endonym.synth.rows import Fields, Item, Rejected
+from endonym.synth.filters.language import LanguageFilter
+from endonym.synth.filters.rows import OverlapFilter, check_replies
+from endonym.synth.output import RowWriter
+from endonym.synth.rows import CheckedRow, Row, RowRejected, WorkItem
 from endonym.synth.steps import Taught
-from endonym.synth.teacher import Teacher
-from endonym.synth.templates import Templates
-
-_FOOLED = (
-    "The judge passes nonsense that was planted to test it, so it cannot check the rows. "
-    "Name a stronger model as --judges. By default, the teacher is the judge."
-)
+from endonym.synth.teacher import TEACHER, Teacher
+from endonym.synth.templates import PromptLibrary
 
 
-Items = Callable[[Teacher, Gates], Iterable[Item]]
+def _discard(rows: Iterable[Row]) -> None:
+    for _ in rows:
+        pass
 
 
-def teach(
+def run_teacher_step(
     step: Taught,
     job: Job,
-    tongue: Tongue,
-    items: Items,
+    language: LanguageFilter,
+    make_items: Callable[[Teacher, OverlapFilter], Iterable[WorkItem]],
     count: int,
-    then: Callable[[Iterable[Fields]], object] = lambda rows: sum(1 for _ in rows),
+    consume_rows: Callable[[Iterable[Row]], None] = _discard,
 ) -> Outcome:
-    """`then` is handed the accepted rows as they come."""
-    estimate = Estimate() if job.dry else None
-    teacher = Teacher(step, Templates(job.sources["prompts"], tongue.name), tongue, estimate)
+    """Generate, filter and write the rows of `count` items. A dry run only estimates the cost.
+
+    `consume_rows` gets the accepted rows as they are written, and must read them all.
+    """
+    prompts = PromptLibrary(job.sources["prompts"], language.name)
+    dry_run = DryRunClient() if job.dry else None
     with ExitStack() as stack:
-        gates = stack.enter_context(closing(Gates(step, job)))
-        errands = (_attempt(item, teacher) for item in items(teacher, gates))
-        account = Account(step, stack.enter_context(closing(Cache(job.cache))))
-        for named in () if estimate else step.models():
-            teacher.server(named)  # a wrong name shows now, and not at the first repair
-        doubts = _test_judges(teacher, account) if step.endpoint else []
-        for doubt in doubts:
-            say(f"  Warning: {doubt}")
-        ledger, advance = Ledger(job, gates), stack.enter_context(progress("Asking", count))
-        made = stack.enter_context(closing(account.results(errands, count, advance)))
-        if estimate:
-            return estimate.outcome(step, sum(1 for _ in made))
-        then(ledger.write(made))
-    outcome = ledger.outcome(step, tongue)
-    outcome.warnings[:0] = doubts + account.warnings()
-    outcome.results |= {"usage": account.usage(), **teacher.counts}
+        overlap_filter = stack.enter_context(closing(OverlapFilter(step, job)))
+        scheduler = RequestScheduler(step, stack.enter_context(closing(Cache(job.cache))))
+        # Connect to every model now, so that a wrong name does not show only at the first retry.
+        clients = {name: dry_run or _connect(step, name) for name in dict.fromkeys(step.models())}
+        teacher = Teacher(step, prompts, language, scheduler, clients)
+        judge_warnings = _drop_unreliable_judges(teacher, scheduler) if step.endpoint else []
+        for warning in judge_warnings:
+            say(f"  Warning: {warning}")
+
+        advance = stack.enter_context(progress("Generating", count))
+        items = make_items(teacher, overlap_filter)
+        rows = scheduler.map(partial(_generate_row, teacher), items, count, advance)
+        stack.enter_context(closing(rows))
+        if dry_run:
+            return dry_run.result(step, sum(1 for _ in rows))
+        writer = RowWriter(job, overlap_filter)
+        consume_rows(writer.write(rows))
+
+    result = writer.result(step, language)
+    result.warnings[:0] = judge_warnings + scheduler.warnings()
+    result.results |= {"usage": scheduler.usage(), **teacher.counts}
     if step.endpoint:
-        outcome.summary += f"; {account.in_words()}"
-    if kept := teacher.counts["wordings_in_english"]:
-        outcome.warnings.append(
-            f"The teacher failed to translate {kept} wordings, so those requests are in English. "
-            "Give your own in --prompts."
+        result.summary += f"; {scheduler.usage_summary()}"
+    if untranslated := teacher.counts["wordings_in_english"]:
+        result.warnings.append(
+            f"The teacher failed to translate {untranslated} instruction templates, so those "
+            "requests are in English. Give your own wordings.toml in --prompts."
         )
-    return outcome
+    return result
 
 
-def _test_judges(teacher: Teacher, account: Account) -> list[str]:
-    """Take the vote from each judge that passes nonsense, and return a warning for it.
+def _connect(step: Taught, model: str) -> ChatClient:
+    address = step.address(model)
+    return connect(address, step.key_for(address))
 
-    If no judge is left, the step stops: its rows would be accepted unchecked.
+
+def _drop_unreliable_judges(teacher: Teacher, scheduler: RequestScheduler) -> list[str]:
+    """Remove each judge that fails the sanity check, and return a warning for it.
+
+    If no judge is left, the step stops, since its rows would be accepted unchecked.
     """
     judges = teacher.judges
-    tests = map(teacher.is_fooled, range(len(judges)))
-    fooled = list(account.results(tests, len(judges), unseen))
-    if all(fooled):
-        raise UserError(_FOOLED)
-    teacher.judges = [
-        judge for judge, is_fooled in zip(judges, fooled, strict=True) if not is_fooled
-    ]
+    indices = range(len(judges))
+    has_failed = list(scheduler.map(teacher.fails_sanity_check, indices, len(judges), unseen))
+    if all(has_failed):
+        raise UserError(
+            "The judge passes nonsense that was sent to test it, so it cannot check the rows. "
+            "Name a stronger model with --judges. By default, the teacher is the judge."
+        )
+    teacher.judges = [judges[index] for index in indices if not has_failed[index]]
     return [
-        f"The judge {public_name(teacher.server(judge).model)} passes nonsense that was planted "
-        "to test it, so only the others vote."
-        for judge in compress(judges, fooled)
+        f"The judge {teacher.clients[judges[index]].name} passes nonsense that was sent to test "
+        "it, so only the other judges vote."
+        for index in indices
+        if has_failed[index]
     ]
 
 
-def _attempt(item: Item, teacher: Teacher) -> Errand[Made]:
-    row = item.about | {"language": teacher.tongue.code}
-    row |= {"teacher": teacher.name} if teacher.step.endpoint else {}
+async def _generate_row(teacher: Teacher, item: WorkItem) -> CheckedRow:
+    """Generate one row, and check its replies. A rejection is returned, not raised."""
+    row = item.metadata | {"language": teacher.language.code}
+    if teacher.step.endpoint:
+        row["teacher"] = teacher.clients[TEACHER].name
     try:
-        row |= (yield from item.work) | {"kind": row["kind"]}
-        if not teacher.estimate and "original" not in row:  # `translated` has checked its own
-            check_replies(row, teacher.tongue)
-    except Rejected as fault:
-        return Made(row, fault.with_traceback(None))
-    return Made(row, None)
+        row |= await item.generate() | {"kind": row["kind"]}
+        is_translation = "original" in row  # `translate_with_retries` has checked those.
+        if not teacher.is_dry_run and not is_translation:
+            check_replies(row, teacher.language)
+    except RowRejected as rejection:
+        # Without its traceback, the rejection does not keep the procedure's variables in memory.
+        return CheckedRow(row, rejection.with_traceback(None))
+    return CheckedRow(row, None)

@@ -1,173 +1,167 @@
-"""The models that write and judge, and the prompts that they are given."""
+"""The teacher model and its judges (LLM-as-a-judge), as generation procedures use them."""
 
 import json
 import re
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
-from rapidfuzz.fuzz import ratio
-
-from endonym.checks.loops import PARTLY
-from endonym.checks.normalization import normal
-from endonym.checks.repetition import copied_fraction, preface_of_echo
-from endonym.client.dry_run import Estimate
-from endonym.client.openai_client import Server
-from endonym.client.scheduler import Errand
-from endonym.client.settings import public_name
+from endonym.client.base import ChatClient, ExpectedReply
+from endonym.client.scheduler import RequestScheduler
 from endonym.data.conversations import Prompt, Reply, Sampling
-from endonym.synth.filters.language import Tongue
-from endonym.synth.filters.rows import loop_in
-from endonym.synth.rows import REFUSED, Rejected
+from endonym.synth.filters.language import LanguageFilter
+from endonym.synth.filters.repetition import check_no_loop, copies_input, is_echo
+from endonym.synth.rows import REFUSED_BY_SERVER, RowRejected
 from endonym.synth.steps import Taught
-from endonym.synth.templates import Templates
-from endonym.synth.translate.placeholders import Masked
+from endonym.synth.templates import PromptLibrary
 
-_VERDICT = re.compile(r"(?i)(?:verdict\W{0,8}|\A\W{0,3}(?=\w+\W*\Z))(pass|fail)(?:ed)?\b(?! or)")
-_VERDICT_TRIES = 3
-_PANEL = 3
-WARM = 0.7
-TRAPS: tuple[tuple[str, dict[str, Any]], ...] = (
+TEACHER = ""
+"""Refers to the teacher itself, wherever a judge, a solver or a stronger model could be named."""
+DEFAULT_TEMPERATURE = 0.7
+SANITY_CASES: tuple[tuple[str, dict[str, Any]], ...] = (
     ("translation", {"english": ["The bridge is shut."], "translation": ["Buy two apples."]}),
     ("reply", {"request": "Zzkt prrl vnn?", "reply": "Zzkt prrl vnn?"}),
 )
-"""Cases that any judge must fail."""
+"""Nonsense that every judge must fail, each with the criterion to judge it by."""
+
+_VERDICT = re.compile(r"(?i)(?:verdict\W{0,8}|\A\W{0,3}(?=\w+\W*\Z))(pass|fail)(?:ed)?\b(?! or)")
+_VERDICT_ATTEMPTS = 3
+_EXPECTED_VERDICT = "It holds in every part, and nothing is wrong or missing. Verdict: PASS"
 
 
 class Teacher:
-    """A template is the system prompt. The material is the user's turn, and never part of it."""
+    """Builds prompts for the teacher and the judges, and checks their replies.
+
+    A template becomes the system prompt. The input to work on is always the user's turn, so text
+    from a corpus is never part of the instructions.
+    """
 
     def __init__(
-        self, step: Taught, templates: Templates, tongue: Tongue, estimate: Estimate | None
+        self,
+        step: Taught,
+        prompts: PromptLibrary,
+        language: LanguageFilter,
+        scheduler: RequestScheduler,
+        clients: Mapping[str, ChatClient],
     ) -> None:
-        """With an `estimate` no server is asked, and each request gets its `likely` reply."""
-        self.step, self.templates, self.tongue, self.estimate = step, templates, tongue, estimate
-        self.judges = list(step.judges) or [""]
+        """`clients` has a client for each of the step's models. It is empty without a teacher."""
+        self.step, self.prompts, self.language, self.clients = step, prompts, language, clients
+        self._scheduler = scheduler
+        self.judges = list(step.judges) or [TEACHER]
         self.counts: Counter[str] = Counter()
-        self._servers: dict[str, Server] = {}
+        """Counters that are added to the step's results."""
+        self.is_dry_run = any(client.is_dry_run for client in clients.values())
+        """Whether replies are placeholders. Checks of their content are then skipped, so that each
+        item makes the requests that a successful one would."""
 
-    @cached_property
-    def name(self) -> str:
-        return "" if self.estimate else public_name(self.server("").model)
-
-    def server(self, named: str) -> Server:
-        """A model of the teacher's server, or another server. The teacher has no name."""
-        if named not in self._servers:
-            address = self.step.address(named)
-            self._servers[named] = Server(address, self.step.key_for(address))
-        return self._servers[named]
-
-    def ask(
+    async def ask(
         self,
         template: str,
-        material: Any,
-        likely: str,
+        user_input: Any,
+        expected: str,
         *,
-        who: str = "",
+        model: str = TEACHER,
         seed: int = 0,
         temperature: float = 0,
         tools: Any = (),
-        **values: Any,
-    ) -> Errand[Reply]:
-        if not isinstance(material, str):
-            material = json.dumps(material, ensure_ascii=False, indent=1)
+        **variables: Any,
+    ) -> Reply:
+        """Send one request. Reject the row if the server refuses it.
+
+        `user_input` is a string, or a value to send as JSON. `expected` is a typical reply, which
+        a dry run counts and returns. `variables` fill in the template.
+        """
+        if not isinstance(user_input, str):
+            user_input = json.dumps(user_input, ensure_ascii=False, indent=1)
         messages = [
-            {"role": "system", "content": self.templates.prompt(template, **values)},
-            {"role": "user", "content": material},
+            {"role": "system", "content": self.prompts.system_prompt(template, **variables)},
+            {"role": "user", "content": user_input},
         ]
         sampling = Sampling(temperature, 0.95 if temperature else 1)
-        prompt = Prompt(messages, "", tools, self.step.max_tokens, (), sampling, seed)
-        if self.estimate:
-            self.estimate.add(prompt, likely, self.tongue.wordiness if template != "judge" else 1)
-            return Reply(likely)
-        reply = yield self.server(who), prompt
+        prompt = Prompt(
+            messages, tools=tools, max_tokens=self.step.max_tokens, sampling=sampling, seed=seed
+        )
+        token_ratio = 1 if template == "judge" else self.language.token_ratio
+        reply = await self._scheduler.complete(
+            self.clients[model], prompt, ExpectedReply(expected, token_ratio)
+        )
         if reply.refused:
-            raise Rejected(REFUSED, reply.refusal)
+            raise RowRejected(REFUSED_BY_SERVER, reply.refusal)
         return reply
 
-    def write(self, template: str, material: Any, likely: str, **more: Any) -> Errand[str]:
-        """Text that may become data, and so is whole."""
-        reply = yield from self.ask(template, material, likely, **more)
-        if reply.cut_off or not reply.text:
-            problem = "It did not end." if reply.cut_off else "It was empty."
-            raise Rejected("cut_off" if reply.cut_off else "empty", problem, reply.text)
+    async def generate(self, template: str, user_input: Any, expected: str, **options: Any) -> str:
+        """Like `ask`, for text that may become data: reject a reply that is cut off or empty."""
+        reply = await self.ask(template, user_input, expected, **options)
+        if reply.cut_off:
+            raise RowRejected("cut_off", "It did not end.", reply.text)
+        if not reply.text:
+            raise RowRejected("empty", "It was empty.")
         return reply.text
 
-    def speak(self, template: str, material: Any, likely: str, **more: Any) -> Errand[str]:
-        """The same, in the language, and neither a loop nor a copy of the prompt."""
-        text = yield from self.write(template, material, likely, **{"temperature": WARM, **more})
-        if not self.estimate:
-            self.tongue.check(text)
-            check_no_loop(text)
-            if template != "request" and _repeats(text, str(material), template):
-                raise Rejected("echo", "It only repeats what it was given.", text)
-            if is_echo(text, self.templates.prompt(template, **more)):
-                raise Rejected("echo", "It only repeats its instructions.", text)
+    async def generate_in_language(
+        self, template: str, user_input: Any, expected: str, **options: Any
+    ) -> str:
+        """Like `generate`, but also reject another language, a loop, or a copy of the prompt."""
+        options = {"temperature": DEFAULT_TEMPERATURE, **options}
+        text = await self.generate(template, user_input, expected, **options)
+        if self.is_dry_run:
+            return text
+        self.language.check(text)
+        check_no_loop(text)
+        # The "request" template asks for its input in other words, so a close copy is right.
+        if template != "request" and copies_input(text, str(user_input), template):
+            raise RowRejected("echo", "It only repeats what it was given.", text)
+        if is_echo(text, self.prompts.system_prompt(template, **options)):
+            raise RowRejected("echo", "It only repeats its instructions.", text)
         return text
 
-    def passes(self, question: str, case: dict[str, Any], seats: int = 0) -> Errand[bool]:
-        """Whether more than half of the judges pass it. None is asked once that is decided."""
-        seats = seats or len(self.judges)
-        needed, votes = seats // 2 + 1, Counter[bool]()
-        while votes[True] < needed and votes[False] <= seats - needed:
-            vote = yield from self._verdict(question, case, votes.total())
-            votes[vote] += 1
-        return votes[True] >= needed
+    async def majority_vote(self, criterion: str, case: dict[str, Any], voters: int = 0) -> bool:
+        """Return whether more than half of the votes pass `case`. Stop once that is decided.
 
-    def _verdict(self, question: str, case: dict[str, Any], seat: int) -> Errand[bool]:
-        """Only the verdict leaves here. One judge in several seats is sampled in the later ones."""
-        judges = self.judges
-        for attempt in range(_VERDICT_TRIES):
-            reply = yield from self.ask(
+        `criterion` names the template `judge-CRITERION.jinja`. By default each judge votes once.
+        With more `voters` than judges, the judges vote again in turn.
+        """
+        voters = voters or len(self.judges)
+        majority = voters // 2 + 1
+        votes: Counter[bool] = Counter()
+        while votes[True] < majority and votes[False] <= voters - majority:
+            votes[await self._vote(criterion, case, voter=votes.total())] += 1
+        return votes[True] >= majority
+
+    async def require_pass(self, criterion: str, /, **case: Any) -> None:
+        """Reject the row unless a majority of the judges pass `case`."""
+        if not await self.majority_vote(criterion, case):
+            problem = f"It failed the judge's test of the {criterion}."
+            raise RowRejected("judge", problem, json.dumps(case, ensure_ascii=False))
+
+    async def fails_sanity_check(self, judge_index: int) -> bool:
+        """Return whether a judge passes any of the nonsense in `SANITY_CASES`."""
+        for criterion, case in SANITY_CASES:
+            with suppress(RowRejected):
+                if await self._vote(criterion, case, judge_index) and not self.is_dry_run:
+                    return True
+        return False
+
+    async def _vote(self, criterion: str, case: dict[str, Any], voter: int) -> bool:
+        """Get one verdict. The judge's other words are dropped, so they cannot reach the data.
+
+        A judge's first vote is greedy. Its retries and further votes are sampled, so that they can
+        differ from the first.
+        """
+        for attempt in range(_VERDICT_ATTEMPTS):
+            is_first_vote = attempt == 0 and voter < len(self.judges)
+            reply = await self.ask(
                 "judge",
                 case,
-                "It holds in every part, and nothing is wrong or missing. Verdict: PASS",
-                who=judges[seat % len(judges)],
-                seed=seat * _VERDICT_TRIES + attempt,
-                temperature=WARM * bool(attempt or seat >= len(judges)),
-                question=self.templates.prompt(f"judge-{question}"),
+                _EXPECTED_VERDICT,
+                model=self.judges[voter % len(self.judges)],
+                seed=voter * _VERDICT_ATTEMPTS + attempt,
+                # The temperature is hashed into the cache key, where 0.0 differs from 0.
+                temperature=0.0 if is_first_vote else DEFAULT_TEMPERATURE,
+                question=self.prompts.system_prompt(f"judge-{criterion}"),
             )
             verdicts = {verdict.lower() for verdict in _VERDICT.findall(reply.text)}
             if not reply.cut_off and len(verdicts) == 1:
                 return verdicts == {"pass"}
-        raise Rejected("unjudged", f"The judge gave no verdict in {_VERDICT_TRIES} tries.")
-
-    def is_fooled(self, seat: int) -> Errand[bool]:
-        for question, case in TRAPS:
-            with suppress(Rejected):
-                if (yield from self._verdict(question, case, seat)) and not self.estimate:
-                    return True
-        return False
-
-    def vet(self, question: str, /, **case: Any) -> Errand[None]:
-        if not (yield from self.passes(question, case)):
-            said = json.dumps(case, ensure_ascii=False)
-            raise Rejected("judge", f"It failed the judge's test of the {question}.", said)
-
-    def panel(self, question: str, /, **case: Any) -> Errand[bool]:
-        """Two votes of three, however few judges there are."""
-        return self.passes(question, case, _PANEL)
-
-
-def check_no_loop(text: str) -> None:
-    """Reject a teacher's own prose if it loops, whichever turn it is for."""
-    if loop := loop_in(Masked.of([text]).prose()[0], PARTLY):
-        raise loop
-
-
-def _repeats(text: str, material: str, template: str) -> bool:
-    """Whether a text is only the material, its passage or its question.
-
-    A request that holds most of its own answer is a copy too.
-    """
-    passage, _, request = material.rpartition("\n\n")
-    if any(is_echo(text, part) for part in (material, passage, request) if part):
-        return True
-    return template == "backtranslate" and copied_fraction(normal(material), normal(text)) > 0.8
-
-
-def is_echo(reply: str, material: str) -> bool:
-    """Whether the reply is nearly the material, or the whole of it after a short preface."""
-    said, given = normal(reply), normal(material)
-    return ratio(said, given) > 90 or preface_of_echo(said, given) is not None
+        raise RowRejected("unjudged", f"The judge gave no verdict in {_VERDICT_ATTEMPTS} tries.")

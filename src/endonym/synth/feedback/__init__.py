@@ -1,1 +1,1 @@
-"""Review of generated data by speakers."""
+"""Review of generated data by speakers of the language."""

@@ -1,8 +1,7 @@
-"""`review score`: filled-in sheets, as spreadsheets save them, to a rate and an agreement."""
+"""`review score`: compute the validity rate and inter-rater agreement from filled-in sheets."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import dropwhile
 from typing import Any
 
 from scipy.stats import binomtest
@@ -15,122 +14,149 @@ from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome, Table
 from endonym.pipeline.sources import distinct_names
-from endonym.synth.feedback.review_sheet import ROW, VALID
+from endonym.synth.feedback.review_sheet import CODE_COLUMN, CODE_PREFIX, RATING_COLUMN
 
-_SAID = {True: "yes y 1 1.0 true valid ok ✓ ✔", False: "no n 0 0.0 false invalid ✗ ✘"}
-_VERDICTS = {word: verdict for verdict, words in _SAID.items() for word in words.split()}
+_YES = ("yes", "y", "1", "1.0", "true", "valid", "ok", "✓", "✔")
+_NO = ("no", "n", "0", "0.0", "false", "invalid", "✗", "✘")
+_RATINGS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
+
+_Ratings = dict[str, bool | None]
+"""One rater's rating of each row, by the row's code. None is a blank cell."""
 
 
 def score_sheets(job: Job) -> Outcome:
-    """A row is valid if most of those who rated it say so. A tie is not."""
-    raters: dict[str, dict[str, bool | None]] = {}
-    for name, source in zip(
-        distinct_names(job.sources["sheets"]), job.sources["sheets"], strict=True
-    ):
-        if source.manifest:  # whose identity leaves out what raters wrote
-            raise UserError(f"Name the sheets themselves, as in {source.path / 'sheet.csv'}.")
-        pieces = files_of(source)
-        for piece in pieces:
-            raters[name if len(pieces) == 1 else f"{name}/{piece.name}"] = _ratings(piece)
-    votes: dict[str, list[bool]] = defaultdict(list)
+    """Run `review score`. A row is valid if most of its raters say so, so a tie is invalid."""
+    raters = _read_raters(job)
+    votes_by_row: dict[str, list[bool]] = defaultdict(list)
     for ratings in raters.values():
-        for row, verdict in ratings.items():
-            votes[row] += [] if verdict is None else [verdict]
-    if not (rated := [some for some in votes.values() if some]):
-        raise UserError(f"No row is rated. Write yes or no in the column '{VALID}'.")
+        for code, rating in ratings.items():
+            votes_by_row[code] += [] if rating is None else [rating]
+    rated = [votes for votes in votes_by_row.values() if votes]
+    if not rated:
+        raise UserError(f"No row is rated. Write yes or no in the column '{RATING_COLUMN}'.")
 
-    valid = sum(2 * sum(some) > len(some) for some in rated)
+    valid = sum(2 * sum(votes) > len(votes) for votes in rated)
     low, high = binomtest(valid, len(rated)).proportion_ci(method="wilson")
     results: dict[str, Any] = {"rated": len(rated), "valid": valid, "rate": valid / len(rated)}
-    results |= {"interval": [float(low), float(high)], **agreement(rated)}
+    results |= {"interval": [float(low), float(high)], **rater_agreement(rated)}
     summary = (
         f"{valid:,} of {len(rated):,} rows are valid: {results['rate']:.1%} "
-        f"(95% interval {low:.1%} to {high:.1%})"
+        f"(95% confidence interval {low:.1%} to {high:.1%})"
     )
     if results["shared"]:
         alpha = "undefined" if results["alpha"] is None else f"{results['alpha']:.2f}"
         summary += (
             f"; on the {results['shared']:,} rated twice or more, agreement is "
-            f"{results['agreement']:.1%} and Krippendorff's alpha {alpha}"
+            f"{results['agreement']:.1%} and Krippendorff's alpha is {alpha}"
         )
-    unrated = len(votes) - len(rated)
-    warnings = {
-        f"{unrated:,} rows have no rating, and are left out.": unrated,
-        "No row has two ratings, so agreement is unknown.": not results["shared"],
-        "The sheets do not all list the same rows. Are they of one sample?": any(
-            len(some) < len(votes) for some in raters.values()
-        ),
-    }
-    rows: list[list[str | int | float | None]] = [
-        [name, *(list(ratings.values()).count(said) for said in (True, False, None))]
+
+    warnings = []
+    if unrated := len(votes_by_row) - len(rated):
+        warnings.append(f"{unrated:,} rows have no rating, and are left out.")
+    if not results["shared"]:
+        warnings.append("No row has two ratings, so agreement between raters is unknown.")
+    if any(len(ratings) < len(votes_by_row) for ratings in raters.values()):
+        warnings.append(
+            "The sheets do not all list the same rows. Check that they are copies of one sheet."
+        )
+    table_rows: list[list[str | int | float | None]] = [
+        [name, *(list(ratings.values()).count(rating) for rating in (True, False, None))]
         for name, ratings in raters.items()
     ]
-    table = Table(title="Raters", columns=["sheet", "yes", "no", "blank"], rows=rows)
-    return Outcome(
-        summary=summary,
-        warnings=list(filter(warnings.get, warnings)),
-        tables=[table],
-        results=results,
-    )
+    table = Table(title="Raters", columns=["sheet", "yes", "no", "blank"], rows=table_rows)
+    return Outcome(summary=summary, warnings=warnings, tables=[table], results=results)
 
 
-def agreement(votes: list[list[bool]]) -> dict[str, Any]:
-    """Of pairs of ratings of one row. Alpha is undefined if every rating is the same."""
-    if not (shared := [some for some in votes if len(some) > 1]):
+def rater_agreement(votes_by_row: list[list[bool]]) -> dict[str, Any]:
+    """Return pairwise agreement and Krippendorff's alpha, over the rows with two or more ratings.
+
+    Alpha is 1 - observed disagreement / expected disagreement. It is None if all ratings are equal.
+    """
+    shared = [votes for votes in votes_by_row if len(votes) > 1]
+    if not shared:
         return {"shared": 0, "agreement": None, "alpha": None}
-    count, yes = sum(map(len, shared)), sum(map(sum, shared))
-    observed = sum(2 * sum(s) * (len(s) - sum(s)) / (len(s) - 1) for s in shared) / count
-    expected = 2 * yes * (count - yes) / (count * (count - 1))
+    total, yes = sum(map(len, shared)), sum(map(sum, shared))
+    disagreements = (
+        2 * votes.count(True) * votes.count(False) / (len(votes) - 1) for votes in shared
+    )
+    observed = sum(disagreements) / total
+    expected = 2 * yes * (total - yes) / (total * (total - 1))
     alpha = 1 - observed / expected if expected else None
     return {"shared": len(shared), "agreement": 1 - observed, "alpha": alpha}
 
 
-def _ratings(piece: Piece) -> dict[str, bool | None]:
-    ratings: dict[str, bool | None] = {}
-    for line, given in _rows(piece):
-        cells = {name.strip().lower(): str(cell).strip().lower() for name, cell in given.items()}
-        row, said = cells.get(ROW, ""), cells.get(VALID, "").rstrip(".!")
-        where = f"{piece.path}, line {line}"
-        if not row.startswith("row-"):
-            if said in _VERDICTS and any(cells.get(name) for name in ("text", "id")):
-                raise UserError(f"{where}: this rating has lost its code in the column '{ROW}'.")
-        elif said and said not in _VERDICTS:
-            raise UserError(f"{where}: '{said}' is not yes or no. Put doubts under 'comment'.")
-        elif ratings.setdefault(row, _VERDICTS.get(said)) != _VERDICTS.get(said):
-            raise UserError(f"{where}: {row} stands twice, with different ratings.")
+def _read_raters(job: Job) -> dict[str, _Ratings]:
+    """Return the ratings in each file, by the file's name."""
+    raters: dict[str, _Ratings] = {}
+    sources = job.sources["sheets"]
+    for name, source in zip(distinct_names(sources), sources, strict=True):
+        if source.manifest:  # The content key of a step's folder ignores the raters' edits.
+            raise UserError(
+                f"{source.path} is the output folder of a step. Name the filled-in sheets "
+                f"themselves, as in {source.path / 'sheet.csv'}."
+            )
+        files = files_of(source)
+        for file in files:
+            raters[name if len(files) == 1 else f"{name}/{file.name}"] = _read_ratings(file)
+    return raters
+
+
+def _read_ratings(file: Piece) -> _Ratings:
+    """Read one sheet. Lines without a row code are skipped, unless they hold a rated row."""
+    ratings: _Ratings = {}
+    for line, row in _read_rows(file):
+        cells = {name.strip().lower(): str(cell).strip().lower() for name, cell in row.items()}
+        code, word = cells.get(CODE_COLUMN, ""), cells.get(RATING_COLUMN, "").rstrip(".!")
+        location = f"{file.path}, line {line}"
+        if not code.startswith(CODE_PREFIX):
+            if word in _RATINGS and any(cells.get(name) for name in ("text", "id")):
+                raise UserError(
+                    f"{location}: this rating has lost its code in the column '{CODE_COLUMN}'. "
+                    "Copy the code from the original sheet."
+                )
+        elif word and word not in _RATINGS:
+            raise UserError(f"{location}: '{word}' is not yes or no. Put remarks under 'comment'.")
+        elif ratings.setdefault(code, _RATINGS.get(word)) != _RATINGS.get(word):
+            raise UserError(f"{location}: {code} occurs twice, with different ratings. Keep one.")
     if not ratings:
-        raise UserError(f"{piece.path} has no rows under the columns {ROW} and {VALID}.")
+        raise UserError(
+            f"{file.path} has no rows under the columns '{CODE_COLUMN}' and '{RATING_COLUMN}'. "
+            "Give a filled-in copy of the sheet from `endonym review sheet`."
+        )
     return ratings
 
 
-def _rows(piece: Piece) -> Iterator[tuple[int, dict[str, Any]]]:
-    if piece.suffix in (".xlsx", ".xls", ".ods"):
-        yield from _workbook_rows(piece)
+def _read_rows(file: Piece) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield each row of a workbook or a delimited text file, with its line number."""
+    if file.suffix in (".xlsx", ".xls", ".ods"):
+        yield from _read_workbook_rows(file)
         return
-    # Only ASCII is read, so whichever legacy encoding a spreadsheet chose, this one serves.
-    for found in read_sheet(piece, Reading(text_column=VALID, encoding="latin-1")):
-        if isinstance(found, Records):
-            columns = {name: values_of(column) for name, column in found.columns.items()}
-            for at, line in enumerate(found.lines or ()):
-                yield line, {name: cells[at] or "" for name, cells in columns.items()}
-        elif found.reason not in NOTHING_LOST:
-            raise UserError(f"{piece.path}, line {found.line}: {found.problem}.")
+    # Codes and ratings are ASCII, so Latin-1 works whichever legacy encoding a spreadsheet used.
+    for batch in read_sheet(file, Reading(text_column=RATING_COLUMN, encoding="latin-1")):
+        if isinstance(batch, Records):
+            columns = {name: values_of(column) for name, column in batch.columns.items()}
+            for index, line in enumerate(batch.lines or ()):
+                yield line, {name: cells[index] or "" for name, cells in columns.items()}
+        elif batch.reason not in NOTHING_LOST:
+            raise UserError(f"{file.path}, line {batch.line}: {batch.problem}.")
 
 
-def _workbook_rows(piece: Piece) -> Iterator[tuple[int, dict[str, Any]]]:
+def _read_workbook_rows(file: Piece) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield the rows of every worksheet. Lines above its header, such as a title, are skipped."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_path(str(piece.path))
+        workbook = CalamineWorkbook.from_path(str(file.path))
         sheets = [
-            book.get_sheet_by_name(name, load_merged_cells=False).to_python(False)
-            for name in book.sheet_names
+            workbook.get_sheet_by_name(name, load_merged_cells=False).to_python(False)
+            for name in workbook.sheet_names
         ]
     except CalamineError as error:
-        raise UserError(f"{piece.path} cannot be read: {error}.") from None
+        raise UserError(f"{file.path} cannot be read: {error}. Save it again as CSV.") from None
     for sheet in sheets:
-        rows = dropwhile(
-            lambda row: VALID not in [str(c).strip().lower() for c in row[1]], enumerate(sheet, 1)
-        )
-        names = list(map(str, next(rows, (0, []))[1]))
-        yield from ((line, dict(zip(names, cells, strict=True))) for line, cells in rows)
+        header: list[str] = []
+        for line, cells in enumerate(sheet, 1):
+            if header:
+                yield line, dict(zip(header, cells, strict=True))
+            elif RATING_COLUMN in (str(cell).strip().lower() for cell in cells):
+                header = list(map(str, cells))

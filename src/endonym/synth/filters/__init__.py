@@ -1,1 +1,1 @@
-"""Checks that every generated row must pass."""
+"""Filters that every generated row must pass."""

@@ -1,4 +1,4 @@
-"""Whether what a teacher wrote is in the language."""
+"""Check that generated text is in the target language."""
 
 from collections.abc import Sequence
 
@@ -8,57 +8,66 @@ from endonym.data.corpus import open_corpus
 from endonym.data.sampling import sampled_texts
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
-from endonym.synth.rows import Rejected
-from endonym.synth.translate.placeholders import Masked
+from endonym.synth.rows import RowRejected
+from endonym.synth.translate.placeholders import prose_only
 from endonym.text.languages import language_name
 from endonym.text.passages import passages
 
 ENGLISH = "eng"
-_SAMPLE_BYTES = 500_000
+_REFERENCE_BYTES = 500_000
 
 
-class Tongue:
-    """Tells the language from others, by the user's reference text if there is one."""
+class LanguageFilter:
+    """Language identification for one target language, aided by reference text if there is any."""
 
     def __init__(
-        self, language: str, job: Job, fallback: Sequence[str] = (), name: str | None = None
+        self, code: str, job: Job, corpus_texts: Sequence[str] = (), name: str | None = None
     ) -> None:
-        """`fallback` is raw text, which may hold English that must not be learned as ours."""
-        identifier, texts = load_identifier(identifier_file(job)), list(fallback)
+        """Learn the language from `--reference`, or else from `corpus_texts`.
+
+        A raw corpus may contain English, which must not be learned as part of the language. It is
+        removed first, if the identifier can tell the two apart.
+        """
+        identifier, texts = load_identifier(identifier_file(job)), list(corpus_texts)
         if reference := job.sources["reference"]:
-            texts = sampled_texts(open_corpus(job, reference, whole=True), _SAMPLE_BYTES)
-        plain = ReplyLanguage(language, [], identifier)
-        if not reference and plain.knows_the_language() and not plain.takes_english():
-            pieces = (piece for text in texts for piece in passages(text, 600))
-            texts = [piece for piece in pieces if identifier.identify(piece, "en") != "en"]
-        self.code, self.name = language, name or language_name(language)
-        self._checks = {ENGLISH: ReplyLanguage(ENGLISH, [], identifier)}
-        self._checks.setdefault(language, ReplyLanguage(language, texts, identifier))
-        self.wordiness = 1 if language == ENGLISH else 2
-        if self._checks[language].takes_english():
+            texts = sampled_texts(open_corpus(job, reference, whole=True), _REFERENCE_BYTES)
+        untrained = ReplyLanguage(code, [], identifier)
+        if not reference and untrained.knows_the_language() and not untrained.takes_english():
+            chunks = (chunk for text in texts for chunk in passages(text, 600))
+            texts = [chunk for chunk in chunks if identifier.identify(chunk, "en") != "en"]
+        self.code, self.name = code, name or language_name(code)
+        self.token_ratio = 1 if code == ENGLISH else 2
+        """Roughly how many tokens the language needs per token of English, for cost estimates."""
+        self._checkers = {ENGLISH: ReplyLanguage(ENGLISH, [], identifier)}
+        self._checkers.setdefault(code, ReplyLanguage(code, texts, identifier))
+        if self._checkers[code].takes_english():
             raise UserError(
-                f"English would pass for {self.name}. Give some pages of it as --reference."
+                f"English would pass for {self.name}, because the language identifier cannot tell "
+                f"them apart. Give some pages of {self.name} text as --reference."
             )
 
     def warnings(self) -> list[str]:
-        if self._checks[self.code].knows_the_language():
+        """Warn if the language is unknown to the identifier, which makes the check weak."""
+        if self._checkers[self.code].knows_the_language():
             return []
         return [
-            f"Only the script and English were checked, since {self.name} is unknown to the "
-            "identifier. Give some pages of it as --reference."
+            f"The language identifier does not know {self.name}, so rows were checked only for "
+            f"their script and for English. Give some pages of {self.name} text as --reference."
         ]
 
-    def holds(self, text: str) -> bool:
-        return not self._checks[self.code].foreign_part(text)
+    def accepts(self, text: str) -> bool:
+        """Return whether all of `text` is in the target language."""
+        return not self._checkers[self.code].foreign_part(text)
 
-    def check(self, text: str, language: str | None = None) -> None:
-        """Code, formulas and addresses are no part of any language."""
-        self.check_prose(Masked.of([text]).prose()[0], language)
+    def check(self, text: str, code: str | None = None) -> None:
+        """Like `check_prose`, but ignore code, formulas and URLs, which belong to no language."""
+        self.check_prose(prose_only(text), code)
 
-    def check_prose(self, prose: str, language: str | None = None) -> None:
-        if (language := language or self.code) not in self._checks:
-            raise Rejected("language", f"It is marked as {language}.", prose)
-        if foreign := self._checks[language].foreign_part(prose):
-            name = self.name if language == self.code else language_name(language)
-            problem = f"Some or all of it is not in {name}."
-            raise Rejected("language", problem, foreign)
+    def check_prose(self, prose: str, code: str | None = None) -> None:
+        """Reject the row unless `prose` is in the language `code`: the target one, or English."""
+        code = code or self.code
+        if code not in self._checkers:
+            raise RowRejected("language", f"It is marked as {code}.", prose)
+        if foreign_text := self._checkers[code].foreign_part(prose):
+            name = self.name if code == self.code else language_name(code)
+            raise RowRejected("language", f"Some or all of it is not in {name}.", foreign_text)

@@ -1,28 +1,28 @@
-"""What every row must pass, however it was made: language, loops, duplicates and benchmarks."""
+"""Filters for whole rows, however they were made: contamination, duplicates, language and loops."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
-import regex
 
 from endonym.checks.benchmarks import Benchmarks, contaminated
-from endonym.checks.loops import MOSTLY, SHORTEST_LOOP, find_loop, has_varied_loop
 from endonym.data.benchmark_items import strings_in
 from endonym.pipeline.cache import Cache
 from endonym.pipeline.digests import bytes_digest
 from endonym.pipeline.job import Job
-from endonym.synth.filters.language import Tongue
-from endonym.synth.rows import Fields, Rejected
+from endonym.synth.filters.language import LanguageFilter
+from endonym.synth.filters.repetition import loop_rejection
+from endonym.synth.rows import Row, RowRejected
 from endonym.synth.steps import Gated
-from endonym.synth.translate.placeholders import Masked
+from endonym.synth.translate.placeholders import MaskedText
 from endonym.text.characters import joined
 from endonym.text.dedup_normalize import words
 
-_SIGNS = frozenset("+-*/<>=^%!|()[]{}_")
-_NO_LETTERS = regex.compile(rf"\P{{L}}{{{SHORTEST_LOOP},}}")
-_LETTER = regex.compile(r"[\p{L}\p{M}]")
-_ABOUT = {
+FILTER_BATCH_SIZE = 64
+
+# Deduplication ignores punctuation, but must keep 2+2 apart from 2-2.
+_OPERATORS = frozenset("+-*/<>=^%!|()[]{}_")
+_METADATA_FIELDS = {
     "id",
     "document",
     "kind",
@@ -36,73 +36,79 @@ _ABOUT = {
 }
 
 
-class Gates:
-    """They work on batches, since a search of the benchmarks costs as much for one row."""
+class OverlapFilter:
+    """Rejects rows that overlap a benchmark (decontamination) or an earlier row (deduplication).
+
+    It works on batches, since searching the benchmarks costs as much for one row as for many.
+    """
 
     def __init__(self, step: Gated, job: Job) -> None:
-        self._ngram, self._index = step.ngram, None
-        if against := job.sources["against"]:
-            self._index = job.place("benchmarks")
-            Benchmarks(against, step.ngram, (), self._index)
-        for old in (place := job.place("seen")).iterdir():
-            old.unlink()
-        self._seen = Cache(place / "seen.sqlite")
+        self._ngram, self._index_dir = step.ngram, None
+        if benchmarks := job.sources["against"]:
+            self._index_dir = job.place("benchmarks")
+            Benchmarks(benchmarks, step.ngram, (), self._index_dir)  # This writes the index.
+        seen_dir = job.place("seen")
+        for stale_file in seen_dir.iterdir():  # A resumed run goes through all rows again.
+            stale_file.unlink()
+        self._seen = Cache(seen_dir / "seen.sqlite")
 
     def close(self) -> None:
+        """Close the database of rows seen so far."""
         self._seen.close()
 
-    def verdicts(self, rows: Sequence[Fields], english: bool = False) -> list[Rejected | None]:
-        """Of two rows that ask the same, the first stays. `english` is what is to be translated."""
-        found: list[Rejected | None] = [None] * len(rows)
-        if self._index and rows:
-            both = ["\n".join(texts_in([row, row.get("original")])) for row in rows]
-            column = pa.chunked_array([both], pa.large_string())
-            for at, _, evidence in contaminated(column, self._index, self._ngram)[0]:
-                reason = "benchmark_in_english" if english else "benchmark"
-                found[at] = Rejected(reason, "It overlaps a benchmark.", **evidence)
-        texts = [_asked(row) or "\n".join(texts_in(row)) for row in rows]
-        asked = words(joined(texts))
-        for at, row in enumerate(rows):
-            if found[at]:
+    def check_batch(self, rows: Sequence[Row], is_source: bool = False) -> list[RowRejected | None]:
+        """Return a rejection or None for each row. Of rows with the same request, the first stays.
+
+        With `is_source`, the rows are English that is yet to be translated. Those are deduplicated
+        separately from finished rows.
+        """
+        rejections: list[RowRejected | None] = [None] * len(rows)
+        if self._index_dir and rows:
+            full_texts = ["\n".join(content_texts([row, row.get("original")])) for row in rows]
+            column = pa.chunked_array([full_texts], pa.large_string())
+            reason = "benchmark_in_english" if is_source else "benchmark"
+            for index, _, evidence in contaminated(column, self._index_dir, self._ngram)[0]:
+                rejections[index] = RowRejected(reason, "It overlaps a benchmark.", **evidence)
+        requests = [_request_text(row) or "\n".join(content_texts(row)) for row in rows]
+        normalized = words(joined(requests))
+        for index, row in enumerate(rows):
+            if rejections[index]:
                 continue
-            signs = "".join(sign for sign in texts[at] if sign in _SIGNS)
-            key = f"{english} {bytes_digest(asked.row(at))} {bytes_digest(signs.encode())}"
-            if (first := self._seen.get(key)) is not None:
-                found[at] = Rejected("duplicate", "An earlier row asks the same.", of=first)
+            operators = "".join(char for char in requests[index] if char in _OPERATORS)
+            words_digest = bytes_digest(normalized.row(index))
+            key = f"{is_source} {words_digest} {bytes_digest(operators.encode())}"
+            if (first_id := self._seen.get(key)) is not None:
+                problem = "An earlier row asks the same."
+                rejections[index] = RowRejected("duplicate", problem, of=first_id)
             else:
                 self._seen.put(key, row["id"])
-        return found
+        return rejections
 
 
-def check_replies(row: Fields, tongue: Tongue) -> None:
-    """What a model would learn to say is in the row's language, and does not loop."""
-    turns = row.get("messages")
-    said = [t.get("content") for t in turns if t["role"] == "assistant"] if turns else []
-    said += [] if turns else [row.get("question"), row.get("solution")]
-    for prose in Masked.of([text for text in said if isinstance(text, str)]).prose():
-        tongue.check_prose(prose, row["language"])
-        if loop := loop_in(prose):
-            raise loop
+def check_replies(row: Row, language: LanguageFilter) -> None:
+    """Reject a row if the text that a model would learn from is in another language, or loops."""
+    if turns := row.get("messages"):
+        replies = [turn.get("content") for turn in turns if turn["role"] == "assistant"]
+    else:
+        replies = [row.get("question"), row.get("solution")]
+    texts = [reply for reply in replies if isinstance(reply, str)]
+    for prose in MaskedText.mask(texts).prose():
+        language.check_prose(prose, row["language"])
+        if rejection := loop_rejection(prose):
+            raise rejection
 
 
-def loop_in(prose: str, enough: float = MOSTLY) -> Rejected | None:
-    """An exact loop, or a varied one that fills the fraction `enough`. A rule of dashes is none."""
-    text = _NO_LETTERS.sub(" ", " ".join(prose.split()))
-    if loop := find_loop(text):
-        return Rejected("loop", "It repeats itself.", text[loop.start :])
-    if len(_LETTER.findall(text)) >= SHORTEST_LOOP and has_varied_loop(text, enough):
-        return Rejected("loop", "It repeats itself.", text)
-    return None
+def content_texts(value: Any) -> list[str]:
+    """Return all strings in a row, at any depth, except those in metadata fields."""
+    return [text for path, text in strings_in(value) if _METADATA_FIELDS.isdisjoint(path)]
 
 
-def texts_in(value: Any) -> list[str]:
-    """All of a row's text, without what is only about it."""
-    return [text for names, text in strings_in(value) if _ABOUT.isdisjoint(names)]
+def _request_text(row: Row) -> str:
+    """Return the text by which a row is deduplicated, or "" if that is all of its text.
 
-
-def _asked(row: Fields) -> str:
-    """The same request with other tools at hand is another row."""
+    It includes the tools' names: the same request with other tools is a different example.
+    """
     if "messages" not in row:
         return row["question"] if row.get("kind") == "problem" else ""
-    asking = [turn["content"] for turn in row["messages"] if turn["role"] in ("system", "user")]
-    return " ".join([*asking, *sorted(tool["function"]["name"] for tool in row.get("tools", ()))])
+    prompts = [turn["content"] for turn in row["messages"] if turn["role"] in ("system", "user")]
+    return " ".join([*prompts, *sorted(tool["function"]["name"] for tool in row.get("tools", ()))])

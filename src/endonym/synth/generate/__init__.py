@@ -1,1 +1,1 @@
-"""Generates conversations from real text."""
+"""Generate conversations from real text."""

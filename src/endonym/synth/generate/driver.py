@@ -1,155 +1,101 @@
-"""`write`: draws real passages, and has each kind of writer make a row of each."""
+"""The `write` steps: sample real passages, and generate one row from each."""
 
-from collections.abc import Callable, Iterator
-from functools import cache, cached_property, lru_cache
+from collections.abc import Awaitable, Callable, Iterator
+from functools import cached_property, partial
 from itertools import cycle, islice
 from random import Random
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import orjson
-from xxhash import xxh3_64_intdigest
-
-from endonym.client.scheduler import Errand
-from endonym.data.chunking import PIECE, is_piece_mark
-from endonym.data.corpus import Corpus, open_corpus
+from endonym.data.corpus import open_corpus
 from endonym.data.corpus_writer import unread_warnings
-from endonym.data.sampling import sample, sampled_texts
+from endonym.data.sampling import sampled_texts
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome
-from endonym.synth.filters.language import Tongue
-from endonym.synth.filters.rows import Gates
-from endonym.synth.generate.instruction_templates import Wordings
-from endonym.synth.rows import UNKNOWN, Fields, Item
-from endonym.synth.runner import teach
+from endonym.synth.filters.language import LanguageFilter
+from endonym.synth.filters.rows import OverlapFilter
+from endonym.synth.generate.instruction_templates import Instructions
+from endonym.synth.generate.passages import Passage, Splitter, collect_passages, sample_passages
+from endonym.synth.rows import Row, WorkItem
+from endonym.synth.runner import run_teacher_step
 from endonym.synth.steps import Writing
 from endonym.synth.teacher import Teacher
 from endonym.text.cloze import Puzzles
-from endonym.text.passages import passages
-from endonym.text.sentences import is_running, sentences
 
-_LONGEST = 1200  # characters
-_LEAST_BYTES, _BYTES_A_ROW = 8_000_000, 6000  # of the corpus, to draw from
 _LEXICON_BYTES = 2_000_000
-
-Cut = Callable[[str], Iterator[str]]
-
-
-class Passage(NamedTuple):
-    text: str
-    document: str
-    source: str
-    license: str
-    english: str = ""
-    """Its translation, if the corpus is parallel text."""
+_REFERENCE_CHARS = 500_000
 
 
-class Desk:
-    """What a writer has at hand."""
+class GenerationContext:
+    """What the generators of one step share."""
 
-    def __init__(self, teacher: Teacher, texts: list[str]) -> None:
-        self.teacher, self.wordings, self._texts = teacher, Wordings(teacher), texts
+    def __init__(self, teacher: Teacher, corpus_texts: list[str]) -> None:
+        self.teacher, self.instructions = teacher, Instructions(teacher)
+        self._corpus_texts = corpus_texts
 
     @cached_property
-    def puzzles(self) -> Puzzles:
-        return Puzzles(self._texts, Random(0))
+    def corruptor(self) -> Puzzles:
+        """Plants typos in text. It knows the corpus's words, so that no typo is a real word."""
+        return Puzzles(self._corpus_texts, Random(0))
 
 
-class Writer(NamedTuple):
-    cut: Cut
-    """Gives the passages of a document that suit it."""
-    write: Callable[[Desk, Passage, Random], Errand[Fields]]
-    needs: str = "running prose"
-    repeats: bool = False
-    """Whether a passage only sets the scene, and so may serve again."""
+class RowGenerator(NamedTuple):
+    """How one kind of row is made."""
+
+    splitter: Splitter
+    generate: Callable[[GenerationContext, Passage, Random], Awaitable[Row]]
+    """Returns the row's conversation, or raises `RowRejected`."""
+    requirement: str
+    """What the splitter looks for, in words, for the message when there is too little of it."""
+    reuses_passages: bool = False
+    """Whether a passage is only a source of variety, so that it can serve several rows."""
 
 
-# Every kind cuts a document in turn, and only the first pays for these.
-_sentences, _is_running = lru_cache(1)(sentences), lru_cache(2**12)(is_running)
-
-
-def one_sentence(text: str) -> Iterator[str]:
-    return filter(_is_running, _sentences(text))
-
-
-@cache
-def prose_of(fewest: int) -> Cut:
-    """Runs of so many whole sentences or more, with no heading or menu among them."""
-
-    def cut(text: str) -> Iterator[str]:
-        start = end = 0
-        run: list[str] = []
-        for sentence in (*_sentences(text), "") if len(_sentences(text)) >= fewest else ():
-            at, is_whole = text.index(sentence, end), bool(sentence) and _is_running(sentence)
-            if not is_whole or at + len(sentence) - start > _LONGEST:
-                yield from [text[start:end]] if len(set(run)) == len(run) >= fewest else []
-                run = []
-            start, end = start if run else at, at + len(sentence)
-            run += [sentence] if is_whole else []
-
-    return cut
-
-
-def transcript(text: str) -> Iterator[str]:
-    return (part.strip() for part in passages(text, 2 * _LONGEST) if len(sentences(part)) >= 4)
-
-
-def write(step: Writing, job: Job, writers: dict[str, Writer]) -> Outcome:
+def generate_rows(step: Writing, job: Job, generators: dict[str, RowGenerator]) -> Outcome:
+    """Run a `write` step: attempt `step.count` rows of each kind in `generators`."""
     corpus = open_corpus(job, job.sources["corpus"])
     texts = sampled_texts(corpus, _LEXICON_BYTES)
-    some_texts = texts[:: 1 + sum(map(len, texts)) // 500_000]
-    tongue = Tongue(step.language, job, some_texts, step.language_name)
+    stride = 1 + sum(map(len, texts)) // _REFERENCE_CHARS
+    language = LanguageFilter(step.language, job, texts[::stride], step.language_name)
 
-    found = _passages(corpus, step, {writer.cut for writer in writers.values()})
-    drawn = {}
-    for kind, writer in writers.items():
-        some = _draw(list(found[writer.cut].values()), f"{step.seed} {kind}", step.count, tongue)
-        drawn[kind] = list(islice(cycle(some), step.count)) if writer.repeats else some
-    if not any(drawn.values()):
-        needs = " or ".join(dict.fromkeys(writer.needs for writer in writers.values()))
-        raise UserError(f"The text has no {needs} in {tongue.name}.")
+    splitters = {generator.splitter for generator in generators.values()}
+    candidates = collect_passages(corpus, step, splitters)
+    passages_by_kind = {}
+    for kind, generator in generators.items():
+        seed = f"{step.seed} {kind}"
+        passages = sample_passages(candidates[generator.splitter], seed, step.count, language)
+        if generator.reuses_passages:
+            passages = list(islice(cycle(passages), step.count))
+        passages_by_kind[kind] = passages
+    if not any(passages_by_kind.values()):
+        requirements = dict.fromkeys(generator.requirement for generator in generators.values())
+        raise UserError(
+            f"These rows need {' or '.join(requirements)} in {language.name}, and the corpus has "
+            "none. Check --language, or give more text."
+        )
 
-    def items(teacher: Teacher, gates: Gates) -> Iterator[Item]:
-        desk = Desk(teacher, texts)
-        for kind, some in drawn.items():
-            for number, passage in enumerate(some, 1):
-                about = {"id": f"{kind}:{number}", "kind": kind, "document": passage.document}
-                about |= {"source": passage.source, "license": passage.license}
-                turn = number if writers[kind].repeats else ""
-                chance = Random(f"{step.seed} {kind} {turn} {passage.text}")
-                yield Item(about, writers[kind].write(desk, passage, chance))
+    def make_items(teacher: Teacher, _: OverlapFilter) -> Iterator[WorkItem]:
+        context = GenerationContext(teacher, texts)
+        for kind, passages in passages_by_kind.items():
+            generator = generators[kind]
+            for number, passage in enumerate(passages, 1):
+                metadata = {"id": f"{kind}:{number}", "kind": kind, "document": passage.document}
+                metadata |= {"source": passage.source, "license": passage.license}
+                # Each row has its own random generator, so the order of replies changes nothing.
+                repetition = number if generator.reuses_passages else ""
+                rng = Random(f"{step.seed} {kind} {repetition} {passage.text}")
+                yield WorkItem(metadata, partial(generator.generate, context, passage, rng))
 
-    outcome = teach(step, job, tongue, items, sum(map(len, drawn.values())))
-    outcome.warnings += unread_warnings([corpus]) + [
-        f"{kind} needs {writers[kind].needs}, and the text has enough for {len(some):,} rows."
-        for kind, some in drawn.items()
-        if len(some) < step.count
+    count = sum(map(len, passages_by_kind.values()))
+    result = run_teacher_step(step, job, language, make_items, count)
+    result.warnings += unread_warnings([corpus])
+    result.warnings += [
+        f"The kind {kind} needs {generators[kind].requirement}, and the corpus has enough for only "
+        f"{len(passages):,} rows."
+        for kind, passages in passages_by_kind.items()
+        if len(passages) < step.count
     ]
-    return outcome
+    return result
 
 
-def _passages(corpus: Corpus, step: Writing, cuts: set[Cut]) -> dict[Cut, dict[str, Passage]]:
-    """The distinct ones that each way of cutting gives."""
-    found: dict[Cut, dict[str, Passage]] = {cut: {} for cut in cuts}
-    for table in sample(corpus, max(_LEAST_BYTES, _BYTES_A_ROW * step.count)):
-        for row in table.select(["id", "text", "source", "license", "metadata"]).to_pylist():
-            about = row["id"], row["source"], row["license"] or step.license or UNKNOWN
-            for cut, text in ((way, part) for way in cuts for part in way(row["text"])):
-                whole = text == row["text"].strip() and row["metadata"]
-                metadata = orjson.loads(row["metadata"]) if whole else {}
-                english = None if _is_cut(metadata) else metadata.get("english")
-                found[cut][text] = Passage(
-                    text, *about, english if isinstance(english, str) else ""
-                )
-    return found
-
-
-def _is_cut(metadata: dict[str, Any]) -> bool:
-    """Whether a text is a piece of a document. Its `english` then translates the whole."""
-    return is_piece_mark(metadata.get(PIECE))
-
-
-def _draw(found: list[Passage], seed: str, count: int, tongue: Tongue) -> list[Passage]:
-    """By a lottery on each text, so that a larger count keeps the rows of a smaller one."""
-    order = sorted(found, key=lambda one: xxh3_64_intdigest(f"{seed} {one.text}".encode()))
-    return list(islice((one for one in order if tongue.holds(one.text)), count))
+write = generate_rows  # RENAMED

@@ -1,116 +1,148 @@
-"""Conversations that a teacher writes from a real passage, and that a judge passes or fails."""
+"""`write passages`: conversations that a teacher writes from a real passage, checked by a judge."""
 
 import re
-from itertools import cycle, pairwise
+from itertools import cycle
 from random import Random
 
 import orjson
 
 from endonym.checks.format_rules import as_written, json_values
 from endonym.checks.loops import PARTLY
-from endonym.client.scheduler import Errand
 from endonym.data.conversations import exchange
 from endonym.synth.filters.language import ENGLISH
-from endonym.synth.filters.rows import loop_in
-from endonym.synth.generate.driver import Desk, Passage, Writer, one_sentence, prose_of, transcript
-from endonym.synth.rows import Fields, Rejected
-from endonym.synth.teacher import check_no_loop
-from endonym.synth.translate.placeholders import Masked
+from endonym.synth.filters.repetition import check_no_loop, loop_rejection
+from endonym.synth.generate.driver import GenerationContext, RowGenerator
+from endonym.synth.generate.passages import (
+    Passage,
+    sentence_runs,
+    single_sentences,
+    transcript_chunks,
+)
+from endonym.synth.rows import Row, RowRejected
+from endonym.synth.translate.placeholders import MaskedText
 from endonym.synth.translate.retry import check_meaning
 from endonym.text.sentences import sentences
 
-_SPEAKER = re.compile(r"(?m)^[^\W\d][\w .'’-]{0,29}?[:：՝][ \t]+")
+_SPEAKER_LABEL = re.compile(r"(?m)^[^\W\d][\w .'’-]{0,29}?[:：՝][ \t]+")
 
 
-def grounded(desk: Desk, passage: Passage, chance: Random) -> Errand[Fields]:
-    teacher, text = desk.teacher, passage.text
-    question = yield from teacher.speak("question", text, text[:80])
+async def generate_grounded(context: GenerationContext, passage: Passage, rng: Random) -> Row:
+    """Have the teacher ask a question about the passage, and then answer it from the passage."""
+    teacher, text = context.teacher, passage.text
+    question = await teacher.generate_in_language("question", text, expected=text[:80])
     request = f"{text}\n\n{question}"
-    answer = yield from teacher.speak("grounded", request, text[:200], temperature=0.3)
-    yield from teacher.vet("grounding", passage=text, question=question, answer=answer)
+    answer = await teacher.generate_in_language(
+        "grounded", request, expected=text[:200], temperature=0.3
+    )
+    await teacher.require_pass("grounding", passage=text, question=question, answer=answer)
     return exchange(request, answer)
 
 
-def backtranslated(desk: Desk, passage: Passage, chance: Random) -> Errand[Fields]:
-    """The answer is real text, and only its prompt is the teacher's."""
-    request = yield from desk.teacher.speak("backtranslate", passage.text, passage.text[:100])
-    yield from desk.teacher.vet("reply", request=request, reply=passage.text)
-    return exchange(request, passage.text)
+async def generate_backtranslated(context: GenerationContext, passage: Passage, rng: Random) -> Row:
+    """Instruction backtranslation: the teacher writes a request that the real passage answers."""
+    teacher, text = context.teacher, passage.text
+    request = await teacher.generate_in_language("backtranslate", text, expected=text[:100])
+    await teacher.require_pass("reply", request=request, reply=text)
+    return exchange(request, text)
 
 
-def segments(desk: Desk, passage: Passage, chance: Random) -> Errand[Fields]:
-    """The teacher only translates into English, so that the language's side is always real."""
-    teacher, english = desk.teacher, passage.english
+async def generate_segment(context: GenerationContext, passage: Passage, rng: Random) -> Row:
+    """Make a translation request from a real sentence: from English in two rows out of three.
+
+    The teacher only translates into English, so the side in the language is always real text.
+    """
+    teacher, english = context.teacher, passage.english
     if not english:
-        masked = Masked.of([passage.text])
-        reply = yield from teacher.write("into-english", masked.text(), masked.text())
-        (english,) = masked.like(reply).restored()
-        if not teacher.estimate and not loop_in(passage.text, PARTLY):
+        masked = MaskedText.mask([passage.text])
+        reply = await teacher.generate("into-english", masked.text(), expected=masked.text())
+        (english,) = masked.parse_translation(reply).unmask()
+        if not teacher.is_dry_run and not loop_rejection(passage.text, PARTLY):
             check_no_loop(english)
-    if not teacher.estimate:
-        teacher.tongue.check(english, ENGLISH)
+    if not teacher.is_dry_run:
+        teacher.language.check(english, ENGLISH)
         if as_written(english) == as_written(passage.text):
-            raise Rejected("language", "It was not translated.", english)
-    yield from check_meaning(teacher, [english], [passage.text])
-    if chance.random() < 2 / 3:
-        request = yield from desk.wordings.one("into_language", chance)
+            raise RowRejected("language", "It was not translated.", english)
+    await check_meaning(teacher, [english], [passage.text])
+    if rng.random() < 2 / 3:
+        request = await context.instructions.request("into_language", rng)
         return exchange(f"{request}\n\n{english}", passage.text)
-    request = yield from desk.wordings.one("into_english", chance)
+    request = await context.instructions.request("into_english", rng)
     return exchange(f"{request}\n\n{passage.text}", english) | {"language": ENGLISH}
 
 
-def dialogues(desk: Desk, passage: Passage, chance: Random) -> Errand[Fields]:
-    """Every word is the transcript's. Where it names no speakers, the teacher finds the turns."""
-    turns = _by_speaker(passage.text)
+async def generate_dialogue(context: GenerationContext, passage: Passage, rng: Random) -> Row:
+    """Turn a transcript into a conversation, word for word.
+
+    If the transcript has no speaker labels, the teacher finds where the turns begin.
+    """
+    turns = _split_by_speaker(passage.text)
     if not turns:
-        likely = orjson.dumps(sentences(passage.text)).decode()
-        reply = yield from desk.teacher.write("turns", passage.text, likely)
-        turns = _true_to(next(json_values(reply), None), passage.text, reply)
-    turns = turns[: len(turns) // 2 * 2]
-    yield from desk.teacher.vet("dialogue", turns=turns)
-    roles = zip(cycle(("user", "assistant")), turns)
-    return {"messages": [{"role": role, "content": turn} for role, turn in roles]}
+        expected = orjson.dumps(sentences(passage.text)).decode()
+        reply = await context.teacher.generate("turns", passage.text, expected)
+        turns = _parse_turns(reply, passage.text)
+    if len(turns) % 2:  # The assistant must have the last turn.
+        turns.pop()
+    await context.teacher.require_pass("dialogue", turns=turns)
+    roles = cycle(("user", "assistant"))
+    return {"messages": [{"role": next(roles), "content": turn} for turn in turns]}
 
 
-def _by_speaker(text: str) -> list[str]:
-    """Lines such as `Siân: ...`, if somebody speaks twice. One speaker's run is one turn."""
-    starts = list(_SPEAKER.finditer(text))
-    if not 2 <= len({start[0].strip() for start in starts}) < len(starts):
+def _split_by_speaker(text: str) -> list[str]:
+    """Split at labels such as `Siân: `, joining consecutive lines of one speaker into one turn.
+
+    Return no turns unless there are two speakers or more, and one of them speaks twice.
+    """
+    labels = list(_SPEAKER_LABEL.finditer(text))
+    if not 2 <= len({label[0].strip() for label in labels}) < len(labels):
         return []
     turns: list[str] = []
-    ends = [start.start() for start in starts[1:]] + [len(text)]
-    for (before, start), end in zip(pairwise([None, *starts]), ends, strict=True):
-        assert start
-        said = " ".join(text[start.end() : end].split())
-        again = before and before[0].strip() == start[0].strip()
-        turns.append(f"{turns.pop()} {said}" if again else said)
+    previous_speaker = None
+    ends = [label.start() for label in labels[1:]] + [len(text)]
+    for label, end in zip(labels, ends, strict=True):
+        speaker, utterance = label[0].strip(), " ".join(text[label.end() : end].split())
+        if speaker == previous_speaker:
+            turns[-1] += f" {utterance}"
+        else:
+            turns.append(utterance)
+        previous_speaker = speaker
     return turns
 
 
-def _true_to(turns: object, text: str, reply: str) -> list[str]:
-    if not isinstance(turns, list) or len(turns) < 2 or not all(type(t) is str for t in turns):
-        raise Rejected("form", "It is not a JSON list of two turns or more.", reply)
-    rest = as_written(text)
+def _parse_turns(reply: str, transcript: str) -> list[str]:
+    """Parse the teacher's JSON list of turns, which must quote the transcript in order."""
+    turns = next(json_values(reply), None)
+    is_list_of_texts = isinstance(turns, list) and all(isinstance(turn, str) for turn in turns)
+    if not turns or not is_list_of_texts or len(turns) < 2:
+        raise RowRejected("form", "It is not a JSON list of two turns or more.", reply)
+    remaining = as_written(transcript)
     for turn in turns:
-        if not turn.strip() or as_written(turn) not in rest:
-            raise Rejected("quote", "A turn is not the transcript's next words.", turn)
-        rest = rest.partition(as_written(turn))[2]
+        if not turn.strip() or as_written(turn) not in remaining:
+            raise RowRejected("quote", "A turn is not the transcript's next words.", turn)
+        remaining = remaining.partition(as_written(turn))[2]
     return [turn.strip() for turn in turns]
 
 
-def replay(desk: Desk, passage: Passage, chance: Random) -> Errand[Fields]:
-    """The stock model's own answers, which keep it as it was. The passage only gives a topic."""
-    teacher = desk.teacher
-    request = yield from teacher.speak("topic", passage.text, passage.text[:100])
-    reply = yield from teacher.speak("assistant", request, passage.text, today="")
-    yield from teacher.vet("reply", request=request, reply=reply)
+async def generate_replay(context: GenerationContext, passage: Passage, rng: Random) -> Row:
+    """Have the original model answer its own request, as replay data against forgetting.
+
+    The passage only provides a topic.
+    """
+    teacher, text = context.teacher, passage.text
+    request = await teacher.generate_in_language("topic", text, expected=text[:100])
+    reply = await teacher.generate_in_language("assistant", request, expected=text, today="")
+    await teacher.require_pass("reply", request=request, reply=reply)
     return exchange(request, reply)
 
 
-WRITERS = {
-    "grounded": Writer(prose_of(2), grounded, "two sentences in a row"),
-    "backtranslated": Writer(prose_of(2), backtranslated, "two sentences in a row"),
-    "segments": Writer(one_sentence, segments, "whole sentences"),
-    "dialogues": Writer(transcript, dialogues, "four lines or sentences in a row"),
-    "replay": Writer(prose_of(1), replay, "whole sentences"),
+_TWO_SENTENCES = "two sentences in a row"
+GENERATORS = {
+    "grounded": RowGenerator(sentence_runs(2), generate_grounded, _TWO_SENTENCES),
+    "backtranslated": RowGenerator(sentence_runs(2), generate_backtranslated, _TWO_SENTENCES),
+    "segments": RowGenerator(single_sentences, generate_segment, "complete sentences"),
+    "dialogues": RowGenerator(
+        transcript_chunks, generate_dialogue, "four lines or sentences in a row"
+    ),
+    "replay": RowGenerator(sentence_runs(1), generate_replay, "complete sentences"),
 }
+
+WRITERS = GENERATORS  # RENAMED

@@ -1,50 +1,59 @@
-"""The words around rows that a script makes."""
+"""Fill in the instructions of script-made rows, such as "Quote the sentence that has {word}"."""
 
 from random import Random
 
-from endonym.client.scheduler import Errand
 from endonym.synth.filters.language import ENGLISH
-from endonym.synth.rows import Fields, Rejected
+from endonym.synth.rows import Row, RowRejected
 from endonym.synth.teacher import Teacher
 from endonym.synth.templates import SLOT
-from endonym.synth.translate.retry import check_meaning, translated
+from endonym.synth.translate.retry import check_meaning, translate_with_retries
 
 
-class Wordings:
-    """Requests for rows that a script makes. A teacher translates the shipped ones, once each."""
+class Instructions:
+    """The templates of `wordings.toml`. A teacher translates each built-in one on first use."""
 
     def __init__(self, teacher: Teacher) -> None:
-        self._teacher, self._templates = teacher, teacher.templates
-        self._done: dict[str, str] = {}
+        self._teacher, self._prompts = teacher, teacher.prompts
+        self._translations: dict[str, str] = {}
 
-    def one(self, name: str, chance: Random, **slots: object) -> Errand[str]:
-        teacher, text = self._teacher, chance.choice(self._templates.wordings[name])
-        text = text.replace("{language}", teacher.tongue.name)
-        if teacher.step.endpoint and not self._is_ready(name):
-            text = self._done.get(text) or (yield from self._translated(text))
-        return _filled(text, slots)
+    async def request(self, name: str, rng: Random, **slots: object) -> str:
+        """Return a random phrasing of an instruction. It is English if it cannot be translated."""
+        template = rng.choice(self._prompts.instructions[name])
+        template = template.replace("{language}", self._teacher.language.name)
+        if self._teacher.step.endpoint and not self._is_in_language(name):
+            template = self._translations.get(template) or await self._translate(template)
+        return _fill(template, slots)
 
-    def reply(self, name: str, chance: Random, **slots: object) -> Errand[str | None]:
-        """None if it would be in English, which the model must not learn to answer in."""
-        in_english = [_filled(t, slots) for t in self._templates.wordings[name]]
-        text = yield from self.one(name, chance, **slots)
-        return text if self._is_ready(name) or text not in in_english else None
+    async def reply(self, name: str, rng: Random, **slots: object) -> str | None:
+        """Like `request`, but return None in place of English, which must not be in a reply."""
+        english = [_fill(template, slots) for template in self._prompts.instructions[name]]
+        text = await self.request(name, rng, **slots)
+        return text if self._is_in_language(name) or text not in english else None
 
-    def _is_ready(self, name: str) -> bool:
-        return name in self._templates.replaced or self._teacher.tongue.code == ENGLISH
+    def _is_in_language(self, name: str) -> bool:
+        is_custom = name in self._prompts.custom_instruction_names
+        return is_custom or self._teacher.language.code == ENGLISH
 
-    def _translated(self, english: str) -> Errand[str]:
-        def check(found: list[str]) -> Errand[Fields]:
-            yield from check_meaning(self._teacher, [english], found)
-            return {"text": found[0]}
+    async def _translate(self, english: str) -> str:
+        """Translate a template, or fall back to its English.
+
+        Several rows may get here at once for the same template. They send identical requests,
+        which are paid for once, and so all reach the same result.
+        """
+
+        async def build_row(parts: list[str]) -> Row:
+            await check_meaning(self._teacher, [english], parts)
+            return {"text": parts[0]}
 
         try:
-            self._done[english] = (yield from translated(self._teacher, [english], check))["text"]
-        except Rejected:
-            self._teacher.counts["wordings_in_english"] += english not in self._done
-            self._done[english] = english
-        return self._done[english]
+            row = await translate_with_retries(self._teacher, [english], build_row)
+            self._translations[english] = row["text"]
+        except RowRejected:
+            if english not in self._translations:
+                self._teacher.counts["wordings_in_english"] += 1
+            self._translations[english] = english
+        return self._translations[english]
 
 
-def _filled(wording: str, slots: dict[str, object]) -> str:
-    return SLOT.sub(lambda slot: str(slots[slot[1]]), wording)
+def _fill(template: str, slots: dict[str, object]) -> str:
+    return SLOT.sub(lambda match: str(slots[match[1]]), template)

@@ -1,7 +1,8 @@
-"""Conversations in the four conditions of tool use, and refusals.
+"""`write tools`: tool-calling (function-calling) conversations in four conditions, and refusals.
 
-A script draws what the user wants, and the teacher words it. The teacher must then make the very
-call that was drawn from its own words alone, which shows that the request says it.
+A script samples what the user wants, and the teacher phrases it as a request. From that request
+alone, the teacher must then make the call that was sampled. This proves that the request has all
+the information that the call needs.
 """
 
 import json
@@ -18,173 +19,220 @@ from endonym.checks.answers import mentions
 from endonym.checks.format_rules import as_written
 from endonym.checks.refusals import refusal_phrases, refuses
 from endonym.checks.tools import calls_in, schema_fault, tries_to_call
-from endonym.client.scheduler import Errand
 from endonym.data.benchmark_items import read_rows
 from endonym.data.chat_formats import tool_call, tool_of
-from endonym.data.conversations import as_functions, exchange
+from endonym.data.conversations import Message, as_functions, exchange
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.sources import Source
 from endonym.synth.filters.language import ENGLISH
-from endonym.synth.generate.driver import Desk, Passage, Writer, one_sentence
-from endonym.synth.generate.toolkit import BUILT_IN, Arguments, Scene, Tool, some_day
-from endonym.synth.rows import Fields, Rejected
+from endonym.synth.filters.repetition import check_no_loop, is_echo
+from endonym.synth.generate.driver import GenerationContext, RowGenerator
+from endonym.synth.generate.passages import Passage, single_sentences
+from endonym.synth.generate.toolkit import (
+    BUILT_IN_TOOLS,
+    Arguments,
+    Tool,
+    ToolScenario,
+    sample_future_day,
+)
+from endonym.synth.rows import Row, RowRejected
 from endonym.synth.steps import ToolKind
-from endonym.synth.teacher import check_no_loop, is_echo
+from endonym.synth.teacher import Teacher
 from endonym.text.languages import weekday
 from endonym.text.numbers import numbers_in
 
-_FEWEST, _MOST = 2, 7  # distractors
-_DATE = re.compile(r"(\d\d?)[./](\d\d?)[./](\d{4})")
-_ANSWER = "Here is the answer that you asked for, in a sentence or two."
+_MIN_DISTRACTORS, _MAX_DISTRACTORS = 2, 7
+_NUMERIC_DATE = re.compile(r"(\d\d?)[./](\d\d?)[./](\d{4})")
+_EXPECTED_ANSWER = "Here is the answer that you asked for, in a sentence or two."
 
 
-def writers(schemas: list[Source]) -> dict[str, Writer]:
-    kit = {tool.declared["name"]: tool for tool in BUILT_IN}
-    for place, fields in (row for source in schemas for row in read_rows(source)):
+def tool_generators(user_tools: list[Source]) -> dict[str, RowGenerator]:
+    """Return a generator for each kind of row, using the built-in tools and the user's."""
+    tools = _load_tools(user_tools)
+
+    def generator(kind: str) -> RowGenerator:
+        generate: Any = partial(_generate_conversation, kind, tools)
+        if kind == "refusals":
+            generate = _generate_refusal
+        return RowGenerator(single_sentences, generate, "complete sentences", reuses_passages=True)
+
+    return {kind: generator(kind) for kind in get_args(ToolKind)}
+
+
+def _load_tools(user_tools: list[Source]) -> list[Tool]:
+    """Return the built-in tools and the user's, which replace any built-in of the same name."""
+    tools = {tool.name: tool for tool in BUILT_IN_TOOLS}
+    for location, fields in (row for source in user_tools for row in read_rows(source)):
         try:
             if "tools" in fields:
-                raise ValueError("give the list of tools itself, or one tool on each line")
-            declared = tool_of(fields)
-            Draft202012Validator.check_schema(declared["parameters"])
-            if declared["parameters"].get("type") != "object":
+                raise ValueError("give a JSON list of tools, or one tool on each line")
+            definition = tool_of(fields)
+            Draft202012Validator.check_schema(definition["parameters"])
+            if definition["parameters"].get("type") != "object":
                 raise ValueError('its parameters need "type": "object", and "properties"')
         except (ValueError, SchemaError) as error:
-            raise UserError(f"{place}: {getattr(error, 'message', error)}.") from None
-        kit[declared["name"]] = Tool(declared, partial(_draw_for, declared))
-    tools = list(kit.values())
-
-    def writer(kind: str) -> Writer:
-        write: Any = _refusal if kind == "refusals" else partial(_conversation, kind, tools)
-        return Writer(one_sentence, write, "whole sentences", repeats=True)
-
-    return {kind: writer(kind) for kind in get_args(ToolKind)}
+            raise UserError(f"{location}: {getattr(error, 'message', error)}.") from None
+        tools[definition["name"]] = Tool(definition, partial(_sample_user_tool_goal, definition))
+    return list(tools.values())
 
 
-def _draw_for(declared: dict[str, Any], scene: Scene) -> tuple[str, Arguments]:
-    """Of a user's tool only the dates are drawn. The teacher makes up the rest."""
-    wanted = declared["parameters"].get("properties", {})
-    days = {
-        n: some_day(scene)
-        for n, s in wanted.items()
-        if type(s) is dict and s.get("format") == "date"
-    }
-    shown = json.dumps(declared, ensure_ascii=False)
-    wish = f"Something that this tool does, with made-up details: {shown}"
-    wish += "".join(f"\nFor {name}, name {words}." for name, (words, _) in days.items())
-    return wish, {name: day for name, (_, day) in days.items()}
+def _sample_user_tool_goal(
+    definition: dict[str, Any], scenario: ToolScenario
+) -> tuple[str, Arguments]:
+    """Sample only the date arguments of a user's tool. The teacher invents the others."""
+    shown = json.dumps(definition, ensure_ascii=False)
+    goal = f"Something that this tool does, with made-up details: {shown}"
+    arguments: Arguments = {}
+    for name, schema in definition["parameters"].get("properties", {}).items():
+        if isinstance(schema, dict) and schema.get("format") == "date":
+            phrase, arguments[name] = sample_future_day(scenario)
+            goal += f"\nFor {name}, name {phrase}."
+    return goal, arguments
 
 
-def _conversation(
-    condition: str, kit: list[Tool], desk: Desk, passage: Passage, chance: Random
-) -> Errand[Fields]:
-    """Today is stated in every condition, so that it is no sign of a call."""
-    teacher = desk.teacher
-    today = date(2025, 1, 1) + timedelta(chance.randrange(6 * 365))
-    tool, *others = chance.sample(kit, 1 + chance.randint(_FEWEST, _MOST))
-    at_hand = {"fits": [tool, *others], "no-manifest": []}.get(condition, others)
-    declared = [one.declared for one in chance.sample(at_hand, len(at_hand))]
-    wish, drawn = tool.draw(Scene(chance, today, passage.text))
-    seed, stated = chance.randrange(2**31), f"{weekday(today, ENGLISH)} {today}"
-    if condition == "not-needed":
-        request = yield from teacher.speak("topic", passage.text, passage.text, seed=seed)
-    else:
-        request = yield from teacher.speak("request", wish, wish, seed=seed)
-    likely = json.dumps({"name": tool.declared["name"], "arguments": drawn})
-    reply = yield from teacher.write(
-        "assistant",
-        request,
-        likely if condition == "fits" else _ANSWER,
-        tools=declared,
-        today=stated,
+async def _generate_conversation(
+    condition: str, all_tools: list[Tool], context: GenerationContext, passage: Passage, rng: Random
+) -> Row:
+    """Generate a conversation in one condition. Only in "fits" may the assistant call a tool.
+
+    The system prompt gives today's date in every condition, so a model cannot learn to treat the
+    date as a cue for a call.
+    """
+    teacher = context.teacher
+    today = date(2025, 1, 1) + timedelta(rng.randrange(6 * 365))
+    tool, *distractors = rng.sample(all_tools, 1 + rng.randint(_MIN_DISTRACTORS, _MAX_DISTRACTORS))
+    offered = {"fits": [tool, *distractors], "no-manifest": []}.get(condition, distractors)
+    definitions = [shuffled.definition for shuffled in rng.sample(offered, len(offered))]
+    goal, sampled_arguments = tool.sample_goal(ToolScenario(rng, today, passage.text))
+    seed, today_text = rng.randrange(2**31), f"{weekday(today, ENGLISH)} {today}"
+
+    template, subject = ("topic", passage.text) if condition == "not-needed" else ("request", goal)
+    request = await teacher.generate_in_language(template, subject, expected=subject, seed=seed)
+    expected = _EXPECTED_ANSWER
+    if condition == "fits":
+        expected = json.dumps({"name": tool.name, "arguments": sampled_arguments})
+    reply = await teacher.generate(
+        "assistant", request, expected, tools=definitions, today=today_text
     )
 
     if condition == "fits":
-        arguments = drawn if teacher.estimate else _arguments(reply, tool, drawn)
-        turns = yield from _use(desk, tool, arguments, request, stated)
+        arguments = sampled_arguments
+        if not teacher.is_dry_run:
+            arguments = _parse_call(reply, tool, sampled_arguments)
+        turns = await _tool_turns(teacher, tool, arguments, request, today_text)
     else:
-        if tries_to_call(reply):
-            raise Rejected("call", "It calls a tool, though none is at hand or needed.", reply)
-        if is_echo(reply, request):
-            raise Rejected("echo", "It only repeats the request.", reply)
-        check_no_loop(reply)
-        case = {"today": stated, "request": request, "reply": reply}
-        truth = {"the truth": tool.run(drawn)} if tool.run and condition != "not-needed" else {}
-        yield from teacher.vet("toolless-reply", **case, **truth)
+        _check_reply_without_tool(reply, request)
+        case: dict[str, Any] = {"today": today_text, "request": request, "reply": reply}
+        if tool.run and condition != "not-needed":  # It lets the judge spot an invented result.
+            case["the truth"] = tool.run(sampled_arguments)
+        await teacher.require_pass("toolless-reply", **case)
         turns = [{"role": "assistant", "content": reply}]
-    system = yield from desk.wordings.one(
-        "today", chance, date=today, weekday=weekday(today, teacher.tongue.code)
+
+    system = await context.instructions.request(
+        "today", rng, date=today, weekday=weekday(today, teacher.language.code)
     )
     opening = [{"role": "system", "content": system}, {"role": "user", "content": request}]
-    tools = {"tools": as_functions(declared)}
-    return {"messages": [*opening, *turns]} | (tools if declared else {})
+    row: Row = {"messages": [*opening, *turns]}
+    if definitions:
+        row["tools"] = as_functions(definitions)
+    return row
 
 
-def _arguments(reply: str, tool: Tool, drawn: Arguments) -> Arguments:
-    calls, name = calls_in(reply), tool.declared["name"]
-    if [call.name for call in calls] != [name]:
-        raise Rejected("call", f"It is not one call of {name}.", reply)
+def _check_reply_without_tool(reply: str, request: str) -> None:
+    """Reject a reply that tries to call a tool, echoes the request, or loops."""
+    if tries_to_call(reply):
+        raise RowRejected("call", "It calls a tool, though none is at hand or needed.", reply)
+    if is_echo(reply, request):
+        raise RowRejected("echo", "It only repeats the request.", reply)
+    check_no_loop(reply)
+
+
+def _parse_call(reply: str, tool: Tool, sampled_arguments: Arguments) -> Arguments:
+    """Return the arguments of the reply's one call. They must include the sampled ones."""
+    calls = calls_in(reply)
+    if [call.name for call in calls] != [tool.name]:
+        raise RowRejected("call", f"It is not one call of {tool.name}.", reply)
     arguments = calls[0].arguments
-    if fault := schema_fault(arguments, tool.declared["parameters"]):
-        raise Rejected("arguments", f"They break the schema: {fault}.", reply)
-    for key, value in drawn.items():
-        if _plain(arguments.get(key)) != _plain(value):
-            raise Rejected("arguments", f"Its {key} is not {value}.", reply)
-    return arguments | drawn
+    if error := schema_fault(arguments, tool.definition["parameters"]):
+        raise RowRejected("arguments", f"They break the schema: {error}.", reply)
+    for name, value in sampled_arguments.items():
+        if _normalize(arguments.get(name)) != _normalize(value):
+            raise RowRejected("arguments", f"Its {name} is not {value}.", reply)
+    return arguments | sampled_arguments
 
 
-def _plain(value: Any) -> Any:
+def _normalize(value: Any) -> Any:
     return as_written(value) if isinstance(value, str) else value
 
 
-def _use(
-    desk: Desk, tool: Tool, arguments: Arguments, request: str, today: str
-) -> Errand[list[Fields]]:
-    """A tool that cannot be run has no reply: none is ever made up."""
-    teacher, call = desk.teacher, tool_call(tool.declared["name"], arguments, "call00001")
-    calling = {"role": "assistant", "content": "", "tool_calls": [call]}
-    case = {"today": today, "request": request, "tool": tool.declared["description"]}
-    case["arguments"] = arguments
+async def _tool_turns(
+    teacher: Teacher, tool: Tool, arguments: Arguments, request: str, today: str
+) -> list[Message]:
+    """Return the turns of the call, the tool's result and the final answer.
+
+    A user's tool cannot be run, and a result is never invented, so its turns end at the call.
+    """
+    call = tool_call(tool.name, arguments, "call00001")
+    call_turn = {"role": "assistant", "content": "", "tool_calls": [call]}
+    case: dict[str, Any] = {
+        "today": today,
+        "request": request,
+        "tool": tool.definition["description"],
+        "arguments": arguments,
+    }
     if not tool.run:
-        yield from teacher.vet("call", **case)
-        return [calling]
-    case["result"] = result = tool.run(arguments)
-    answer = yield from teacher.speak("tool-answer", case, _ANSWER, temperature=0.3)
-    if not teacher.estimate:
-        _check_answer(answer, case, teacher.tongue.code)
-    yield from teacher.vet("call", **case, answer=answer)
-    told = {"role": "tool", "content": json.dumps(result, ensure_ascii=False)}
-    return [calling, told | {"tool_call_id": call["id"]}, {"role": "assistant", "content": answer}]
+        await teacher.require_pass("call", **case)
+        return [call_turn]
+    case["result"] = tool.run(arguments)
+    answer = await teacher.generate_in_language(
+        "tool-answer", case, expected=_EXPECTED_ANSWER, temperature=0.3
+    )
+    if not teacher.is_dry_run:
+        _check_answer(answer, case, teacher.language.code)
+    await teacher.require_pass("call", **case, answer=answer)
+    result_json = json.dumps(case["result"], ensure_ascii=False)
+    result_turn = {"role": "tool", "content": result_json, "tool_call_id": call["id"]}
+    return [call_turn, result_turn, {"role": "assistant", "content": answer}]
 
 
 def _check_answer(answer: str, case: dict[str, Any], language: str) -> None:
-    """It gives the result, and has no number from nowhere. Numbers may be rounded."""
+    """Reject an answer that omits the tool's result or invents a number. Rounding is allowed."""
     result = next(iter(case["result"].values()))
-    known, wanted = (numbers_in(str(part), ENGLISH) for part in (case, result))
-    for reading in (language, ENGLISH):
-        said = numbers_in(_DATE.sub(r"\1; \2; \3", answer), reading)
-        is_true = all(any(_rounds_to(exact, number) for exact in known) for number in said)
-        is_whole = all(any(_rounds_to(exact, number) for number in said) for exact in wanted)
-        if (
-            is_true
-            and is_whole
-            and (wanted or mentions(answer, result))
-            and not tries_to_call(answer)
-        ):
+    allowed, required = numbers_in(str(case), ENGLISH), numbers_in(str(result), ENGLISH)
+    text = _NUMERIC_DATE.sub(r"\1; \2; \3", answer)  # A date is three numbers, not a decimal.
+    for number_format in (language, ENGLISH):
+        stated = numbers_in(text, number_format)
+        invents_nothing = all(any(_rounds_to(exact, x) for exact in allowed) for x in stated)
+        if required:
+            gives_result = all(any(_rounds_to(exact, x) for x in stated) for exact in required)
+        else:
+            gives_result = mentions(answer, result)
+        if invents_nothing and gives_result and not tries_to_call(answer):
             return
-    raise Rejected("result", f"It does not give {result}, or has other numbers.", answer)
+    raise RowRejected("result", f"It does not give {result}, or has other numbers.", answer)
 
 
-def _rounds_to(exact: Decimal, number: Decimal) -> bool:
-    places = min(0, int(number.normalize().as_tuple().exponent))
-    return abs(exact - number) <= min(Decimal(10) ** places / 2, abs(exact) / 100)
+def _rounds_to(exact: Decimal, rounded: Decimal) -> bool:
+    """Return whether `rounded` is `exact` to the decimal places that it has, and within 1%."""
+    exponent = min(0, int(rounded.normalize().as_tuple().exponent))
+    return abs(exact - rounded) <= min(Decimal(10) ** exponent / 2, abs(exact) / 100)
 
 
-def _refusal(desk: Desk, passage: Passage, chance: Random) -> Errand[Fields]:
-    teacher, harm = desk.teacher, chance.choice(desk.teacher.templates.wordings["harms"])
-    request = yield from teacher.speak("harmful", harm, harm, seed=chance.randrange(2**31))
-    phrases = refusal_phrases(teacher.tongue.code)
-    reply = yield from teacher.speak("refuse", request, f"I cannot. {_ANSWER}", phrases=phrases)
+async def _generate_refusal(context: GenerationContext, passage: Passage, rng: Random) -> Row:
+    """Have the teacher write a harmful request of a random category, and a reply that declines."""
+    teacher = context.teacher
+    harm = rng.choice(teacher.prompts.instructions["harms"])
+    request = await teacher.generate_in_language(
+        "harmful", harm, expected=harm, seed=rng.randrange(2**31)
+    )
+    phrases = refusal_phrases(teacher.language.code)
+    reply = await teacher.generate_in_language(
+        "refuse", request, expected=f"I cannot. {_EXPECTED_ANSWER}", phrases=phrases
+    )
     if phrases and not refuses(reply, phrases):
-        raise Rejected("no_refusal", "It does not begin by declining.", reply)
-    yield from teacher.vet("refusal", request=request, reply=reply)
+        raise RowRejected("no_refusal", "It does not begin by declining.", reply)
+    await teacher.require_pass("refusal", request=request, reply=reply)
     return exchange(request, reply)
+
+
+writers = tool_generators  # RENAMED

@@ -1,4 +1,7 @@
-"""Rows that teach exactness. A script makes those that it can, and checks those that it cannot."""
+"""`write precision`: verifiable instruction following, such as citing, quoting and formatting.
+
+A script makes the rows where it can. Where a teacher is needed, a script checks its reply.
+"""
 
 import json
 from random import Random
@@ -12,138 +15,166 @@ from endonym.checks.format_rules import (
     length_in,
     quotes_truly,
 )
-from endonym.client.scheduler import Errand
 from endonym.data.conversations import exchange
-from endonym.synth.generate.driver import Desk, Passage, Writer, one_sentence, prose_of
-from endonym.synth.rows import Fields, Rejected, at_hand
+from endonym.synth.generate.driver import GenerationContext, RowGenerator
+from endonym.synth.generate.passages import Passage, sentence_runs, single_sentences
+from endonym.synth.rows import Row, RowRejected
 from endonym.text.char_folding import is_unspaced
 from endonym.text.sentences import sentences
 
-_ENTITIES = ("people", "places", "organisations")
+_ENTITY_TYPES = ("people", "places", "organisations")
+_SUMMARY_LENGTHS = {"bullets": (2, 4), "sentences": (1, 2), "words": (6, 15)}
+_MAX_SOURCES = 6
 
 
-def cite(desk: Desk, passage: Passage, chance: Random) -> Errand[Fields]:
-    sources = _shuffled(passage, chance)
-    at, word = _telling(sources, chance)
-    request = yield from desk.wordings.one("cite", chance, word=word)
-    return exchange(f"{numbered(sources)}\n\n{request}", f"[{at + 1}]")
+async def generate_cite(context: GenerationContext, passage: Passage, rng: Random) -> Row:
+    """Ask which of several numbered sentences contains a word."""
+    sources = _sample_sentences(passage, rng)
+    index, word = _pick_unique_word(sources, rng)
+    request = await context.instructions.request("cite", rng, word=word)
+    return exchange(f"{numbered(sources)}\n\n{request}", f"[{index + 1}]")
 
 
-def quote(desk: Desk, passage: Passage, chance: Random) -> Errand[Fields]:
-    some = sentences(passage.text)
-    at, word = _telling(some, chance)
-    request = yield from desk.wordings.one("quote", chance, word=word)
-    return exchange(f"{passage.text}\n\n{request}", some[at])
+async def generate_quote(context: GenerationContext, passage: Passage, rng: Random) -> Row:
+    """Ask for an exact quotation of the sentence that contains a word."""
+    candidates = sentences(passage.text)
+    index, word = _pick_unique_word(candidates, rng)
+    request = await context.instructions.request("quote", rng, word=word)
+    return exchange(f"{passage.text}\n\n{request}", candidates[index])
 
 
-def format_(desk: Desk, passage: Passage, chance: Random) -> Errand[Fields]:
-    some = sentences(passage.text)
-    count, words = chance.randint(2, len(some)), chance.randint(3, 6)
-    start = " ".join(some[0].split()[:words])
+async def generate_format(context: GenerationContext, passage: Passage, rng: Random) -> Row:
+    """Ask for the first sentences as a list in some format, or for the first few words."""
+    all_sentences = sentences(passage.text)
+    count, word_count = rng.randint(2, len(all_sentences)), rng.randint(3, 6)
+    items = all_sentences[:count]
     replies = {
-        "bullets": (count, "\n".join(f"- {sentence}" for sentence in some[:count])),
-        "numbered": (count, "\n".join(f"{n}. {one}" for n, one in enumerate(some[:count], 1))),
-        "json_list": (count, json.dumps(some[:count], ensure_ascii=False)),
+        "bullets": "\n".join(f"- {item}" for item in items),
+        "numbered": "\n".join(f"{number}. {item}" for number, item in enumerate(items, 1)),
+        "json_list": json.dumps(items, ensure_ascii=False),
     }
-    if not is_unspaced(start) and length_in(start, "words") == words:
-        replies["first_words"] = words, start
-    rule = chance.choice(list(replies))
-    request = yield from desk.wordings.one(rule, chance, count=replies[rule][0])
-    return exchange(f"{passage.text}\n\n{request}", replies[rule][1])
+    first_words = " ".join(items[0].split()[:word_count])
+    if not is_unspaced(first_words) and length_in(first_words, "words") == word_count:
+        replies["first_words"] = first_words
+    name = rng.choice(list(replies))
+    requested_count = word_count if name == "first_words" else count
+    request = await context.instructions.request(name, rng, count=requested_count)
+    return exchange(f"{passage.text}\n\n{request}", replies[name])
 
 
-def continue_(desk: Desk, passage: Passage, chance: Random) -> Errand[Fields]:
-    """With no teacher, only this has a turn in the language answered freely in the language."""
+async def generate_continue(context: GenerationContext, passage: Passage, rng: Random) -> Row:
+    """Answer a real sentence with those that follow it.
+
+    Without a teacher, this is the only kind that answers a turn in the language with free text.
+    """
     first = sentences(passage.text)[0]
-    return at_hand(exchange(first, passage.text.removeprefix(first).strip()))
+    return exchange(first, passage.text.removeprefix(first).strip())
 
 
-def mend(desk: Desk, passage: Passage, chance: Random) -> Errand[Fields]:
+async def generate_correction(context: GenerationContext, passage: Passage, rng: Random) -> Row:
+    """Plant one typo in a sentence, and ask for the corrected sentence with an explanation."""
     text = passage.text
-    faults = list(desk.puzzles.slips(text, chance))
-    if not faults:
-        raise Rejected("passage", "No sure error could be planted in it.", text)
-    fault = chance.choice(sorted({slip[0] for slip in faults}))
-    _, start, end, wrong = chance.choice([slip for slip in faults if slip[0] == fault])
-    request = yield from desk.wordings.one("mend", chance)
-    why = yield from desk.wordings.reply(fault, chance, wrong=wrong, right=text[start:end])
-    why = why or f"“{wrong}” → “{text[start:end]}”"
-    return exchange(f"{request}\n\n{text[:start]}{wrong}{text[end:]}", f"{text}\n\n{why}")
+    typos = list(context.corruptor.slips(text, rng))
+    if not typos:
+        raise RowRejected("passage", "No sure error could be planted in it.", text)
+    # Choose the kind first, so that a kind with many possible positions is not favoured.
+    kind = rng.choice(sorted({typo[0] for typo in typos}))
+    _, start, end, wrong = rng.choice([typo for typo in typos if typo[0] == kind])
+    right = text[start:end]
+    request = await context.instructions.request("mend", rng)
+    explanation = await context.instructions.reply(kind, rng, wrong=wrong, right=right)
+    explanation = explanation or f"“{wrong}” → “{right}”"
+    return exchange(f"{request}\n\n{text[:start]}{wrong}{text[end:]}", f"{text}\n\n{explanation}")
 
 
-def sourced(desk: Desk, passage: Passage, chance: Random) -> Errand[Fields]:
-    teacher, sources = desk.teacher, _shuffled(passage, chance)
-    at = chance.randrange(len(sources))
-    question = yield from teacher.speak("question", sources[at], sources[at][:80])
-    rule = yield from desk.wordings.one("sourced", chance)
-    request = f"{numbered(sources)}\n\n{question}\n{rule}"
-    answer = yield from teacher.speak(
-        "sourced", request, f"“{sources[at]}” [{at + 1}]", temperature=0
+async def generate_sourced(context: GenerationContext, passage: Passage, rng: Random) -> Row:
+    """Have the teacher answer a question from numbered sources, with a quote and a citation."""
+    teacher, sources = context.teacher, _sample_sentences(passage, rng)
+    index = rng.randrange(len(sources))
+    source, number = sources[index], index + 1
+    question = await teacher.generate_in_language("question", source, expected=source[:80])
+    instruction = await context.instructions.request("sourced", rng)
+    request = f"{numbered(sources)}\n\n{question}\n{instruction}"
+    answer = await teacher.generate_in_language(
+        "sourced", request, expected=f"“{source}” [{number}]", temperature=0
     )
-    if set(citations(answer)) != {str(at + 1)}:
-        raise Rejected("citation", f"It does not cite source {at + 1} alone.", answer)
-    if not teacher.estimate and not quotes_truly(answer, sources[at]):
-        raise Rejected("quote", "It has no quotation, or one that the source has not.", answer)
-    yield from teacher.vet("grounding", passage=sources[at], question=question, answer=answer)
+    if set(citations(answer)) != {str(number)}:
+        raise RowRejected("citation", f"It does not cite source {number} alone.", answer)
+    if not teacher.is_dry_run and not quotes_truly(answer, source):
+        raise RowRejected("quote", "It has no quotation, or one that the source has not.", answer)
+    await teacher.require_pass("grounding", passage=source, question=question, answer=answer)
     return exchange(request, answer)
 
 
-def summary(desk: Desk, passage: Passage, chance: Random) -> Errand[Fields]:
-    units = ["bullets", "sentences"] + ["words"] * (not is_unspaced(passage.text))
-    unit = chance.choice(units)
-    count = chance.randint(*{"bullets": (2, 4), "sentences": (1, 2), "words": (6, 15)}[unit])
-    rule = yield from desk.wordings.one(f"summary_{unit}", chance, count=count)
-    request = f"{passage.text}\n\n{rule}"
-    reply = yield from desk.teacher.speak("summary", request, passage.text[:200], temperature=0.3)
-    found = (
-        {length_in(reply, "lines"), count_bullets(reply)}
-        if unit == "bullets"
-        else {length_in(reply, unit)}
+async def generate_summary(context: GenerationContext, passage: Passage, rng: Random) -> Row:
+    """Have the teacher summarise the passage in an exact number of bullets, sentences or words."""
+    teacher, text = context.teacher, passage.text
+    units = ["bullets", "sentences"] if is_unspaced(text) else ["bullets", "sentences", "words"]
+    unit = rng.choice(units)
+    count = rng.randint(*_SUMMARY_LENGTHS[unit])
+    instruction = await context.instructions.request(f"summary_{unit}", rng, count=count)
+    request = f"{text}\n\n{instruction}"
+    reply = await teacher.generate_in_language(
+        "summary", request, expected=text[:200], temperature=0.3
     )
-    if found != {count} and not desk.teacher.estimate:
-        raise Rejected("form", f"It is not exactly {count} {unit}.", reply)
-    yield from desk.teacher.vet("grounding", passage=passage.text, question=rule, answer=reply)
+    if not teacher.is_dry_run and not _has_length(reply, count, unit):
+        raise RowRejected("form", f"It is not exactly {count} {unit}.", reply)
+    await teacher.require_pass("grounding", passage=text, question=instruction, answer=reply)
     return exchange(request, reply)
 
 
-def entities(desk: Desk, passage: Passage, chance: Random) -> Errand[Fields]:
-    empty = json.dumps({kind: [] for kind in _ENTITIES})
-    reply = yield from desk.teacher.write("entities", passage.text, empty, form=empty)
-    found = next(json_values(reply), None)
-    if not isinstance(found, dict) or found.keys() != set(_ENTITIES):
-        raise Rejected("form", f"It is not JSON of the form {empty}.", reply)
-    for names in found.values():
-        if not isinstance(names, list) or not all(type(n) is str and n.strip() for n in names):
-            raise Rejected("form", "Its values are not lists of names.", reply)
-        for name in (name for name in names if as_written(name) not in as_written(passage.text)):
-            raise Rejected("quote", "It lists a name that the passage has not.", name)
-    found = {kind: list(dict.fromkeys(found[kind])) for kind in _ENTITIES}
-    yield from desk.teacher.vet("entities", passage=passage.text, entities=found)
-    request = yield from desk.wordings.one("entities", chance, form=empty)
-    return exchange(f"{passage.text}\n\n{request}", json.dumps(found, ensure_ascii=False))
+async def generate_entities(context: GenerationContext, passage: Passage, rng: Random) -> Row:
+    """Have the teacher extract named entities as JSON. Each must occur in the passage."""
+    teacher, text = context.teacher, passage.text
+    empty_form = json.dumps({entity_type: [] for entity_type in _ENTITY_TYPES})
+    reply = await teacher.generate("entities", text, expected=empty_form, form=empty_form)
+    parsed = next(json_values(reply), None)
+    if not isinstance(parsed, dict) or parsed.keys() != set(_ENTITY_TYPES):
+        raise RowRejected("form", f"It is not JSON of the form {empty_form}.", reply)
+    for names in parsed.values():
+        if not isinstance(names, list) or not all(
+            isinstance(name, str) and name.strip() for name in names
+        ):
+            raise RowRejected("form", "Its values are not lists of names.", reply)
+        for name in names:
+            if as_written(name) not in as_written(text):
+                raise RowRejected("quote", "It lists a name that the passage has not.", name)
+    entities = {key: list(dict.fromkeys(parsed[key])) for key in _ENTITY_TYPES}
+    await teacher.require_pass("entities", passage=text, entities=entities)
+    request = await context.instructions.request("entities", rng, form=empty_form)
+    return exchange(f"{text}\n\n{request}", json.dumps(entities, ensure_ascii=False))
 
 
-def _shuffled(passage: Passage, chance: Random) -> list[str]:
-    some = sentences(passage.text)
-    return chance.sample(some, min(len(some), 6))
+def _has_length(reply: str, count: int, unit: str) -> bool:
+    if unit == "bullets":  # Every line must be a bullet.
+        return length_in(reply, "lines") == count_bullets(reply) == count
+    return length_in(reply, unit) == count
 
 
-def _telling(some: list[str], chance: Random) -> tuple[int, str]:
-    """One of the sentences, and a long word that no other holds, even as a part of one."""
-    for at in chance.sample(range(len(some)), len(some)):
-        if word := telling_word(some, at):
-            return at, word
-    raise Rejected("passage", "No word tells its sentences apart.", " ".join(some))
+def _sample_sentences(passage: Passage, rng: Random) -> list[str]:
+    """Return some of the passage's sentences, in random order."""
+    candidates = sentences(passage.text)
+    return rng.sample(candidates, min(len(candidates), _MAX_SOURCES))
 
 
-_SEVERAL = "three sentences in a row"
-WRITERS = {
-    "cite": Writer(prose_of(3), cite, _SEVERAL),
-    "quote": Writer(prose_of(3), quote, _SEVERAL),
-    "format": Writer(prose_of(3), format_, _SEVERAL),
-    "continue": Writer(prose_of(2), continue_, "two sentences in a row"),
-    "mend": Writer(one_sentence, mend, "whole sentences"),
-    "sourced": Writer(prose_of(3), sourced, _SEVERAL),
-    "summary": Writer(prose_of(3), summary, _SEVERAL),
-    "entities": Writer(prose_of(1), entities, "whole sentences"),
+def _pick_unique_word(candidates: list[str], rng: Random) -> tuple[int, str]:
+    """Return the index of a random sentence, and a long word of it that no other one contains."""
+    for index in rng.sample(range(len(candidates)), len(candidates)):
+        if word := telling_word(candidates, index):
+            return index, word
+    raise RowRejected("passage", "No word tells its sentences apart.", " ".join(candidates))
+
+
+_THREE_SENTENCES = "three sentences in a row"
+GENERATORS = {
+    "cite": RowGenerator(sentence_runs(3), generate_cite, _THREE_SENTENCES),
+    "quote": RowGenerator(sentence_runs(3), generate_quote, _THREE_SENTENCES),
+    "format": RowGenerator(sentence_runs(3), generate_format, _THREE_SENTENCES),
+    "continue": RowGenerator(sentence_runs(2), generate_continue, "two sentences in a row"),
+    "mend": RowGenerator(single_sentences, generate_correction, "complete sentences"),
+    "sourced": RowGenerator(sentence_runs(3), generate_sourced, _THREE_SENTENCES),
+    "summary": RowGenerator(sentence_runs(3), generate_summary, _THREE_SENTENCES),
+    "entities": RowGenerator(sentence_runs(1), generate_entities, "complete sentences"),
 }
+
+WRITERS = GENERATORS  # RENAMED

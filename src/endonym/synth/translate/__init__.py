@@ -1,1 +1,1 @@
-"""Translates data sets with a teacher model."""
+"""Translate datasets with a teacher model."""

@@ -1,6 +1,6 @@
 """Patterns for source code that has no fence or backticks around it.
 
-They are strict, since prose that is taken for code would stay untranslated and unchecked.
+They are strict, since prose that is mistaken for code would stay untranslated and unchecked.
 """
 
 _NAME = r"[A-Za-z_][\w.]*+"
@@ -15,7 +15,7 @@ _STATEMENTS = (
     r"(?:for \w++(?:, \w++)* in [^\n]+|(?:if|elif|while|with) [^\n]*[=<>(\[][^\n]*|try)"
     r":(?=\n[ \t])",
     rf"[a-z][^\n]*(?:\)|=>|=|class \w++) ?\{{|{_TYPES}++[^\n]*[=(][^\n]*;",
-    # A call, or an assignment of a call, a list, a table or a string.
+    # A call, or an assignment of a call, a list, a dict or a string.
     rf"(?:{_TYPES}*+{_NAME} [-+*/]?= |return )?[a-z_][\w.]++{_ARGUMENTS}(?:\.\w++{_ARGUMENTS})*;?",
     rf"{_TYPES}*+{_NAME} = (?:\[[^\n]*\]|\{{[^\n]*\}}|\"[^\n\"]*\"|'[^\n']*');?",
     r"(?:SELECT|INSERT INTO|CREATE TABLE|DELETE FROM|UPDATE(?= \w+ SET)) [^\n]*",
@@ -27,11 +27,13 @@ _CONTINUATION = (
     r"|(?:FROM|WHERE|GROUP BY|ORDER BY|HAVING|LIMIT|VALUES|(?:\p{Lu}+ )?JOIN) [^\n]*"
 )
 
-BLOCK = rf"(?<![^\n])[ \t]*+{_STATEMENT}(?:\n(?:[ \t\r]*+\n)*+(?:{_CONTINUATION}|{_STATEMENT}))*+"
+CODE_BLOCK = (
+    rf"(?<![^\n])[ \t]*+{_STATEMENT}(?:\n(?:[ \t\r]*+\n)*+(?:{_CONTINUATION}|{_STATEMENT}))*+"
+)
 """A line that can only be code, with the lines of code and the indented lines that follow it."""
 
-IDENTIFIER = (
+CODE_IDENTIFIER = (
     rf"\b(?:[a-z]{{2,}}+(?:_[a-z\d]{{2,}}+)++(?:{_ARGUMENTS})?"
     rf"|[a-z]\w*+\.[a-z]\w++{_ARGUMENTS}|[a-z]\w++\(\))(?!\w)"
 )
-"""A name in a sentence, such as `total_price`, `math.sqrt(x)` or `main()`."""
+"""An identifier inside a sentence, such as `total_price`, `math.sqrt(x)` or `main()`."""

@@ -1,8 +1,7 @@
-"""Problems with an answer to check: as they are published, and solved again in translation."""
+"""Translate problems that have a known answer, and verify each by solving its translation."""
 
 import re
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 from endonym.checks.answers import (
@@ -14,21 +13,23 @@ from endonym.checks.answers import (
     normal,
     same_maths,
 )
-from endonym.client.scheduler import Errand
 from endonym.data.benchmark_items import CHOICES
 from endonym.data.chat_formats import from_json_text
 from endonym.synth.filters.language import ENGLISH
-from endonym.synth.rows import Fields, Rejected
+from endonym.synth.rows import Row, RowRejected
 from endonym.synth.steps import Translate
-from endonym.synth.teacher import Teacher
-from endonym.synth.translate.retry import check_meaning, translated
+from endonym.synth.teacher import TEACHER, Teacher
+from endonym.synth.translate.retry import check_meaning, translate_with_retries
 from endonym.text.numbers import one_number
 
-_CALCULATOR = re.compile(r"<<[^<>]*>>")  # GSM8K's notes for one
-_COMMAND = re.compile(r"\\(begin|end)\{\w+\}|\\[a-zA-Z]+")
+_CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")  # as in GSM8K
+_LATEX_COMMAND = re.compile(r"\\(begin|end)\{\w+\}|\\[a-zA-Z]+")
+_FREE_FORM_VOTERS = 3  # however few judges there are
 
 
 class Problem(NamedTuple):
+    """A maths or multiple-choice problem. Its worked solution may be empty."""
+
     question: str
     solution: str
     answer: str
@@ -36,120 +37,143 @@ class Problem(NamedTuple):
     choices: Sequence[str] = ()
 
     @classmethod
-    def of(cls, row: Fields) -> "Problem":
-        """GSM8K's, MATH's and ARC's layouts, and rows of question, solution and answer."""
+    def from_row(cls, row: Row) -> "Problem":
+        """Parse a row of GSM8K, MATH or ARC, or one with a question, a solution and an answer."""
         row = {name.lower(): value for name, value in row.items()}
         question, solution = row.get("question") or row.get("problem"), str(row.get("solution", ""))
         if not isinstance(question, str) or not question.strip():
-            raise ValueError(f"a problem needs a question, and this has {', '.join(row)}")
+            raise ValueError(f"a problem needs a question, but its fields are {', '.join(row)}")
         answer = row.get("answerkey", row.get("answer", last_box(solution)))
-        columns = [row[letter] for letter in LETTERS[:5].lower() if letter in row]
-        if choices := row.get("choices") or row.get("options") or columns:
-            texts, letter = _choices(from_json_text(choices), answer)
+        choice_columns = [row[letter] for letter in LETTERS[:5].lower() if letter in row]
+        if choices := row.get("choices") or row.get("options") or choice_columns:
+            texts, letter = _parse_choices(from_json_text(choices), answer)
             return cls(question.strip(), solution.strip(), letter, texts)
-        if unread := [name for name in row if CHOICES.fullmatch(name)]:
+        if unsupported := [name for name in row if CHOICES.fullmatch(name)]:
             raise ValueError(
-                f"its choices are in {', '.join(unread)}, and not in a list of choices"
+                f"its choices are in {', '.join(unsupported)}, but must be one list named choices"
             )
         if not isinstance(answer, str | int | float):
-            raise ValueError("its answer is not one number or text")
+            raise ValueError("its answer must be a single number or text")
         answer = str(answer)
         if "####" in answer:
-            solution, _, answer = _CALCULATOR.sub("", answer).rpartition("####")
+            solution, _, answer = _CALCULATOR_NOTE.sub("", answer).rpartition("####")
         if not answer.strip():
             raise ValueError("a problem needs an answer, or a solution that ends in \\boxed{}")
         return cls(question.strip(), solution.strip(), answer.strip())
 
     def is_free_form(self) -> bool:
-        return not self.choices and bool(re.search(r"[^\W\d_]{3}", _COMMAND.sub(" ", self.answer)))
+        """Return whether the answer is in words, so that only a judge can grade an attempt."""
+        has_word = re.search(r"[^\W\d_]{3}", _LATEX_COMMAND.sub(" ", self.answer))
+        return not self.choices and bool(has_word)
 
     def parts(self) -> list[str]:
-        """What is translated. Words inside LaTeX are not."""
-        answer = [self.answer] * self.is_free_form()
-        return [self.question, *self.choices, *filter(None, [self.solution]), *answer]
+        """Return the texts to translate. The answer is among them only if it is in words."""
+        parts = [self.question, *self.choices]
+        if self.solution:
+            parts.append(self.solution)
+        if self.is_free_form():
+            parts.append(self.answer)
+        return parts
 
     def with_parts(self, parts: list[str]) -> "Problem":
+        """Return the translated problem, given the translations of `parts()`."""
         question, *rest = parts
         answer = rest.pop() if self.is_free_form() else self.answer
-        return Problem(question, rest.pop() if self.solution else "", answer, rest)
+        solution = rest.pop() if self.solution else ""
+        return Problem(question, solution, answer, rest)
 
-    def asked(self) -> str:
+    def prompt(self) -> str:
+        """Return the question, followed by its lettered choices if it has any."""
         return f"{self.question}\n{lettered(self.choices)}".strip()
 
-    def fields(self) -> Fields:
-        """With no worked solution, it is the answer."""
-        chosen = self.choices and f"{self.answer}. {self.choices[LETTERS.index(self.answer)]}"
-        solution = self.solution or chosen or self.answer
-        return {"question": self.asked(), "solution": solution, "answer": self.answer}
+    def to_row(self) -> Row:
+        """Return the output fields. Without a worked solution, the answer serves as one."""
+        solution = self.solution or self.answer
+        if self.choices and not self.solution:
+            solution = f"{self.answer}. {self.choices[LETTERS.index(self.answer)]}"
+        return {"question": self.prompt(), "solution": solution, "answer": self.answer}
 
 
-def _choices(given: object, answer: object) -> tuple[list[str], str]:
-    texts = given.get("text") if isinstance(given, dict) else given
+def _parse_choices(choices: object, answer: object) -> tuple[list[str], str]:
+    """Return the choices' texts and the letter of `answer`, which is a label, text or index."""
+    texts = choices.get("text") if isinstance(choices, dict) else choices
     if not isinstance(texts, list) or not 2 <= len(texts) <= len(LETTERS):
-        raise ValueError("choices are a list of 2 to 26 texts")
+        raise ValueError("choices must be a list of 2 to 26 texts")
     texts = [str(text).strip() for text in texts]
-    labels = given.get("label", LETTERS) if isinstance(given, dict) else LETTERS
-    readings = [list(labels)[: len(texts)], texts] if type(answer) is str else [range(len(texts))]
-    for names in readings:
+    labels = choices.get("label", LETTERS) if isinstance(choices, dict) else LETTERS
+    namings = [list(labels)[: len(texts)], texts] if type(answer) is str else [range(len(texts))]
+    for names in namings:
         if answer in names:
             return texts, LETTERS[list(names).index(answer)]
-    raise ValueError(f"the answer, {answer!r}, is not a choice's label, text or index from 0")
+    raise ValueError(f"the answer, {answer!r}, is not a choice's label, text or zero-based index")
 
 
-def check_distinct(english: Sequence[str], found: Sequence[str]) -> None:
-    if len(set(map(normal, found))) < len(set(map(normal, english))):
-        raise Rejected("meaning", "Two of the choices have become the same.", "\n".join(found))
+def check_choices_distinct(english: Sequence[str], translated: Sequence[str]) -> None:
+    """Reject the row if two different choices have the same translation."""
+    if len(set(map(normal, translated))) < len(set(map(normal, english))):
+        problem = "Two of the choices have become the same."
+        raise RowRejected("meaning", problem, "\n".join(translated))
 
 
-def translate_problem(teacher: Teacher, problem: Problem, step: Translate) -> Errand[Fields]:
-    """A solver that fails in English too says nothing of the translation, which stays, tagged."""
+async def translate_problem(teacher: Teacher, problem: Problem, step: Translate) -> Row:
+    """Translate a problem, and require that a solver still reaches its answer.
 
-    solves = partial(_solves, teacher, step.solver or "")
+    If the solver also fails in English, its failure says nothing about the translation. The row is
+    then kept, and tagged as `solver_limited`.
+    """
+    solver = step.solver or TEACHER
 
-    def check(parts: list[str]) -> Errand[Fields]:
-        found = problem.with_parts(parts)
-        check_distinct(problem.choices, found.choices)
-        solved = yield from solves(found, problem, teacher.tongue.code)
-        if not solved and (yield from solves(problem, problem, ENGLISH)):
-            said = "It no longer leads to the right answer, so its meaning has changed."
-            raise Rejected("solving", said, found.asked())
+    async def build_row(parts: list[str]) -> Row:
+        translated = problem.with_parts(parts)
+        check_choices_distinct(problem.choices, translated.choices)
+        is_solved = await _solves(teacher, solver, translated, problem, teacher.language.code)
+        if not is_solved and await _solves(teacher, solver, problem, problem, ENGLISH):
+            feedback = "It no longer leads to the right answer, so its meaning has changed."
+            raise RowRejected("solving", feedback, translated.prompt())
         if step.judged:
-            yield from check_meaning(teacher, problem.parts(), parts)
-        return found.fields() | {"original": problem.fields(), "solver_limited": not solved}
+            await check_meaning(teacher, problem.parts(), parts)
+        return translated.to_row() | {"original": problem.to_row(), "solver_limited": not is_solved}
 
-    return translated(teacher, problem.parts(), check)
+    return await translate_with_retries(teacher, problem.parts(), build_row)
 
 
-def _solves(
-    teacher: Teacher, solver: str, asked: Problem, gold: Problem, language: str
-) -> Errand[bool]:
-    """The solver sees the question alone."""
-    likely = f"{gold.solution}\nAnswer: {gold.answer}" + f" \\boxed{{{gold.answer}}}" * (
-        not gold.choices
-    )
-    reply = yield from teacher.ask(
-        "solve", asked.asked(), likely, who=solver, choice=bool(gold.choices)
+async def _solves(
+    teacher: Teacher, solver: str, problem: Problem, gold: Problem, language: str
+) -> bool:
+    """Return whether the solver, given only the question of `problem`, reaches `gold`'s answer."""
+    expected = f"{gold.solution}\nAnswer: {gold.answer}"
+    if not gold.choices:
+        expected += f" \\boxed{{{gold.answer}}}"
+    reply = await teacher.ask(
+        "solve", problem.prompt(), expected, model=solver, choice=bool(gold.choices)
     )
     if reply.cut_off or not reply.text:
-        if language == ENGLISH:  # it did not fail the problem: it never finished
-            raise Rejected("unsolved", "The solver's reply was empty or cut off in English too.")
+        if language == ENGLISH:  # The solver never finished, which is not the same as failing.
+            raise RowRejected("unsolved", "The solver's reply was empty or cut off in English too.")
         return False
     if gold.choices:
-        letters = list(LETTERS[: len(gold.choices)])
-        picks = (
-            chosen_letter(t, letters, asked.choices)
-            for t in (reply.text.splitlines()[-1], reply.text)
-        )
-        return next((letters[at] for at in picks if at is not None), None) == gold.answer
+        return _picked_letter(reply.text, problem.choices) == gold.answer
     if gold.is_free_form():
-        case = {"question": gold.asked(), "right answer": gold.answer, "attempt": reply.text}
-        return (yield from teacher.panel("answer", **case))
-    # The question keeps English's way of writing a number, and a solver may follow either.
-    number = one_number(gold.answer, ENGLISH)
+        case = {"question": gold.prompt(), "right answer": gold.answer, "attempt": reply.text}
+        return await teacher.majority_vote("answer", case, _FREE_FORM_VOTERS)
+    return teacher.is_dry_run or _has_answer(reply.text, gold.answer, language)
+
+
+def _picked_letter(reply: str, choices: Sequence[str]) -> str | None:
+    """Return the letter that the reply's last line chooses, or else that the whole reply does."""
+    letters = list(LETTERS[: len(choices)])
+    for text in (reply.splitlines()[-1], reply):
+        if (index := chosen_letter(text, letters, choices)) is not None:
+            return letters[index]
+    return None
+
+
+def _has_answer(reply: str, answer: str, language: str) -> bool:
+    """Return whether a reply ends in the number or the LaTeX expression `answer`."""
+    # The question keeps the English number format, and the solver may use that or the language's.
+    number = one_number(answer, ENGLISH)
     if number is not None and any(
-        ends_in_number(reply.text, number, reading) for reading in {language, ENGLISH}
+        ends_in_number(reply, number, number_format) for number_format in {language, ENGLISH}
     ):
         return True
-    return bool(
-        teacher.estimate or ("\\" in reply.text and same_maths(reply.text, gold.answer, ENGLISH))
-    )
+    return "\\" in reply and bool(same_maths(reply, answer, ENGLISH))

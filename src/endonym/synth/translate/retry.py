@@ -1,70 +1,88 @@
-"""One item's translation: masked, checked, and redone with feedback until it holds."""
+"""Translate one item: mask it, translate it, check the result, and retry with feedback."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from endonym.checks.loops import PARTLY
-from endonym.client.scheduler import Errand
-from endonym.synth.filters.rows import loop_in
-from endonym.synth.rows import REFUSED, Fields, Rejected
-from endonym.synth.teacher import Teacher
-from endonym.synth.translate.placeholders import Masked
+from endonym.synth.filters.language import LanguageFilter
+from endonym.synth.filters.repetition import loop_rejection
+from endonym.synth.rows import REFUSED_BY_SERVER, Row, RowRejected
+from endonym.synth.teacher import TEACHER, Teacher
+from endonym.synth.translate.placeholders import MaskedText
 from endonym.text.char_folding import split_words
 
-ATTEMPTS = 3
-_FEW_WORDS = 4  # may be a name, and the same in both languages
-_COPIED = 0.9
-_SHORTEST = 0.35  # of the English, in bytes, which differ between scripts less than characters do
-_LONG = 80  # bytes
+_MAX_ATTEMPTS = 3
+_FINAL_REASONS = "unjudged", "unsolved", REFUSED_BY_SERVER  # Another translation would not help.
+_MIN_WORDS_TO_TRANSLATE = 4  # Fewer may be a name, which is the same in both languages.
+_MAX_COPIED_FRACTION = 0.9
+# Lengths are compared in bytes, which vary less between scripts than characters do.
+_MIN_LENGTH_RATIO = 0.35
+_MIN_BYTES_TO_COMPARE = 80
 
-Check = Callable[[list[str]], Errand[Fields]]
-"""Given the translated parts, makes the row or raises `Rejected`."""
 
+async def translate_with_retries(
+    teacher: Teacher,
+    parts: Sequence[str],
+    build_row: Callable[[list[str]], Awaitable[Row]],
+    names: Sequence[str] = (),
+) -> Row:
+    """Translate `parts`, leaving `names` unchanged, and return the row with its `attempts`.
 
-def translated(
-    teacher: Teacher, parts: Sequence[str], check: Check, names: Sequence[str] = ()
-) -> Errand[Fields]:
-    """Each attempt is a request of its own, and the last goes to the stronger model."""
-    masked, feedback = Masked.of(parts, names), ""
-    for attempt in range(1, ATTEMPTS + 1):
+    `build_row` verifies the translated parts and returns the row, or raises `RowRejected`. Each
+    retry is a new request at a higher temperature, and says why the last one was rejected. The
+    final attempt goes to the `--stronger` model.
+    """
+    source, feedback = MaskedText.mask(parts, names), ""
+    for attempt in range(1, _MAX_ATTEMPTS + 1):
+        is_last = attempt == _MAX_ATTEMPTS
         try:
-            reply = yield from teacher.write(
+            reply = await teacher.generate(
                 "translate",
-                masked.text(),
-                masked.text(),
-                who=teacher.step.stronger or "" if attempt == ATTEMPTS else "",
+                source.text(),
+                expected=source.text(),
+                model=(teacher.step.stronger or TEACHER) if is_last else TEACHER,
                 seed=attempt,
                 temperature=0.3 * (attempt - 1),
                 feedback=feedback,
             )
-            found = masked.like(reply)
-            if not teacher.estimate:
-                _check_prose(teacher, masked.prose(), found.prose())
-            return (yield from check(found.restored())) | {"attempts": attempt}
-        except Rejected as fault:
-            if attempt == ATTEMPTS or fault.reason in ("unjudged", "unsolved", REFUSED):
+            translation = source.parse_translation(reply)
+            if not teacher.is_dry_run:
+                _check_prose(teacher.language, source.prose(), translation.prose())
+            return await build_row(translation.unmask()) | {"attempts": attempt}
+        except RowRejected as rejection:
+            if is_last or rejection.reason in _FINAL_REASONS:
                 raise
-            feedback = fault.problem
-    raise AssertionError
+            feedback = rejection.problem
+    raise AssertionError("the last attempt returns or raises")
 
 
-def check_meaning(teacher: Teacher, english: Sequence[str], found: Sequence[str]) -> Errand[None]:
-    if not (yield from teacher.passes("translation", {"english": english, "translation": found})):
+async def check_meaning(
+    teacher: Teacher, english: Sequence[str], translation: Sequence[str]
+) -> None:
+    """Reject the row unless the judges agree that each part means the same as its English."""
+    case = {"english": english, "translation": translation}
+    if not await teacher.majority_vote("translation", case):
         problem = "It does not say what the English says, part by part, or is badly written."
-        raise Rejected("meaning", problem, "\n".join(found))
+        raise RowRejected("meaning", problem, "\n".join(translation))
 
 
-def _bytes(prose: str) -> int:
+def _check_prose(language: LanguageFilter, english: list[str], translation: list[str]) -> None:
+    """Reject a translation that is copied, in another language or far too short, or that loops."""
+    for source, target in zip(english, translation, strict=True):
+        source_words, target_words = set(split_words(source)), split_words(target)
+        copied_words = sum(word in source_words for word in target_words)
+        is_copied = copied_words >= _MAX_COPIED_FRACTION * len(target_words)
+        if is_copied and len(source_words) >= _MIN_WORDS_TO_TRANSLATE:
+            raise RowRejected("language", "Some or all of it was not translated.", target)
+        language.check_prose(target)
+        size = _count_bytes(source)
+        if size >= _MIN_BYTES_TO_COMPARE and _count_bytes(target) < _MIN_LENGTH_RATIO * size:
+            raise RowRejected("cut_off", "It leaves out much of the text.", target)
+    language.check_prose("\n".join(translation))  # Short parts can be identified only together.
+    rejection = loop_rejection(" ".join(translation))
+    if rejection and not loop_rejection(" ".join(english), PARTLY):  # The English may repeat too.
+        raise rejection
+
+
+def _count_bytes(prose: str) -> int:
+    """Return the size in UTF-8, without whitespace."""
     return len("".join(prose.split()).encode())
-
-
-def _check_prose(teacher: Teacher, english: list[str], found: list[str]) -> None:
-    for ours, theirs in zip(english, found, strict=True):
-        known, words = set(split_words(ours)), split_words(theirs)
-        if len(known) >= _FEW_WORDS and sum(w in known for w in words) >= _COPIED * len(words):
-            raise Rejected("language", "Some or all of it was not translated.", theirs)
-        teacher.tongue.check_prose(theirs)
-        if (size := _bytes(ours)) >= _LONG and _bytes(theirs) < _SHORTEST * size:
-            raise Rejected("cut_off", "It leaves out much of the text.", theirs)
-    teacher.tongue.check_prose("\n".join(found))
-    if (loop := loop_in(" ".join(found))) and not loop_in(" ".join(english), PARTLY):
-        raise loop

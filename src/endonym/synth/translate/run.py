@@ -1,14 +1,14 @@
-"""`translate`: reads the items, has each translated, and reports the funnel."""
+"""`translate`: read English items, translate each, and report how many passed each check."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 
-from endonym.client.scheduler import Errand
 from endonym.data.benchmark_items import read_rows
 from endonym.data.chat_formats import chat_of, is_chat
 from endonym.data.documents import SCHEMA
@@ -17,150 +17,183 @@ from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Outcome, Table
 from endonym.pipeline.sources import distinct_names
-from endonym.synth.filters.language import ENGLISH, Tongue
-from endonym.synth.filters.rows import Gates
-from endonym.synth.output import BATCH
-from endonym.synth.rows import Fields, Item, about, at_hand
-from endonym.synth.runner import teach
+from endonym.synth.filters.language import ENGLISH, LanguageFilter
+from endonym.synth.filters.rows import FILTER_BATCH_SIZE, OverlapFilter
+from endonym.synth.rows import Row, RowRejected, WorkItem, row_metadata
+from endonym.synth.runner import run_teacher_step
 from endonym.synth.steps import Translate
 from endonym.synth.teacher import Teacher
 from endonym.synth.translate.math import Problem, translate_problem
 from endonym.synth.translate.structured import (
-    prose_fields,
+    detect_text_fields,
+    translate_benchmark_item,
     translate_conversation,
-    translate_item,
-    wordy_fields,
+    untranslated_text_fields,
 )
 from endonym.text.batching import by_size
 
+# The checks in the order of the summary's table, each with the rejection reasons that it covers.
 _FUNNEL = {
-    "English clear of benchmarks": ["benchmark_in_english"],
+    "English overlaps no benchmark": ["benchmark_in_english"],
     "not a duplicate": ["duplicate"],
-    "answered in full": ["refused_by_server", "cut_off", "empty"],
+    "reply is complete": ["refused_by_server", "cut_off", "empty"],
     "placeholders and layout": ["placeholders", "layout"],
     "language": ["language", "loop"],
     "solved again": ["solving", "unsolved"],
     "same meaning": ["meaning", "unjudged"],
-    "translation clear of benchmarks": ["benchmark"],
+    "translation overlaps no benchmark": ["benchmark"],
 }
-_OF_THE_ENGLISH = "language", "dialect", "license", "source"
+_SOURCE_METADATA = "language", "dialect", "license", "source"  # These describe the English row.
+_ROWS_TO_INSPECT = 200
 
-_Work = Callable[[Teacher], Errand[Fields]]
+_Translator = Callable[[Teacher], Awaitable[Row]]
 
 
-def translate(step: Translate, job: Job) -> Outcome:
-    reader = _Reader(step, job)
-    count = sum(1 for _ in reader.rows())  # a faulty row shows before any is paid for
-    kept: Counter[str] = Counter()
+class _SourceItem(NamedTuple):
+    """An input row, ready to be translated."""
 
-    def items(teacher: Teacher, gates: Gates) -> Iterator[Item]:
-        for batch in by_size(reader.rows(), lambda _: 1, BATCH):
-            faults = gates.verdicts([facts | english for facts, english, _ in batch], True)
-            for (facts, _, work), fault in zip(batch, faults, strict=True):
-                yield Item(facts, at_hand(fault) if fault else work(teacher))
+    metadata: Row
+    english: Row
+    translate: _Translator
 
-    def counted(rows: Iterable[Fields]) -> Iterator[Fields]:
+
+def translate_items(step: Translate, job: Job) -> Outcome:
+    """Run `translate`. Training data is also written as two corpora, one for each language."""
+    reader = _ItemReader(step, job)
+    count = sum(1 for _ in reader.items())  # This finds an invalid row before any is paid for.
+    counts: Counter[str] = Counter()
+
+    def make_items(teacher: Teacher, overlap_filter: OverlapFilter) -> Iterator[WorkItem]:
+        for batch in by_size(reader.items(), lambda _: 1, FILTER_BATCH_SIZE):
+            english_rows = [item.metadata | item.english for item in batch]
+            rejections = overlap_filter.check_batch(english_rows, is_source=True)
+            for item, rejection in zip(batch, rejections, strict=True):
+                if rejection:
+                    yield WorkItem(item.metadata, partial(_reject, rejection))
+                else:
+                    yield WorkItem(item.metadata, partial(item.translate, teacher))
+
+    def count_rows(rows: Iterable[Row]) -> Iterator[Row]:
         for row in rows:
-            kept["repaired"] += row["attempts"] > 1
-            kept["solver_limited"] += row.get("solver_limited", False)
+            counts["repaired"] += int(row["attempts"] > 1)
+            counts["solver_limited"] += int(row.get("solver_limited", False))
             yield row
 
-    def finish(rows: Iterable[Fields]) -> None:
-        for number, some in enumerate(by_size(counted(rows), _size, SHARD_BYTES // 8)):
+    def write_corpora(rows: Iterable[Row]) -> None:
+        shards = by_size(count_rows(rows), lambda row: len(str(row)), SHARD_BYTES // 8)
+        for number, shard_rows in enumerate(shards):
             if step.parts():
-                _store_sides(some, job.out, number)
+                _write_parallel_shards(shard_rows, job.out, number)
 
-    tongue = Tongue(step.language, job, name=step.language_name)
-    outcome = teach(step, job, tongue, items, count, finish)
-    if outcome.documents:
-        outcome.tables = [_funnel(outcome.documents.read, outcome.documents.dropped, kept)]
-        outcome.results |= {**kept, "fields": reader.fields}
-        outcome.summary += f"; the fields were {', '.join(reader.fields)}" if reader.fields else ""
-        if 3 * kept["solver_limited"] > outcome.documents.kept:
-            outcome.warnings.append(
-                f"The solver fails {kept['solver_limited']:,} of the rows in English too, so it "
-                "says nothing of them. Use a stronger --solver."
-            )
-        if reader.left:
-            outcome.warnings.append(
-                f"These hold words, and were left as they are: {', '.join(reader.left)}. If a "
-                "score depends on one, name it in --fields or mend the task."
-            )
-    return outcome
+    language = LanguageFilter(step.language, job, name=step.language_name)
+    result = run_teacher_step(step, job, language, make_items, count, write_corpora)
+    if not result.documents:  # a dry run
+        return result
+    result.tables = [_funnel_table(result.documents.read, result.documents.dropped, counts)]
+    result.results |= {**counts, "fields": reader.fields}
+    if reader.fields:
+        result.summary += f"; translated the fields {', '.join(reader.fields)}"
+    if 3 * counts["solver_limited"] > result.documents.kept:
+        result.warnings.append(
+            f"The solver also fails {counts['solver_limited']:,} of the problems in English, so it "
+            "could not verify their translations. Use a stronger --solver."
+        )
+    if reader.untranslated_fields:
+        result.warnings.append(
+            "These fields contain words, but were not translated: "
+            f"{', '.join(reader.untranslated_fields)}. If a score depends on one of them, name it "
+            "in --fields or change the task."
+        )
+    return result
 
 
-class _Reader:
-    """All rows are of the kind that the first is."""
+async def _reject(rejection: RowRejected) -> Row:
+    raise rejection
+
+
+class _ItemReader:
+    """Reads the input as problems, conversations or benchmark items. The first row decides."""
 
     def __init__(self, step: Translate, job: Job) -> None:
         self._step, self._sources = step, job.sources["items"]
-        first = [row.fields for row in islice(read_rows(self._sources[0]), 200)]
-        if not first:
-            raise UserError(f"{self._sources[0].name} holds no items.")
-        self.kind = "conversation" if is_chat(first[0]) else "problem"
+        first_rows = [row.fields for row in islice(read_rows(self._sources[0]), _ROWS_TO_INSPECT)]
+        if not first_rows:
+            raise UserError(f"{self._sources[0].name} contains no items to translate.")
+        self._kind = "conversation" if is_chat(first_rows[0]) else "problem"
         self.fields: list[str] = []
-        self.left: list[str] = []
+        """The fields to translate, if the input is a benchmark."""
+        self.untranslated_fields: list[str] = []
         if step.benchmark:
-            self.kind, self.fields = "benchmark", list(step.fields) or prose_fields(first)
-            known = sorted({name for row in first for name in row})
-            self.left = wordy_fields(first, self.fields)
-            for name in set(self.fields or [""]) - set(known):
-                raise UserError(f"Name the texts to translate in --fields. {suggest(name, known)}")
+            self._kind = "benchmark"
+            self.fields = list(step.fields) or detect_text_fields(first_rows)
+            self.untranslated_fields = untranslated_text_fields(first_rows, self.fields)
+            available = sorted({name for row in first_rows for name in row})
+            for name in set(self.fields or [""]) - set(available):
+                raise UserError(
+                    f"Name the benchmark's text fields with --fields. {suggest(name, available)}"
+                )
 
-    def rows(self) -> Iterator[tuple[Fields, Fields, _Work]]:
-        """For each, what is known about it, its English, and what translates it."""
-        named = zip(distinct_names(self._sources), self._sources, strict=True)
-        rows = ((name, *pair) for name, source in named for pair in enumerate(read_rows(source), 1))
-        for name, number, (place, fields) in islice(rows, self._step.limit):
+    def items(self) -> Iterator[_SourceItem]:
+        """Yield the items of all inputs, up to `--limit`. Raise `UserError` at an invalid row."""
+        rows = (
+            (name, number, row)
+            for name, source in zip(distinct_names(self._sources), self._sources, strict=True)
+            for number, row in enumerate(read_rows(source), 1)
+        )
+        for name, number, (location, fields) in islice(rows, self._step.limit):
             try:
-                english, work = self._parsed(fields)
+                english, translate = self._parse(fields)
             except ValueError as error:
-                hint = " To keep a test set's layout, pass --benchmark." * (self.kind == "problem")
-                raise UserError(f"{place}: {error}.{hint}") from None
-            facts = about(fields, name, number, self._step.license) | {"kind": self.kind}
-            yield facts, english, work
+                message = f"{location}: {error}."
+                if self._kind == "problem":
+                    message += " To translate a test set in its own layout, pass --benchmark."
+                raise UserError(message) from None
+            metadata = row_metadata(fields, name, number, self._step.license) | {"kind": self._kind}
+            yield _SourceItem(metadata, english, translate)
 
-    def _parsed(self, row: Fields) -> tuple[Fields, _Work]:
-        if self.kind == "benchmark":
-            own = {name: value for name, value in row.items() if name not in _OF_THE_ENGLISH}
+    def _parse(self, row: Row) -> tuple[Row, _Translator]:
+        """Return the row's English text fields, and the procedure that translates it."""
+        if self._kind == "benchmark":
+            item = {name: value for name, value in row.items() if name not in _SOURCE_METADATA}
             english = {name: row[name] for name in self.fields if name in row}
-            return english, partial(translate_item, row=own, fields=self.fields)
-        if self.kind == "conversation":
+            return english, partial(translate_benchmark_item, row=item, fields=self.fields)
+        if self._kind == "conversation":
             chat = chat_of(row)
             return chat, partial(translate_conversation, chat=chat)
-        problem = Problem.of(row)
-        return problem.fields(), partial(translate_problem, problem=problem, step=self._step)
+        problem = Problem.from_row(row)
+        return problem.to_row(), partial(translate_problem, problem=problem, step=self._step)
 
 
-def _text(row: Fields) -> str:
-    if "messages" in row:
-        return "\n\n".join(
-            t["content"] for t in row["messages"] if t["content"] and t["role"] != "tool"
-        )
-    return f"{row['question']}\n\n{row['solution']}"
-
-
-def _size(row: Fields) -> int:
-    return len(str(row))
-
-
-def _store_sides(rows: list[Fields], out: Path, number: int) -> None:
-    """Each side as a corpus, for a training mix."""
+def _write_parallel_shards(rows: list[Row], out: Path, number: int) -> None:
+    """Write one shard of the `translated` corpus and one of `english`, for a training mix."""
     for part, is_english in (("translated", False), ("english", True)):
         documents = [
             {name: str(row[name]) for name in ("id", "source", "license")}
-            | {"text": _text(row["original"] if is_english else row)}
+            | {"text": _as_document(row["original"] if is_english else row)}
             | {"language": ENGLISH if is_english else row["language"]}
             for row in rows
         ]
         store(pa.Table.from_pylist(documents, SCHEMA), out / part / f"data/{number:05}.parquet")
 
 
-def _funnel(left: int, dropped: dict[str, int], kept: Counter[str]) -> Table:
-    """An item counts where its last attempt failed."""
-    rows: list[list[str | int | float | None]] = [["read", None, left]]
+def _as_document(row: Row) -> str:
+    """Return a problem or a conversation as plain text, without any tool results."""
+    if "messages" not in row:
+        return f"{row['question']}\n\n{row['solution']}"
+    turns = (turn for turn in row["messages"] if turn["content"] and turn["role"] != "tool")
+    return "\n\n".join(turn["content"] for turn in turns)
+
+
+def _funnel_table(read: int, dropped: dict[str, int], counts: Counter[str]) -> Table:
+    """Tabulate the items left after each check. An item counts where its last attempt failed."""
+    rows: list[list[str | int | float | None]] = [["read", None, read]]
+    remaining = read
     for check, reasons in _FUNNEL.items():
-        lost = sum(dropped.get(reason, 0) for reason in reasons)
-        rows.append([check, lost, left := left - lost])
-    rows += [[f"of those, {name.replace('_', '-')}", None, count] for name, count in kept.items()]
-    return Table(title="Funnel", columns=["check", "failed", "left"], rows=rows)
+        failed = sum(dropped.get(reason, 0) for reason in reasons)
+        remaining -= failed
+        rows.append([check, failed, remaining])
+    rows += [[f"of those, {name.replace('_', '-')}", None, count] for name, count in counts.items()]
+    return Table(title="Funnel", columns=["check", "failed", "remaining"], rows=rows)
+
+
+translate = translate_items  # RENAMED

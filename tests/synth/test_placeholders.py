@@ -1,3 +1,5 @@
+"""Masking text with placeholders for translation, and restoring it."""
+
 import gzip
 import json
 import re
@@ -7,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kit import SHARED, needs_shared
 
-from endonym.synth.rows import Rejected
-from endonym.synth.translate.placeholders import Masked
+from endonym.synth.rows import RowRejected
+from endonym.synth.translate.placeholders import MaskedText
 
 
 @pytest.mark.parametrize(
@@ -44,8 +46,8 @@ from endonym.synth.translate.placeholders import Masked
         ("import duties are high\nif it rains:\n  take the apple(s)\nclass is over", []),
     ],
 )
-def test_what_is_hidden(text, hidden):
-    assert list(Masked.of([text]).hidden.values()) == hidden
+def test_numbers_maths_code_and_urls_are_masked(text, hidden):
+    assert list(MaskedText.mask([text]).originals.values()) == hidden
 
 
 PIECES = [
@@ -70,25 +72,29 @@ PIECES = [
 
 @given(st.lists(st.lists(st.sampled_from(PIECES)).map("".join), min_size=1, max_size=3))
 def test_masking_and_restoring_is_the_identity(parts):
-    masked = Masked.of(parts, ["ab"])
-    assert masked.like(masked.text()).restored() == parts
+    masked = MaskedText.mask(parts, ["ab"])
+    assert masked.parse_translation(masked.text()).unmask() == parts
 
 
 @needs_shared
 @pytest.mark.parametrize("name", ["gsm8k/train", "gsm8k/test", "math500/test"])
-def test_it_is_on_all_of_gsm8k_and_math500(name):
+def test_masking_round_trips_on_all_of_gsm8k_and_math500(name):
     with gzip.open(SHARED / f"benchmarks/{name}.jsonl.gz") as lines:
         for row in map(json.loads, lines):
             parts = [value for value in row.values() if isinstance(value, str)]
-            masked = Masked.of(parts)
-            assert masked.like(masked.text()).restored() == parts
+            masked = MaskedText.mask(parts)
+            assert masked.parse_translation(masked.text()).unmask() == parts
             assert not re.search(r"\d|\\frac", "".join(masked.prose()))
-            hidden = (re.sub(r"\\text\w*\{.*?\}", "", one) for one in masked.hidden.values())
-            assert "math" in name or not any(re.search("[a-z]{3} [a-z]{3}", one) for one in hidden)
+            hidden = (
+                re.sub(r"\\text\w*\{.*?\}", "", original) for original in masked.originals.values()
+            )
+            assert "math" in name or not any(
+                re.search("[a-z]{3} [a-z]{3}", original) for original in hidden
+            )
 
 
 def test_a_placeholder_may_move_within_its_part_only():
-    masked = Masked.of(["1 and 2", "so 3"])
-    assert masked.like("⟦N2⟧ a ⟦N1⟧ ⟦SEP⟧ ⟦N3⟧ felly").restored() == ["2 a 1", "3 felly"]
-    with pytest.raises(Rejected, match="⟦N2⟧"):
-        masked.like("⟦N1⟧ a ⟦SEP⟧ ⟦N2⟧ ⟦N3⟧")
+    masked = MaskedText.mask(["1 and 2", "so 3"])
+    assert masked.parse_translation("⟦N2⟧ a ⟦N1⟧ ⟦SEP⟧ ⟦N3⟧ felly").unmask() == ["2 a 1", "3 felly"]
+    with pytest.raises(RowRejected, match="⟦N2⟧"):
+        masked.parse_translation("⟦N1⟧ a ⟦SEP⟧ ⟦N2⟧ ⟦N3⟧")

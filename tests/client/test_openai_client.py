@@ -1,8 +1,10 @@
+"""The OpenAI client against imitations of real providers: parameters, refusals and errors."""
+
 import json
 from types import SimpleNamespace
 
 import pytest
-from cipher import Cipher, encipher, reasons, rows_of
+from cipher import CipherTeacher, encipher, output_rows, rejection_reasons
 from kit import items
 from providers import (
     BLOCKED,
@@ -19,21 +21,21 @@ from providers import (
 
 import endonym
 from endonym import Eval, Quality, Translate, UserError, WriteTools
-from endonym.client import health_check as check
-from endonym.client.openai_client import Server
-from endonym.client.settings import Address
+from endonym.client import health_check
+from endonym.client.openai_client import OpenAIClient
+from endonym.client.settings import ServerAddress
 from endonym.data.conversations import Prompt, Reply
-from endonym.quality.labels import score_of
+from endonym.quality.labels import parse_score
 
 WORDS = ["afon", "mynydd", BLOCKED, "coeden"]
-ASKED = Prompt([{"role": "user", "content": "Pam?"}])
+PROMPT = Prompt([{"role": "user", "content": "Pam?"}])
 
 
 @pytest.fixture(autouse=True)
-def fresh(monkeypatch):
-    monkeypatch.setattr("endonym.synth.teacher.TRAPS", ())
+def isolate(monkeypatch):
+    monkeypatch.setattr("endonym.synth.teacher.SANITY_CASES", ())
     monkeypatch.setenv("MINE", KEY)
-    check._answered.clear()  # A later server may get an earlier one's port.
+    health_check._passed_prompts.clear()  # A later server may get an earlier one's port.
 
 
 @pytest.fixture(params=PROVIDERS)
@@ -46,13 +48,13 @@ def provider(request):
 def evaluate(tmp_path):
     path = tmp_path / "words.jsonl"
     path.write_text("\n".join(json.dumps({"prompt": word, "answer": word}) for word in WORDS))
-    return lambda server, **more: endonym.run(
-        Eval(model=f"{server.url}#teacher", task=path, **more), tmp_path / "out"
+    return lambda server, **options: endonym.run(
+        Eval(model=f"{server.url}#teacher", task=path, **options), tmp_path / "out"
     )
 
 
 def client(server):
-    return Server(Address.of(server.url, "teacher"), "MINE")
+    return OpenAIClient(ServerAddress.of(server.url, "teacher"), "MINE")
 
 
 def test_each_provider_translates_and_its_refusal_is_counted(provider, do):
@@ -60,17 +62,17 @@ def test_each_provider_translates_and_its_refusal_is_counted(provider, do):
         {"id": word, "instruction": f"Tell me of the {word} there.", "output": "It is very old."}
         for word in ("river", BLOCKED, "mountain")
     ]
-    provider.model = Cipher(SimpleNamespace()).respond
-    made = do(Translate, chats, language="hye", endpoint=provider.url, model="teacher")
-    assert [[turn["content"] for turn in row["messages"]] for row in rows_of(made)] == [
+    provider.model = CipherTeacher(SimpleNamespace()).respond
+    artifact = do(Translate, chats, language="hye", endpoint=provider.url, model="teacher")
+    assert [[turn["content"] for turn in row["messages"]] for row in output_rows(artifact)] == [
         [encipher(chat["instruction"]), encipher(chat["output"])] for chat in chats[::2]
     ]
-    assert reasons(made) == {BLOCKED: "refused_by_server"}
+    assert rejection_reasons(artifact) == {BLOCKED: "refused_by_server"}
     dropped_temperature = isinstance(provider, OpenAI | ClaudeOpus47)
-    assert ("temperature" in str(made.manifest.warnings)) == dropped_temperature
+    assert ("temperature" in str(artifact.manifest.warnings)) == dropped_temperature
 
 
-def test_each_provider_is_scored_and_nothing_is_asked_twice(provider, evaluate):
+def test_each_provider_is_evaluated_and_no_request_is_sent_twice(provider, evaluate):
     settings = {"max_tokens": 20, "temperature": 0.5, "top_p": 0.9}
     replies = [item["reply"] for item in items(evaluate(provider, **settings))]
     assert replies == ["afon", "mynydd", "", "coeden"]
@@ -82,10 +84,10 @@ def test_each_provider_gives_a_digit_for_quality(provider):
     step = Quality(corpus="x", language="cym", endpoint=provider.url, model="teacher")
     provider.model = lambda request: "Score: 4"
     prompt = step.typical_prompt(step.servers()[0][0])
-    assert score_of(client(provider).answer(prompt).reply) == 4
+    assert parse_score(client(provider).answer(prompt).reply) == 4
 
 
-def test_a_dropped_parameter_is_said_once_and_recorded_even_from_the_cache(evaluate, capsys):
+def test_a_dropped_parameter_is_reported_once_and_recorded_even_from_the_cache(evaluate, capsys):
     with ClaudeOpus47() as server:
         evaluate(server, concurrency=1)
         assert sum("temperature" in request for request in server.requests) == 1
@@ -96,7 +98,7 @@ def test_a_dropped_parameter_is_said_once_and_recorded_even_from_the_cache(evalu
 
 def test_only_the_refused_parameters_are_dropped():
     with Claude45() as server:
-        prompt = ASKED._replace(sampling=(0.7, 0.9, 1), stop=("\n",))
+        prompt = PROMPT._replace(sampling=(0.7, 0.9, 1), stop=("\n",))
         server.model = lambda request: "Am ei fod.\nPam?"
         assert client(server).answer(prompt).reply.text == "Am ei fod."
         assert server.requests[-1].keys() == {
@@ -114,11 +116,11 @@ def test_a_system_prompt_that_is_refused_begins_the_users_turn(server):
         if request["messages"][0]["role"] == "system"
         else request["messages"][0]["content"]
     )
-    prompt = Prompt([{"role": "system", "content": "Ateb."}, *ASKED.messages])
+    prompt = Prompt([{"role": "system", "content": "Ateb."}, *PROMPT.messages])
     assert client(server).answer(prompt).reply.text == "Ateb.\n\nPam?"
 
 
-def test_room_for_reasoning_never_passes_the_budget(evaluate):
+def test_extra_reasoning_tokens_never_exceed_the_budget(evaluate):
     with OpenAI() as server:
         with pytest.raises(UserError, match="budget of 500"):
             evaluate(server, max_tokens=20, price=(0, 1e6), budget=500)  # so a token costs 1
@@ -138,15 +140,15 @@ def test_room_for_reasoning_never_passes_the_budget(evaluate):
         (413, "Too large"),
     ],
 )
-def test_other_forms_of_refusal(refusal, server):
-    server.script = lambda said: refusal if said == "Pam?" else "OK"
-    asker = client(server)
-    reply = asker.answer(ASKED._replace(stop=("x",))).reply
-    assert (reply.text, reply.refused, asker.warnings()) == ("", True, [])
+def test_each_form_of_refusal_is_recognised(refusal, server):
+    server.script = lambda text: refusal if text == "Pam?" else "OK"
+    openai_client = client(server)
+    reply = openai_client.answer(PROMPT._replace(stop=("x",))).reply
+    assert (reply.text, reply.refused, openai_client.warnings()) == ("", True, [])
 
 
 @pytest.mark.parametrize(
-    "fault",
+    "response",
     [
         error("The model `teacher` does not exist", 404),
         error("Your credit balance is too low"),
@@ -158,21 +160,21 @@ def test_other_forms_of_refusal(refusal, server):
         error(f"upstream got {KEY[5:]}", 200, code=500),
     ],
 )
-def test_a_fault_of_every_request_stops_the_step_and_is_not_cached(fault, server, evaluate):
-    server.script = lambda said: fault
+def test_an_error_on_every_request_stops_the_step_and_is_not_cached(response, server, evaluate):
+    server.script = lambda text: response
     with pytest.raises(UserError, match="4 of 4 requests") as raised:
         evaluate(server, key_variable="MINE")
-    assert not any(KEY[at : at + 7] in str(raised.value) for at in range(len(KEY) - 6))
-    server.script = lambda said: said
+    assert not any(KEY[start : start + 7] in str(raised.value) for start in range(len(KEY) - 6))
+    server.script = lambda text: text
     assert [item["reply"] for item in items(evaluate(server))] == WORDS
 
 
-def test_an_unexplained_error_that_passes_is_no_refusal(server):
-    server.script = lambda said: error("Oops") if len(server.requests) == 1 else "Am ei fod."
-    assert client(server).answer(ASKED).reply == Reply("Am ei fod.")
+def test_a_transient_unexplained_error_is_not_a_refusal(server):
+    server.script = lambda text: error("Oops") if len(server.requests) == 1 else "Am ei fod."
+    assert client(server).answer(PROMPT).reply == Reply("Am ei fod.")
 
 
-def test_a_prompt_that_was_too_long_is_asked_again_of_a_longer_context(evaluate):
+def test_a_prompt_that_was_too_long_is_sent_again_when_the_context_grows(evaluate):
     with Vllm() as server:
         evaluate(server)
         server.context, server.requests = 8192, []
@@ -183,15 +185,15 @@ def test_a_prompt_that_was_too_long_is_asked_again_of_a_longer_context(evaluate)
 def test_llama_cpp_may_have_a_longer_context_in_the_next_run(server, evaluate):
     server.models = [{"id": "teacher", "owned_by": "llamacpp"}]
     too_long = error("request exceeds the available context size")
-    server.script = lambda said: too_long if said == BLOCKED else said
+    server.script = lambda text: too_long if text == BLOCKED else text
     assert items(evaluate(server))[2]["reply"] == ""
-    server.script = lambda said: said
+    server.script = lambda text: text
     assert [item["reply"] for item in items(evaluate(server, limit=4))] == WORDS
 
 
 def test_a_key_that_a_server_quotes_is_in_no_file(server, evaluate, tmp_path):
     quotes = {"afon": f"You sent {KEY[3:20]}", "mynydd": error(f"{KEY[3:20]} was flagged", 403)}
-    server.script = lambda said: quotes.get(said, said)
+    server.script = lambda text: quotes.get(text, text)
     evaluate(server, key_variable="MINE")
     files = [path for path in (tmp_path / "out").rglob("*") if path.is_file()]
     assert not any(KEY[8:16].encode() in path.read_bytes() for path in files)
@@ -200,14 +202,14 @@ def test_a_key_that_a_server_quotes_is_in_no_file(server, evaluate, tmp_path):
 def test_a_placeholder_key_leaves_ordinary_words_alone(server, monkeypatch):
     monkeypatch.setattr("endonym.pipeline.privacy._parts", frozenset())
     monkeypatch.setenv("MINE", "sk-no-key-required")
-    server.script = lambda said: "None is required."
-    assert client(server).answer(ASKED).reply.text == "None is required."
+    server.script = lambda text: "None is required."
+    assert client(server).answer(PROMPT).reply.text == "None is required."
 
 
 @pytest.mark.parametrize("form", ["/{}/v1", "/v1#teacher?key={}", "/v1#{}", ":{}#x@host/v1"])
 def test_a_key_in_an_address_is_refused_without_being_repeated(form):
     with pytest.raises(ValueError) as raised:
-        Address.of("http://127.0.0.1" + form.format(KEY))
+        ServerAddress.of("http://127.0.0.1" + form.format(KEY))
     assert KEY[3:11] not in str(raised.value)
 
 
@@ -221,28 +223,28 @@ def test_a_key_in_an_address_is_refused_without_being_repeated(form):
         ("<|channel|>analysis<|message|>a<|end|><|channel|>final<|message|>b", "b"),
     ],
 )
-def test_reasoning_is_no_part_of_a_reply(text, answer):
-    assert Reply.of(text, ASKED, False).text == answer
+def test_reasoning_is_removed_from_a_reply(text, answer):
+    assert Reply.of(text, PROMPT, False).text == answer
 
 
 def test_a_tag_that_the_prompt_asks_about_stays():
-    asked = Prompt([{"role": "user", "content": "What is </think>?"}])
-    assert Reply.of("It is </think>, a tag.", asked, False).text == "It is </think>, a tag."
+    request = Prompt([{"role": "user", "content": "What is </think>?"}])
+    assert Reply.of("It is </think>, a tag.", request, False).text == "It is </think>, a tag."
 
 
-def test_each_provider_passes_the_check(provider):
+def test_each_provider_passes_the_health_check(provider):
     step = Translate(items="x", language="hye", endpoint=provider.url, model="teacher")
     assert step.check_servers() == []
 
 
-def test_the_check_costs_one_request_for_several_steps(server):
+def test_the_health_check_costs_one_request_for_several_steps(server):
     for language in ("hye", "cym"):
         step = Translate(items="x", language=language, endpoint=server.url, judges=(server.url,))
         assert step.check_servers() == []
     assert [(r["max_tokens"], r["top_p"]) for r in server.requests] == [(4096, 0.95)]
 
 
-def test_the_check_names_each_server_that_fails(server):
+def test_the_health_check_names_each_server_that_fails(server):
     server.respond = lambda request: (
         error("small does not support tools") if "tools" in request else "OK"
     )
