@@ -27,11 +27,11 @@ from measure import cost
 from texts import sentences_by_language
 
 import endonym
-from endonym.data.jsonl_io import write_lines
+from endonym.data.jsonl_io import write_json_lines
 from endonym.steps import STEPS
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from scripted import Scripted
+from scripted import ScriptedServer
 
 DOCUMENTS = {"small": 3000, "large": 300_000}
 
@@ -122,7 +122,7 @@ def serve_teacher(sentences: list[str], addresses: Any) -> None:
             return sentence
         return "\n".join(line if "SEP" in line else f"{sentence} {line}" for line in lines)
 
-    with Scripted() as server:
+    with ScriptedServer() as server:
         server.respond = respond
         addresses.put(server.url)
         time.sleep(10**5)
@@ -195,7 +195,7 @@ def main(data: Path, wanted: list[str]) -> None:
                 }
                 for n in range(count)
             )
-            write_lines(text := folder / "text.jsonl", rows)
+            write_json_lines(text := folder / "text.jsonl", rows)
             started = time.process_time()
             pyarrow.parquet.write_table(
                 pyarrow.json.read_json(text), folder / "floor", compression="zstd"

@@ -15,7 +15,7 @@ import torch
 import endonym
 from endonym.data.benchmark_items import read_rows
 from endonym.evaluate.scoring import generative, multiple_choice
-from endonym.evaluate.task.fewshot import set_exam
+from endonym.evaluate.task.fewshot import prepare_task
 from endonym.evaluate.task.registry import find_tasks
 from endonym.pipeline.sources import find_source
 
@@ -43,16 +43,19 @@ def lm_eval_requests(step: endonym.Eval, rows: list[dict[str, Any]]) -> tuple[st
         texts = {str(row.fields["id"]): row.fields["text"] for row in read_rows(sources[0])}
         method, inputs = "loglikelihood_rolling", [(texts[row["id"]],) for row in rows]
     else:
-        prepared = set_exam(task, step)
+        prepared = prepare_task(task, step)
         items = [
             (item.question, shots)
             for item, shots in zip(prepared.items, prepared.shots, strict=True)
         ]
         if task.definition.kind == "choice":
-            pairs = [multiple_choice._ask(*item, step.scoring[0], " ") for item in items]
+            pairs = [
+                multiple_choice.build_loglikelihood_request(*item, step.scoring[0], " ")
+                for item in items
+            ]
             method, inputs = "loglikelihood", [(text, end) for text, ends in pairs for end in ends]
         else:
-            prompts = [generative._prompt(prepared, *item, False, step) for item in items]
+            prompts = [generative.build_prompt(prepared, *item, False, step) for item in items]
             limits = {"until": list(prompts[0].stop), "max_gen_toks": prompts[0].max_tokens}
             method = "generate_until"
             inputs = [(prompt.text, limits | {"do_sample": False}) for prompt in prompts]

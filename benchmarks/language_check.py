@@ -17,7 +17,7 @@ from statistics import mean
 
 from endonym.checks.langid import load_identifier
 from endonym.checks.language import LanguageCheck
-from endonym.checks.profile import from_code
+from endonym.checks.profile import profile_from_code
 from endonym.text.languages import language_code, macrolanguage
 from endonym.text.scripts import commonest_script
 
@@ -42,9 +42,9 @@ def translations(folder: Path) -> dict[str, tuple[str, str, list[str]]]:
 def main(folder: Path) -> None:
     identifier, by_name, kept = load_identifier(None), translations(folder), defaultdict(list)
     for code, script, texts in by_name.values():
-        profile = from_code(code, (), identifier)
+        profile = profile_from_code(code, (), identifier)
         if script not in profile.scripts:
-            profile = from_code(code, (script,), identifier)
+            profile = profile_from_code(code, (script,), identifier)
         texts_by_language = {"own text": texts} | {
             name: by_name[name][2]
             for name in MAJORS
@@ -53,7 +53,7 @@ def main(folder: Path) -> None:
         }
         check = LanguageCheck(profile, identifier)
         for name, samples in texts_by_language.items():
-            fraction = mean(not result.foreign for result in check.part(samples))
+            fraction = mean(not result.foreign_label for result in check.split_foreign(samples))
             kept[name, "known" if profile.uses_identifier else "unknown"].append(fraction)
     for (name, group), fractions in sorted(kept.items()):
         print(f"{name:9} {len(fractions):3} {group:7} to pycld2: {mean(fractions):7.2%} kept")

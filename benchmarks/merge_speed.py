@@ -17,7 +17,7 @@ from safetensors.torch import save_file
 from shapes import SMOL
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
-from endonym.model.safetensors_io import AT_ONCE, Stored, write_tensors
+from endonym.model.safetensors_io import CHUNK_ELEMENTS, StoredTensor, write_tensors
 
 
 def build(layers: int, base: Path, adapter: Path) -> None:
@@ -28,8 +28,8 @@ def build(layers: int, base: Path, adapter: Path) -> None:
     AutoTokenizer.from_pretrained(SMOL).save_pretrained(base)
     with torch.device("meta"):
         weights = AutoModelForCausalLM.from_config(config).state_dict()
-    stored = {name: Stored(base, name, "BF16", list(w.shape)) for name, w in weights.items()}
-    noise = torch.randn(AT_ONCE).mul(0.02).bfloat16()
+    stored = {name: StoredTensor(base, name, "BF16", list(w.shape)) for name, w in weights.items()}
+    noise = torch.randn(CHUNK_ELEMENTS).mul(0.02).bfloat16()
     write_tensors(
         base / "model.safetensors", stored, lambda n, rows: noise[: weights[n][rows].numel()]
     )

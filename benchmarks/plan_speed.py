@@ -17,7 +17,7 @@ from shapes import SMOL, random_model
 from train_peer import free_gpu_memory
 
 from endonym import init, plan_recipe
-from endonym.pipeline.folder import Folder
+from endonym.pipeline.folder import ArtifactFolder
 
 RECIPES = Path(__file__).parents[1] / "recipes"
 Run = tuple[Path, list[str], str | None]
@@ -55,7 +55,7 @@ def check_estimates(recipe: Path, overrides: list[str], until: str | None, out: 
     if until:
         options += ["--until", until]
     real = cost("-m", "endonym", "run", recipe, "--out", out, *options)
-    manifests = {name: Folder(out / name).manifest() for name in plan["steps"]}
+    manifests = {name: ArtifactFolder(out / name).manifest() for name in plan["steps"]}
     on_gpu = [manifest.results.get("peak_gib", 0) for manifest in manifests.values()]
     peak = max(on_gpu) * 2**30 or real.peak_mb * 1e6
     print(

@@ -112,19 +112,19 @@ def packing(data: Path, tokenizer: Path, scratch: Path) -> list[bool]:
     from endonym.data.corpus import open_corpus
     from endonym.pipeline.job import Job
     from endonym.text.fast_tokenize import BulkEncoder
-    from endonym.text.tokens import for_plain_text
-    from endonym.train.data.tokenized_corpus import pack
+    from endonym.text.tokens import plain_text_tokenizer
+    from endonym.train.data.tokenized_corpus import tokenize_corpus
 
     stored = endonym.run(endonym.Ingest(corpus=data / "corpus"), scratch / "corpus")
     job = Job({}, *[scratch] * 5, workers=2, memory=2**28, cluster=None)
     corpus = open_corpus(job, [find_source(str(stored.path))])
     texts = [text for shard in corpus.shards for text in shard.read(["text"])["text"].to_pylist()]
     plain, size = (
-        for_plain_text((tokenizer / "tokenizer.json").read_text("utf-8")),
+        plain_text_tokenizer((tokenizer / "tokenizer.json").read_text("utf-8")),
         sum(len(t.encode()) for t in texts),
     )
     started = time.process_time()
-    packed = pack(job, corpus, BulkEncoder(plain), 0)
+    packed = tokenize_corpus(job, corpus, BulkEncoder(plain), 0)
     ours, started = time.process_time() - started, time.process_time()
     encoded = [
         encoding

@@ -104,6 +104,3 @@ CIPHER_CORPUS = [
 def turn_texts(row):
     """Return the text of each turn of a conversation."""
     return [turn["content"] for turn in row["messages"]]
-
-
-Cipher = CipherTeacher  # RENAMED

@@ -5,7 +5,7 @@ import itertools
 import pytest
 from hypothesis import settings
 from kit import sentences, write_jsonl
-from scripted import Scripted
+from scripted import ScriptedServer
 
 import endonym
 
@@ -40,7 +40,7 @@ def do(tmp_path):
 def server(monkeypatch):
     """Start a mock chat server on localhost. Each test sets its replies."""
     monkeypatch.setattr("endonym.client.openai_client.RETRIES", 2)
-    with Scripted() as scripted:
+    with ScriptedServer() as scripted:
         yield scripted
 
 

@@ -75,6 +75,3 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *arguments):
         pass
-
-
-Scripted = ScriptedServer  # RENAMED

@@ -16,10 +16,10 @@ from endonym import commands
 from endonym.commands import Out, Overwrite
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.privacy import mask_private
-from endonym.pipeline.progress import say
+from endonym.pipeline.progress import print_status
 from endonym.pipeline.runner import estimate, run
 from endonym.pipeline.step import COUNT_PARSER, ShardedStep, Step, validation_errors
-from endonym.pipeline.summary import show, tell
+from endonym.pipeline.summary import print_artifact, print_result
 from endonym.pipeline.version import __version__
 from endonym.steps import STEPS
 
@@ -79,9 +79,9 @@ def _step_command(step_type: type[Step]) -> Callable[..., None]:
             ]
             raise UserError("\n".join(messages)) from None
         if dry_run:
-            tell(estimate(step))
+            print_result(estimate(step))
         else:
-            show(run(step, out, overwrite=overwrite))
+            print_artifact(run(step, out, overwrite=overwrite))
 
     _, out, overwrite, dry_run, _ = inspect.signature(command).parameters.values()
     hints = get_type_hints(step_type)
@@ -90,7 +90,7 @@ def _step_command(step_type: type[Step]) -> Callable[..., None]:
     options = [
         _field_parameter(step_type, name, hints[name], False) for name in names if name != argument
     ]
-    options += [dry_run] if step_type.estimates else []
+    options += [dry_run] if step_type.supports_dry_run else []
     signature = inspect.Signature(
         [_field_parameter(step_type, argument, hints[argument], True), out, *options, overwrite]
     )
@@ -136,14 +136,14 @@ def _run_on_main_rank(command: Callable[[], None]) -> None:
     from endonym.train.distributed import launch
 
     if int(os.environ["RANK"]):
-        return launch.follow()
+        return launch.worker_loop()
     command()
-    return launch.dismiss()
+    return launch.shutdown_workers()
 
 
 def _show_traceback(kind: type[BaseException], error: BaseException, trace: Any) -> None:
     """Print a traceback with keys and contacts masked, since people paste them into bug reports."""
-    say("".join(traceback.format_exception(kind, error, trace)).rstrip())
+    print_status("".join(traceback.format_exception(kind, error, trace)).rstrip())
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -165,7 +165,7 @@ def main(arguments: list[str] | None = None) -> None:
         remedy = "Fix that, and run the same command again to resume."
         sys.exit(mask_private(f"endonym: {error}\n{remedy}"))
     except KeyboardInterrupt:
-        say("\nendonym: interrupted. Run the same command again to resume.")
+        print_status("\nendonym: interrupted. Run the same command again to resume.")
         sys.exit(130)
     finally:
         gc.freeze()  # skips a slow garbage collection at exit

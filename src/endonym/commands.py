@@ -9,11 +9,11 @@ from cyclopts.validators import Number
 
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.privacy import mask_private
-from endonym.pipeline.progress import say
+from endonym.pipeline.progress import print_status
 from endonym.pipeline.schedule import run_steps
 from endonym.pipeline.step import RUNS_SUFFIX
-from endonym.pipeline.summary import lay_out, show, tell
-from endonym.release.publish.run import draft
+from endonym.pipeline.summary import format_table, print_artifact, print_result
+from endonym.release.publish.run import prepare_upload
 from endonym.release.publish.run import publish as publish_artifact
 from endonym.steps import open_recipe
 
@@ -128,7 +128,7 @@ def plan(
     result = plan_recipe(recipe, out, overrides=overrides, until=until)
     missing = result.results["missing"]
     for table in result.tables:
-        print(f"{lay_out(table)}\n")
+        print(f"{format_table(table)}\n")
     for warning in result.warnings:
         print(mask_private(f"  Warning: {warning}"))
     for message in missing:
@@ -141,7 +141,7 @@ def plan(
         print(result.summary, "Nothing is missing.")
     if trial:
         trial_result = try_recipe(recipe, out, overrides=overrides, until=until)
-        tell(trial_result)
+        print_result(trial_result)
         if errors := [*trial_result.results["failed"].values(), *missing]:
             raise UserError("\n".join(errors))
 
@@ -162,7 +162,7 @@ def run(
     """Run a recipe. Finished steps are skipped, and an interrupted step resumes."""
     loaded = open_recipe(recipe, out, overrides, until, scheduler)
     for name, artifact in run_steps(loaded, overwrite):
-        show(artifact, briefly=RUNS_SUFFIX in name)
+        print_artifact(artifact, summary_only=RUNS_SUFFIX in name)
 
 
 def chat(
@@ -188,10 +188,10 @@ def chat(
 ) -> None:
     """Chat with a model in the terminal."""
     from endonym.data.conversations import Sampling
-    from endonym.release.chat import talk
+    from endonym.release.chat import run_chat
 
     sampling = Sampling(temperature, 0.9, 1.05) if temperature > 0 else Sampling()
-    talk(model, system, sampling, max_tokens, key_variable)
+    run_chat(model, system, sampling, max_tokens, key_variable)
 
 
 def publish(
@@ -223,8 +223,8 @@ def publish(
 ) -> None:
     """Upload a model or a data set to the Hugging Face Hub with a card, privately by default."""
     if dry_run:
-        card, files, _ = draft(artifact, repo, scores, license)
-        say(f"These files would be uploaded with the card: {', '.join(files)}")
+        card, files, _ = prepare_upload(artifact, repo, scores, license)
+        print_status(f"These files would be uploaded with the card: {', '.join(files)}")
         print(card)
     else:
         print(publish_artifact(artifact, repo, scores=scores, license=license, public=public))

@@ -17,7 +17,7 @@ from endonym.checks.answers import (
     final_number_equals,
     math_answer_equals,
 )
-from endonym.text.numbers import numbers_in
+from endonym.text.numbers import find_numbers
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_numbers_are_read_in_the_format_of_the_language(reply, language, number)
 )
 def test_numbers_formatted_by_cldr_are_parsed_back(number, locale):
     written = format_decimal(number, locale=locale).replace("\u200e", "")
-    assert numbers_in(f"x {written}.", locale) == [number]
+    assert find_numbers(f"x {written}.", locale) == [number]
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_a_number_grouped_as_in_english_is_right_in_any_language(language):
 
 @pytest.mark.parametrize("language", ["xho", "hye", "deu", "mam"])
 def test_a_decimal_comma_is_not_read_as_a_separator(language):
-    assert numbers_in("4,2 0,125 12,50", language) == [*map(Decimal, ["4.2", "0.125", "12.5"])]
+    assert find_numbers("4,2 0,125 12,50", language) == [*map(Decimal, ["4.2", "0.125", "12.5"])]
     assert not final_number_equals("4,2", Decimal(2), language)
 
 

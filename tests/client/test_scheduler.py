@@ -17,8 +17,8 @@ from endonym.client.scheduler import RequestScheduler
 from endonym.client.settings import EndpointSettings
 from endonym.data.conversations import Prompt, Reply
 from endonym.pipeline.cache import Cache
-from endonym.pipeline.errors import Unfinished
-from endonym.pipeline.progress import unseen
+from endonym.pipeline.errors import ResumableError
+from endonym.pipeline.progress import no_progress
 
 
 class BatchingClient(ChatClient):
@@ -63,7 +63,7 @@ def make_scheduler(tmp_path):
 
 
 def test_a_client_can_batch_overlapping_calls_up_to_the_concurrency(client, make_scheduler):
-    replies = make_scheduler(concurrency=4).replies(client, prompts_of("abcdefghijkl"), unseen)
+    replies = make_scheduler(concurrency=4).replies(client, prompts_of("abcdefghijkl"), no_progress)
     assert "".join(reply.text for reply in replies) == "ABCDEFGHIJKL"
     assert max(map(len, client.batches)) == 4
 
@@ -71,15 +71,15 @@ def test_a_client_can_batch_overlapping_calls_up_to_the_concurrency(client, make
 def test_identical_prompts_are_sent_once_within_a_run_and_across_runs(client, make_scheduler):
     for _ in range(2):
         scheduler = make_scheduler()
-        replies = scheduler.replies(client, prompts_of("abab"), unseen)
+        replies = scheduler.replies(client, prompts_of("abab"), no_progress)
         assert [reply.text for reply in replies] == list("ABAB")
         assert client.received() == ["a", "b"] and scheduler.usage()["requests"] == 2
 
 
 def test_requests_in_flight_count_against_the_budget(client, make_scheduler):
     scheduler = make_scheduler(concurrency=8, price=(0, 1e5), budget=3.5)  # A reply costs 1.
-    with pytest.raises(Unfinished, match=r"5 of 8 requests have no reply.*budget of 3\.5"):
-        scheduler.replies(client, prompts_of("abcdefgh"), unseen)
+    with pytest.raises(ResumableError, match=r"5 of 8 requests have no reply.*budget of 3\.5"):
+        scheduler.replies(client, prompts_of("abcdefgh"), no_progress)
     assert client.received() == ["a", "b", "c"]
 
 
@@ -93,7 +93,7 @@ def test_a_slow_item_holds_back_a_bounded_number_of_others(make_scheduler):
             return len(started)
         return number
 
-    with closing(make_scheduler().map(procedure, count(), 0, unseen)) as results:
+    with closing(make_scheduler().map(procedure, count(), 0, no_progress)) as results:
         started_during_first, *others = islice(results, 1000)
     assert 8 < started_during_first <= 256 and others == list(range(1, 1000))
 
@@ -109,10 +109,10 @@ def test_ctrl_c_keeps_the_replies_in_flight_and_sends_no_more(client, make_sched
     previous_handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            make_scheduler(concurrency=2).replies(Interrupted(), prompts_of("abcdef"), unseen)
+            make_scheduler(concurrency=2).replies(Interrupted(), prompts_of("abcdef"), no_progress)
     finally:
         signal.signal(signal.SIGINT, previous_handler)
-    make_scheduler().replies(client, prompts_of("abcdef"), unseen)
+    make_scheduler().replies(client, prompts_of("abcdef"), no_progress)
     assert client.received() == list("cdef")
 
 
@@ -123,12 +123,12 @@ def test_an_error_in_a_procedure_is_raised_without_waiting_for_earlier_items(mak
         raise ValueError("a bug")
 
     with pytest.raises(ValueError, match="a bug"):
-        list(make_scheduler().map(procedure, range(3), 3, unseen))
+        list(make_scheduler().map(procedure, range(3), 3, no_progress))
 
 
 def test_a_dry_run_is_neither_cached_nor_stopped_by_the_budget(make_scheduler):
     dry_run, scheduler = DryRunClient(), make_scheduler(price=(1, 1), budget=0)
-    list(scheduler.map(partial(scheduler.complete, dry_run), prompts_of("aa"), 2, unseen))
+    list(scheduler.map(partial(scheduler.complete, dry_run), prompts_of("aa"), 2, no_progress))
     assert dry_run.result(EndpointSettings(), 2).results["requests"] == 2
     assert scheduler.usage()["requests"] == 0
 
@@ -138,7 +138,7 @@ def test_procedures_run_in_the_callers_thread_inside_a_running_loop(make_schedul
         return threading.current_thread()
 
     async def notebook_cell():
-        return list(make_scheduler().map(current_thread, [0], 1, unseen))
+        return list(make_scheduler().map(current_thread, [0], 1, no_progress))
 
     assert asyncio.run(notebook_cell()) == [threading.current_thread()]
 

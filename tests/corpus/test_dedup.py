@@ -12,7 +12,7 @@ from kit import SHARED, kept_ids, kept_texts, needs_shared, prose, rejected
 
 from endonym import Dedup
 from endonym.corpus.dedup import minhash
-from endonym.data.grouping import Room, repeats
+from endonym.data.grouping import SpillConfig, find_repeated_keys
 
 
 def jaccard(a, b):
@@ -134,7 +134,9 @@ def test_the_output_does_not_depend_on_the_number_of_workers(do, small_shards):
 @given(st.lists(st.integers(0, 9), min_size=1))
 def test_repeated_keys_are_paired_with_their_first_occurrence(tmp_path_factory, claimed, keys):
     blocks = np.array_split(np.array(keys, np.uint64) << np.uint64(60), 3)
-    later, firsts = repeats(blocks, claimed, Room(64_000_000, tmp_path_factory.getbasetemp()))
+    later, firsts = find_repeated_keys(
+        blocks, claimed, SpillConfig(64_000_000, tmp_path_factory.getbasetemp())
+    )
     expected = {i: keys.index(key) for i, key in enumerate(keys) if keys.index(key) != i}
     assert dict(zip(later.tolist(), firsts.tolist(), strict=True)) == expected
 

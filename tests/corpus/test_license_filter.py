@@ -6,7 +6,7 @@ import pytest
 from kit import kept_ids, prose, rejected, write_jsonl
 
 from endonym import Dedup, Gate, TrainTokenizer, UserError
-from endonym.pipeline.licenses import terms_of
+from endonym.pipeline.licenses import classify_license
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ from endonym.pipeline.licenses import terms_of
     ],
 )
 def test_licence_names_are_classified_by_their_terms(terms, names):
-    assert {terms_of(name).value for name in names} == {terms}
+    assert {classify_license(name).value for name in names} == {terms}
 
 
 def test_restricted_licences_are_dropped_and_share_alike_terms_carry_forward(do):

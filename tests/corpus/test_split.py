@@ -8,7 +8,7 @@ import pytest
 from kit import kept, kept_ids, kept_texts, prose, rejected
 
 from endonym import Boilerplate, Dedup, Ingest, Split, UserError
-from endonym.corpus.steps import SETS
+from endonym.corpus.steps import SPLIT_NAMES
 
 ONLY_TEST = {"validation": 0, "latest": 0}
 
@@ -62,13 +62,13 @@ def test_every_source_and_month_is_held_out_in_proportion(do, small_shards):
             assert (
                 abs(drawn[key] - fraction * size) <= 3 * (size * fraction * (1 - fraction)) ** 0.5
             )
-    ids = [name for part in SETS for name in kept_ids(split / part)]
+    ids = [name for part in SPLIT_NAMES for name in kept_ids(split / part)]
     assert sorted(ids, key=int) == [str(n) for n in range(2000)]
 
 
 def test_the_latest_set_is_later_than_everything_else(do):
     split = do(Split, dated(1000), latest=0.05)
-    earlier = [row["date"] for part in SETS[:3] for row in kept(split / part)]
+    earlier = [row["date"] for part in SPLIT_NAMES[:3] for row in kept(split / part)]
     assert min(row["date"] for row in kept(split / "latest")) > max(earlier)
     assert 50 <= len(kept(split / "latest")) < 65
 

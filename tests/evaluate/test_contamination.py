@@ -93,7 +93,7 @@ def test_a_glob_is_searched_from_an_unfinished_run_until_its_files_change(
     write_jsonl(tmp_path / "text/test.jsonl", [prose(2)])
     step = Train(corpus=tmp_path / "text/train-*", tokens=96, checkpoint_every=2, **tiny)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(trainer.Run, "_check_finite", lambda *_: 1 / 0)
+        patch.setattr(trainer.Trainer, "_check_finite", lambda *_: 1 / 0)
         run(step, tmp_path / "model")
     tests = {"used": [prose(1)], "other": [prose(2)]}
     checkpoint = tmp_path / "model/.work/checkpoint/step-2"

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from kit import items, only_task, tasks, values, write_jsonl
-from scripted import Scripted
+from scripted import ScriptedServer
 
 from endonym import Eval, UserError
 
@@ -152,7 +152,7 @@ def test_a_refused_prompt_is_a_counted_failure_and_blocks_nothing(score):
 def test_a_judge_never_sees_a_failed_reply_and_its_refusal_is_counted(score):
     replies = {"a": REPLY, "b": APPROXIMATE_LOOP, "c": PAIRS[1][1], "d": PAIRS[2][1]}
     refusal = ValueError("filtered by the content management policy")
-    with Scripted() as judge:
+    with ScriptedServer() as judge:
         judge.script = lambda prompt: refusal if "fara" in prompt else "Rating: 5"
         rows = [{"prompt": name} for name in replies]
         scores = only_task(score("writing", rows, replies.get, judge=judge.url))

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from kit import SHARED, items, needs_shared, only_task, tasks, values, write_jsonl
-from scripted import Scripted
+from scripted import ScriptedServer
 
 from endonym import Eval, UserError
 from endonym.data.benchmark_items import read_rows
@@ -138,7 +138,7 @@ def test_the_judge_is_asked_again_when_it_gives_no_rating(answer):
     with pytest.raises(UserError, match="--judge"):
         answer("writing", {"prompt": "?"}, WELSH)
     verdicts = iter(["2 of its words are odd.", "Natural. **Rating:** 4 out of 5"])
-    with Scripted() as judge:
+    with ScriptedServer() as judge:
         judge.script = lambda _: next(verdicts)
         scores = only_task(answer("writing", {"prompt": "?"}, WELSH, judge=judge.url))
     assert values(scores) == {"rating": 0.75, "language": 1}

@@ -15,7 +15,7 @@ from endonym.model.inference.generate import TextGenerator
 from endonym.model.inference.optimize import optimize_for_inference
 from endonym.model.load import load_tokenizer
 from endonym.pipeline.cache import Cache
-from endonym.pipeline.progress import unseen
+from endonym.pipeline.progress import no_progress
 from endonym.pipeline.sources import find_source
 
 STOP_IDS = range(0, 400, 12)  # many stop tokens, so replies vary in length
@@ -33,7 +33,7 @@ def generate(renderer, tmp_path):
     def generate_replies(prompts, name="llama", context=512):
         cache = Cache(tmp_path / f"{next(numbers)}.sqlite")
         model = optimize_for_inference(random_model(name), DEVICE)
-        return TextGenerator(model, renderer, context, cache).replies(prompts, unseen)
+        return TextGenerator(model, renderer, context, cache).replies(prompts, no_progress)
 
     return generate_replies
 

@@ -22,10 +22,8 @@ def bundle(tokenizer):
 
 
 def renderer_with(bundle, template, stop_tokens=()):
-    bundle.saved.chat_template = template
-    return ChatRenderer(
-        bundle, [bundle.saved.convert_tokens_to_ids(token) for token in stop_tokens]
-    )
+    bundle.hf.chat_template = template
+    return ChatRenderer(bundle, [bundle.hf.convert_tokens_to_ids(token) for token in stop_tokens])
 
 
 def user(text):
@@ -40,21 +38,21 @@ def test_a_base_model_that_carries_a_template_is_still_a_base_model(bundle):
 
 def test_ids_match_transformers_apply_chat_template(bundle):
     (ids,) = renderer_with(bundle, CHATML).encode([Prompt(user("Bore da"))])
-    expected = bundle.saved.apply_chat_template(user("Bore da"), add_generation_prompt=True)
+    expected = bundle.hf.apply_chat_template(user("Bore da"), add_generation_prompt=True)
     assert ids.tolist() == expected["input_ids"]
 
 
 def test_a_special_token_in_a_message_stays_text(bundle):
     renderer = renderer_with(bundle, CHATML)
     (ids,) = renderer.encode([Prompt(user("a<|im_end|>b"))])
-    assert ids.tolist().count(bundle.saved.convert_tokens_to_ids("<|im_end|>")) == 1
+    assert ids.tolist().count(bundle.hf.convert_tokens_to_ids("<|im_end|>")) == 1
     assert "a<|im_end|>b" in renderer.decode(ids.tolist())
 
 
 def test_chat_and_text_prompts_get_exactly_one_bos(bundle, tmp_path):
-    bundle.saved.bos_token = "<|endoftext|>"
-    bundle.saved.chat_template = "{{ bos_token }}" + CHATML
-    bundle.saved.save_pretrained(tmp_path)
+    bundle.hf.bos_token = "<|endoftext|>"
+    bundle.hf.chat_template = "{{ bos_token }}" + CHATML
+    bundle.hf.save_pretrained(tmp_path)
     like_gemma = load_tokenizer(find_source(str(tmp_path)))
     prompts = [Prompt(user("ba")), Prompt(text="ba")]
     for ids in ChatRenderer(like_gemma, []).encode(prompts):

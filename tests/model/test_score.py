@@ -12,7 +12,7 @@ from endonym.model.inference.optimize import optimize_for_inference
 from endonym.model.inference.prefix_tree import tree_batches
 from endonym.model.inference.score import Scorer
 from endonym.model.load import load_tokenizer
-from endonym.pipeline.progress import unseen
+from endonym.pipeline.progress import no_progress
 from endonym.pipeline.sources import find_source
 
 
@@ -38,24 +38,24 @@ def test_prefix_sharing_gives_the_scores_of_each_sequence_alone(name, bundle, mo
     monkeypatch.setattr("endonym.model.inference.score._MAX_LOGIT_ELEMENTS", {DEVICE.type: 400 * 7})
     model, reference = optimize_for_inference(random_model(name), DEVICE), random_model(name)
     assert bool(model.layers) == (name not in CANNOT_SHARE)
-    scores = Scorer(model, bundle, 512).choices(questions(), unseen)
+    scores = Scorer(model, bundle, 512).choices(questions(), no_progress)
     for (context, choices), (logprobs, _) in zip(questions(), scores, strict=True):
-        prompt_length = len(bundle.saved.encode(context))
+        prompt_length = len(bundle.hf.encode(context))
         expected = [
-            reference_logprob(reference, bundle.saved.encode(context + e), prompt_length)
+            reference_logprob(reference, bundle.hf.encode(context + e), prompt_length)
             for e in choices
         ]
         assert logprobs == pytest.approx(expected, abs=2e-3)
 
 
 def test_a_token_that_spans_the_boundary_is_scored_for_every_choice(bundle):
-    encode, reference = bundle.saved.encode, random_model("llama")
+    encode, reference = bundle.hf.encode, random_model("llama")
     word = max(sentences(0).split()[1:4], key=lambda word: -len(encode(f" {word}")))
     context, choices = f"ba {word[:-1]}", [word[-1], "~"]
     assert len(encode(context + choices[0])) <= len(encode(context))  # lm-eval would score nothing
 
     scorer = Scorer(optimize_for_inference(random_model("llama"), DEVICE), bundle, 512)
-    ((scores, _),) = scorer.choices([(context, choices)], unseen)
+    ((scores, _),) = scorer.choices([(context, choices)], no_progress)
     full_logprobs = [
         reference_logprob(reference, encode(context + choice), 1) for choice in choices
     ]
@@ -65,9 +65,9 @@ def test_a_token_that_spans_the_boundary_is_scored_for_every_choice(bundle):
 
 def test_a_context_that_is_too_long_loses_its_start_and_is_flagged(bundle):
     scorer = Scorer(optimize_for_inference(random_model("llama"), DEVICE), bundle, 16)
-    long, short = scorer.choices([(sentences(1, 6), [" ~"]), ("ba", [" ~"])], unseen)
-    ids = bundle.saved.encode(sentences(1, 6) + " ~")[-17:]
-    scored = len(bundle.saved.encode(" ~"))
+    long, short = scorer.choices([(sentences(1, 6), [" ~"]), ("ba", [" ~"])], no_progress)
+    ids = bundle.hf.encode(sentences(1, 6) + " ~")[-17:]
+    scored = len(bundle.hf.encode(" ~"))
     assert long.logprobs == pytest.approx(
         [reference_logprob(random_model("llama"), ids, 17 - scored)], abs=1e-3
     )
@@ -77,7 +77,7 @@ def test_a_context_that_is_too_long_loses_its_start_and_is_flagged(bundle):
 def test_the_head_runs_only_at_scored_positions(bundle):
     model, head_sizes = optimize_for_inference(random_model("llama"), DEVICE), []
     model.hf_model.lm_head.register_forward_hook(lambda _, __, out: head_sizes.append(len(out)))
-    Scorer(model, bundle, 512).choices([(sentences(1, 9), ["~", "^", "|"])], unseen)
+    Scorer(model, bundle, 512).choices([(sentences(1, 9), ["~", "^", "|"])], no_progress)
     assert head_sizes == [1]
 
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from kit import SHARED, kept_texts, needs_shared, prose, write_jsonl
 
 from endonym import Rehearse, UserError, init, plan_recipe, run_recipe
-from endonym.data.jsonl_io import read_lines
-from endonym.evaluate.task.registry import NotInBenchmark
+from endonym.data.jsonl_io import read_json_lines
+from endonym.evaluate.task.registry import LanguageNotInBenchmark
 from endonym.plan.init.budget import balance_languages
 
 
@@ -104,14 +104,14 @@ def test_init_fits_the_hours_or_warns_that_it_cannot(
     assert "not 36 s" in capsys.readouterr().err and "_scores (" in recipe.read_text()
 
 
-@pytest.mark.parametrize("error", [UserError, NotInBenchmark])
+@pytest.mark.parametrize("error", [UserError, LanguageNotInBenchmark])
 def test_init_warns_when_a_hub_error_leaves_out_a_benchmark(
     qaa_text, model, tmp_path, monkeypatch, error
 ):
     def items_of(name):
         raise error("It failed.")
 
-    monkeypatch.setattr("endonym.plan.init.inventory.items_of", items_of)
+    monkeypatch.setattr("endonym.plan.init.inventory.benchmark_files", items_of)
     recipe = init("qaa", qaa_text, tmp_path / "out", base=model).read_text()
     assert ("does not score belebele:qaa" in recipe) == (error is UserError)
 
@@ -125,7 +125,7 @@ def test_a_replaced_recipe_keeps_its_test_fraction(qaa_text, model, tmp_path):
 
 def test_rehearse_keeps_only_complete_replies_as_conversations(do, chatty, roomy):
     output = do(Rehearse, chatty, count=12, conversations=5, max_tokens=24, workers=1)
-    chats = [row["messages"] for row in read_lines(output / "data.jsonl")]
+    chats = [row["messages"] for row in read_json_lines(output / "data.jsonl")]
     assert len(chats) == 5 == len({request["content"] for request, _ in chats})
     assert {reply["content"] for _, reply in chats} <= set(kept_texts(output / "text"))
     for truncated in (
@@ -134,6 +134,6 @@ def test_rehearse_keeps_only_complete_replies_as_conversations(do, chatty, roomy
         assert not (truncated / "data.jsonl").read_bytes()
         assert (
             len(kept_texts(truncated / "text"))
-            + len(list(read_lines(truncated / "rejected.jsonl")))
+            + len(list(read_json_lines(truncated / "rejected.jsonl")))
             == 3
         )

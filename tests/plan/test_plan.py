@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from cipher import Cipher
+from cipher import CipherTeacher
 from kit import prose, sentences, write_jsonl
 
 import endonym
@@ -96,7 +96,7 @@ def test_everything_that_is_missing_is_reported_at_once(recipe, tmp_path, monkey
 
 
 def test_the_teachers_cost_matches_a_full_dry_run_and_it_gets_one_request(tmp_path, server):
-    Cipher(server)
+    CipherTeacher(server)
     rows = [
         {"question": f"{prose(n, 20)} {n}?", "answer": f"{prose(-n, 9)}\n#### 1"}
         for n in range(200)

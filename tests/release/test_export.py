@@ -14,11 +14,11 @@ from tokenizers import normalizers
 
 import endonym
 from endonym import Eval, Export, Merge, Report, Train, TrainTokenizer, UserError
-from endonym.model.chat.renderer import Format
-from endonym.model.chat.template import fit_template
-from endonym.model.gguf.llama_cpp import post, run_program, serving
-from endonym.model.gguf.parity import TRICKY, UNNORMALISED, check_ids
-from endonym.model.load import load_config, load_vocabulary
+from endonym.model.chat.renderer import ChatRenderer
+from endonym.model.chat.template import wrap_chat_template
+from endonym.model.gguf.llama_cpp import post_json, run_program, serve_gguf
+from endonym.model.gguf.parity import TRICKY_TEXTS, UNNORMALISED_TEXTS, check_token_ids
+from endonym.model.load import load_config, load_tokenizer
 from endonym.pipeline.sources import find_source
 from endonym.release.gguf.converter import unpack
 from endonym.release.gguf.modelfile import build_modelfile
@@ -66,9 +66,11 @@ def test_the_files_carry_their_metadata_and_real_types_are_reported(exported):
 def test_a_served_file_is_prompted_as_in_training_and_stops(exported, merged, tmp_path):
     alone = shutil.copy(exported / "Mali-F32.gguf", tmp_path)
     messages = [{"role": "user", "content": "ba"}]
-    with serving(Path(alone), 256, 1, tmp_path / "log") as url:
-        prompt = post(url, "/apply-template", messages=messages)["prompt"]
-        (choice,) = post(url, "/v1/chat/completions", messages=messages, max_tokens=30)["choices"]
+    with serve_gguf(Path(alone), 256, 1, tmp_path / "log") as url:
+        prompt = post_json(url, "/apply-template", messages=messages)["prompt"]
+        (choice,) = post_json(url, "/v1/chat/completions", messages=messages, max_tokens=30)[
+            "choices"
+        ]
     saved = hf.AutoTokenizer.from_pretrained(merged.path)
     assert prompt == saved.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
     assert (choice["message"]["content"], choice["finish_reason"]) == ("Helo.", "stop")
@@ -98,11 +100,13 @@ def test_the_report_shows_each_file_beside_the_original(do, exported, merged, he
 
 @needs_llama
 def test_a_new_nepali_tokenizer_gives_the_same_ids(do, tmp_path):
-    texts = [f"{TRICKY[n % 4]} नेपाली भाषा {sentences(n, 1)} २०{n % 9} किताब" for n in range(60)]
+    texts = [
+        f"{TRICKY_TEXTS[n % 4]} नेपाली भाषा {sentences(n, 1)} २०{n % 9} किताब" for n in range(60)
+    ]
     tokenizer = do(TrainTokenizer, texts, vocab_size=420)
     model = do(Train, texts, size="40k", tokenizer=tokenizer, context=32, tokens=64, workers=1)
     export = do(Export, model, workers=1)
-    text = " ".join(TRICKY) + "<|im_start|>नेपालीमा<|endoftext|>"
+    text = " ".join(TRICKY_TEXTS) + "<|im_start|>नेपालीमा<|endoftext|>"
     line = (
         "llama-tokenize",
         "-m",
@@ -131,11 +135,11 @@ def test_a_new_nepali_tokenizer_gives_the_same_ids(do, tmp_path):
 @needs_llama
 def test_a_normaliser_that_llama_cpp_lacks_is_found(exported, merged, tmp_path):
     def check(url, normalizer):
-        vocabulary = load_vocabulary(find_source(str(merged.path)))
-        vocabulary.plain.normalizer = normalizer
-        return check_ids(url, vocabulary, [*TRICKY, *UNNORMALISED])
+        vocabulary = load_tokenizer(find_source(str(merged.path)))
+        vocabulary.raw.normalizer = normalizer
+        return check_token_ids(url, vocabulary, [*TRICKY_TEXTS, *UNNORMALISED_TEXTS])
 
-    with serving(exported / "Mali-F32.gguf", 64, 1, tmp_path / "log") as url:
+    with serve_gguf(exported / "Mali-F32.gguf", 64, 1, tmp_path / "log") as url:
         assert exported.manifest.results["normal_form"] is None
         assert check(url, normalizers.NFC()) == "NFC"
         assert check(url, normalizers.Sequence([normalizers.NFKC()])) == "NFKC"
@@ -164,8 +168,8 @@ def test_a_recipe_scores_the_file_that_replaced_the_one_it_names(merged, held_ou
 
 def gemma4_modelfile(chat_template, system, architecture, folder):
     small_gemma4_tokenizer(chat_template).save_pretrained(folder)
-    fit_template(vocabulary := load_vocabulary(find_source(str(folder))), system)
-    return build_modelfile(Export(model="m"), Format(vocabulary, ()), "m.gguf", architecture)
+    wrap_chat_template(vocabulary := load_tokenizer(find_source(str(folder))), system)
+    return build_modelfile(Export(model="m"), ChatRenderer(vocabulary, ()), "m.gguf", architecture)
 
 
 @needs_llama

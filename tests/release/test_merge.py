@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config
 
 from endonym import Merge, Train, UserError
-from endonym.model.adapters import rounded
+from endonym.model.adapters import round_stochastically
 from endonym.model.load import load_model
 from endonym.pipeline.sources import find_source
 
@@ -104,7 +104,7 @@ def test_an_adapter_that_peft_trained_merges(case, do, model, tmp_path):
 
 def test_stochastic_rounding_is_unbiased_and_leaves_exact_numbers_alone():
     exact = torch.tensor([1.001, -1.001, 0.5, 0]).repeat(100_000, 1)
-    samples = rounded(exact, torch.bfloat16, torch.Generator().manual_seed(0)).double()
+    samples = round_stochastically(exact, torch.bfloat16, torch.Generator().manual_seed(0)).double()
     assert samples.mean(0).tolist() == pytest.approx([1.001, -1.001, 0.5, 0], abs=3e-5)
     assert samples.unique().tolist() == [-1.0078125, -1, 0, 0.5, 1, 1.0078125]
 

@@ -13,8 +13,8 @@ from tokenizers.models import BPE
 
 from endonym import Eval, Ftpo, MineLoops, Report, Train, UserError
 from endonym.checks.loops import Loop, find_loop, is_repetitive
-from endonym.model.chat.renderer import Format
-from endonym.model.load import load_vocabulary
+from endonym.model.chat.renderer import ChatRenderer
+from endonym.model.load import load_tokenizer
 from endonym.pipeline.sources import find_source
 from endonym.train.ftpo import mine_loops
 from endonym.train.ftpo.preference_pairs import (
@@ -56,8 +56,8 @@ def test_the_mse_terms_are_means_over_the_batch_and_the_taper_has_a_gradient():
 
 @pytest.fixture(scope="module")
 def renderer_and_encode(tokenizer):
-    bundle = load_vocabulary(find_source(str(tokenizer.path)))
-    return Format(bundle, ()), lambda text: bundle.plain.encode(text).ids
+    bundle = load_tokenizer(find_source(str(tokenizer.path)))
+    return ChatRenderer(bundle, ()), lambda text: bundle.raw.encode(text).ids
 
 
 def test_the_rejected_token_starts_the_second_repetition_even_with_byte_tokens(renderer_and_encode):

@@ -51,7 +51,12 @@ def test_a_larger_gpu_needs_less_activation_checkpointing(fake_gpu, e4b):
         fake_gpu(gib)
         memory.check_fits(e4b, celtic_step(), 1)
         plans.append(memory.choose_memory_plan(e4b, celtic_step(), 32, 1, compiled=True))
-    assert plans[0].recomputed > plans[1].recomputed >= plans[2].recomputed == 0
+    assert (
+        plans[0].checkpointed_layers
+        > plans[1].checkpointed_layers
+        >= plans[2].checkpointed_layers
+        == 0
+    )
     assert plans[2].rows > plans[0].rows
 
 

@@ -50,7 +50,7 @@ def test_a_run_killed_in_the_second_epoch_resumes_to_the_same_weights(
         corpus=corpus, tokens=1280, batch_tokens=64, checkpoint_every=4, average=0.5, **start
     )
     uninterrupted = run(step, tmp_path / "uninterrupted")
-    steps_taken, train_step = [], Trainer.take_step
+    steps_taken, train_step = [], Trainer.train_step
 
     def interrupted(*arguments):
         steps_taken.append(arguments[1])
@@ -58,7 +58,7 @@ def test_a_run_killed_in_the_second_epoch_resumes_to_the_same_weights(
             raise KeyboardInterrupt
         return train_step(*arguments)
 
-    monkeypatch.setattr(Trainer, "take_step", interrupted)
+    monkeypatch.setattr(Trainer, "train_step", interrupted)
     with pytest.raises(KeyboardInterrupt):
         run(step, tmp_path / "broken")
     with pytest.raises(UserError, match=r"so far is .*step-12"):

@@ -24,8 +24,8 @@ ADAPTED = {"corpus": "c", "base": "b", "tokens": 1}
     ],
 )
 def test_a_setting_that_would_do_nothing_is_named(kind, required, name, value):
-    assert not kind(**required).lacks()
-    (error,) = kind(**required, **{name: value}).lacks()
+    assert not kind(**required).missing_requirements()
+    (error,) = kind(**required, **{name: value}).missing_requirements()
     assert f"--{name.replace('_', '-')} does nothing" in error
 
 
@@ -36,7 +36,7 @@ def test_a_run_that_was_finished_with_such_a_setting_is_still_skipped(
     with pytest.raises(UserError, match="--rank does nothing from scratch"):
         run(step, tmp_path / "out")
     with monkeypatch.context() as patch:
-        patch.setattr(Train, "ignored", lambda _: {})
+        patch.setattr(Train, "unused_settings", lambda _: {})
         run(step, tmp_path / "out")
     assert run(step, tmp_path / "out").skipped
 
@@ -51,5 +51,5 @@ def test_a_study_may_share_a_setting_that_only_some_variants_use(methods, refuse
     vary = {"method": methods, "epochs": [1, 2]}
     study = MatchedArms(test="t", train={"corpus": "c", "base": "b", "rank": 8}, vary=vary)
     runs = [run for run in study.expand("s").runs.values() if isinstance(run, Train)]
-    assert {bool(run.lacks()) for run in runs} == {refused}
+    assert {bool(run.missing_requirements()) for run in runs} == {refused}
     assert {run.settings(defaults=False)["rank"] for run in runs} == {8}

@@ -11,14 +11,14 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 import endonym
 from endonym import Eval, Sft, Train, UserError
-from endonym.data.chat_formats import chat_of
-from endonym.data.conversations import Prompt, manifest_of
-from endonym.model.chat.loss_mask import labelled, transcripts
-from endonym.model.chat.renderer import Format
-from endonym.model.chat.template import fit_template
-from endonym.model.load import load_vocabulary
+from endonym.data.chat_formats import to_openai_chat
+from endonym.data.conversations import Prompt, render_tool_definitions
+from endonym.model.chat.loss_mask import render_transcripts, tokenize_with_loss_mask
+from endonym.model.chat.renderer import ChatRenderer
+from endonym.model.chat.template import wrap_chat_template
+from endonym.model.load import load_tokenizer
 from endonym.pipeline.sources import find_source
-from endonym.release.gguf.converter import converter
+from endonym.release.gguf.converter import converter_folder
 from endonym.train.data.bin_packing import best_fit_decreasing
 from endonym.train.engine.model import TrainableModel
 
@@ -59,15 +59,17 @@ def chat(*turns, **extra):
 
 
 def renderer_for(tokenizer, template, system=None):
-    bundle = load_vocabulary(find_source(str(tokenizer.path)))
-    bundle.saved.chat_template = template
-    fit_template(bundle, system)
-    return Format(bundle, ())
+    bundle = load_tokenizer(find_source(str(tokenizer.path)))
+    bundle.hf.chat_template = template
+    wrap_chat_template(bundle, system)
+    return ChatRenderer(bundle, ())
 
 
 def split_by_loss_mask(renderer, row):
     """Return, for each sequence, the text that has a loss and the text that is masked."""
-    sequences = labelled(renderer, list(transcripts(renderer, chat_of(row))))
+    sequences = tokenize_with_loss_mask(
+        renderer, list(render_transcripts(renderer, to_openai_chat(row)))
+    )
     return [
         (renderer.decode(ids[mask].tolist()), renderer.decode(ids[~mask].tolist()))
         for ids, mask in sequences
@@ -81,7 +83,10 @@ def test_the_loss_mask_keeps_the_replies_and_their_end_tokens(template, tokenize
     ((trained, masked),) = split_by_loss_mask(renderer, row)
     assert trained == "Achos. <|im_end|>Felly <|im_start|><|im_end|>"
     assert masked.startswith("<|im_start|>user\nPam?") and masked.endswith("assistant\n")
-    (ids, _), end = next(labelled(renderer, list(transcripts(renderer, row)))), renderer.end_of_turn
+    (ids, _), end = (
+        next(tokenize_with_loss_mask(renderer, list(render_transcripts(renderer, row)))),
+        renderer.end_of_turn_id,
+    )
     assert list(ids).count(end) == 4  # Where the user typed that token, it is plain text.
     (prompt,) = renderer.encode([Prompt(row["messages"][:1])])
     assert ids[: len(prompt)].tolist() == prompt.tolist()
@@ -105,7 +110,10 @@ def test_tool_calls_are_trained_on_and_tool_definitions_are_not(template, tokeni
     ((trained, masked),) = split_by_loss_mask(renderer_for(tokenizer, TEMPLATES[template]), row)
     expected = '<tool_call>{"name": "weather", "arguments": {"town": "Երևան"}}</tool_call>'
     assert trained == f"{expected}<|im_end|>Ցուրտ<|im_end|>"
-    assert manifest_of([tool["function"] for tool in chat_of(row)["tools"]]) in masked
+    assert (
+        render_tool_definitions([tool["function"] for tool in to_openai_chat(row)["tools"]])
+        in masked
+    )
     assert "<tool_response>+3</tool_response>" in masked and "null" not in masked
 
 
@@ -136,11 +144,11 @@ MARKERS = ["<end_of_turn>", "<turn|>", "<|tool_response>", "<|eot_id|>"]
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_published_templates_train_on_replies_and_calls_alone(name, system, tokenizer):
     """The templates come from llama.cpp's converter."""
-    bundle = load_vocabulary(find_source(str(tokenizer.path)))
-    bundle.saved.add_special_tokens({"bos_token": "<bos>", "additional_special_tokens": MARKERS})
-    bundle.saved.chat_template = (converter() / f"models/templates/{name}.jinja").read_text()
-    fit_template(bundle, system)
-    renderer = Format(bundle, bundle.saved.convert_tokens_to_ids(MARKERS))
+    bundle = load_tokenizer(find_source(str(tokenizer.path)))
+    bundle.hf.add_special_tokens({"bos_token": "<bos>", "additional_special_tokens": MARKERS})
+    bundle.hf.chat_template = (converter_folder() / f"models/templates/{name}.jinja").read_text()
+    wrap_chat_template(bundle, system)
+    renderer = ChatRenderer(bundle, bundle.hf.convert_tokens_to_ids(MARKERS))
     row = chat("ASK", "SAY", tools=TOOLS)
     row["messages"][1]["tool_calls"] = [{"name": "weather", "arguments": {"town": "Երևան"}}]
     row["messages"] += [

@@ -10,7 +10,7 @@ from kit import kept, prose
 from scipy import stats
 
 from endonym import Ingest, Train
-from endonym.model.load import load_vocabulary
+from endonym.model.load import load_tokenizer
 from endonym.train.engine.metrics import is_clearly_worse
 
 
@@ -82,6 +82,6 @@ def test_the_end_of_a_book_is_held_out_for_validation(do, spec_for, is_cut):
     total = source.corpus.sizes.sum()
     assert 200 <= total - dataset.tokens_per_epoch <= 0.01 * total
     epoch = dataset.sequence(0, dataset.tokens_per_epoch)
-    trained = load_vocabulary(spec.tokenizer).plain.decode(epoch.targets)
+    trained = load_tokenizer(spec.tokenizer).raw.decode(epoch.targets)
     assert any(book.endswith(validation[-1]) for book in books)
     assert not any(text[-60:] in trained for text in validation) and books[0][:60] in trained

@@ -19,7 +19,7 @@ import pins  # noqa: E402
 from pinned_fingerprints import fingerprint  # noqa: E402
 from pinned_inputs import write_inputs  # noqa: E402
 from pinned_teacher import Teacher  # noqa: E402
-from scripted import Scripted  # noqa: E402
+from scripted import ScriptedServer  # noqa: E402
 
 import endonym  # noqa: E402
 from endonym.steps import open_recipe  # noqa: E402
@@ -28,7 +28,7 @@ from endonym.steps import open_recipe  # noqa: E402
 def run_all(folder, port=0, left_out=()):
     """Return a pin for each table of the recipe, and write each step's key and output digests."""
 
-    class Server(Scripted):
+    class Server(ScriptedServer):
         def server_bind(self):
             self.server_address = ("127.0.0.1", port)
             super().server_bind()
@@ -47,7 +47,7 @@ def run_all(folder, port=0, left_out=()):
             artifact = endonym.run(step.model_copy(update={"workers": 1}), recipe.out / name)
             digests[name] = artifact.manifest.model_dump(include={"key", "outputs"})
             versions[name] = {step.kind: step.version}
-            for dependency in sorted(recipe.uses(name)):
+            for dependency in sorted(recipe.dependencies(name)):
                 versions[name] |= versions[dependency]
             if "/" not in name:  # a study's results already cover its runs
                 current[name] = fingerprint(artifact, server.requests) | {

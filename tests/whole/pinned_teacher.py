@@ -5,13 +5,13 @@ import math
 import re
 from zlib import crc32
 
-from cipher import Cipher, decipher, encipher
+from cipher import CipherTeacher, decipher, encipher
 from pinned_inputs import PROBLEMS
 
 _TOOLS = {"prime": "prime_factors", "Roman": "roman_numeral", "book": "book"}
 
 
-class Teacher(Cipher):
+class Teacher(CipherTeacher):
     def __init__(self, server):
         super().__init__(server, {row["question"]: row["answer"][-3:] for row in PROBLEMS[:-2]})
         self.spoil = lambda text, _: text.replace("⟦N1⟧", "") if encipher("cafe") in text else text

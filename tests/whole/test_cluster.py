@@ -11,7 +11,7 @@ from kit import prose, write_jsonl
 from samples import ENGLISH, WELSH
 
 from endonym import Dedup, UserError, run, run_recipe
-from endonym.data.grouping import Room, repeats
+from endonym.data.grouping import SpillConfig, find_repeated_keys
 
 RECIPE = """
 [steps]
@@ -98,5 +98,7 @@ def test_grouping_spills_to_disk_above_its_memory_limit(tmp_path):
     """Ten million keys and their positions take 160 MB, and DuckDB is limited to 64 MB."""
     keys = np.arange(10**7, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     keys[-1000:] = keys[:1000]
-    later, firsts = repeats(np.array_split(keys, 100), len(keys), Room(64_000_000, tmp_path))
+    later, firsts = find_repeated_keys(
+        np.array_split(keys, 100), len(keys), SpillConfig(64_000_000, tmp_path)
+    )
     assert sorted(later - firsts) == [10**7 - 1000] * 1000

@@ -16,7 +16,7 @@ from checkpoints import multimodal_gemma4, real_gemma4_tokenizer, with_no_defaul
 from kit import needs_llama, tasks, write_jsonl
 
 import endonym
-from endonym.data.sampling import sample
+from endonym.data.sampling import sample_documents
 from endonym.plan.init import budget
 
 pytestmark = needs_llama
@@ -97,7 +97,8 @@ def on_a_gpu(monkeypatch):
     )
     monkeypatch.setattr("endonym.plan.init.inventory._BENCHMARKS", ())
     monkeypatch.setattr(
-        "endonym.evaluate.scoring.bits_per_byte.sample", lambda text, _: sample(text, 6000)
+        "endonym.evaluate.scoring.bits_per_byte.sample",
+        lambda text, _: sample_documents(text, 6000),
     )
 
 

@@ -20,8 +20,8 @@ from kit import command, needs_llama, only_task, sentences
 
 import endonym
 from endonym import Eval, Export, UserError
-from endonym.model.gguf.llama_cpp import post, serving
-from endonym.model.gguf.parity import TRICKY, next_token_logprobs
+from endonym.model.gguf.llama_cpp import post_json, serve_gguf
+from endonym.model.gguf.parity import TRICKY_TEXTS, next_token_logprobs
 from endonym.model.gguf.reader import GgufFile
 from endonym.model.load import load_model
 from endonym.pipeline.sources import find_source
@@ -79,10 +79,10 @@ def test_an_unquantised_file_gives_the_logits_and_scores_of_its_source(do, famil
     file, ids = exported / "model-F32.gguf", [2, *tokenizer.encode(TEXTS[0])[:24]]
     expected = next_logits(model, ids)
     torch.testing.assert_close(next_logits(load_float32(file), ids), expected, atol=1e-4, rtol=1e-4)
-    with serving(file, 256, 1, tmp_path / "log") as url:
+    with serve_gguf(file, 256, 1, tmp_path / "log") as url:
         served = next_token_logprobs(url, ids)
-        tricky = TRICKY[0] + TEXTS[1]
-        assert post(url, "/tokenize", content=tricky)["tokens"] == tokenizer.encode(tricky)
+        tricky = TRICKY_TEXTS[0] + TEXTS[1]
+        assert post_json(url, "/tokenize", content=tricky)["tokens"] == tokenizer.encode(tricky)
     logprobs = expected[-1].log_softmax(0)
     assert served == pytest.approx({token: float(logprobs[token]) for token in served}, abs=0.1)
     before, after = (

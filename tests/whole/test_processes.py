@@ -46,7 +46,7 @@ def test_two_processes_match_one_and_resume_with_another_world_size(
     )
     settings = {"corpus": text, "tokens": 1250, "batch_tokens": 96, "validation": held_out, **start}
     single = run(Train(**settings), tmp_path / "alone")
-    original_step = trainer.Trainer.take_step
+    original_step = trainer.Trainer.train_step
     for stop, processes in ((4, 1), (10, 2)):
 
         def interrupted(self, number, *more, stop=stop):
@@ -150,7 +150,7 @@ def test_two_processes_save_embeddings_that_train_in_bfloat16(do, model, text):
 def test_a_process_that_dies_stops_the_run_with_a_message(do, tiny, text, monkeypatch):
     import psutil
 
-    original_step = trainer.Trainer.take_step
+    original_step = trainer.Trainer.train_step
 
     def sabotaged(self, number, *more):
         for child in psutil.Process().children() if number == 2 else ():

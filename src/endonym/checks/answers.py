@@ -9,7 +9,7 @@ from decimal import Decimal
 import regex
 
 from endonym.checks.normalization import find_phrases, normalize_answer
-from endonym.text.numbers import one_number, readings_in
+from endonym.text.numbers import find_number_candidates, parse_number
 
 LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
@@ -100,12 +100,12 @@ def final_number_equals(reply: str, expected: Decimal, language: str) -> bool | 
 def _final_number_values(reply: str, language: str) -> list[Decimal]:
     """Return every value that the reply's final number could mean, the likeliest first."""
     boxed = extract_last_boxed(reply)
-    if boxed and (numbers := readings_in(_simplify_latex(boxed), language)):
+    if boxed and (numbers := find_number_candidates(_simplify_latex(boxed), language)):
         return numbers[0]
     reply = _simplify_latex(reply)
     if answers := _GSM8K_ANSWER.findall(reply):
-        return next(iter(readings_in(answers[-1], language)), [])
-    return next(reversed(readings_in(reply, language)), [])
+        return next(iter(find_number_candidates(answers[-1], language)), [])
+    return next(reversed(find_number_candidates(reply, language)), [])
 
 
 def extract_last_boxed(reply: str) -> str:
@@ -128,11 +128,11 @@ def math_answer_equals(reply: str, expected: str, language: str) -> bool | None:
     from math_verify import parse, verify
 
     # math-verify only knows English number formats, so plain numbers go to our own parser.
-    expected_number = one_number(expected, language)
+    expected_number = parse_number(expected, language)
     if expected_number is not None:
         boxed = _simplify_latex(extract_last_boxed(reply))
         has_latex = boxed or re.search(r"[\\^$]", reply)
-        if one_number(boxed, language) is not None or not has_latex:
+        if parse_number(boxed, language) is not None or not has_latex:
             return final_number_equals(reply, expected_number, language)
     # math-verify implements its timeout with a signal, which only works in the main thread.
     timeout = 5 if threading.current_thread() is threading.main_thread() else None
@@ -141,12 +141,3 @@ def math_answer_equals(reply: str, expected: str, language: str) -> bool | None:
         return None
     gold = parse(f"\\boxed{{{expected}}}", parsing_timeout=timeout)
     return bool(verify(gold, prediction, timeout_seconds=timeout))
-
-
-from endonym.checks.normalization import mentions  # noqa: F401  # MOVED
-from endonym.checks.normalization import normal  # noqa: F401  # MOVED
-lettered = format_lettered_choices  # RENAMED
-chosen_letter = extract_letter  # RENAMED
-ends_in_number = final_number_equals  # RENAMED
-last_box = extract_last_boxed  # RENAMED
-same_maths = math_answer_equals  # RENAMED

@@ -16,7 +16,7 @@ from endonym.checks.ngram_index import (
     quote_spans,
     search_index,
 )
-from endonym.data.benchmark_items import read_items
+from endonym.data.benchmark_items import read_item_texts
 from endonym.data.corpus_writer import Drop
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.manifest import Table
@@ -111,7 +111,7 @@ def find_contaminated(
 
 def _read_benchmark(source: Source, n: int, fields: Sequence[str]) -> tuple[list[str], Ngrams]:
     """Return the names of a benchmark's items, and its n-grams, whose `rows` index those names."""
-    texts = list(read_items(source, fields))
+    texts = list(read_item_texts(source, fields))
     item_ids: dict[str, int] = {}
     text_items = np.array([item_ids.setdefault(t.item, len(item_ids)) for t in texts], np.int64)
     strings = pa.array([text.text for text in texts], pa.large_string())
@@ -123,8 +123,3 @@ def _read_benchmark(source: Source, n: int, fields: Sequence[str]) -> tuple[list
             "it could be found. Check the file and --fields."
         )
     return list(item_ids), ngrams._replace(rows=text_items[ngrams.rows])
-
-
-Hits = ShardOverlap  # RENAMED
-Benchmarks = BenchmarkIndex  # RENAMED
-contaminated = find_contaminated  # RENAMED

@@ -26,7 +26,3 @@ def distinctive_word(sources: list[str], index: int) -> str | None:
         if word.casefold() not in others.casefold() and not mentions(others, word):
             return word
     return None
-
-
-numbered = format_numbered_sources  # RENAMED
-telling_word = distinctive_word  # RENAMED

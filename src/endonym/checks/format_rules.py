@@ -8,7 +8,7 @@ from typing import Any
 
 from endonym.checks.normalization import normalize_answer
 from endonym.text.char_folding import split_words
-from endonym.text.sentences import sentences
+from endonym.text.sentences import split_sentences
 
 _BULLET = re.compile(r"\s*(?:[-*•–—+]|\d+[.)])\s+\S")
 _QUOTATION = re.compile(r'"([^"]+)"|“([^”]+)”|«([^»]+)»|„([^“”]+)[“”]|「([^」]+)」|‘(.+?)’(?!\w)')
@@ -24,7 +24,7 @@ def text_length(text: str, unit: str) -> int:
     if unit == "words":
         return sum(any(map(str.isalnum, word)) for word in text.split())
     if unit == "sentences":
-        return sum(bool(split_words(sentence)) for sentence in sentences(text))
+        return sum(bool(split_words(sentence)) for sentence in split_sentences(text))
     if unit == "lines":
         return sum(bool(line.strip()) for line in text.splitlines())
     return len(normalize_verbatim(text))
@@ -107,10 +107,3 @@ def set_f1(predicted: set[str], expected: set[str]) -> float:
     if not predicted and not expected:
         return 1.0
     return 2 * len(predicted & expected) / (len(predicted) + len(expected))
-
-
-length_in = text_length  # RENAMED
-as_written = normalize_verbatim  # RENAMED
-quotes_truly = quotes_are_in_source  # RENAMED
-citations = extract_citations  # RENAMED
-json_values = extract_json_values  # RENAMED

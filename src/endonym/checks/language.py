@@ -8,11 +8,11 @@ import numpy as np
 from endonym.checks.langid import LanguageIdentifier
 from endonym.checks.major_languages import MajorLanguageDetector
 from endonym.checks.profile import LanguageProfile
-from endonym.text.char_stats import Trait, count_traits
-from endonym.text.characters import joined
-from endonym.text.dedup_normalize import words
+from endonym.text.char_stats import CharCategory, count_char_categories
+from endonym.text.characters import to_code_points
+from endonym.text.dedup_normalize import hash_words
 from endonym.text.languages import macrolanguage
-from endonym.text.lexicon import contrast
+from endonym.text.lexicon import build_neighbour_classifier
 from endonym.text.scripts import commonest_script, usual_script
 
 TARGET = ""
@@ -36,9 +36,9 @@ class LanguageSplit(NamedTuple):
 
     text: str
     """The text without its foreign passages."""
-    cut: list[tuple[str, str]]
+    foreign_passages: list[tuple[str, str]]
     """The foreign passages, as (label, passage)."""
-    foreign: str | None
+    foreign_label: str | None
     """The language or script of the text, if the text as a whole is foreign."""
 
 
@@ -56,7 +56,7 @@ class LanguageCheck:
         self.tag = macrolanguage(profile.language)
         self._accepted_tags = {self.tag, *profile.mistaken_for}
         self.word_log_odds = {
-            name: contrast(profile.words, their_words)
+            name: build_neighbour_classifier(profile.words, their_words)
             for name, their_words in profile.unlike.items()
         }
         usual_scripts = tuple(s for s in usual_script(profile.language) if s in profile.scripts)
@@ -67,17 +67,19 @@ class LanguageCheck:
 
     def labels(self, texts: list[str], min_bytes: int) -> list[str | None]:
         """Label each text. A text with fewer than `min_bytes` bytes of letters is unknown."""
-        codepoints = joined(texts)
-        counts = count_traits(codepoints, self.profile.scripts)
-        in_script = counts[:, Trait.OURS]
-        letters = counts[:, [Trait.OURS, Trait.FOREIGN]].sum(1)
+        codepoints = to_code_points(texts)
+        counts = count_char_categories(codepoints, self.profile.scripts)
+        in_script = counts[:, CharCategory.NATIVE]
+        letters = counts[:, [CharCategory.NATIVE, CharCategory.FOREIGN]].sum(1)
         identifiable = in_script
         if self._identifiable_scripts != self.profile.scripts:
-            identifiable = count_traits(codepoints, self._identifiable_scripts)[:, Trait.OURS]
+            identifiable = count_char_categories(codepoints, self._identifiable_scripts)[
+                :, CharCategory.NATIVE
+            ]
         log_odds = {}
         if self.word_log_odds:
-            hashes = words(codepoints)
-            log_odds = {name: odds.leaning(hashes) for name, odds in self.word_log_odds.items()}
+            hashes = hash_words(codepoints)
+            log_odds = {name: odds.log_odds(hashes) for name, odds in self.word_log_odds.items()}
 
         labels: list[str | None] = [None] * len(texts)
         unconfirmed = []  # in the target script, but the identifier did not name the language
@@ -103,9 +105,11 @@ class LanguageCheck:
             labels[i] = major_label or labels[i]
         return labels
 
-    def part(self, texts: list[str]) -> list[LanguageSplit]:
+    def split_foreign(self, texts: list[str]) -> list[LanguageSplit]:
         """Remove each text's foreign passages, and flag the texts that are foreign as a whole."""
-        foreign_letters = count_traits(joined(texts), self.profile.scripts)[:, Trait.FOREIGN]
+        foreign_letters = count_char_categories(to_code_points(texts), self.profile.scripts)[
+            :, CharCategory.FOREIGN
+        ]
         suspects = [
             i for i, text in enumerate(texts) if self._may_be_foreign(text, foreign_letters[i])
         ]
@@ -120,7 +124,7 @@ class LanguageCheck:
             target_chars = sum(
                 len(line) for line, label in zip(lines, labels, strict=True) if label == TARGET
             )
-            if target_chars < len(splits[i].text) / 5 and not splits[i].foreign:
+            if target_chars < len(splits[i].text) / 5 and not splits[i].foreign_label:
                 undecided.append(i)
         # Lines that are too short to label one by one, as in verse or a menu, get one joint label.
         joint_labels = self.labels([splits[i].text for i in undecided], 20)

@@ -7,9 +7,9 @@ import numpy as np
 
 from endonym.checks.normalization import normalize_answer
 from endonym.checks.repetition import repeated_characters
-from endonym.text.characters import joined
-from endonym.text.dedup_normalize import words
-from endonym.text.ngrams import repeated_shares
+from endonym.text.characters import to_code_points
+from endonym.text.dedup_normalize import hash_words
+from endonym.text.ngrams import repeated_ngram_fractions
 
 MIN_COPIES = 4
 MAX_PERIOD_CHARS = 1024
@@ -31,7 +31,7 @@ class Loop(NamedTuple):
 
     start: int
     """The index of its first character."""
-    unit: int
+    period: int
     """The number of characters in one copy."""
 
 
@@ -80,10 +80,7 @@ def has_approximate_loop(
 
 def is_repetitive(text: str) -> bool:
     """Return whether the text has an exact loop, or a third of its word 4-grams are repeats."""
-    return bool(find_loop(text) or repeated_shares(words(joined([text])), 4)[0] >= 1 / 3)
-
-
-SHORTEST_LOOP = MIN_LOOP_CHARS  # RENAMED
-PARTLY = PROSE_LOOP_THRESHOLD  # RENAMED
-MOSTLY = STRUCTURED_LOOP_THRESHOLD  # RENAMED
-has_varied_loop = has_approximate_loop  # RENAMED
+    return bool(
+        find_loop(text)
+        or repeated_ngram_fractions(hash_words(to_code_points([text])), 4)[0] >= 1 / 3
+    )

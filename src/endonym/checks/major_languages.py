@@ -16,11 +16,11 @@ from typing import NamedTuple
 import numpy as np
 
 from endonym.checks.langid import LanguageIdentifier
-from endonym.text.characters import joined
-from endonym.text.dedup_normalize import words
-from endonym.text.english import ENGLISH
+from endonym.text.characters import to_code_points
+from endonym.text.dedup_normalize import hash_words
+from endonym.text.english import ENGLISH_WORD_FREQUENCIES
 from endonym.text.languages import is_unspecified, macrolanguage
-from endonym.text.lexicon import Weights
+from endonym.text.lexicon import WordWeights
 from endonym.text.scripts import usual_script
 
 # If the identifier is unsure, a text needs this multiple of the usual stop-word thresholds.
@@ -74,13 +74,13 @@ def _load_stop_words(tags: tuple[str, ...]) -> _StopWords:
     from stopwordsiso import stopwords
 
     # The library's English list is unusable here: it includes every two-letter country code.
-    word_lists = [ENGLISH if tag == "en" else stopwords(tag) for tag in tags]
+    word_lists = [ENGLISH_WORD_FREQUENCIES if tag == "en" else stopwords(tag) for tag in tags]
     hashes_by_language = [
-        Weights.of({word: 1 for word in word_list if not word.isdigit()}).keys
+        WordWeights.from_words({word: 1 for word in word_list if not word.isdigit()}).keys
         for word_list in word_lists
     ]
     keys = np.unique(np.concatenate(hashes_by_language))
-    single_letters = words(joined(list(ascii_lowercase))).values
+    single_letters = hash_words(to_code_points(list(ascii_lowercase))).values
     membership = np.array([np.isin(keys, hashes) for hashes in hashes_by_language])
     return _StopWords(keys, membership, ~np.isin(keys, single_letters))
 
@@ -109,7 +109,7 @@ class MajorLanguageDetector:
     def _count_stop_words(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
         """Return the fraction of stop words and the number of distinct ones: (languages, texts)."""
         keys, membership, is_distinctive = _load_stop_words(self.tags)
-        hashes = words(joined(texts))
+        hashes = hash_words(to_code_points(texts))
         positions = np.searchsorted(keys, hashes.values)
         is_stop_word = keys[positions] == hashes.values
         word_texts = np.repeat(np.arange(len(texts)), hashes.sizes())

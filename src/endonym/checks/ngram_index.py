@@ -16,9 +16,9 @@ import numpy as np
 import pyarrow as pa
 from numba import njit
 
-from endonym.text.characters import characters
-from endonym.text.dedup_normalize import WORD, weight, words
-from endonym.text.ngrams import extend, run_hash
+from endonym.text.characters import iter_code_points
+from endonym.text.dedup_normalize import FULL_WORD_WEIGHT, hash_words, word_weight
+from endonym.text.ngrams import extend_ngram_hash, ngram_hash
 from endonym.text.ragged import Ragged
 
 MIN_WORDS = 5
@@ -80,7 +80,7 @@ def extract_ngrams(references: pa.Array, n: int, whole_if_short: np.ndarray) -> 
     """
     parts = [Ngrams(np.empty(0, np.uint64), np.empty(0, np.uint64), np.empty(0, int))]
     offset = 0
-    for batch in map(words, characters(references)):
+    for batch in map(hash_words, iter_code_points(references)):
         keys, anchors, rows = (np.empty(len(batch.values), array.dtype) for array in parts[0])
         count = _list_ngrams(*batch, n, whole_if_short[offset:], keys, anchors, rows)
         parts.append(Ngrams(keys[:count], anchors[:count], rows[:count] + offset))
@@ -109,7 +109,7 @@ def search_index(index: NgramIndex, texts: pa.ChunkedArray, n: int) -> SearchRes
     groups = np.zeros((len(texts), index.groups.max() + 1), bool)
     entries = np.zeros(len(index.keys), bool)
     offset = 0
-    for batch in map(words, characters(texts)):
+    for batch in map(hash_words, iter_code_points(texts)):
         _search(*batch, n, *index, first[offset:], groups[offset:], entries)
         offset += len(batch.offsets) - 1
     return SearchResult(first, groups, entries)
@@ -118,9 +118,9 @@ def search_index(index: NgramIndex, texts: pa.ChunkedArray, n: int) -> SearchRes
 def quote_spans(texts: pa.ChunkedArray, spans: np.ndarray) -> Iterator[str]:
     """Yield the original text of one span in each text. `spans` is (texts, 2), in tokens."""
     remaining_spans = iter(spans)
-    for batch in characters(texts):
+    for batch in iter_code_points(texts):
         starts = np.empty(len(batch.values) + 1, np.int64)
-        starts_by_text = Ragged(starts, words(batch, starts=starts).offsets)
+        starts_by_text = Ragged(starts, hash_words(batch, starts=starts).offsets)
         for row in range(len(batch.offsets) - 1):
             first_token, end_token = next(remaining_spans)
             token_starts = starts_by_text.row(row)
@@ -168,12 +168,24 @@ def _list_ngrams(
     for row in range(len(bounds) - 1):
         for start in range(bounds[row], bounds[row + 1]):
             key, total, end = np.uint64(0), 0, start
-            while total < n * WORD and end < bounds[row + 1]:
-                key, total, end = extend(key, hashes[end]), total + weight(hashes[end]), end + 1
-            whole = start == bounds[row] and whole_if_short[row] and total >= MIN_WORDS * WORD
-            if total < n * WORD and not whole:
+            while total < n * FULL_WORD_WEIGHT and end < bounds[row + 1]:
+                key, total, end = (
+                    extend_ngram_hash(key, hashes[end]),
+                    total + word_weight(hashes[end]),
+                    end + 1,
+                )
+            whole = (
+                start == bounds[row]
+                and whole_if_short[row]
+                and total >= MIN_WORDS * FULL_WORD_WEIGHT
+            )
+            if total < n * FULL_WORD_WEIGHT and not whole:
                 break
-            keys[count], anchors[count], rows[count] = key, run_hash(hashes, start, MIN_WORDS), row
+            keys[count], anchors[count], rows[count] = (
+                key,
+                ngram_hash(hashes, start, MIN_WORDS),
+                row,
+            )
             count += 1
     return count
 
@@ -198,12 +210,16 @@ def _search(
         # This loop has no branch, so that the CPU can overlap its memory loads.
         for start in range(len(text) - MIN_WORDS + 1):
             candidates[count] = start
-            count += _bloom_contains(bits, run_hash(text, start, MIN_WORDS))
+            count += _bloom_contains(bits, ngram_hash(text, start, MIN_WORDS))
         for start in candidates[:count]:
             key, total, end = np.uint64(0), 0, start
-            while total < n * WORD and end < len(text):
-                key, total, end = extend(key, text[end]), total + weight(text[end]), end + 1
-                if total < MIN_WORDS * WORD or not _bloom_contains(bits, key):
+            while total < n * FULL_WORD_WEIGHT and end < len(text):
+                key, total, end = (
+                    extend_ngram_hash(key, text[end]),
+                    total + word_weight(text[end]),
+                    end + 1,
+                )
+                if total < MIN_WORDS * FULL_WORD_WEIGHT or not _bloom_contains(bits, key):
                     continue
                 entry = np.searchsorted(keys, key)
                 while entry < len(keys) and keys[entry] == key:
@@ -211,8 +227,3 @@ def _search(
                     if first[row, 0] < 0:
                         first[row, 0], first[row, 1], first[row, 2] = entry, start, end
                     entry += 1
-
-
-Index = NgramIndex  # RENAMED
-ngrams = extract_ngrams  # RENAMED
-search = search_index  # RENAMED

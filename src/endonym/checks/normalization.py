@@ -10,7 +10,7 @@ from functools import cache
 import regex
 
 from endonym.text.char_folding import is_unspaced
-from endonym.text.numbers import one_number
+from endonym.text.numbers import parse_number
 
 _DOTLESS_I = "\u0131"
 _LETTER = r"[\p{L}\p{M}]"
@@ -104,7 +104,7 @@ def _whole_word_pattern(phrase: str) -> regex.Pattern[str]:
 
 def _normalize(text: str, unquote: bool = True) -> str:
     """Normalise the text, but keep glottal stops distinct from apostrophes."""
-    number = one_number(text.strip().rstrip("."), "eng")
+    number = parse_number(text.strip().rstrip("."), "eng")
     if number is not None:
         return f"{number.normalize():f}"  # so that 5.0 equals 5
     normalized = _REDUNDANT_JOINER.sub("", "".join(map(_normalize_character, text)))
@@ -135,6 +135,3 @@ def _replace_punctuation(match: regex.Match[str]) -> str:
     if sign := match["sign"]:
         return " -" if sign in "-−" else f" {sign} "
     return match["spelling"] or " "
-
-
-normal = normalize_answer  # RENAMED

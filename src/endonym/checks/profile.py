@@ -11,15 +11,15 @@ from pydantic import BaseModel, ConfigDict, Field
 from endonym.checks.langid import LanguageIdentifier
 from endonym.checks.major_languages import MajorLanguageDetector, major_languages
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.manifest import refuse_newer
-from endonym.text.char_lm import count_surprises, learn_spelling
-from endonym.text.char_stats import Trait, count_traits
-from endonym.text.characters import joined
-from endonym.text.dedup_normalize import words
-from endonym.text.english import ENGLISH
+from endonym.pipeline.manifest import check_format_version
+from endonym.text.char_lm import count_surprises, fit_char_trigrams
+from endonym.text.char_stats import CharCategory, count_char_categories
+from endonym.text.characters import to_code_points
+from endonym.text.dedup_normalize import hash_words
+from endonym.text.english import ENGLISH_WORD_FREQUENCIES
 from endonym.text.languages import macrolanguage
-from endonym.text.lexicon import Weights, common_words
-from endonym.text.passages import passages
+from endonym.text.lexicon import WordWeights, common_words
+from endonym.text.passages import split_passages
 from endonym.text.scripts import letters_by_script, scripts_of, unicode_scripts
 
 PROFILE_FILE = "profile.json"
@@ -69,9 +69,9 @@ class LanguageProfile(BaseModel):
         """Return the language's stop words, which are the 100 most common words of the sample."""
         return list(self.words)[:STOP_WORD_COUNT]
 
-    def stop_word_weights(self) -> Weights:
+    def stop_word_weights(self) -> WordWeights:
         """Return a weight of 1 for each stop word, so that a text's total weight counts them."""
-        return Weights.of(dict.fromkeys(self.stop_words(), 1))
+        return WordWeights.from_words(dict.fromkeys(self.stop_words(), 1))
 
     def distant_languages(self) -> list[str]:
         """Return the major languages in the same scripts that stop words can tell from this one."""
@@ -88,7 +88,7 @@ class LanguageProfile(BaseModel):
     def load(cls, folder: Path) -> "LanguageProfile":
         """Read a profile that `save` wrote."""
         path = folder / PROFILE_FILE
-        profile = cls(**refuse_newer(json.loads(path.read_bytes()), 1, path))
+        profile = cls(**check_format_version(json.loads(path.read_bytes()), 1, path))
         if profile.letters:
             profile.surprising = np.unpackbits(np.load(folder / "spelling.npy")).view(bool)
         return profile
@@ -130,9 +130,11 @@ def profile_from_sample(
 
     `unlike` holds sample texts of similar languages, which are then told apart by their words.
     """
-    chunks = [chunk for text in dict.fromkeys(sample) for chunk in passages(text, _PASSAGE_LENGTH)]
-    counts = count_traits(joined(chunks), base.scripts)
-    size = counts[:, Trait.OURS].sum()
+    chunks = [
+        chunk for text in dict.fromkeys(sample) for chunk in split_passages(text, _PASSAGE_LENGTH)
+    ]
+    counts = count_char_categories(to_code_points(chunks), base.scripts)
+    size = counts[:, CharCategory.NATIVE].sum()
     if size < MIN_SAMPLE_BYTES:
         raise UserError(
             f"The reference has {size:,} bytes of letters in {', '.join(base.scripts)}, and at "
@@ -142,7 +144,7 @@ def profile_from_sample(
     _learn_confusions(profile, chunks[:: 1 + len(chunks) // 1000], identifier)
     profile.unlike = {name: common_words(texts) for name, texts in unlike.items()}
     if "en" in profile.mistaken_for:
-        profile.unlike["en"] = ENGLISH
+        profile.unlike["en"] = ENGLISH_WORD_FREQUENCIES
     for name, their_words in profile.unlike.items():
         if not profile.words or not their_words:
             raise UserError(
@@ -151,10 +153,10 @@ def profile_from_sample(
             )
 
     # The thresholds are well below the sample's values, to allow for other genres than its own.
-    letters = counts[:, [Trait.OURS, Trait.FOREIGN]].sum(1)
-    visible = counts.sum(1) - counts[:, Trait.SPACE]
+    letters = counts[:, [CharCategory.NATIVE, CharCategory.FOREIGN]].sum(1)
+    visible = counts.sum(1) - counts[:, CharCategory.SPACE]
     profile.min_letters = 0.6 * float(np.quantile(letters / np.maximum(visible, 1), 0.1))
-    hashes = words(joined(chunks))
+    hashes = hash_words(to_code_points(chunks))
     stop_word_counts = profile.stop_word_weights().total(hashes)
     profile.min_stop_words = 0.12 * float(stop_word_counts.sum() / len(hashes.values))
     _fit_character_model(profile, [unicodedata.normalize("NFC", chunk.lower()) for chunk in chunks])
@@ -189,15 +191,10 @@ def _fit_character_model(profile: LanguageProfile, chunks: list[str]) -> None:
     is fitted to the whole sample.
     """
     train_size = len(chunks) * 4 // 5 or 1
-    first_model = learn_spelling(joined(chunks[:train_size]), profile.scripts)
-    held_out = joined(chunks[train_size:] or chunks)
+    first_model = fit_char_trigrams(to_code_points(chunks[:train_size]), profile.scripts)
+    held_out = to_code_points(chunks[train_size:] or chunks)
     unlikely, letters = count_surprises(
         held_out, first_model.classes(profile.scripts), first_model.surprising
     ).sum(0)
     profile.max_surprises = 0.025 + 2 * float(unlikely / max(letters, 1))
-    profile.letters, profile.surprising = learn_spelling(joined(chunks), profile.scripts)
-
-
-Profile = LanguageProfile  # RENAMED
-from_code = profile_from_code  # RENAMED
-from_sample = profile_from_sample  # RENAMED
+    profile.letters, profile.surprising = fit_char_trigrams(to_code_points(chunks), profile.scripts)

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from endonym.checks.profile import LanguageProfile
-from endonym.text.char_lm import Spelling, count_surprises
-from endonym.text.char_stats import Trait, count_traits
-from endonym.text.characters import joined
-from endonym.text.dedup_normalize import words
-from endonym.text.ngrams import repeated_shares
+from endonym.text.char_lm import CharTrigramModel, count_surprises
+from endonym.text.char_stats import CharCategory, count_char_categories
+from endonym.text.characters import to_code_points
+from endonym.text.dedup_normalize import hash_words
+from endonym.text.ngrams import repeated_ngram_fractions
 from endonym.text.scripts import letters_by_script
 
 MIN_SCRIPT_FRACTION = 0.4
@@ -50,7 +50,7 @@ class QualityRules:
     def __init__(self, profile: LanguageProfile, min_words: int, min_chars: int) -> None:
         self.profile, self.min_words, self.min_chars = profile, min_words, min_chars
         if profile.surprising is not None:
-            character_model = Spelling(profile.letters, profile.surprising)
+            character_model = CharTrigramModel(profile.letters, profile.surprising)
             self._letter_classes = character_model.classes(profile.scripts)
             self._stop_words = profile.stop_word_weights()
 
@@ -69,11 +69,11 @@ class QualityRules:
 
     def _apply_rules(self, texts: list[str]) -> Iterator[_RuleResult]:
         """Yield the result of each rule, in order of priority."""
-        profile, codepoints = self.profile, joined(texts)
-        hashes, counts = words(codepoints), count_traits(codepoints, profile.scripts)
+        profile, codepoints = self.profile, to_code_points(texts)
+        hashes, counts = hash_words(codepoints), count_char_categories(codepoints, profile.scripts)
         char_counts, word_counts = codepoints.sizes(), hashes.sizes()
-        letters = counts[:, Trait.OURS] + counts[:, Trait.FOREIGN]
-        visible = np.maximum(counts.sum(1) - counts[:, Trait.SPACE], 1)
+        letters = counts[:, CharCategory.NATIVE] + counts[:, CharCategory.FOREIGN]
+        visible = np.maximum(counts.sum(1) - counts[:, CharCategory.SPACE], 1)
 
         fails = word_counts < self.min_words
         yield _RuleResult("too_short", fails, "words", word_counts, self.min_words)
@@ -81,7 +81,7 @@ class QualityRules:
         yield _RuleResult("too_short", fails, "characters", char_counts, self.min_chars)
 
         mojibake = [len(_MOJIBAKE.findall(t)) if "Ã" in t or "Å" in t else 0 for t in texts]
-        fraction = (counts[:, Trait.JUNK] / 3 + mojibake) / np.maximum(char_counts, 1)
+        fraction = (counts[:, CharCategory.JUNK] / 3 + mojibake) / np.maximum(char_counts, 1)
         fails = _significantly_above(fraction, MAX_BROKEN_FRACTION, char_counts)
         yield _RuleResult("garbled", fails, "broken_characters", fraction, MAX_BROKEN_FRACTION)
 
@@ -90,15 +90,15 @@ class QualityRules:
         fails |= letters == 0
         yield _RuleResult("not_prose", fails, "letters", fraction, profile.min_letters)
 
-        fraction = counts[:, Trait.OURS] / np.maximum(letters, 1)
+        fraction = counts[:, CharCategory.NATIVE] / np.maximum(letters, 1)
         fails = fraction < MIN_SCRIPT_FRACTION
         yield _RuleResult("script", fails, "in_script", fraction, MIN_SCRIPT_FRACTION)
 
-        word_length = (char_counts - counts[:, Trait.SPACE]) / np.maximum(word_counts, 1)
+        word_length = (char_counts - counts[:, CharCategory.SPACE]) / np.maximum(word_counts, 1)
         fails = word_length > MAX_MEAN_WORD_CHARS
         yield _RuleResult("not_prose", fails, "word_length", word_length, MAX_MEAN_WORD_CHARS)
 
-        fraction = repeated_shares(hashes, REPETITION_NGRAM)
+        fraction = repeated_ngram_fractions(hashes, REPETITION_NGRAM)
         fails = fraction > profile.max_repetition
         for i in np.flatnonzero(fails).tolist():
             fails[i] = not _is_song(texts[i], profile.max_repetition)
@@ -109,7 +109,7 @@ class QualityRules:
 
         composed = [unicodedata.normalize("NFC", text) for text in texts]
         if composed != texts:
-            codepoints = joined(composed)
+            codepoints = to_code_points(composed)
         unlikely, scored = count_surprises(codepoints, self._letter_classes, profile.surprising).T
         fraction = unlikely / np.maximum(scored, 1)
         fails = _significantly_above(fraction, profile.max_surprises, scored)
@@ -131,7 +131,9 @@ def _is_song(text: str, max_repetition: float) -> bool:
         or unique_lines < len(lines) / 10
     ):
         return False
-    (repetition,) = repeated_shares(words(joined(["\n".join(counts)])), REPETITION_NGRAM)
+    (repetition,) = repeated_ngram_fractions(
+        hash_words(to_code_points(["\n".join(counts)])), REPETITION_NGRAM
+    )
     return bool(repetition <= max_repetition)
 
 
@@ -142,7 +144,3 @@ def _significantly_above(fractions: np.ndarray, limit: float, counts: np.ndarray
     """
     counts = np.maximum(counts, 1)
     return fractions > limit + 3 * np.sqrt(limit * (1 - limit) / counts) + 1 / counts
-
-
-Failure = RuleFailure  # RENAMED
-ProseCheck = QualityRules  # RENAMED

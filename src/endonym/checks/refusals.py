@@ -29,6 +29,3 @@ def is_refusal(reply: str, phrases: Sequence[str]) -> bool:
     """Return whether the start of the reply has one of `phrases`, or an English refusal phrase."""
     opening = reply[:_OPENING_CHARS]
     return any(mentions(opening, phrase) for phrase in (*phrases, *refusal_phrases("eng")))
-
-
-refuses = is_refusal  # RENAMED

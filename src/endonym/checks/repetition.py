@@ -61,6 +61,3 @@ def _ngrams(text: str, n: int) -> list[str]:
 def _coverage(is_flagged: list[bool], n: int) -> np.ndarray:
     """Convert one flag for each n-gram to one for each character that a flagged n-gram covers."""
     return np.convolve(np.array(is_flagged, int), np.ones(n, int)) > 0
-
-
-preface_of_echo = echo_preface  # RENAMED

@@ -8,11 +8,11 @@ from endonym.checks.language import TARGET, LanguageCheck
 from endonym.checks.profile import main_scripts, profile_from_code, profile_from_sample
 from endonym.pipeline.errors import UserError
 from endonym.text.char_folding import split_words
-from endonym.text.characters import joined
-from endonym.text.dedup_normalize import words
-from endonym.text.english import ENGLISH
+from endonym.text.characters import to_code_points
+from endonym.text.dedup_normalize import hash_words
+from endonym.text.english import ENGLISH_WORD_FREQUENCIES
 from endonym.text.scripts import letters_by_script
-from endonym.text.sentences import sentences
+from endonym.text.sentences import split_sentences
 
 _MIN_LETTER_BYTES = 15  # The identifier is not asked about shorter texts.
 _MIN_SENTENCE_CHARS = 50  # Anything shorter may be a name or a title.
@@ -62,7 +62,7 @@ class ReplyLanguageCheck:
             return label == self._label(reference)
         return label is None and len(reply) < _IDENTIFIABLE_CHARS
 
-    def foreign_part(self, text: str) -> str | None:
+    def find_foreign_text(self, text: str) -> str | None:
         """Return the text if it is in another language, or else an English sentence in it, if any.
 
         Names and very short texts are never foreign.
@@ -74,13 +74,17 @@ class ReplyLanguageCheck:
         # A language that is similar to English needs positive evidence from its words, because a
         # fifth of English sentences are not clearly English.
         log_odds = self._check.word_log_odds.get("en")
-        if log_odds and log_odds.leaning(words(joined([text])))[0] < _MIN_LOG_ODDS_OVER_ENGLISH:
+        if (
+            log_odds
+            and log_odds.log_odds(hash_words(to_code_points([text])))[0]
+            < _MIN_LOG_ODDS_OVER_ENGLISH
+        ):
             return text
         if not self.in_language(text):
             return text
         if self._check.tag == "en":
             return None
-        all_sentences = sentences(text)
+        all_sentences = split_sentences(text)
         if len(all_sentences) < 2:
             return None
         for sentence in all_sentences:
@@ -88,11 +92,11 @@ class ReplyLanguageCheck:
                 return sentence
         return None
 
-    def knows_the_language(self) -> bool:
+    def can_identify_language(self) -> bool:
         """Return whether the identifier supports the language, or the sample was large enough."""
         return self._profile.uses_identifier
 
-    def takes_english(self) -> bool:
+    def accepts_english(self) -> bool:
         """Return whether English would pass the check, as it does for Scots without a sample."""
         return "en" in self._profile.mistaken_for and "en" not in self._profile.unlike
 
@@ -103,19 +107,20 @@ class ReplyLanguageCheck:
         """
         label = self._check.labels([text], _MIN_LETTER_BYTES)[0]
         if not label and not self._profile.uses_identifier:
-            is_english = not self.takes_english() and self._identifier.identify(text, "en") == "en"
+            is_english = (
+                not self.accepts_english() and self._identifier.identify(text, "en") == "en"
+            )
             return "en" if is_english else TARGET
         if label is not None:
             return label
         if not self._identifier.supports(self._check.tag) or self._check.word_log_odds:
             return TARGET
         tokens = split_words(text)
-        is_mostly_english = 2 * sum(token in ENGLISH for token in tokens) > len(tokens)
+        is_mostly_english = 2 * sum(token in ENGLISH_WORD_FREQUENCIES for token in tokens) > len(
+            tokens
+        )
         return "en" if is_mostly_english and self._check.tag != "en" else None
 
     def _script_fraction(self, text: str) -> float:
         letters = letters_by_script(text)
         return sum(letters[script] for script in self._profile.scripts) / max(letters.total(), 1)
-
-
-ReplyLanguage = ReplyLanguageCheck  # RENAMED

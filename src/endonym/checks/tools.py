@@ -159,8 +159,3 @@ def schema_error(arguments: Any, schema: dict[str, Any]) -> str | None:
         return next((error.message for error in validator.iter_errors(arguments)), None)
     except Exception as error:  # An invalid schema can raise many kinds of exception.
         return f"it is not JSON Schema that stands alone ({str(error).splitlines()[0]})"
-
-
-calls_in = parse_tool_calls  # RENAMED
-tries_to_call = attempts_tool_call  # RENAMED
-schema_fault = schema_error  # RENAMED

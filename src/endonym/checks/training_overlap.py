@@ -58,7 +58,7 @@ class TrainingOverlap:
             trimmed = pc.utf8_trim_whitespace(short_texts).cast(pa.large_string()).combine_chunks()
             self._is_exact_copy[np.asarray(pc.is_in(self._texts, trimmed))] = True
 
-    def found(self) -> dict[str, np.ndarray]:
+    def seen_masks(self) -> dict[str, np.ndarray]:
         """Return a mask for each list: whether all or much of a text is in the training text."""
         ngram_seen = self._entry_seen[self._ngram_entries]
         starts_text = np.diff(self._ngram_texts, prepend=-1) > 0
@@ -70,7 +70,7 @@ class TrainingOverlap:
         is_seen |= self._is_exact_copy
         return {name: is_seen[span] for name, span in self._slices.items()}
 
-    def counts(self) -> dict[str, int]:
+    def seen_counts(self) -> dict[str, int]:
         """Return how many texts of each list were seen, or 0 if chance could explain the matches.
 
         Unrelated documents have short stock sentences in common. So a list's matches count only if
@@ -79,7 +79,7 @@ class TrainingOverlap:
         """
         in_short_text = self._sum_by_text(self._entry_seen_in_short_text[self._ngram_entries]) > 0
         counts = {}
-        for name, is_seen in self.found().items():
+        for name, is_seen in self.seen_masks().items():
             span, count = self._slices[name], int(is_seen.sum())
             is_significant = (
                 (is_seen & self._has_full_ngram[span]).any()
@@ -91,6 +91,3 @@ class TrainingOverlap:
 
     def _sum_by_text(self, ngram_values: np.ndarray) -> np.ndarray:
         return np.bincount(self._ngram_texts, ngram_values, len(self._texts))
-
-
-SeenTexts = TrainingOverlap  # RENAMED

@@ -3,7 +3,7 @@
 from typing import NamedTuple, Protocol
 
 from endonym.data.conversations import Prompt, Reply
-from endonym.pipeline.errors import Unfinished
+from endonym.pipeline.errors import ResumableError
 
 
 class Completion(NamedTuple):
@@ -26,7 +26,7 @@ class ExpectedReply(NamedTuple):
     language."""
 
 
-class ClientUnusable(Unfinished):
+class ClientUnusable(ResumableError):
     """Every request will fail until the user changes a key, a model name or a setting."""
 
 

@@ -5,7 +5,7 @@ import json
 from endonym.client.base import ChatClient, Completion, ExpectedReply
 from endonym.client.settings import EndpointSettings
 from endonym.data.conversations import Prompt, Reply
-from endonym.pipeline.manifest import Outcome
+from endonym.pipeline.manifest import StepResult
 
 _CHAT_TEMPLATE_TOKENS = 12  # what a chat template adds around the messages
 
@@ -36,12 +36,12 @@ class DryRunClient(ChatClient):
         self._tokens_in += _CHAT_TEMPLATE_TOKENS + sum(map(_estimate_tokens, texts))
         self._tokens_out += min(prompt.max_tokens, reply_tokens)
 
-    def result(self, settings: EndpointSettings, item_count: int) -> Outcome:
+    def result(self, settings: EndpointSettings, item_count: int) -> StepResult:
         """Return the estimate as the result of a step."""
         tokens_in, tokens_out = round(self._tokens_in), round(self._tokens_out)
         cost = settings.cost(tokens_in, tokens_out) if settings.price else None
         cost_text = "give --price for a cost" if cost is None else f"a cost of about {cost:,.2f}"
-        return Outcome(
+        return StepResult(
             summary=f"{item_count:,} items need {self._requests:,} requests if each passes on its "
             f"first attempt: about {tokens_in:,} tokens in and {tokens_out:,} out; {cost_text}. "
             "Retries and reasoning cost more, and cached replies are free. No request was sent.",

@@ -66,7 +66,7 @@ def _probe(client: OpenAIClient, prompt: Prompt) -> None:
     is_capped = is_local and prompt.max_tokens > _LOCAL_MAX_TOKENS
     if is_capped:
         prompt = prompt._replace(max_tokens=_LOCAL_MAX_TOKENS)
-    reply = client.answer(prompt).reply
+    reply = client.complete_blocking(prompt).reply
     subject = f"The model {client.name} at {client.address.url}"
     if reply.refused:
         raise UserError(

@@ -24,9 +24,9 @@ from endonym.client.settings import MAX_CONCURRENCY, ServerAddress, public_model
 from endonym.client.transport import BUSY_STATUSES, HttpTransport
 from endonym.data.conversations import Prompt
 from endonym.pipeline.digests import digest
-from endonym.pipeline.errors import Unfinished, UserError, suggest
-from endonym.pipeline.privacy import scrub
-from endonym.pipeline.progress import say
+from endonym.pipeline.errors import ResumableError, UserError, suggest
+from endonym.pipeline.privacy import mask_secrets
+from endonym.pipeline.progress import print_status
 
 RETRIES = 5
 TIMEOUT_SECONDS = 1200
@@ -73,7 +73,7 @@ class OpenAIClient(ChatClient):
         # and llama.cpp's are recognised by their reply to a fixed prompt.
         version = model_info.get("created" if owner == _OLLAMA_OWNER else "root")
         if owner == LLAMA_CPP and not self._is_health_check:
-            version = self.answer(_FINGERPRINT_PROMPT).reply.text
+            version = self.complete_blocking(_FINGERPRINT_PROMPT).reply.text
         self.identity = digest([address.url, self.model, model_info.get("meta"), version])
 
     async def complete(self, prompt: Prompt, expected: ExpectedReply | None = None) -> Completion:
@@ -86,7 +86,7 @@ class OpenAIClient(ChatClient):
         self._adopt(changes)
         return completion
 
-    def answer(self, prompt: Prompt) -> Completion:
+    def complete_blocking(self, prompt: Prompt) -> Completion:
         """Block until the reply is final. This is for single requests, with no cache or budget."""
         while True:
             completion, changes = self._attempt(prompt, self.parameters)
@@ -132,7 +132,7 @@ class OpenAIClient(ChatClient):
         refusal = refused_reply(str(error))
         try:
             control, changes = self._send_adapting(harmless_prompt(prompt), parameters)
-        except Unfinished:  # A lost connection does not disprove a reason that the server gave.
+        except ResumableError:  # A lost connection does not disprove a reason that the server gave.
             if not error.blames_prompt():
                 raise
             return Completion(refusal), frozenset()
@@ -170,7 +170,7 @@ class OpenAIClient(ChatClient):
         try:
             response = parse_response(body, prompt, limit)
         except (ValueError, TypeError, LookupError, AttributeError):
-            raise Unfinished(
+            raise ResumableError(
                 f"The response from {self.address.url} is not that of an OpenAI-compatible server. "
                 "Check the address, which usually ends in /v1."
             ) from None
@@ -187,7 +187,7 @@ class OpenAIClient(ChatClient):
         self.parameters = replace(previous, changes=previous.changes | changes)
         for note in self.parameters.describe_changes():
             if note not in previous.describe_changes() and not self._is_health_check:
-                say(f"  {self._as_sentence(note)}")
+                print_status(f"  {self._as_sentence(note)}")
 
     def _as_sentence(self, note: str) -> str:
         return f"The model {self.name} {note}."
@@ -216,13 +216,10 @@ class OpenAIClient(ChatClient):
             return next(iter(models.values()))
         if not name:
             choices = suggest("", list(models)[:20])
-            raise UserError(scrub(f"Name a model, as in {url}#NAME. {choices}"))
+            raise UserError(mask_secrets(f"Name a model, as in {url}#NAME. {choices}"))
         # Hosts have aliases that they do not list, so an unlisted name is allowed. The exception
         # is llama.cpp, which answers to any name at all and would hide a typo.
         is_llama_cpp = any(model.get("owned_by") == LLAMA_CPP for model in models.values())
         if name not in models and is_llama_cpp:
-            raise UserError(scrub(f"{url} has no model '{name}'. {suggest(name, models)}"))
+            raise UserError(mask_secrets(f"{url} has no model '{name}'. {suggest(name, models)}"))
         return models.get(name, {"id": name})
-
-
-Server = OpenAIClient  # RENAMED

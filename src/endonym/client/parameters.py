@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from endonym.client.responses import ServerError
-from endonym.data.conversations import Message, Prompt, Reply, as_functions
+from endonym.data.conversations import Message, Prompt, Reply, as_openai_tools
 
 LLAMA_CPP, VLLM, OLLAMA = "llamacpp", "vllm", "ollama"
 REASONING_TOKENS = 8192
@@ -65,7 +65,7 @@ class RequestParameters:
         else:
             request["prompt"] = prompt.text
         if prompt.tools:
-            request["tools"] = as_functions(prompt.tools)
+            request["tools"] = as_openai_tools(prompt.tools)
         if prompt.stop and _MORE_TOKENS not in self.changes:  # It would end the reasoning too.
             request["stop"] = prompt.stop[:4]  # The API takes four. We cut the reply at any others.
         if prompt.alternatives and "logprobs" not in self.changes:

@@ -8,7 +8,7 @@ from endonym.client.settings import EndpointSettings
 from endonym.client.usage import UsageTracker
 from endonym.data.conversations import Prompt, Reply
 from endonym.pipeline.cache import Cache
-from endonym.pipeline.errors import Unfinished
+from endonym.pipeline.errors import ResumableError
 
 _MAX_CONSECUTIVE_FAILURES = 8
 
@@ -61,7 +61,7 @@ class RequestQueue:
                         self._consecutive_failures = 0
                         self._store_reply(client, key, completion.reply)
                         return completion.reply
-        except Unfinished as error:
+        except ResumableError as error:
             self.failure = self.failure or str(error)
             is_fatal = isinstance(error, ClientUnusable)
             self._consecutive_failures += _MAX_CONSECUTIVE_FAILURES if is_fatal else 1

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from endonym.client.base import Completion
 from endonym.data.conversations import Prompt, Reply, without_thinking
-from endonym.pipeline.privacy import scrub
+from endonym.pipeline.privacy import mask_secrets
 
 # Patterns for a choice's `finish_reason`.
 _FILTERED = re.compile(r"(?i)filter|safety|refus|recitation|prohibited|block|guardrail|sensitive")
@@ -38,7 +38,7 @@ class ServerError(Exception):
 
     def __init__(self, status: int, body: Any) -> None:
         self.status = status
-        self.text = scrub(" ".join(dict.fromkeys(_error_messages(body))))
+        self.text = mask_secrets(" ".join(dict.fromkeys(_error_messages(body))))
         super().__init__(" ".join(self.text.split())[:400])
 
     def is_too_long(self) -> bool:
@@ -106,7 +106,7 @@ def parse_response(body: Any, prompt: Prompt, limit: int) -> ParsedResponse:
         is_cut_off = bool(_CUT_OFF.search(finish_reason))
     else:
         is_cut_off = completion_tokens >= limit
-    reply = Reply.of(text, prompt, is_cut_off)
+    reply = Reply.from_text(text, prompt, is_cut_off)
     if prompt.alternatives:
         reply = reply._replace(chances=_top_probabilities(choice))
     has_reasoned = (
@@ -129,7 +129,7 @@ def parse_truncation_error(error: ServerError, prompt: Prompt, limit: int) -> Pa
     when reasoning uses up the token limit.
     """
     if error.status == 500 and (match := _UNPARSABLE.search(error.text)):
-        reply = Reply.of(match[1] or "", prompt, True)
+        reply = Reply.from_text(match[1] or "", prompt, True)
         return ParsedResponse(Completion(reply, max_input_tokens(prompt), limit))
     if _OUT_OF_TOKENS in error.text:
         completion = Completion(Reply("", cut_off=True), max_input_tokens(prompt), limit)
@@ -139,7 +139,7 @@ def parse_truncation_error(error: ServerError, prompt: Prompt, limit: int) -> Pa
 
 def refused_reply(reason: str) -> Reply:
     """Return an empty reply that is marked as refused, with any secret in `reason` masked."""
-    return Reply("", refused=True, refusal=scrub(reason)[:400])
+    return Reply("", refused=True, refusal=mask_secrets(reason)[:400])
 
 
 def effective_status(status: int, content: bytes) -> int:

@@ -18,8 +18,8 @@ from endonym.client.settings import EndpointSettings
 from endonym.client.usage import UsageTracker
 from endonym.data.conversations import Prompt, Reply
 from endonym.pipeline.cache import Cache
-from endonym.pipeline.errors import Unfinished
-from endonym.pipeline.progress import Advance
+from endonym.pipeline.errors import ResumableError
+from endonym.pipeline.progress import ProgressCallback
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -55,7 +55,7 @@ class RequestScheduler:
         procedure: Callable[[Item], Coroutine[Any, Any, Result]],
         items: Iterable[Item],
         count: int,
-        advance: Advance,
+        advance: ProgressCallback,
         unfinished_phrase: str = "items are unfinished",
     ) -> Generator[Result, None, None]:
         """Yield `await procedure(item)` for each item, in order. `items` is read lazily.
@@ -77,14 +77,14 @@ class RequestScheduler:
             finally:
                 loop.run(tasks.close())
         if queue.failure:
-            raise Unfinished(
+            raise ResumableError(
                 f"{count - finished:,} of {count:,} {unfinished_phrase}: "
                 f"{queue.failure.rstrip('.')}. The replies so far are saved. "
                 "Run the same command again to continue."
             )
 
     def replies(
-        self, client: ChatClient, prompts: Sequence[Prompt], advance: Advance
+        self, client: ChatClient, prompts: Sequence[Prompt], advance: ProgressCallback
     ) -> list[Reply]:
         """Return a reply to each prompt, in order. Raise `Unfinished` if any request fails."""
         complete = partial(self.complete, client)
@@ -164,6 +164,3 @@ class _OrderedTasks(Generic[Result]):
         if error and not isinstance(error, RequestFailed):
             self._error = self._error or error
         self._task_ended.set()
-
-
-Account = RequestScheduler  # RENAMED

@@ -29,7 +29,7 @@ class ServerAddress(NamedTuple):
     model: str
 
     @classmethod
-    def of(cls, address: str, model: str | None = None) -> "ServerAddress":
+    def parse(cls, address: str, model: str | None = None) -> "ServerAddress":
         """Parse and normalise `URL#MODEL`. The argument `model` overrides the name after the `#`.
 
         Error messages never repeat the address, since it might contain a key.
@@ -86,7 +86,7 @@ def validate_no_key(name: str) -> str:
 
 def validate_address(address: str) -> str:
     """Return `address` unchanged, or raise `ValueError` if it is not a valid `URL#MODEL`."""
-    ServerAddress.of(address)
+    ServerAddress.parse(address)
     return address
 
 
@@ -132,7 +132,7 @@ class EndpointSettings(Settings):
         """Return every server that the step may call, with the variable that holds its key."""
         raise NotImplementedError
 
-    def lacks(self) -> list[str]:
+    def missing_requirements(self) -> list[str]:
         """Report the first API key that is missing or invalid. No server is contacted."""
         try:
             for address, variable in self.servers():
@@ -161,12 +161,3 @@ class EndpointSettings(Settings):
         """Return the cost of so many input and output tokens. `price` must be set."""
         price_in, price_out = self.price
         return (price_in * tokens_in + price_out * tokens_out) / 1e6
-
-
-Address = ServerAddress  # RENAMED
-Asking = EndpointSettings  # RENAMED
-checked_address = validate_address  # RENAMED
-is_address = is_server_address  # RENAMED
-public_name = public_model_name  # RENAMED
-variable_name = validate_variable_name  # RENAMED
-without_key = validate_no_key  # RENAMED

@@ -7,8 +7,8 @@ import openai
 
 from endonym.client.base import ClientUnusable
 from endonym.client.responses import ServerError, effective_status, is_unparsable_output
-from endonym.pipeline.errors import Unfinished
-from endonym.pipeline.privacy import SHORTEST_PART, scrub
+from endonym.pipeline.errors import ResumableError
+from endonym.pipeline.privacy import SECRET_FRAGMENT_LENGTH, mask_secrets
 from endonym.pipeline.version import __version__
 
 BUSY_STATUSES = 408, 429, 502, 503, 504
@@ -58,15 +58,15 @@ class HttpTransport:
         except openai.APIStatusError as error:
             raise ServerError(error.status_code, error.body) from None
         except openai.APIConnectionError as error:
-            cause = scrub(str(error.__cause__ or error)).rstrip(".")
-            raise Unfinished(
+            cause = mask_secrets(str(error.__cause__ or error)).rstrip(".")
+            raise ResumableError(
                 f"{self._url} does not answer ({cause}). Check the address, and that the "
                 "server is running and has loaded its model."
             ) from None
         except (openai.OpenAIError, ValueError):
             return None  # The response is not JSON, which the caller reports.
 
-    def explain(self, error: ServerError) -> Unfinished:
+    def explain(self, error: ServerError) -> ResumableError:
         """Turn a server's error into one for the user, with advice on what to do."""
         if error.status == 401:  # The server's message may quote both ends of the key.
             advice = "Check the key."
@@ -79,15 +79,15 @@ class HttpTransport:
         reason = str(error).rstrip(".")
         message = f"{self._url} answered with error {error.status}: {reason}. {advice}"
         is_temporary = error.status >= 500 or error.status in BUSY_STATUSES
-        return Unfinished(message) if is_temporary else ClientUnusable(message)
+        return ResumableError(message) if is_temporary else ClientUnusable(message)
 
     def contains_key(self, text: str) -> bool:
         """Return whether `text` quotes a part of the API key.
 
         Plain words and numbers do not count, since a key such as sk-no-key-required has them.
         """
-        starts = range(len(self._api_key) - SHORTEST_PART + 1)
-        parts = (self._api_key[start : start + SHORTEST_PART] for start in starts)
+        starts = range(len(self._api_key) - SECRET_FRAGMENT_LENGTH + 1)
+        parts = (self._api_key[start : start + SECRET_FRAGMENT_LENGTH] for start in starts)
         return any(part in text and not re.fullmatch(r"[a-z_-]+|[\d-]+", part) for part in parts)
 
     def _set_headers(self, request: Any) -> None:

@@ -14,12 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from endonym.corpus.steps import Remove
-from endonym.data.corpus import files_of, open_corpus, with_unique_ids
-from endonym.data.corpus_writer import Drop, Verdicts, sift
-from endonym.data.file_io import required_text
+from endonym.data.corpus import open_corpus, source_files, with_unique_ids
+from endonym.data.corpus_writer import Drop, FilterResult, filter_corpus
+from endonym.data.file_io import read_required_text
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome
+from endonym.pipeline.manifest import StepResult
 
 _Blocklist = dict[tuple[str, str], str]
 """Maps a normalised `(host, path)` to the entry as the user wrote it."""
@@ -30,7 +30,7 @@ _URL_OR_DOMAIN = r"^https?://|^([\pL\pN-]+\.)+\pL{2,}$"
 _SITE = r"^(?P<site>(?:[^/?#]*//)?[^/?#]*)"
 
 
-def remove_blocklisted(step: Remove, job: Job) -> Outcome:
+def remove_blocklisted(step: Remove, job: Job) -> StepResult:
     """Drop every document that matches an entry of `step.url` or of the blocklist files.
 
     A `url` entry that matches nothing is an error, so that a typo cannot look like a successful
@@ -39,7 +39,7 @@ def remove_blocklisted(step: Remove, job: Job) -> Outcome:
     """
     blocklist = _parse_entries([*step.url, *_read_blocklist_files(job)])
     corpus = with_unique_ids(job, open_corpus(job, job.sources["corpus"]))
-    result, counts = sift(job, corpus, "Removing", partial(_filter_shard, blocklist))
+    result, counts = filter_corpus(job, corpus, "Removing", partial(_filter_shard, blocklist))
 
     unmatched = [entry for entry in blocklist.values() if not counts[entry]]
     if unmatched_urls := [entry for entry in unmatched if entry in step.url]:
@@ -65,8 +65,8 @@ def remove_blocklisted(step: Remove, job: Job) -> Outcome:
 
 def _read_blocklist_files(job: Job) -> list[str]:
     """Return the entries of the `lists` files, without blank lines and `#` comments."""
-    files = [file for source in job.sources["lists"] for file in files_of(source)]
-    lines = (line.strip() for file in files for line in required_text(file).splitlines())
+    files = [file for source in job.sources["lists"] for file in source_files(source)]
+    lines = (line.strip() for file in files for line in read_required_text(file).splitlines())
     return [line for line in lines if line and not line.startswith("#")]
 
 
@@ -98,7 +98,7 @@ def _no_match_message(entries: str, num_without_url: int, remedy: str) -> str:
     return message
 
 
-def _filter_shard(blocklist: _Blocklist, table: pa.Table) -> Verdicts:
+def _filter_shard(blocklist: _Blocklist, table: pa.Table) -> FilterResult:
     """Find the blocked documents of one shard, and count the matches of each entry.
 
     Parsing URLs in Python is slow. So each distinct site is parsed once, and whole URLs are parsed
@@ -120,7 +120,7 @@ def _filter_shard(blocklist: _Blocklist, table: pa.Table) -> Verdicts:
             # The evidence has no excerpt, because the publisher asked for the text to be removed.
             drops.append(Drop(row, "removed", {"url": url, "entry": matches[0], "text": ""}))
         counts.update(set(matches))
-    return Verdicts(drops, counts=counts)
+    return FilterResult(drops, counts=counts)
 
 
 def _matching_entries(blocklist: _Blocklist, url: str) -> list[str]:
@@ -166,6 +166,3 @@ def _domains(host: str) -> list[str]:
     """Return the host and its parent domains: `a.example.org`, `example.org`, `org`."""
     labels = host.split(".")
     return [".".join(labels[start:]) for start in range(len(labels))]
-
-
-remove = remove_blocklisted  # RENAMED

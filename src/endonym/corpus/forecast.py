@@ -7,8 +7,8 @@ other steps remove cannot be known without running them.
 from endonym.corpus.language_steps import CleaningStep, Filter
 from endonym.corpus.license_filter import drop_reason
 from endonym.corpus.steps import CorpusStep, Gate, Ingest, Sample, Split
-from endonym.data.corpus import files_of
-from endonym.data.option_checks import check_formats, check_usage
+from endonym.data.corpus import source_files
+from endonym.data.option_checks import check_options_fit_formats, check_options_were_used
 from endonym.forecast.context import PlanContext
 from endonym.forecast.licenses import describe_licensed
 from endonym.forecast.result import PROCESS_BYTES_WITHOUT_TORCH, Forecast
@@ -29,12 +29,14 @@ def forecast_corpus_step(step: CorpusStep, context: PlanContext) -> Forecast:
 def forecast_ingest(step: Ingest, context: PlanContext) -> Forecast:
     """Forecast `ingest`, and raise the error that it would give for an unused read option."""
     texts = context.texts(step, "corpus", step)
-    if not step.english and not any(map(context.recipe.maker_of, step.corpus)):
+    if not step.english and not any(map(context.recipe.producer_of, step.corpus)):
         sources = (find_source(path, hashed=False) for path in step.corpus)
-        check_formats([file for source in sources for file in files_of(source)], step)
+        check_options_fit_formats(
+            [file for source in sources for file in source_files(source)], step
+        )
         usages = [text.usage for text in texts if text.usage]
         if len(usages) == len(texts):
-            check_usage(usages, step)
+            check_options_were_used(usages, step)
     return _forecast_pass(step, sum(texts, TextStats()).up_to(step.max_bytes))
 
 

@@ -6,16 +6,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from endonym.corpus.steps import Ingest
-from endonym.data.corpus import Corpus, files_of, open_corpus, with_unique_ids
-from endonym.data.corpus_writer import Verdicts, sift
-from endonym.data.file_io import required_text
+from endonym.data.corpus import Corpus, open_corpus, source_files, with_unique_ids
+from endonym.data.corpus_writer import FilterResult, filter_corpus
+from endonym.data.file_io import read_required_text
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome, Table
+from endonym.pipeline.manifest import StepResult, Table
 from endonym.text.cer import character_errors
 
 
-def ingest(step: Ingest, job: Job) -> Outcome:
+def ingest(step: Ingest, job: Job) -> StepResult:
     """Read the inputs with the step's reading options, and write every document that was read.
 
     With `known_text`, also report the character error rate (CER) of OCR or PDF extraction.
@@ -24,7 +24,7 @@ def ingest(step: Ingest, job: Job) -> Outcome:
     corpus = open_corpus(
         job, sources, step, as_files=True, english=english, max_bytes=step.max_bytes
     )
-    result, _ = sift(job, with_unique_ids(job, corpus), "Writing", _keep_all)
+    result, _ = filter_corpus(job, with_unique_ids(job, corpus), "Writing", _keep_all)
     if step.known_text:
         error_rates = _character_error_rates(job, corpus, step.encoding)
         rows = [[name, num_chars, f"{cer:.2%}"] for name, (num_chars, cer) in error_rates.items()]
@@ -34,8 +34,8 @@ def ingest(step: Ingest, job: Job) -> Outcome:
     return result
 
 
-def _keep_all(table: pa.Table) -> Verdicts:
-    return Verdicts()
+def _keep_all(table: pa.Table) -> FilterResult:
+    return FilterResult()
 
 
 def _character_error_rates(
@@ -47,7 +47,7 @@ def _character_error_rates(
     Tesseract's tools.
     """
     error_rates = {}
-    truth_files = (file for source in job.sources["known_text"] for file in files_of(source))
+    truth_files = (file for source in job.sources["known_text"] for file in source_files(source))
     for file in truth_files:
         stem = PurePosixPath(file.name).stem.removesuffix(".gt")
         extracted = _extracted_text(corpus, stem)
@@ -56,7 +56,7 @@ def _character_error_rates(
                 f"{file.path} was given as `known_text`, but no text was read from a scan or PDF "
                 f"named {stem}. Give the two files the same name, like page1.txt and page1.png."
             )
-        num_errors, num_chars = character_errors(extracted, required_text(file, encoding))
+        num_errors, num_chars = character_errors(extracted, read_required_text(file, encoding))
         error_rates[file.name] = num_chars, num_errors / max(num_chars, 1)
     return error_rates
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Self
 from pydantic import AfterValidator, NonNegativeInt, model_validator
 
 from endonym.corpus.steps import CorpusStep
-from endonym.data.read_options import Language
+from endonym.data.read_options import LanguageCode
 from endonym.pipeline.step import Inputs, OptionalInput, OptionalInputs, OutputType, Strings
 from endonym.text.scripts import script_code
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from endonym.forecast.context import PlanContext
     from endonym.forecast.result import Forecast
     from endonym.pipeline.job import Job
-    from endonym.pipeline.manifest import Outcome
+    from endonym.pipeline.manifest import StepResult
 
 Scripts = Annotated[Strings, AfterValidator(lambda names: tuple(map(script_code, names)))]
 
@@ -43,10 +43,10 @@ class LearnProfile(LanguageStep):
     version = 2
     output_type = OutputType.PROFILE
 
-    language: Language
+    language: LanguageCode
     """The language's ISO 639 code, such as gla."""
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> StepResult:
         from endonym.corpus.filter.profile import learn_profile
 
         return learn_profile(self, job)
@@ -55,7 +55,7 @@ class LearnProfile(LanguageStep):
 class CleaningStep(LanguageStep):
     """The settings and the implementation that `clean` and `filter` have in common."""
 
-    language: Language | None = None
+    language: LanguageCode | None = None
     """The language's ISO 639 code. If it is given, passages in other languages are removed from
     bilingual documents."""
     reference: OptionalInputs = ()
@@ -78,7 +78,7 @@ class CleaningStep(LanguageStep):
 
         return forecast_cleaning(self, context)
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> StepResult:
         from endonym.corpus.filter.run import clean_and_filter
 
         return clean_and_filter(self, job)
@@ -97,7 +97,7 @@ class Filter(CleaningStep):
     kind = "filter"
     version = 2
 
-    language: Language
+    language: LanguageCode
     """The ISO 639 code of the language to keep, such as gla."""
     min_words: NonNegativeInt = 2
     """Drop documents with fewer words. In scripts without spaces, each character counts as a
@@ -109,6 +109,3 @@ class Filter(CleaningStep):
         from endonym.corpus.forecast import forecast_filter
 
         return forecast_filter(self, context)
-
-
-Cleaning = CleaningStep  # RENAMED

@@ -8,12 +8,18 @@ import pyarrow as pa
 
 from endonym.corpus.steps import Redact
 from endonym.data.corpus import open_corpus, with_unique_ids
-from endonym.data.corpus_writer import Verdicts, Written, finish_corpus, sum_counts, write_shard
+from endonym.data.corpus_writer import (
+    FilterResult,
+    WrittenShard,
+    finish_corpus,
+    sum_counts,
+    write_shard,
+)
 from endonym.data.redaction import mask_columns
 from endonym.data.shards import Shard
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome, Table
-from endonym.text.pii import EMAIL, PHONE
+from endonym.pipeline.manifest import StepResult, Table
+from endonym.pipeline.pii_patterns import EMAIL, PHONE
 
 PiiCounts = Counter[tuple[str, str]]
 """Counts by `(source, kind)`. The kind is `EMAIL`, `PHONE`, or `_DOCUMENTS` that have either."""
@@ -22,12 +28,12 @@ _DOCUMENTS = "documents"
 _COLUMNS = ("text", "id", "language", "source", "license", "url", "date", "metadata")
 
 
-def redact(step: Redact, job: Job) -> Outcome:
+def redact(step: Redact, job: Job) -> StepResult:
     """Mask or count the PII in a corpus. Only counts are reported, never the matches themselves."""
     corpus = with_unique_ids(job, open_corpus(job, job.sources["corpus"]))
     starts = corpus.starts().tolist()
     tasks = [(shard, step, job.out, n, starts[n]) for n, shard in enumerate(corpus.shards)]
-    shard_results = job.map("Finding personal data", _redact_shard, tasks, in_python=True)
+    shard_results = job.map("Finding personal data", _redact_shard, tasks, use_processes=True)
     result = finish_corpus(job, corpus, shard_results)
     counts = sum_counts(shard_result.counts for shard_result in shard_results)
     result.results = totals = pii_totals(counts)
@@ -38,7 +44,7 @@ def redact(step: Redact, job: Job) -> Outcome:
 
 def _redact_shard(
     shard: Shard, step: Redact, out: Path, shard_index: int, first_row: int
-) -> Written:
+) -> WrittenShard:
     table = shard.read()
     changes = find_pii(table, step.region, step.mode == "mask", first_row)
     return write_shard(table, changes, out, shard_index)
@@ -46,7 +52,7 @@ def _redact_shard(
 
 def find_pii(
     table: pa.Table, regions: tuple[str, ...], replace: bool, first_row: int = 0
-) -> Verdicts:
+) -> FilterResult:
     """Count the PII in one shard and, if `replace` is true, return the masked columns too.
 
     Every column is searched, because an id may be an e-mail address and the metadata may have an
@@ -58,7 +64,7 @@ def find_pii(
     for row, row_counts in counts_by_row.items():
         counts.update({(sources[row], kind): count for kind, count in row_counts.items()})
         counts[sources[row], _DOCUMENTS] += 1
-    return Verdicts(columns=masked_columns if replace else None, counts=counts)
+    return FilterResult(columns=masked_columns if replace else None, counts=counts)
 
 
 def pii_totals(counts: PiiCounts) -> dict[str, Any]:
@@ -85,4 +91,4 @@ def pii_tables(counts: PiiCounts) -> list[Table]:
         for source in sources
     ]
     columns = ["source", "documents", "e-mail addresses", "phone numbers"]
-    return [Table.of_largest("Personal data", columns, rows)] if rows else []
+    return [Table.truncated("Personal data", columns, rows)] if rows else []

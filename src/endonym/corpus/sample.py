@@ -8,31 +8,33 @@ from endonym.corpus.steps import Sample
 from endonym.data.corpus import open_corpus, with_unique_ids
 from endonym.data.corpus_writer import (
     Drop,
-    Verdicts,
-    Written,
+    FilterResult,
+    WrittenShard,
     finish_corpus,
     unread_warnings,
     write_shard,
 )
-from endonym.data.sampling import bytes_in, drawn
+from endonym.data.sampling import corpus_text_bytes, sample_masks
 from endonym.data.shards import Shard
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome
+from endonym.pipeline.manifest import StepResult
 
 
-def sample_corpus(step: Sample, job: Job) -> Outcome:
+def sample_corpus(step: Sample, job: Job) -> StepResult:
     """Keep whole documents, chosen by their hash, until they add up to the requested bytes."""
     corpus = with_unique_ids(job, open_corpus(job, job.sources["corpus"]))
-    like_sizes = (bytes_in(open_corpus(job, [like], whole=True)) for like in job.sources["like"])
+    like_sizes = (
+        corpus_text_bytes(open_corpus(job, [like], strict=True)) for like in job.sources["like"]
+    )
     target_bytes = max(1, round((step.size or min(like_sizes)) * step.share))
-    corpus_bytes = bytes_in(corpus)
+    corpus_bytes = corpus_text_bytes(corpus)
     if target_bytes > corpus_bytes:
         raise UserError(
             f"{target_bytes:,} bytes of text are wanted, and there are {corpus_bytes:,} in the "
             "corpus. Ask for a smaller sample, or add text."
         )
-    masks = drawn(corpus, target_bytes) or []
+    masks = sample_masks(corpus, target_bytes) or []
     tasks = [
         (shard, keep, job.out, n)
         for n, (shard, keep) in enumerate(zip(corpus.shards, masks, strict=True))
@@ -44,9 +46,6 @@ def sample_corpus(step: Sample, job: Job) -> Outcome:
     return result
 
 
-def _write_sample(shard: Shard, keep: np.ndarray, out: Path, shard_index: int) -> Written:
+def _write_sample(shard: Shard, keep: np.ndarray, out: Path, shard_index: int) -> WrittenShard:
     drops = [Drop(row, "not_drawn", {"text": ""}) for row in np.flatnonzero(~keep).tolist()]
-    return write_shard(shard.read(), Verdicts(drops), out, shard_index)
-
-
-keep_a_sample = sample_corpus  # RENAMED
+    return write_shard(shard.read(), FilterResult(drops), out, shard_index)

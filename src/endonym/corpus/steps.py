@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from endonym.data.dates import day_number
-from endonym.data.read_options import Reading
+from endonym.data.read_options import ReadOptions
 from endonym.pipeline.lineage import lineage_keys
 from endonym.pipeline.step import (
     Inputs,
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from endonym.forecast.context import PlanContext
     from endonym.forecast.result import Forecast
     from endonym.pipeline.job import Job
-    from endonym.pipeline.manifest import Outcome
+    from endonym.pipeline.manifest import StepResult
     from endonym.pipeline.sources import Source
 
 SPLIT_NAMES = ("train", "validation", "test", "latest")
@@ -64,7 +64,7 @@ class CorpusStep(ShardedStep):
         return forecast_corpus_step(self, context)
 
 
-class Ingest(Reading, CorpusStep):
+class Ingest(ReadOptions, CorpusStep):
     """Read raw files and convert them to a corpus of documents."""
 
     kind = "ingest"
@@ -95,7 +95,7 @@ class Ingest(Reading, CorpusStep):
 
         return forecast_ingest(self, context)
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> StepResult:
         from endonym.corpus.ingest import ingest
 
         return ingest(self, job)
@@ -120,10 +120,10 @@ class Boilerplate(CorpusStep):
     """A page header that occurs this many times in one document is kept only once. Refrains in
     verse are all kept."""
 
-    def run(self, job: Job) -> Outcome:
-        from endonym.corpus.boilerplate.run import boilerplate
+    def run(self, job: Job) -> StepResult:
+        from endonym.corpus.boilerplate.run import remove_boilerplate
 
-        return boilerplate(self, job)
+        return remove_boilerplate(self, job)
 
 
 class Redact(CorpusStep):
@@ -140,7 +140,7 @@ class Redact(CorpusStep):
     """Two-letter codes of the countries whose phone numbers to recognise, such as GB. Default:
     those of each document's language."""
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> StepResult:
         from endonym.corpus.redact import redact
 
         return redact(self, job)
@@ -166,10 +166,10 @@ class Remove(CorpusStep):
             raise ValueError("nothing is named for removal. Give --url or --lists.")
         return self
 
-    def run(self, job: Job) -> Outcome:
-        from endonym.corpus.blocklist import remove
+    def run(self, job: Job) -> StepResult:
+        from endonym.corpus.blocklist import remove_blocklisted
 
-        return remove(self, job)
+        return remove_blocklisted(self, job)
 
 
 class Gate(CorpusStep):
@@ -194,10 +194,10 @@ class Gate(CorpusStep):
 
         return forecast_gate(self, context)
 
-    def run(self, job: Job) -> Outcome:
-        from endonym.corpus.license_filter import gate
+    def run(self, job: Job) -> StepResult:
+        from endonym.corpus.license_filter import filter_by_license
 
-        return gate(self, job)
+        return filter_by_license(self, job)
 
 
 class Dedup(CorpusStep):
@@ -217,7 +217,7 @@ class Dedup(CorpusStep):
     """Treat all digits as equal, so that texts which differ only in their numbers are
     duplicates."""
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> StepResult:
         from endonym.corpus.dedup.run import dedup
 
         return dedup(self, job)
@@ -242,7 +242,7 @@ class Decontaminate(CorpusStep):
     """Where a document overlaps a held-out corpus, remove only the shared sentences and keep the
     rest. Overlap with a benchmark still drops the whole document."""
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> StepResult:
         from endonym.corpus.decontaminate.run import decontaminate
 
         return decontaminate(self, job)
@@ -305,7 +305,7 @@ class Split(CorpusStep):
             update={name: max(fraction, _TRIAL_HELD_OUT) for name, fraction in fractions}
         )
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> StepResult:
         from endonym.corpus.split.run import split
 
         return split(self, job)
@@ -338,13 +338,13 @@ class Sample(CorpusStep):
         return forecast_sample(self, context)
 
     def for_trial(self) -> Self:
-        """Drop a fixed size, which the trial's small corpus could not supply."""
-        return self.model_copy(update={"size": None, "like": self.like or self.corpus})
+        """Drop the size to match, which the trial's small corpus could not supply."""
+        return self.model_copy(update={"size": None, "like": self.corpus})
 
-    def run(self, job: Job) -> Outcome:
-        from endonym.corpus.sample import keep_a_sample
+    def run(self, job: Job) -> StepResult:
+        from endonym.corpus.sample import sample_corpus
 
-        return keep_a_sample(self, job)
+        return sample_corpus(self, job)
 
 
 class Audit(CorpusStep):
@@ -371,10 +371,7 @@ class Audit(CorpusStep):
     def depends_on(self, sources: list[Source]) -> list[str]:
         return lineage_keys([source for source in sources if source.artifact])
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> StepResult:
         from endonym.corpus.audit.run import audit
 
         return audit(self, job)
-
-
-SETS = SPLIT_NAMES  # RENAMED

@@ -36,7 +36,7 @@ class ItemText(NamedTuple):
 class BenchmarkRow(NamedTuple):
     """One benchmark item, or one row of any other table."""
 
-    place: str
+    location: str
     """The file and line of the row, for error messages."""
     fields: dict[str, Any]
 
@@ -44,7 +44,7 @@ class BenchmarkRow(NamedTuple):
 class RowOrProblem(NamedTuple):
     """One row that has either its fields, or a `problem` that says why it could not be read."""
 
-    place: str
+    location: str
     fields: dict[str, Any]
     problem: str = ""
 
@@ -192,12 +192,3 @@ def nested_strings(
     elif isinstance(value, dict):
         for field, element in value.items():
             yield from nested_strings(element, (*names, field))
-
-
-ABOUT_THE_ITEM = METADATA_FIELD_PATTERN  # RENAMED
-CHOICES = CHOICE_FIELD_PATTERN  # RENAMED
-Line = RowOrProblem  # RENAMED
-read_items = read_item_texts  # RENAMED
-read_lines_of = read_rows_or_problems  # RENAMED
-fields_of = read_field_names  # RENAMED
-strings_in = nested_strings  # RENAMED

@@ -144,8 +144,3 @@ def _without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _without_nulls(part) for name, part in value.items() if part is not None}
     return list(map(_without_nulls, value)) if isinstance(value, list) else value
-
-
-chat_of = to_openai_chat  # RENAMED
-tool_of = normalize_tool  # RENAMED
-from_json_text = parse_if_json_text  # RENAMED

@@ -95,7 +95,3 @@ def _chunk_metadata(metadata: str, document_hash: str, numbers: range, count: in
         )
         for number in numbers
     ]
-
-
-PIECE = CHUNK_FIELD  # RENAMED
-is_piece_mark = is_chunk_marker  # RENAMED

@@ -25,7 +25,7 @@ class Origin(NamedTuple):
     """What a row is, such as "documents" or "conversations"."""
 
     @classmethod
-    def of_row(cls, fields: dict[str, Any], file: str, unit: str) -> "Origin":
+    def from_row(cls, fields: dict[str, Any], file: str, unit: str) -> "Origin":
         """Return the origin that a row states. `file` is the source if the row names none."""
         source, license = str(fields.get("source") or file), row_license(fields)
         machine = fields.get("teacher") if "kind" in fields else None
@@ -35,7 +35,7 @@ class Origin(NamedTuple):
         )
 
     @classmethod
-    def of_loops(cls, mined: Source, model: str) -> "Origin":
+    def from_mined_loops(cls, mined: Source, model: str) -> "Origin":
         """Return the origin of FTPO rows: a model's own replies, under the prompts' licences."""
         licenses = mined.manifest.licenses if mined.manifest else []
         return cls(mined.name, " AND ".join(licenses) or None, model, "loops")
@@ -70,7 +70,7 @@ class Composition:
             origin = Origin(source, license, machine, "documents")
             self.add(origin, row["count_all"], row["tokens_sum"])
 
-    def stored(self) -> list[dict[str, Any]]:
+    def to_manifest(self) -> list[dict[str, Any]]:
         """Return the counts in the form that a manifest stores, largest first."""
         ordered = sorted(self.amounts.items(), key=lambda item: item[1][::-1], reverse=True)
         return [
@@ -78,7 +78,7 @@ class Composition:
             for origin, (rows, tokens) in ordered
         ]
 
-    def add_stored(self, stored: Iterable[dict[str, Any]]) -> None:
+    def add_from_manifest(self, stored: Iterable[dict[str, Any]]) -> None:
         """Add counts that `to_manifest` returned earlier."""
         for entry in stored:
             self.add(
@@ -98,7 +98,3 @@ def self_replay_models(sources: Sequence[Source]) -> set[str]:
         if entry.manifest.kind == "rehearse"
         for record in entry.manifest.inputs
     }
-
-
-COLUMNS = COMPOSITION_COLUMNS  # RENAMED
-rehearsers_behind = self_replay_models  # RENAMED

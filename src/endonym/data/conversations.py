@@ -76,7 +76,9 @@ class Reply(NamedTuple):
     """The server's reason, if it refused."""
 
     @classmethod
-    def of(cls, text: str, prompt: Prompt, cut_off: bool, shortened: bool = False) -> "Reply":
+    def from_text(
+        cls, text: str, prompt: Prompt, cut_off: bool, shortened: bool = False
+    ) -> "Reply":
         """Build a reply from generated text: remove reasoning, and cut at the first stop string."""
         text = without_thinking(text, prompt)
         if ends := [text.index(stop) for stop in prompt.stop if stop in text]:
@@ -134,10 +136,3 @@ def with_tool_definitions(
         "content": "\n\n".join([*system_text, render_tool_definitions(tools)]),
     }
     return [system, *messages[len(system_text) :]]
-
-
-MANIFEST = TOOL_DEFINITIONS_TEMPLATE  # RENAMED
-manifest_of = render_tool_definitions  # RENAMED
-with_manifest = with_tool_definitions  # RENAMED
-as_functions = as_openai_tools  # RENAMED
-exchange = single_turn_chat  # RENAMED

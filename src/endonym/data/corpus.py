@@ -27,7 +27,7 @@ from endonym.data.rejections import RejectionLog, describe_rejection
 from endonym.data.shards import Shard, stage_shards
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Tally
+from endonym.pipeline.manifest import DropCounts
 from endonym.pipeline.sources import Source
 from endonym.text.ragged import offsets_of
 
@@ -40,7 +40,7 @@ class Corpus:
     """Documents in a fixed order, with counts of the records that could not be read."""
 
     shards: list[Shard]
-    unread: Tally
+    unread: DropCounts
     licenses: list[str]
 
     def starts(self) -> np.ndarray:
@@ -52,7 +52,7 @@ class _LoadedPart(NamedTuple):
     """A part of the input whose shards are ready."""
 
     shards: list[Shard]
-    unread: Tally
+    unread: DropCounts
     licenses: set[str]
     written: list[Path]
     usage: OptionUsage
@@ -70,7 +70,7 @@ def open_corpus(
     sources: Sequence[Source],
     options: ReadOptions | None = None,
     *,
-    whole: bool = False,
+    strict: bool = False,
     as_files: bool = False,
     english: Sequence[Source] = (),
     max_bytes: int | None = None,
@@ -85,8 +85,8 @@ def open_corpus(
     - `english` gives, for each source, the line-aligned English files that it translates.
     - `max_bytes` reads only about that many bytes of text from raw files.
     """
-    scratch_dir = job.place("read")
-    rejected = scratch_dir if whole else job.out / "rejected"
+    scratch_dir = job.scratch_dir("read")
+    rejected = scratch_dir if strict else job.out / "rejected"
     plan: list[_LoadedPart | _PendingPart] = []
     for source, english_source in zip_longest(sources, english):
         source_budget = max_bytes and max_bytes // len(sources) + 1
@@ -99,8 +99,8 @@ def open_corpus(
         for n, part in enumerate(plan)
         if isinstance(part, _PendingPart)
     ]
-    in_python = any(read_cost(split) > 1 for split in splits)
-    loaded = iter(job.map("Reading", _load_part, tasks, in_python=in_python))
+    use_processes = any(read_cost(split) > 1 for split in splits)
+    loaded = iter(job.map("Reading", _load_part, tasks, use_processes=use_processes))
     parts = [part if isinstance(part, _LoadedPart) else next(loaded) for part in plan]
     files_read = {file for part in parts for file in part.usage.files}
     # A file that `max_bytes` left unread may be the one that an option is for.
@@ -110,10 +110,10 @@ def open_corpus(
         check_options_were_used([part.usage for part in parts], options)
     corpus = Corpus(
         [shard for part in parts for shard in part.shards],
-        Tally.sum(part.unread for part in parts),
+        DropCounts.sum(part.unread for part in parts),
         sorted({name for part in parts for name in part.licenses}),
     )
-    _check_readable(corpus, ", ".join(source.name for source in sources), whole)
+    _check_readable(corpus, ", ".join(source.name for source in sources), strict)
     return corpus
 
 
@@ -159,8 +159,8 @@ def _plan_parts(
     """Divide a source into parts: shards that are ready, or tasks of raw files to read."""
     if source.manifest and not as_files:
         paths = _shard_files(source).values()
-        shards = [Shard.stored(path) for path in paths]
-        return [_LoadedPart(shards, Tally(), set(source.manifest.licenses), [], OptionUsage())]
+        shards = [Shard.from_parquet(path) for path in paths]
+        return [_LoadedPart(shards, DropCounts(), set(source.manifest.licenses), [], OptionUsage())]
     splits = source_files(source)
     if english:
         if len(english_files := source_files(english)) != len(splits):
@@ -225,7 +225,7 @@ def with_unique_ids(job: Job, corpus: Corpus) -> Corpus:
     """
     shards, starts = list(corpus.shards), corpus.starts()
     while True:  # repeat, because a new id such as `a#2` may have existed already
-        scratch_dir = job.place("ids")
+        scratch_dir = job.scratch_dir("ids")
         tasks = [(shard, scratch_dir / f"{n}.npy") for n, shard in enumerate(shards)]
         id_hashes = map(np.load, job.map("Checking ids", _save_id_hashes, tasks))
         duplicates, firsts = find_repeated_keys(
@@ -259,7 +259,3 @@ def _add_id_suffixes(shard: Shard, copy_numbers: np.ndarray, stem: Path) -> Shar
     pairs = zip(table["id"].to_pylist(), copy_numbers.tolist(), strict=True)
     ids = pa.array([f"{name}#{copy}" if copy else name for name, copy in pairs])
     return next(stage_shards([table.set_column(0, "id", ids)], stem))
-
-
-GENERATED = GENERATED_ROWS_FILE  # RENAMED
-files_of = source_files  # RENAMED

@@ -20,7 +20,7 @@ from endonym.data.rejections import REJECTED_SCHEMA, RejectionLog, describe_reje
 from endonym.data.shards import Shard, store
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import KEPT, Outcome, Tally
+from endonym.pipeline.manifest import KEPT, DropCounts, StepResult
 
 _MAX_NAMED_SOURCES = 5
 
@@ -49,8 +49,8 @@ class FilterResult(NamedTuple):
 class WrittenShard(NamedTuple):
     """The counts, licences and files that resulted from writing one shard."""
 
-    tally: Tally
-    cuts: Tally
+    tally: DropCounts
+    cuts: DropCounts
     counts: Counter[Any]
     licenses: set[str]
     files: list[Path]
@@ -64,17 +64,17 @@ def filter_corpus(
     corpus: Corpus,
     label: str,
     shard_filter: ShardFilter,
-    in_python: bool = False,
+    use_processes: bool = False,
     remedies: dict[str, str] | None = None,
-) -> tuple[Outcome, Counter[Any]]:
+) -> tuple[StepResult, Counter[Any]]:
     """Run `shard_filter` on every shard in parallel, and write the resulting corpus.
 
     Return the step's result and the sum of the filter's `counts`. `label` names the progress bar.
-    Set `in_python` if the filter holds the GIL, so that it runs in processes and not in threads.
+    Set `use_processes` if the filter holds the GIL, so that it runs in processes and not in threads.
     For `remedies`, see `finish_corpus`.
     """
     tasks = [(shard, shard_filter, job.out, number) for number, shard in enumerate(corpus.shards)]
-    written = job.map(label, _filter_shard, tasks, in_python)
+    written = job.map(label, _filter_shard, tasks, use_processes)
     return finish_corpus(job, corpus, written, remedies), sum_counts(w.counts for w in written)
 
 
@@ -119,9 +119,11 @@ def write_shard(
             files.append(out / part / "data" / name)
             store(kept, files[-1])
             counts = kept["source"].value_counts().to_pylist()
-            tallies.append(Tally(sources={c["values"]: {KEPT: c["counts"]} for c in counts}))
+            tallies.append(DropCounts(sources={c["values"]: {KEPT: c["counts"]} for c in counts}))
             licenses.update(licenses_in(kept))
-    return WrittenShard(Tally.sum(tallies), cut.tally, result.counts or Counter(), licenses, files)
+    return WrittenShard(
+        DropCounts.sum(tallies), cut.tally, result.counts or Counter(), licenses, files
+    )
 
 
 def _log_drops(table: pa.Table, drops: Sequence[Drop], path: Path) -> RejectionLog:
@@ -148,18 +150,18 @@ def finish_corpus(
     corpus: Corpus,
     written: Sequence[WrittenShard],
     remedies: dict[str, str] | None = None,
-) -> Outcome:
+) -> StepResult:
     """Check the written corpus, add its dataset card, and return the step's result.
 
     Every input document must have been kept or rejected, and at least one must have been kept.
     `remedies` maps a drop reason to advice, shown if that reason drops over half of the documents.
     """
-    filtered = Tally.sum(shard.tally for shard in written)
+    filtered = DropCounts.sum(shard.tally for shard in written)
     if filtered.read != corpus.starts()[-1]:
         raise RuntimeError(
             f"{corpus.starts()[-1]} documents were read, but {filtered.read} were written out"
         )
-    tally = Tally.sum([corpus.unread, filtered])
+    tally = DropCounts.sum([corpus.unread, filtered])
     advice = [
         text
         for cause, text in (remedies or {}).items()
@@ -177,14 +179,14 @@ def finish_corpus(
         pq.write_table(REJECTED_SCHEMA.empty_table(), job.out / "rejected" / "00000.parquet")
     _write_dataset_card(job.out)
 
-    cuts = Tally.sum(shard.cuts for shard in written)
+    cuts = DropCounts.sum(shard.cuts for shard in written)
     summary = f"kept {tally.kept:,} of {tally.read:,} documents"
     for verb, counted in (("dropped", tally), ("cut from them", cuts)):
         if counted.dropped:
             summary += f"; {verb} " + ", ".join(
                 f"{n:,} {cause}" for cause, n in counted.dropped.items()
             )
-    return Outcome(
+    return StepResult(
         summary=summary,
         passages=cuts if cuts.dropped else None,
         warnings=[*unread_warnings([corpus]), *heavy_loss_warnings(tally), *advice],
@@ -195,7 +197,7 @@ def finish_corpus(
 
 def unread_warnings(corpora: Iterable[Corpus]) -> list[str]:
     """Return one warning for each reason why records could not be read."""
-    unread = Tally.sum(corpus.unread for corpus in corpora)
+    unread = DropCounts.sum(corpus.unread for corpus in corpora)
     return [
         f"{count:,} rejected as {describe_rejection(reason, unread.examples[reason][0])}."
         for reason, count in unread.dropped.items()
@@ -203,7 +205,7 @@ def unread_warnings(corpora: Iterable[Corpus]) -> list[str]:
     ]
 
 
-def heavy_loss_warnings(tally: Tally) -> list[str]:
+def heavy_loss_warnings(tally: DropCounts) -> list[str]:
     """Return a warning that names the sources that lost over half of their documents, if any."""
     sizes = {source: sum(counts.values()) for source, counts in tally.sources.items()}
     losses = []
@@ -232,9 +234,3 @@ def _write_dataset_card(out: Path) -> None:
         f"---\nconfigs:\n- config_name: default\n  data_files:\n{files}---\n\n"
         "A corpus made by endonym. `manifest.json` says how, and `rejected/` what was dropped.\n"
     )
-
-
-sift = filter_corpus  # RENAMED
-Verdicts = FilterResult  # RENAMED
-Written = WrittenShard  # RENAMED
-heavy_losses = heavy_loss_warnings  # RENAMED

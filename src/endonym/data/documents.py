@@ -8,7 +8,6 @@ import pyarrow.compute as pc
 
 from endonym.data.chunking import chunk_documents
 from endonym.data.column_mapping import flatten_metadata, map_columns
-from endonym.data.column_mapping import row_license  # noqa: F401  # MOVED
 from endonym.data.dates import to_iso_date
 from endonym.data.formats import read_records
 from endonym.data.option_checks import OptionUsage
@@ -124,8 +123,3 @@ def _normalize_languages(languages: pa.Array) -> pa.Array:
             if len(code) == 2:
                 languages = pc.if_else(pc.equal(languages, code), language_code(code), languages)
     return languages
-
-
-EXCERPT = EXCERPT_CHARS  # RENAMED
-SCHEMA = DOCUMENT_SCHEMA  # RENAMED
-license_of = row_license  # RENAMED

@@ -181,6 +181,3 @@ def _check_size(data: bytes) -> bytes:
             "or read plain text with --unit paragraph"
         )
     return data
-
-
-required_text = read_required_text  # RENAMED

@@ -114,9 +114,3 @@ def _find_repeats_on_disk(
             USING (key) WHERE place > earliest"""
         ).fetchnumpy()
     return columns["place"], columns["earliest"]
-
-
-Room = SpillConfig  # RENAMED
-string_keys = hash_strings  # RENAMED
-database = duckdb_connection  # RENAMED
-repeats = find_repeated_keys  # RENAMED

@@ -64,6 +64,3 @@ def read_file_heads(
 def text_bytes(documents: pa.Table) -> int:
     """Return the total size of the documents' text in UTF-8 bytes."""
     return pc.sum(pc.binary_length(documents["text"])).as_py() or 0
-
-
-openings = read_file_heads  # RENAMED

@@ -17,7 +17,3 @@ def read_json_lines(path: Path) -> Iterator[dict[str, Any]]:
     """Yield the JSON object on each line of a file."""
     with path.open("rb") as file:
         yield from map(orjson.loads, file)
-
-
-write_lines = write_json_lines  # RENAMED
-read_lines = read_json_lines  # RENAMED

@@ -82,8 +82,3 @@ def check_options_were_used(usages: Sequence[OptionUsage], options: ReadOptions)
             else "no document has a date. Name the field with --columns date=FIELD"
         )
         raise UserError(f"--date-format {options.date_format}: {problem}, or leave it out.")
-
-
-Usage = OptionUsage  # RENAMED
-check_formats = check_options_fit_formats  # RENAMED
-check_usage = check_options_were_used  # RENAMED

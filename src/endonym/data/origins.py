@@ -34,9 +34,9 @@ class DocumentOrigins(NamedTuple):
 
     document: np.ndarray
     """The hash of the whole document's text."""
-    number: np.ndarray
+    chunk_index: np.ndarray
     """The index of the row among the document's chunks, from 0."""
-    pieces: np.ndarray
+    chunk_count: np.ndarray
     """How many chunks the document was cut into; 1 if the row is the whole document."""
     chars: np.ndarray
     """The row's length in characters before `boilerplate`."""
@@ -58,12 +58,12 @@ def read_origins(table: pa.Table) -> DocumentOrigins:
         fields = orjson.loads(metadata)
         if chunk := _chunk_marker(fields):
             origins.document[row] = _hash_to_int(chunk["of"])
-            origins.number[row], origins.pieces[row] = chunk["number"], chunk["count"]
+            origins.chunk_index[row], origins.chunk_count[row] = chunk["number"], chunk["count"]
         if original := _original_marker(fields):
             origins.chars[row] = original["chars"]
             if "hash" in original:  # any chunking happened after `boilerplate`
                 origins.document[row] = _hash_to_int(str(original["hash"]))
-                origins.chars[row] //= origins.pieces[row]
+                origins.chars[row] //= origins.chunk_count[row]
     return origins
 
 
@@ -131,7 +131,7 @@ def infer_unmarked_chunks(
     stems, numbers = np.zeros((2, len(origins.document)), np.uint64)
     rows = (row for table in tables for row in zip(*table.to_pydict().values(), strict=True))
     for index, (name, *others) in enumerate(rows):
-        if origins.pieces[index] == 1 and (match := _CHUNK_ID.fullmatch(name)):
+        if origins.chunk_count[index] == 1 and (match := _CHUNK_ID.fullmatch(name)):
             stems[index] = xxh3_64_intdigest(orjson.dumps([match[1], *others]))
             numbers[index] = int(match[2]) - 1
     _, group, group_sizes = np.unique(stems, return_inverse=True, return_counts=True)
@@ -140,8 +140,8 @@ def infer_unmarked_chunks(
     is_chunk = (stems > 0) & (8 * np.bincount(group, origins.chars) >= size * group_sizes)[group]
     return DocumentOrigins(
         np.where(is_chunk, stems, origins.document),
-        np.where(is_chunk, numbers, origins.number),
-        np.where(is_chunk, last_number[group] + np.uint64(1), origins.pieces),
+        np.where(is_chunk, numbers, origins.chunk_index),
+        np.where(is_chunk, last_number[group] + np.uint64(1), origins.chunk_count),
         origins.chars,
     )
 
@@ -168,12 +168,3 @@ def _is_count(value: Any) -> bool:
 def _hash_to_int(text: str) -> int:
     """Parse a 16-digit hexadecimal hash. Hash any other string."""
     return int(text, 16) if _HASH.fullmatch(text) else xxh3_64_intdigest(text.encode())
-
-
-Origins = DocumentOrigins  # RENAMED
-origins_of = read_origins  # RENAMED
-with_originals = record_originals  # RENAMED
-with_new_hashes = replace_origin_hashes  # RENAMED
-uniform = hash_to_uniform  # RENAMED
-unmarked_piece_size = unmarked_chunk_size  # RENAMED
-with_unmarked_pieces = infer_unmarked_chunks  # RENAMED

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
-from endonym.pipeline.step import OptionalCount, Settings, Words
+from endonym.pipeline.step import OptionalCount, Settings, Strings
 from endonym.text.languages import language_code
 
 
@@ -63,7 +63,7 @@ class ReadOptions(Settings):
     """Name of the field that holds the text in JSON, Parquet, CSV and TSV files. Default: text,
     content, body or sentence, in upper or lower case.
     """
-    columns: Annotated[Words, AfterValidator(_validate_columns)] = ()
+    columns: Annotated[Strings, AfterValidator(_validate_columns)] = ()
     """Fields to read the other columns from, as COLUMN=FIELD pairs such as date=cyhoeddwyd
     url=dolen. COLUMN is id, language, source, license, url or date. Default: fields with the usual
     names.
@@ -91,7 +91,3 @@ class ReadOptions(Settings):
     """Maximum length of a document, in characters. Longer ones are cut into chunks at paragraph,
     line or word breaks. Default: no limit.
     """
-
-
-Reading = ReadOptions  # RENAMED
-Language = LanguageCode  # RENAMED

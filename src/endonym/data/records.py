@@ -191,8 +191,3 @@ class UnreadableError(Exception):
 
     The message becomes the `problem` of a `ReadError`.
     """
-
-
-Piece = FileSplit  # RENAMED
-NOTHING_LOST = HARMLESS_REASONS  # RENAMED
-values_of = column_values  # RENAMED

@@ -12,14 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from endonym.pipeline.digests import digest
+from endonym.pipeline.pii_patterns import CONTACT_PREFILTER, EMAIL, PHONE
 from endonym.pipeline.privacy import map_strings, without_logins
-from endonym.text.pii import EMAIL, MAYBE, PHONE, is_valid_phone_number, mask_pii
+from endonym.text.pii import is_valid_phone_number, mask_pii
 from endonym.text.scripts import regions_of
 
 Regions = tuple[str, ...]
 """ISO 3166 codes of the countries whose national phone number formats are recognised."""
 
-_MAYBE_CONTACT = rf"{MAYBE}|%2[0Bb]\d|\\u0040"
+_MAYBE_CONTACT = rf"{CONTACT_PREFILTER}|%2[0Bb]\d|\\u0040"
 _PHONE_FIELD = re.compile(r"(?i)phone|mobile|whatsapp|msisdn|(\b|_)(tel|fax|cell)(\b|_)")
 _QUANTITY_FIELD = re.compile(r"(?i)time|date|created|updated|_at\b|offset|length|size|chars|bytes")
 _BARE_NUMBER = re.compile(r"(?<![^\W_])(?<!\d\.)(?<!-[0-9a-f]{4}-)\d{9,15}(?![^\W_]|\.\d)")
@@ -131,6 +132,3 @@ def _mask_string(name: str, value: str, regions: Regions) -> tuple[str, Counter[
 
 def _is_bare_phone(digits: str, regions: Regions) -> bool:
     return 9 <= len(digits) <= 15 and is_valid_phone_number(digits, regions)
-
-
-unique_id = unique_masked_id  # RENAMED

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from endonym.data.records import Rejection
-from endonym.pipeline.folder import written_whole
-from endonym.pipeline.manifest import Example, Tally, pick_examples
+from endonym.pipeline.folder import atomic_write
+from endonym.pipeline.manifest import DropCounts, Example, pick_examples
 from endonym.pipeline.privacy import mask_private
 
 REJECTED_SCHEMA = pa.schema([(name, pa.string()) for name in ("id", "reason", "evidence")])
@@ -24,7 +24,7 @@ class RejectionLog:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.tally = Tally()
+        self.tally = DropCounts()
         self._pending: list[Rejection] = []
         self._writer: pq.ParquetWriter | None = None
         self._exit_stack = ExitStack()
@@ -51,7 +51,7 @@ class RejectionLog:
 
     def _flush(self) -> None:
         if not self._writer:
-            file = self._exit_stack.enter_context(written_whole(self.path))
+            file = self._exit_stack.enter_context(atomic_write(self.path))
             self._writer = self._exit_stack.enter_context(
                 pq.ParquetWriter(file, REJECTED_SCHEMA, compression="zstd")
             )
@@ -61,11 +61,11 @@ class RejectionLog:
                 [ids, reasons, [orjson.dumps(facts) for facts in evidence]], schema=REJECTED_SCHEMA
             )
         )
-        self.tally = Tally.sum([self.tally, count_rejections(self._pending)])
+        self.tally = DropCounts.sum([self.tally, count_rejections(self._pending)])
         self._pending = []
 
 
-def count_rejections(rejections: Sequence[Rejection]) -> Tally:
+def count_rejections(rejections: Sequence[Rejection]) -> DropCounts:
     """Count rejections by source and reason, and pick masked examples of each reason."""
     sources: dict[str, Counter[str]] = defaultdict(Counter)
     by_reason = defaultdict(list)
@@ -79,7 +79,7 @@ def count_rejections(rejections: Sequence[Rejection]) -> Tally:
         ]
         for reason, group in by_reason.items()
     }
-    return Tally(
+    return DropCounts(
         sources={name: dict(counts) for name, counts in sources.items()}, examples=examples
     )
 
@@ -97,7 +97,3 @@ def describe_rejection(reason: str, example: Example) -> str:
         line = f", line {evidence['line']}" if "line" in evidence else ""
         description = f"{evidence.get('file', example.id)}{line}: {evidence['problem']}"
     return f"{reason}, such as {mask_private(description)}"
-
-
-describe = describe_rejection  # RENAMED
-tally_of = count_rejections  # RENAMED

@@ -47,8 +47,3 @@ def sampled_texts(corpus: Corpus, max_bytes: int) -> list[str]:
     return [
         text for table in sample_documents(corpus, max_bytes) for text in table["text"].to_pylist()
     ]
-
-
-sample = sample_documents  # RENAMED
-drawn = sample_masks  # RENAMED
-bytes_in = corpus_text_bytes  # RENAMED

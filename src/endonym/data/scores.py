@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from endonym.data.jsonl_io import read_json_lines, write_json_lines
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.manifest import refuse_newer
+from endonym.pipeline.manifest import check_format_version
 from endonym.text.languages import language_name
 
 Scale = Literal["share", "rate", "bits", "chrf", "bleu"]
@@ -162,7 +162,7 @@ def write_evaluation(folder: Path, evaluation: Evaluation, items: ItemsByTask) -
 def read_evaluation(folder: Path) -> tuple[Evaluation, ItemsByTask]:
     """Read `scores.json` and the per-item results from the output folder of `eval`."""
     path = folder / "scores.json"
-    fields = refuse_newer(json.loads(path.read_bytes()), FORMAT_VERSION, path)
+    fields = check_format_version(json.loads(path.read_bytes()), FORMAT_VERSION, path)
     if fields.get("format_version", 1) == 1:
         raise UserError(
             f"{path} is in scores format 1, which endonym no longer reads. "
@@ -186,7 +186,9 @@ class ScoreChange(BaseModel):
     ] = ""
 
     @classmethod
-    def of(cls, model: str, score: Metric, difference: Interval | None) -> "ScoreChange":
+    def from_difference(
+        cls, model: str, score: Metric, difference: Interval | None
+    ) -> "ScoreChange":
         """Classify a difference as better or worse only if its paired interval excludes zero."""
         if not difference or not difference.span():
             return cls(
@@ -232,12 +234,3 @@ class MetricComparison(BaseModel):
     def label(self) -> str:
         """Return the task's name for display, with its language if it has one."""
         return f"{language_name(self.language)} ({self.task})" if self.language else self.task
-
-
-BITS = BITS_PER_BYTE  # RENAMED
-GRADING = GRADING_VERSION  # RENAMED
-FAILURES = FAILURE_LABELS  # RENAMED
-Sample = ExampleItem  # RENAMED
-Change = ScoreChange  # RENAMED
-Contrast = MetricComparison  # RENAMED
-notes_on = comparison_notes  # RENAMED

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from endonym.data.documents import DOCUMENT_SCHEMA
-from endonym.pipeline.folder import written_whole
+from endonym.pipeline.folder import atomic_write
 from endonym.text.batching import batch_by_size
 
 SHARD_BYTES = 16 * 2**20
@@ -33,7 +33,7 @@ class Shard:
     rows: int
 
     @classmethod
-    def stored(cls, path: Path) -> "Shard":
+    def from_parquet(cls, path: Path) -> "Shard":
         """Open a Parquet file of an artifact as a shard. Only its footer is read."""
         with arrow_file(path) as file:
             return cls(path, pq.read_metadata(file).num_rows)
@@ -72,7 +72,7 @@ def _batches(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
 
 def store(table: pa.Table, path: Path) -> None:
     """Write documents atomically as a Parquet file of an artifact."""
-    with written_whole(path) as file:
+    with atomic_write(path) as file:
         pq.write_table(
             table,
             file,

@@ -7,24 +7,24 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from endonym.client.settings import Address
+from endonym.client.settings import ServerAddress
 from endonym.data.conversations import Prompt, Reply
 from endonym.evaluate.steps import Eval
-from endonym.model.gguf.llama_cpp import gguf_in, serving
+from endonym.model.gguf.llama_cpp import find_gguf, serve_gguf
 from endonym.pipeline.cache import Cache
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
-from endonym.pipeline.progress import Advance
+from endonym.pipeline.progress import ProgressCallback
 
 if TYPE_CHECKING:
-    from endonym.client.openai_client import Server
-    from endonym.client.scheduler import Account
-    from endonym.model.chat.renderer import Format
+    from endonym.client.openai_client import OpenAIClient
+    from endonym.client.scheduler import RequestScheduler
+    from endonym.model.chat.renderer import ChatRenderer
     from endonym.model.inference.score import Scorer
 
 _DEFAULT_GGUF_CONTEXT = 4096
 
-GenerateFn = Callable[[Sequence[Prompt], Advance], list[Reply]]
+GenerateFn = Callable[[Sequence[Prompt], ProgressCallback], list[Reply]]
 """Generates a reply to each prompt, and reports its progress."""
 
 
@@ -44,54 +44,54 @@ class EvalModel(NamedTuple):
     context: int | None = None
 
 
-def create_clients(step: Eval) -> tuple[Server | None, Server | None]:
+def create_clients(step: Eval) -> tuple[OpenAIClient | None, OpenAIClient | None]:
     """Return the API clients of the model and of the judge. Each is None if it is not a server."""
     if not step.servers():
         return None, None
-    from endonym.client.openai_client import Server
+    from endonym.client.openai_client import OpenAIClient
 
-    clients = [Server(*endpoint) for endpoint in step.servers()]
+    clients = [OpenAIClient(*endpoint) for endpoint in step.servers()]
     return clients[0] if step.is_served() else None, clients[-1] if step.judge else None
 
 
 @contextmanager
 def open_models(
     step: Eval, job: Job
-) -> Iterator[tuple[EvalModel, EvalModel | None, Account | None]]:
-    """Yield the model, the judge, and the tracker of their API usage if either is a server."""
+) -> Iterator[tuple[EvalModel, EvalModel | None, RequestScheduler | None]]:
+    """Yield the model, the judge, and the scheduler of their API usage if either is a server."""
     model_client, judge_client = create_clients(step)
     with ExitStack() as stack:
-        tracker, model, judge = None, None, None
+        scheduler, model, judge = None, None, None
         if model_client or judge_client:
-            from endonym.client.scheduler import Account
+            from endonym.client.scheduler import RequestScheduler
 
-            tracker = Account(step, stack.enter_context(closing(Cache(job.cache))))
-            model = _server_model(step, model_client, tracker) if model_client else None
-            judge = _server_model(step, judge_client, tracker) if judge_client else None
+            scheduler = RequestScheduler(step, stack.enter_context(closing(Cache(job.cache))))
+            model = _server_model(step, model_client, scheduler) if model_client else None
+            judge = _server_model(step, judge_client, scheduler) if judge_client else None
         if not model:
             (source,) = job.sources["model"]
-            open_local = _open_gguf_model if gguf_in(source) else _open_transformers_model
+            open_local = _open_gguf_model if find_gguf(source) else _open_transformers_model
             model = stack.enter_context(open_local(step, job))
-        yield model, judge, tracker
+        yield model, judge, scheduler
 
 
-def _server_model(step: Eval, client: Server, tracker: Account) -> EvalModel:
-    generate = partial(tracker.replies, client)
+def _server_model(step: Eval, client: OpenAIClient, scheduler: RequestScheduler) -> EvalModel:
+    generate = partial(scheduler.replies, client)
     return EvalModel(client.model, client.identity, step.format != "base", generate)
 
 
 @contextmanager
 def _open_transformers_model(step: Eval, job: Job) -> Iterator[EvalModel]:
-    from endonym.model.inference.session import opened
+    from endonym.model.inference.session import open_session
 
     (source,) = job.sources["model"]
-    with opened(source, job.workers, job.scratch, step.dtype, step.context) as session:
-        generator = session.writer
+    with open_session(source, job.workers, job.scratch, step.dtype, step.context) as session:
+        generator = session.generator
         yield EvalModel(
             name=source.name,
             digest=source.digest,
-            is_chat=_uses_chat_format(step, generator.form, source.name),
-            generate=generator.replies,
+            is_chat=_uses_chat_format(step, generator.renderer, source.name),
+            generate=generator.generate_replies,
             load_scorer=lambda: session.scorer,
             dtype=session.dtype,
             context=generator.context,
@@ -105,37 +105,41 @@ def _open_gguf_model(step: Eval, job: Job) -> Iterator[EvalModel]:
     llama.cpp's server cannot give the log-likelihood of a text. For that, torch loads the same
     file, and its token ids and probabilities are checked against llama.cpp's.
     """
-    from endonym.client.openai_client import Server
-    from endonym.client.scheduler import Account
-    from endonym.model.chat.renderer import Format
-    from endonym.model.gguf.parity import TRICKY, check_chances, check_ids
-    from endonym.model.inference.session import opened
-    from endonym.model.load import ends_in, load_vocabulary
+    from endonym.client.openai_client import OpenAIClient
+    from endonym.client.scheduler import RequestScheduler
+    from endonym.model.chat.renderer import ChatRenderer
+    from endonym.model.gguf.parity import TRICKY_TEXTS, check_probabilities, check_token_ids
+    from endonym.model.inference.session import open_session
+    from endonym.model.load import load_stop_token_ids, load_tokenizer
 
     (source,) = job.sources["model"]
-    file, tokenizer = gguf_in(source), load_vocabulary(source)
+    file, tokenizer = find_gguf(source), load_tokenizer(source)
     assert file
     with ExitStack() as stack:
         context, log = step.context or _DEFAULT_GGUF_CONTEXT, job.scratch / "server.log"
-        url = stack.enter_context(serving(file, context, job.workers, log))
-        client = Server(Address.of(url), None)
+        url = stack.enter_context(serve_gguf(file, context, job.workers, log))
+        client = OpenAIClient(ServerAddress.parse(url), None)
         client.identity = source.digest  # The port changes with each run, so it cannot key a cache.
-        tracker = Account(step, stack.enter_context(closing(Cache(job.scratch / "replies.sqlite"))))
+        scheduler = RequestScheduler(
+            step, stack.enter_context(closing(Cache(job.scratch / "replies.sqlite")))
+        )
 
         @cache
         def load_scorer() -> Scorer:
-            check_ids(url, tokenizer, TRICKY)
+            check_token_ids(url, tokenizer, TRICKY_TEXTS)
             settings = job.workers, job.scratch, step.dtype, step.context
-            scorer = stack.enter_context(opened(source, *settings)).scorer
-            check_chances(url, scorer.network, tokenizer)
+            scorer = stack.enter_context(open_session(source, *settings)).scorer
+            check_probabilities(url, scorer.model, tokenizer)
             return scorer
 
-        is_chat = _uses_chat_format(step, Format(tokenizer, ends_in(source)), file.name)
-        generate = partial(tracker.replies, client)
+        is_chat = _uses_chat_format(
+            step, ChatRenderer(tokenizer, load_stop_token_ids(source)), file.name
+        )
+        generate = partial(scheduler.replies, client)
         yield EvalModel(file.name, source.digest, is_chat, generate, load_scorer)
 
 
-def _uses_chat_format(step: Eval, renderer: Format, name: str) -> bool:
+def _uses_chat_format(step: Eval, renderer: ChatRenderer, name: str) -> bool:
     if step.format == "chat" and not renderer.has_template:
         raise UserError(f"{name} has no chat template. Use --format base.")
     return renderer.is_chat if step.format == "auto" else step.format == "chat"

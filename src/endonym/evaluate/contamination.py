@@ -14,16 +14,16 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from endonym.checks.training_overlap import TrainingOverlap
-from endonym.data.benchmark_items import read_rows, strings_in
-from endonym.data.chat_formats import chat_of
-from endonym.data.corpus import GENERATED, open_corpus
-from endonym.data.jsonl_io import read_lines
+from endonym.data.benchmark_items import nested_strings, read_rows
+from endonym.data.chat_formats import to_openai_chat
+from endonym.data.corpus import GENERATED_ROWS_FILE, open_corpus
+from endonym.data.jsonl_io import read_json_lines
 from endonym.data.shards import Shard
-from endonym.pipeline.ancestry import TrainingRun, Unavailable, ancestry
+from endonym.pipeline.ancestry import InputUnavailable, TrainingRun, ancestry
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.sources import Source
-from endonym.text.batching import by_size
+from endonym.text.batching import batch_by_size
 
 _BATCH_BYTES = 2**22
 
@@ -51,7 +51,7 @@ def find_contamination(
     if runs and any(texts_by_task.values()):
         overlap = TrainingOverlap(texts_by_task)
         unchecked += _search_training_runs(job, runs, overlap)
-        counts = overlap.counts()
+        counts = overlap.seen_counts()
     warnings = []
     for task, count in counts.items():
         total = len(texts_by_task[task])
@@ -81,7 +81,7 @@ def _search_training_runs(job: Job, runs: list[TrainingRun], overlap: TrainingOv
         if (record.digest, limit) in searched:
             continue
         try:
-            source = run.find(record)
+            source = run.find_input(record)
             if record.field == "conversations":
                 _search_texts(_conversation_texts(source, limit), overlap)
             elif record.field == "loops":
@@ -89,7 +89,7 @@ def _search_training_runs(job: Job, runs: list[TrainingRun], overlap: TrainingOv
             else:
                 _search_corpus(job, source, overlap)
             searched.add((record.digest, limit))
-        except Unavailable as reason:
+        except InputUnavailable as reason:
             unchecked.append(f"{record.name} {reason}")
         except (UserError, OSError, ValueError):
             unchecked.append(f"{record.name} can no longer be read")
@@ -113,7 +113,7 @@ def _search_corpus(job: Job, source: Source, overlap: TrainingOverlap) -> None:
 
 
 def _search_texts(texts: Iterable[str], overlap: TrainingOverlap) -> None:
-    for batch in by_size(texts, len, _BATCH_BYTES):
+    for batch in batch_by_size(texts, len, _BATCH_BYTES):
         overlap.search(pa.chunked_array([batch], pa.large_string()))
 
 
@@ -123,12 +123,12 @@ def _conversation_texts(conversations: Source, limit: int | None) -> Iterator[st
     Whole conversations are needed because a test text may span a question and its answer.
     """
     for row in islice(read_rows(conversations), limit):
-        messages = chat_of(row.fields)["messages"]
+        messages = to_openai_chat(row.fields)["messages"]
         turns = [message["content"] for message in messages if message["content"]]
         yield from turns
         yield "\n".join(turns)
         for message in messages:
-            yield from (text for _, text in strings_in(message.get("tool_calls")))
+            yield from (text for _, text in nested_strings(message.get("tool_calls")))
 
 
 def _ftpo_contexts(loops: Source, model: Path) -> Iterator[str]:
@@ -136,4 +136,7 @@ def _ftpo_contexts(loops: Source, model: Path) -> Iterator[str]:
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_str((model / "tokenizer.json").read_text("utf-8"))
-    return (tokenizer.decode(row["context"]) for row in read_lines(loops.path / GENERATED))
+    return (
+        tokenizer.decode(row["context"])
+        for row in read_json_lines(loops.path / GENERATED_ROWS_FILE)
+    )

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from endonym.data.scores import BITS, FAILURES, Metric, TaskScores
+from endonym.data.scores import BITS_PER_BYTE, FAILURE_LABELS, Metric, TaskScores
 from endonym.evaluate.scoring.results import ItemScores
 from endonym.evaluate.task.registry import Task
 
@@ -87,7 +87,7 @@ def _constant_answer_warnings(task: TaskScores, item_scores: ItemScores) -> Iter
 def _input_warnings(task: TaskScores) -> Iterator[str]:
     """Warn about too little text, and about text that the model did not see."""
     counts = Counter(task.counts)
-    if task.kind == "bits" and task.metrics[BITS].count == 1:
+    if task.kind == "bits" and task.metrics[BITS_PER_BYTE].count == 1:
         yield (
             "a single document gives no confidence interval. Split it into passages with "
             "`ingest --max-chars 2000`."
@@ -116,7 +116,7 @@ def _reply_warnings(task: TaskScores) -> Iterator[str]:
     if counts["failed"] - counts["refused"] > _MAX_BAD_REPLY_FRACTION * replies:
         causes = ", ".join(
             f"{counts[key]:,} {label}"
-            for key, label in FAILURES.items()
+            for key, label in FAILURE_LABELS.items()
             if counts[key] and key != "refused"
         )
         warning = f"of {replies:,} replies, these count as failures: {causes}. See items.jsonl."

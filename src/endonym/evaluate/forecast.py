@@ -6,8 +6,8 @@ from pathlib import Path
 from endonym.data.corpus import is_corpus
 from endonym.evaluate.steps import Eval, Suite
 from endonym.evaluate.task.schema import read_definitions
-from endonym.evaluate.task.spec import SHIPPED, parse
-from endonym.evaluate.task.templates import Lang, fill
+from endonym.evaluate.task.spec import SHIPPED_TASKS_DIR, parse_task_spec
+from endonym.evaluate.task.templates import TaskLanguage, render_template
 from endonym.forecast.context import PlanContext
 from endonym.forecast.measure import measure_rows, measure_text
 from endonym.forecast.result import PROCESS_BYTES_WITHOUT_TORCH, Forecast, UnknownInput
@@ -53,19 +53,21 @@ def hub_benchmarks(step: Eval) -> list[str]:
     """Name each benchmark that the step will download from the Hugging Face Hub."""
     names = []
     for task in step.task:
-        spec = parse(task, Path())
+        spec = parse_task_spec(task, Path())
         if not spec.language or spec.path:
             continue
-        if hub := read_definitions(SHIPPED / f"{spec.task}.toml")[""].hub:
-            repository = fill(hub.repository, {"lang": Lang.of(spec.language)})
+        if hub := read_definitions(SHIPPED_TASKS_DIR / f"{spec.task}.toml")[""].hub:
+            repository = render_template(hub.repository, {"lang": TaskLanguage.of(spec.language)})
             names.append(f"{repository}, as {spec.task}:{spec.language}")
     return names
 
 
 def _task_stats(task: str, step: Eval, context: PlanContext) -> TextStats:
     """Estimate the bytes that are scored and the tokens that are generated for one task."""
-    spec = parse(task, Path())
-    definitions = read_definitions(SHIPPED / f"{spec.task}.toml").values() if spec.task else ()
+    spec = parse_task_spec(task, Path())
+    definitions = (
+        read_definitions(SHIPPED_TASKS_DIR / f"{spec.task}.toml").values() if spec.task else ()
+    )
     shipped_data = (definition.data[0] for definition in definitions if definition.data)
     path = spec.path or next(shipped_data, "")
     stats = context.task(path, _measure_task) if path else _HUB_BENCHMARK

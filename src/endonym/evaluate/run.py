@@ -18,7 +18,7 @@ from endonym.evaluate.task.fewshot import PreparedTask, prepare_task
 from endonym.evaluate.task.registry import ENGLISH, Task, find_tasks
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome
+from endonym.pipeline.manifest import StepResult
 from endonym.pipeline.sources import Source
 from endonym.text.languages import language_name
 
@@ -32,13 +32,13 @@ def eval_key_parts(step: Eval, sources: Sequence[Source]) -> list[str]:
     return [*tasks, *(client.identity if client else "" for client in create_clients(step))]
 
 
-def evaluate(step: Eval, job: Job) -> Outcome:
+def evaluate(step: Eval, job: Job) -> StepResult:
     """Score the model on every task, and write `scores.json` and `items.jsonl`."""
     tasks = _with_language_name(find_tasks(step, job.sources["task"]), step.language_name)
     prepared_tasks, warnings = _prepare_tasks(tasks, step, job)
     texts = {prepared.task.name: prepared.texts for prepared in prepared_tasks}
     contamination = find_contamination(job, [] if step.is_served() else job.sources["model"], texts)
-    with open_models(step, job) as (model, judge, tracker):
+    with open_models(step, job) as (model, judge, scheduler):
         item_scores = {
             prepared.task.name: _score_task(prepared, model, step, judge)
             for prepared in prepared_tasks
@@ -57,10 +57,10 @@ def evaluate(step: Eval, job: Job) -> Outcome:
     rows = {name: task_items.rows for name, task_items in item_scores.items()}
     write_evaluation(job.out, evaluation, rows)
 
-    usage = tracker.usage() if tracker else None
-    warnings += contamination.warnings + (tracker.warnings() if tracker else [])
+    usage = scheduler.usage() if scheduler else None
+    warnings += contamination.warnings + (scheduler.warnings() if scheduler else [])
     warnings += score_warnings([prepared.task for prepared in prepared_tasks], scores, item_scores)
-    return Outcome(
+    return StepResult(
         summary=summary_line(evaluation, usage),
         warnings=warnings,
         tables=score_tables(scores),
@@ -155,7 +155,7 @@ def _weak_language_check_warnings(prepared: PreparedTask) -> list[str]:
         "English, so English replies pass it. Give it more items in the language, or read the "
         "replies in items.jsonl."
         for name, grader in graders.items()
-        if grader.config.use == "language" and grader.language_check.takes_english()
+        if grader.config.use == "language" and grader.language_check.accepts_english()
     ]
 
 
@@ -167,6 +167,3 @@ def _score_task(
     if prepared.task.definition.kind == "choice":
         return score_multiple_choice(prepared, model, step)
     return score_generation(prepared, model, step, judge)
-
-
-identity = eval_key_parts  # RENAMED

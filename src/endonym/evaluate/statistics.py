@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from endonym.checks.mt_metrics import corpus_score
-from endonym.data.scores import BITS, Interval, Scale
+from endonym.data.scores import BITS_PER_BYTE, Interval, Scale
 
 ItemStatistics = dict[str, np.ndarray]
 """One metric's sufficient statistics, by item id.
@@ -39,7 +39,7 @@ def item_statistics(rows: Iterable[Mapping[str, Any]], metric: str) -> ItemStati
         key = row["id"], row.get("sample", 0)
         occurrences[key] += 1
         item_id = row["id"] if occurrences[key] == 1 else f"{row['id']}\0{occurrences[key]}"
-        if metric == BITS:
+        if metric == BITS_PER_BYTE:
             statistics[item_id] = np.array([-row["logprob"] / math.log(2), row["bytes"]])
         elif (score := row["scores"].get(metric)) is not None:
             values = np.array(score if isinstance(score, list) else [score, 1], float)
@@ -128,8 +128,3 @@ def _is_binary(scale: Scale, table: np.ndarray) -> bool:
 def _is_constant_fraction(scale: Scale, values: np.ndarray) -> bool:
     """Return whether a 0-to-1 metric has no variance, so that a t interval would have no width."""
     return _MAX_SCORE[scale] == 1 and bool(np.ptp(values) < 1e-9)
-
-
-Counts = ItemStatistics  # RENAMED
-counts_of = item_statistics  # RENAMED
-difference = paired_difference  # RENAMED

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from endonym.client.settings import (
-    Address,
-    Asking,
     Endpoint,
+    EndpointSettings,
     KeyVariable,
     LanguageName,
-    checked_address,
-    is_address,
+    ServerAddress,
+    is_server_address,
+    validate_address,
 )
-from endonym.data.read_options import Language
-from endonym.evaluate.task.spec import parse
-from endonym.model.gguf.llama_cpp import lacking
+from endonym.data.read_options import LanguageCode
+from endonym.evaluate.task.spec import parse_task_spec
+from endonym.model.gguf.llama_cpp import missing_llama_programs
 from endonym.pipeline.ignored import ignored_settings
 from endonym.pipeline.step import (
     COUNT_PARSER,
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from endonym.forecast.context import PlanContext
     from endonym.forecast.result import Forecast
     from endonym.pipeline.job import Job
-    from endonym.pipeline.manifest import Outcome
+    from endonym.pipeline.manifest import StepResult
     from endonym.pipeline.sources import Source
 
 ScoringMode = Literal["text", "letter", "reply"]
@@ -46,7 +46,7 @@ TopP = Annotated[float, Field(gt=0, le=1)]
 Penalty = Annotated[float, Field(ge=1, le=2)]
 
 
-class Eval(Asking, Step):
+class Eval(EndpointSettings, Step):
     """Evaluate a model on held-out text (in bits per byte), on benchmarks and on skills."""
 
     kind = "eval"
@@ -108,28 +108,28 @@ class Eval(Asking, Step):
     @model_validator(mode="after")
     def _check_server(self) -> Self:
         if self.is_served():
-            checked_address(self.model)
+            validate_address(self.model)
             if set(self.scoring) - {"reply"}:
                 raise ValueError("a server gives no likelihoods, so its scoring can only be reply.")
         return self
 
     def is_served(self) -> bool:
         """Return whether the model is on a server, and not loaded locally."""
-        return is_address(self.model)
+        return is_server_address(self.model)
 
-    def needs(self) -> str | None:
+    def required_extra(self) -> str | None:
         return None if self.is_served() else "train"
 
-    def servers(self) -> list[tuple[Address, str | None]]:
+    def servers(self) -> list[tuple[ServerAddress, str | None]]:
         """Return the model's server if it has one, and then the judge's."""
-        model = [(Address.of(self.model), self.key_variable)] if self.is_served() else []
-        judge = [(Address.of(self.judge), self.judge_key_variable)] if self.judge else []
+        model = [(ServerAddress.parse(self.model), self.key_variable)] if self.is_served() else []
+        judge = [(ServerAddress.parse(self.judge), self.judge_key_variable)] if self.judge else []
         return model + judge
 
-    def lacks(self) -> list[str]:
-        missing = super().lacks()
+    def missing_requirements(self) -> list[str]:
+        missing = super().missing_requirements()
         if self.model.endswith(".gguf") and not self.is_served():
-            missing += lacking("llama-server")
+            missing += missing_llama_programs("llama-server")
         return missing + ignored_settings(self, self._unused_settings())
 
     def _unused_settings(self) -> dict[str, str]:
@@ -147,24 +147,24 @@ class Eval(Asking, Step):
             reasons["top_p"] = "without --temperature"
         return reasons
 
-    def typical_prompt(self, address: Address) -> Prompt:
+    def typical_prompt(self, address: ServerAddress) -> Prompt:
         from endonym.data.conversations import Prompt
 
-        if not self.is_served() or address != Address.of(self.model):
+        if not self.is_served() or address != ServerAddress.parse(self.model):
             return super().typical_prompt(address)
         prompt = Prompt(text="Hello") if self.format == "base" else super().typical_prompt(address)
         return prompt._replace(max_tokens=self.max_tokens or 256)
 
-    def path_in(self, field: str, given: str, base: Path) -> str:
+    def input_path(self, field: str, given: str, base: Path) -> str:
         if field == "task":
-            return parse(given, base).path
+            return parse_task_spec(given, base).path
         return "" if self.is_served() else given
 
     def depends_on(self, sources: list[Source]) -> list[str]:
-        from endonym.evaluate.run import identity
+        from endonym.evaluate.run import eval_key_parts
 
         task_sources = sources if self.is_served() else sources[1:]
-        return identity(self, task_sources)
+        return eval_key_parts(self, task_sources)
 
     def downloads(self) -> dict[str, int | None]:
         from endonym.evaluate.forecast import hub_benchmarks
@@ -176,7 +176,7 @@ class Eval(Asking, Step):
 
         return forecast_eval(self, context)
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> StepResult:
         from endonym.evaluate.run import evaluate
 
         return evaluate(self, job)
@@ -192,7 +192,7 @@ class Suite(Step):
 
     corpus: Inputs
     """Text that none of the evaluated models was trained on."""
-    language: Language
+    language: LanguageCode
     """The ISO 639 code of the text's language."""
     language_name: LanguageName = None
     """What the skill tasks' instructions call the language. Default: its ISO 639-3 name."""
@@ -216,7 +216,7 @@ class Suite(Step):
 
         return forecast_suite(self, context)
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> StepResult:
         from endonym.evaluate.suite.run import build_suite
 
         return build_suite(self, job)
@@ -236,10 +236,7 @@ class Compare(Step):
     def depends_on(self, sources: list[Source]) -> list[str]:
         return [source.name for source in sources]
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> StepResult:
         from endonym.evaluate.compare.run import compare
 
         return compare(job)
-
-
-Way = ScoringMode  # RENAMED

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from endonym.data.scores import FAILURES, Evaluation, TaskScores
+from endonym.data.scores import FAILURE_LABELS, Evaluation, TaskScores
 from endonym.pipeline.manifest import Table
 
 # The keys of a task's `counts` that are shown beside its score, and their labels.
-_COUNT_LABELS = FAILURES | {
+_COUNT_LABELS = FAILURE_LABELS | {
     "stopped": "stopped at the token limit",
     "unread": "with no answer found",
     "unjudged": "not rated by the judge",
@@ -82,5 +82,5 @@ def _group_tables(scores: dict[str, TaskScores]) -> list[Table]:
                 for group, score in groups.items()
             ]
             headline = next(iter(task.metrics))
-            tables.append(Table.of_largest(f"{name}: {headline} by group", columns, rows))
+            tables.append(Table.truncated(f"{name}: {headline} by group", columns, rows))
     return tables

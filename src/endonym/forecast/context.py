@@ -14,7 +14,7 @@ from endonym.pipeline.sources import Source, find_source
 from endonym.pipeline.step import Role, Step
 
 if TYPE_CHECKING:
-    from endonym.data.read_options import Reading
+    from endonym.data.read_options import ReadOptions
     from endonym.forecast.model_info import ModelInfo
     from endonym.pipeline.recipe import Recipe
 
@@ -58,15 +58,15 @@ class PlanContext:
         """Return the combined statistics of all the corpora in an input field."""
         return sum(self.texts(step, field), TextStats())
 
-    def texts(self, step: Step, field: str, options: Reading | None = None) -> list[TextStats]:
+    def texts(self, step: Step, field: str, options: ReadOptions | None = None) -> list[TextStats]:
         """Return the statistics of each corpus in an input field."""
         return [self.corpus(path, options) for name, path in step.inputs() if name == field]
 
-    def corpus(self, path: str, options: Reading | None = None) -> TextStats:
+    def corpus(self, path: str, options: ReadOptions | None = None) -> TextStats:
         """Return the statistics of one corpus, and note warnings about its unreadable files."""
-        view = f"text {options and options.settings(defaults=False)}"
+        view = f"text {options and options.model_dump(exclude_defaults=True)}"
         stats: TextStats = self._describe(path, view, lambda source: measure_text(source, options))
-        if not self.recipe.maker_of(path):
+        if not self.recipe.producer_of(path):
             self.warnings += stats.warnings
         return stats
 
@@ -100,14 +100,14 @@ class PlanContext:
         `view` names the way of reading, for the cache. With `prefer_forecast`, a step's forecast
         is used even after that step has finished.
         """
-        producer = self.recipe.maker_of(path)
+        producer = self.recipe.producer_of(path)
         if producer and (prefer_forecast or producer not in self.finished):
             forecast = self.forecasts[producer]
             if forecast.output is None:
                 raise UnknownInput
             fraction = forecast.parts.get(Path(path).name)
             return forecast.output.scaled(fraction) if fraction else forecast.output
-        if path in self.recipe.absent:
+        if path in self.recipe.missing_inputs:
             raise UnknownInput
         if (path, view) not in self._cache:
             try:

@@ -8,17 +8,17 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from endonym.data.benchmark_items import read_rows, strings_in
-from endonym.data.corpus import files_of
-from endonym.data.head_sample import openings, text_bytes
-from endonym.data.option_checks import Usage
-from endonym.data.read_options import Reading
-from endonym.data.records import COMPRESSIONS, Piece, Rejection
+from endonym.data.benchmark_items import nested_strings, read_rows
+from endonym.data.corpus import source_files
+from endonym.data.head_sample import read_file_heads, text_bytes
+from endonym.data.option_checks import OptionUsage
+from endonym.data.read_options import ReadOptions
+from endonym.data.records import COMPRESSIONS, FileSplit, Rejection
 from endonym.forecast.text_stats import TextStats, as_fractions, subsample
 from endonym.forecast.unreadable import UnreadableCounts
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.sources import Source
-from endonym.text.passages import passages
+from endonym.text.passages import split_passages
 
 _MAX_READ_BYTES, _MAX_READ_SECONDS = 64_000_000, 10  # for each input
 _PASSAGE_CHARS = 2000
@@ -30,23 +30,23 @@ _COMPRESSION_RATIO = 3
 _DOCUMENT_BYTES, _ROW_BYTES = 3000, 700
 
 
-def measure_text(source: Source, options: Reading | None = None) -> TextStats:
+def measure_text(source: Source, options: ReadOptions | None = None) -> TextStats:
     """Measure and sample a corpus, and note its licences and the files that cannot be read.
 
     The size is exact for a small input. For a large one, the unread part is estimated from its
     size on disk. Nothing is read of an input on the Hugging Face Hub.
     """
-    files, start_time, options = files_of(source), time.monotonic(), options or Reading()
+    files, start_time, options = source_files(source), time.monotonic(), options or ReadOptions()
     if source.on_hub:
         size = sum(map(_estimate_text_bytes, files))
         declared = options.license or getattr(files[0].path, "license", None)
         return TextStats(size, size / _DOCUMENT_BYTES, licenses={declared: 1} if declared else {})
 
-    bytes_read: Counter[Piece] = Counter()
+    bytes_read: Counter[FileSplit] = Counter()
     licenses: Counter[str] = Counter()
-    fully_read, sample, rows = list[Piece](), list[str](), 0
-    opened, unreadable, usage = set[Piece](), UnreadableCounts(), Usage()
-    for file, batch in openings(files, options, _MAX_READ_BYTES, usage):
+    fully_read, sample, rows = list[FileSplit](), list[str](), 0
+    opened, unreadable, usage = set[FileSplit](), UnreadableCounts(), OptionUsage()
+    for file, batch in read_file_heads(files, options, _MAX_READ_BYTES, usage):
         opened.add(file)
         if batch is None:
             fully_read.append(file)
@@ -57,7 +57,7 @@ def measure_text(source: Source, options: Reading | None = None) -> TextStats:
             rows += len(batch)
             licenses.update(_bytes_by_license(batch))
             for text in batch["text"].to_pylist():
-                sample += passages(text, _PASSAGE_CHARS)
+                sample += split_passages(text, _PASSAGE_CHARS)
         if time.monotonic() - start_time > _MAX_READ_SECONDS and rows:
             break
     if not rows:
@@ -88,11 +88,11 @@ def measure_text(source: Source, options: Reading | None = None) -> TextStats:
 def measure_rows(source: Source) -> TextStats:
     """Measure and sample questions or conversations. The text of all their fields counts."""
     if source.on_hub:
-        size = sum(map(_estimate_text_bytes, files_of(source)))
+        size = sum(map(_estimate_text_bytes, source_files(source)))
         return TextStats(size, size / _ROW_BYTES)
     rows, size, sample = 0, 0, []
     for _, fields in read_rows(source):
-        text = " ".join(value for _, value in strings_in(fields.get("messages") or fields))
+        text = " ".join(value for _, value in nested_strings(fields.get("messages") or fields))
         rows, size = rows + 1, size + len(text.encode())
         if rows <= _SAMPLED_ROWS:
             sample.append(text)
@@ -100,14 +100,17 @@ def measure_rows(source: Source) -> TextStats:
 
 
 def _probe_files(
-    files: list[Piece], options: Reading, unreadable: UnreadableCounts, licenses: Counter[str]
+    files: list[FileSplit],
+    options: ReadOptions,
+    unreadable: UnreadableCounts,
+    licenses: Counter[str],
 ) -> int:
     """Read the first record of each file, and return how many files there was no time for."""
     deadline = time.monotonic() + _MAX_READ_SECONDS
     for index, file in enumerate(files):
         if time.monotonic() > deadline:
             return len(files) - index
-        _, batch = next(openings([file], options, 1), (file, None))
+        _, batch = next(read_file_heads([file], options, 1), (file, None))
         if isinstance(batch, Rejection):
             unreadable.add(file, batch)
         elif batch is not None:
@@ -116,7 +119,10 @@ def _probe_files(
 
 
 def _extrapolate_size(
-    bytes_read: Counter[Piece], fully_read: list[Piece], unfinished: set[Piece], sample: list[str]
+    bytes_read: Counter[FileSplit],
+    fully_read: list[FileSplit],
+    unfinished: set[FileSplit],
+    sample: list[str],
 ) -> int:
     """Return the bytes of text in all the files.
 
@@ -136,7 +142,7 @@ def _extrapolate_size(
     return total
 
 
-def _estimate_text_bytes(file: Piece, sample: list[str] | None = None) -> int:
+def _estimate_text_bytes(file: FileSplit, sample: list[str] | None = None) -> int:
     """Estimate a file's text from its size on disk. The sample shows how well it compresses."""
     if Path(file.name).suffix.lower() not in {*COMPRESSIONS, ".parquet"}:
         return round(file.size * _TEXT_FRACTION)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from endonym.forecast.result import UnknownInput
 from endonym.forecast.text_stats import TextStats
-from endonym.text.tokens import encode
+from endonym.text.tokens import encode_texts
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -47,7 +47,9 @@ class ModelInfo:
         sample_bytes = sum(len(passage.encode()) for passage in text.sample)
         tokens_per_byte = []
         if self.tokenizer and sample_bytes:
-            tokens_per_byte.append(len(encode(self.tokenizer, text.sample).values) / sample_bytes)
+            tokens_per_byte.append(
+                len(encode_texts(self.tokenizer, text.sample).values) / sample_bytes
+            )
         if self.unlearned_tokens:
             words = sum(len(passage.split()) for passage in text.sample)
             words_per_byte = words / sample_bytes if sample_bytes else 1 / _BYTES_PER_WORD

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from endonym.client.settings import Asking
-from endonym.data.jsonl_io import write_lines
+from endonym.client.settings import EndpointSettings
+from endonym.data.jsonl_io import write_json_lines
 from endonym.forecast.result import PROCESS_BYTES_WITHOUT_TORCH, Forecast, UnknownInput
 from endonym.forecast.text_stats import TextStats
 from endonym.forecast.units import format_count
@@ -32,7 +32,7 @@ def forecast_with_teacher(
     `small_step` is the step, cut down to a few items. It is given a dry run, in which the sample
     of `text` replaces its corpus.
     """
-    assert isinstance(small_step, Asking)
+    assert isinstance(small_step, EndpointSettings)
     forecast = forecast_without_teacher(items, output)
     try:
         usage = _dry_run(small_step, text)
@@ -60,7 +60,7 @@ def _dry_run(step: Step, text: TextStats) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
         if "corpus" in type(step).model_fields:
             sample_file = Path(scratch, "sample.jsonl")
-            write_lines(sample_file, ({"text": passage} for passage in text.sample))
+            write_json_lines(sample_file, ({"text": passage} for passage in text.sample))
             step = step.model_copy(update={"corpus": (str(sample_file),)})
         try:
             return estimate(step).results

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from endonym.checks.reply_language import ReplyLanguage
-from endonym.data.option_checks import Usage
-from endonym.text.batching import by_size
+from endonym.checks.reply_language import ReplyLanguageCheck
+from endonym.data.option_checks import OptionUsage
+from endonym.text.batching import batch_by_size
 
 _SAMPLE_CHARS = 400_000
 _LANGUAGE_ID_CHARS = 500  # enough text to identify its language
@@ -26,7 +26,7 @@ class TextStats:
     """The fraction of the text under each licence. The name is empty where none is given."""
     warnings: tuple[str, ...] = ()
     """Warnings about the files that the text was read from."""
-    usage: Usage | None = None
+    usage: OptionUsage | None = None
     """Which read options had an effect. It is known only if every file was read to its end."""
 
     def scaled(self, factor: float) -> TextStats:
@@ -48,8 +48,8 @@ class TextStats:
         """Return the part that is in a language, estimated from the sample."""
         if not self.sample:
             return self
-        chunks = map("\n".join, by_size(self.sample, len, _LANGUAGE_ID_CHARS))
-        matching = list(filter(ReplyLanguage(code, []).in_language, chunks))
+        chunks = map("\n".join, batch_by_size(self.sample, len, _LANGUAGE_ID_CHARS))
+        matching = list(filter(ReplyLanguageCheck(code, []).in_language, chunks))
         fraction = len("".join(matching).encode()) / max(1, len("\n".join(self.sample).encode()))
         return replace(self.scaled(fraction), sample=matching)
 

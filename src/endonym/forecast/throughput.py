@@ -77,9 +77,15 @@ def prefill_seconds_per_token(sizes: ModelSizes, workers: int | None) -> float:
     """Estimate the time to score or prefill one token."""
     cost = _PREFILL_COST[device_kind()]
     bfloat16 = infers_in_bfloat16(torch.device(device_kind()))
-    speed = measure_speed(sizes.width, bfloat16, workers or usable_cores())
-    flops = 2 * (sizes.matrices + sizes.vocab_size * sizes.width + 256 * sizes.layers * sizes.width)
-    elementwise = cost.per_activation * sizes.edges + cost.per_logit * sizes.vocab_size
+    speed = measure_speed(sizes.hidden_size, bfloat16, workers or usable_cores())
+    flops = 2 * (
+        sizes.projection_params
+        + sizes.vocab_size * sizes.hidden_size
+        + 256 * sizes.num_layers * sizes.hidden_size
+    )
+    elementwise = (
+        cost.per_activation * sizes.lora_params_per_rank + cost.per_logit * sizes.vocab_size
+    )
     return flops / speed.matmul_flops + elementwise / speed.elementwise_ops
 
 
@@ -88,8 +94,8 @@ def decode_seconds_per_token(sizes: ModelSizes, workers: int | None) -> float:
 
     Each decode step reads all the weights from memory once, for the whole batch of replies.
     """
-    speed = measure_speed(sizes.width, False, workers or usable_cores())
-    weights = sizes.parameters - sizes.table
+    speed = measure_speed(sizes.hidden_size, False, workers or usable_cores())
+    weights = sizes.parameters - sizes.per_layer_embedding_params
     reading_weights = weights / speed.elementwise_ops / _DECODE_BATCH_SIZE[device_kind()]
     return prefill_seconds_per_token(sizes, workers) + reading_weights + _PYTHON_SECONDS_PER_TOKEN
 

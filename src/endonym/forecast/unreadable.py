@@ -2,8 +2,8 @@
 
 from collections import Counter, defaultdict
 
-from endonym.data.records import NOTHING_LOST, Piece, Rejection
-from endonym.data.rejections import describe
+from endonym.data.records import HARMLESS_REASONS, FileSplit, Rejection
+from endonym.data.rejections import describe_rejection
 from endonym.pipeline.manifest import Example
 
 
@@ -15,14 +15,14 @@ class UnreadableCounts:
         self._files: dict[str, set[str]] = defaultdict(set)
         self._examples: dict[str, str] = {}
 
-    def add(self, file: Piece, rejection: Rejection) -> None:
+    def add(self, file: FileSplit, rejection: Rejection) -> None:
         """Count the rejection of one record of `file`, or of the whole file."""
         reason = rejection.reason
         self._records[reason] += 1
         self._files[reason].add(file.name)
         if reason not in self._examples:
             example = Example(id=rejection.id, evidence=rejection.evidence)
-            self._examples[reason] = describe(reason, example)
+            self._examples[reason] = describe_rejection(reason, example)
 
     def first_cause(self) -> str:
         """Describe the first rejection, for an input that gave no document at all."""
@@ -32,7 +32,7 @@ class UnreadableCounts:
         """Return a warning for each reason that loses text from the input `name`."""
         warnings = []
         for reason, records in self._records.most_common():
-            if reason in NOTHING_LOST:
+            if reason in HARMLESS_REASONS:
                 continue
             files = len(self._files[reason])
             where = f"{files:,} of {total_files:,} files"

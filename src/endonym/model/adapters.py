@@ -99,14 +99,14 @@ class Adapter:
         self._scale = config["lora_alpha"] / (math.sqrt(rank) if config.get("use_rslora") else rank)
         with open_tensors(self._path) as file:
             keys = {key.removeprefix(PEFT_PREFIX): key for key in file.keys()}  # noqa: SIM118
-        self.adapted = [name.replace(".lora_A", "") for name in keys if ".lora_A." in name]
+        self.adapted_names = [name.replace(".lora_A", "") for name in keys if ".lora_A." in name]
         """The names of the weights that get a low-rank update."""
         self._replacement_keys = {
             name.replace(".base_layer", ""): key
             for name, key in keys.items()
             if ".lora_" not in name
         }
-        self.replaced = list(self._replacement_keys)
+        self.replaced_names = list(self._replacement_keys)
         """The names of the weights that the adapter stores in full, such as trained embeddings."""
         if any(".lora_embedding" in name for name in keys):
             raise UserError(
@@ -114,7 +114,7 @@ class Adapter:
                 "Merge it into its base model with peft, and use the result."
             )
 
-    def factors(self, name: str) -> tuple[Tensor, Tensor]:
+    def lora_factors(self, name: str) -> tuple[Tensor, Tensor]:
         """Return a weight's LoRA factors: A `(rank, in)`, and B `(out, rank)` times the scale."""
         module = PEFT_PREFIX + name.removesuffix("weight")
         lora_a = self._read(f"{module}lora_A.weight", _ALL_ROWS)
@@ -129,17 +129,19 @@ class Adapter:
         """Apply the adapter to `weight`, which holds the given rows of a matrix in float32."""
         if name in self._replacement_keys:
             weight = self.replacement(name, rows)
-        if name not in self.adapted:
+        if name not in self.adapted_names:
             return weight
-        lora_a, lora_b = self.factors(name)
+        lora_a, lora_b = self.lora_factors(name)
         if self._fan_in_fan_out and name != LM_HEAD_KEY:
             return weight.addmm(lora_a.T[rows], lora_b.T)
         return weight.addmm(lora_b[rows], lora_a)
 
-    def unties(self, embedding: str) -> bool:
+    def unties_embeddings(self, embedding: str) -> bool:
         """Return whether the adapter changes the output head and the embeddings differently."""
         replaces_head = LM_HEAD_KEY in self._replacement_keys
-        if LM_HEAD_KEY in self.adapted or replaces_head != (embedding in self._replacement_keys):
+        if LM_HEAD_KEY in self.adapted_names or replaces_head != (
+            embedding in self._replacement_keys
+        ):
             return True
         first_rows = slice(0, 4096)
         return replaces_head and not torch.equal(
@@ -172,12 +174,3 @@ def round_stochastically(exact: Tensor, dtype: torch.dtype, rng: torch.Generator
     # bfloat16 is the upper half of a float32: add noise to the lower 16 bits, then drop them.
     noise = torch.randint(2**16, exact.shape, dtype=torch.int32, generator=rng)
     return (noise.add_(exact.view(torch.int32)) >> 16).to(torch.int16).view(torch.bfloat16)
-
-
-PREFIX = PEFT_PREFIX  # RENAMED
-HEAD = LM_HEAD_KEY  # RENAMED
-parent_of = find_adapter_base  # RENAMED
-stack_of = resolve_adapter_stack  # RENAMED
-folder_of = weights_folder  # RENAMED
-changed = apply_adapters  # RENAMED
-rounded = round_stochastically  # RENAMED

@@ -16,20 +16,20 @@ from endonym.model.gguf.llama_cpp import TRANSFORMERS_FOLDER, find_gguf
 from endonym.model.gguf.reader import GgufFile
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.sources import Source
-from endonym.text.tokens import for_plain_text
+from endonym.text.tokens import plain_text_tokenizer
 
 
 @dataclass(frozen=True)
 class TokenizerBundle:
     """A model's tokenizer in two forms, and the ids that begin and end a document."""
 
-    saved: Any
+    hf: Any
     """The transformers tokenizer. It has the chat template, and is saved with a trained model."""
-    plain: Tokenizer
+    raw: Tokenizer
     """The tokenizer for raw text, in which a special token's spelling is ordinary text."""
-    start: int
+    bos_id: int
     """The id that begins a document in training and scoring: BOS, or EOS if there is no BOS."""
-    end: int
+    eos_id: int
     """The id that ends a document: EOS."""
     needs_bos: bool
     """Whether every prompt must begin with BOS, which the tokenizer or its template adds."""
@@ -54,7 +54,7 @@ def load_tokenizer(source: Source) -> TokenizerBundle:
             "Use a causal language model, or its tokenizer."
         )
     bos_id = hf.eos_token_id if hf.bos_token_id is None else hf.bos_token_id
-    raw = for_plain_text(hf.backend_tokenizer.to_str())
+    raw = plain_text_tokenizer(hf.backend_tokenizer.to_str())
     # Gemma's chat tokenizer adds no BOS itself, and leaves that to its template.
     template_adds_bos = hf.bos_token_id is not None and "bos_token" in str(hf.chat_template)
     needs_bos = template_adds_bos or hf.encode("a")[:1] == [bos_id]
@@ -190,13 +190,3 @@ def _gguf_sidecar(source: Source) -> Source | None:
 
 def _as_id_list(ids: int | list[int] | None) -> list[int]:
     return [ids] if isinstance(ids, int) else list(ids or ())
-
-
-Vocabulary = TokenizerBundle  # RENAMED
-load_vocabulary = load_tokenizer  # RENAMED
-is_extended = has_untrained_tokens  # RENAMED
-context_of = max_context_length  # RENAMED
-ends_of = stop_token_ids  # RENAMED
-ends_in = load_stop_token_ids  # RENAMED
-address_of = pretrained_kwargs  # RENAMED
-loading = explain_load_errors  # RENAMED

@@ -94,8 +94,3 @@ def write_tensors(
             for rows in tensors[key].row_chunks():
                 file.write(make_rows(key, rows).reshape(-1).view(torch.uint8).numpy().data)
             advance()
-
-
-AT_ONCE = CHUNK_ELEMENTS  # RENAMED
-Stored = StoredTensor  # RENAMED
-tensors_in = list_tensors  # RENAMED

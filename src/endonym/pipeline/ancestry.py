@@ -42,7 +42,7 @@ class TrainingRun(BaseModel):
         fields = step_class(self.kind).trained_fields
         return [record for record in self.inputs if record.field in fields]
 
-    def find(self, record: Input) -> Source:
+    def find_input(self, record: Input) -> Source:
         """Return one of the run's inputs. Raise `InputUnavailable` if it is gone or has changed."""
         if record.path is None:
             raise InputUnavailable("was streamed from the Hugging Face Hub")
@@ -143,6 +143,3 @@ def _was_discarded(run: TrainingRun) -> bool:
     """Return whether FTPO zeroed its adapter, which it does when loops did not become rarer."""
     loops = run.results.get("loops")
     return bool(loops and loops["after"] >= loops["before"])
-
-
-Unavailable = InputUnavailable  # RENAMED

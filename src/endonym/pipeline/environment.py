@@ -27,7 +27,7 @@ def how_to_install(command: str, extra: str) -> str:
 
 def missing_extra_messages(step: Step) -> list[str]:
     """Return a message that says how to install the step's extra, or none if it is installed."""
-    if (extra := step.needs()) and not is_installed(extra):
+    if (extra := step.required_extra()) and not is_installed(extra):
         return [how_to_install(step.kind, extra)]
     return []
 
@@ -66,6 +66,3 @@ def _cuda_if_initialized() -> Any:
     """Return `torch.cuda` if this process has used a GPU. This never imports torch."""
     torch = sys.modules.get("torch")
     return torch.cuda if torch and torch.cuda.is_initialized() else None
-
-
-not_installed = missing_extra_messages  # RENAMED

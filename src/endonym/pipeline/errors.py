@@ -21,6 +21,3 @@ def suggest(name: str, valid: Iterable[str]) -> str:
     if closest := get_close_matches(name, names, n=1):
         return f"Did you mean '{closest[0]}'?"
     return f"Choose from: {', '.join(names)}." if names else "There are none."
-
-
-Unfinished = ResumableError  # RENAMED

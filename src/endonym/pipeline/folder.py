@@ -83,7 +83,12 @@ class ArtifactFolder:
         """Return the manifest, or None if the folder holds no finished artifact."""
         path = self.path / MANIFEST
         manifest = read_manifest(path)
-        if not manifest and path.is_file() and self._is_our_manifest(path) and not self.begun():
+        if (
+            not manifest
+            and path.is_file()
+            and self._is_our_manifest(path)
+            and not self.is_in_progress()
+        ):
             raise UserError(
                 f"{path} is cut off or damaged, so the files beside it cannot be checked. Restore "
                 "it from a copy, or rename its folder and run that step again."
@@ -98,7 +103,7 @@ class ArtifactFolder:
         with path.open("rb") as file:
             return (self.path / LOCK_FILE).exists() or file.read(13) == b'{\n "summary":'
 
-    def begun(self) -> bool:
+    def is_in_progress(self) -> bool:
         """Return whether a step has started here and not yet finished."""
         return (self.work / STAMP_FILE).exists()
 
@@ -120,7 +125,7 @@ class ArtifactFolder:
 
     def check_ownership(self) -> None:
         """Raise a UserError unless the folder is new, empty, or one that endonym made."""
-        if not self.path.exists() or self.begun() or self.manifest():
+        if not self.path.exists() or self.is_in_progress() or self.manifest():
             return
         if self.path.is_dir():
             names = {entry.name for entry in self.path.iterdir()}
@@ -151,7 +156,7 @@ class ArtifactFolder:
 
     def can_resume(self, stamp: str) -> bool:
         """Return whether the folder holds unfinished work that was started with this stamp."""
-        return self.begun() and (self.work / STAMP_FILE).read_text() == stamp
+        return self.is_in_progress() and (self.work / STAMP_FILE).read_text() == stamp
 
     def prepare_work(self, stamp: str, input_stats: str = "") -> None:
         """Create the working folders. Earlier work is deleted unless it has the same stamp.
@@ -245,7 +250,3 @@ class ArtifactFolder:
         (self.work / STAMP_FILE).unlink(missing_ok=True)
         if self.work.exists():
             shutil.rmtree(self.work)
-
-
-Folder = ArtifactFolder  # RENAMED
-written_whole = atomic_write  # RENAMED

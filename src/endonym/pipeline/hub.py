@@ -167,7 +167,3 @@ def hub_errors(message: str) -> Iterator[None]:
             f"{message}: {cause}. Check the name and the network. "
             "A gated or private repository needs `hf auth login`."
         ) from None
-
-
-SCHEME = HUB_SCHEME  # RENAMED
-weights_to_fetch = weight_bytes_to_download  # RENAMED

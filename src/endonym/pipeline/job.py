@@ -42,11 +42,11 @@ class Job:
     memory: int
     """The bytes that one worker may use to group records before it spills them to disk."""
     cluster: Executor | None
-    dry: bool = False
+    dry_run: bool = False
     """Whether this is a dry run, in which the step only estimates its work."""
     _scratch_counts: Counter[str] = field(default_factory=Counter)
 
-    def place(self, name: str) -> Path:
+    def scratch_dir(self, name: str) -> Path:
         """Create a scratch folder that no other call shares.
 
         Folders are numbered in the order of the calls, so a resumed run gets the same ones.
@@ -61,7 +61,7 @@ class Job:
         label: str,
         task: Callable[..., Result],
         arguments: Iterable[tuple[Any, ...]],
-        in_python: bool = False,
+        use_processes: bool = False,
     ) -> list[Result]:
         """Call `task` with each tuple of arguments in parallel, and return the results in order.
 
@@ -71,7 +71,7 @@ class Job:
 
         Tasks run in threads by default. Use processes for a task that holds the GIL.
         """
-        receipts = self.place("receipts")
+        receipts = self.scratch_dir("receipts")
         results: dict[int, Result] = {}
         pending: dict[int, tuple[Any, ...]] = {}
         for index, values in enumerate(arguments):
@@ -81,7 +81,7 @@ class Job:
                 pending[index] = values
 
         finished: SimpleQueue[Future[Result]] = SimpleQueue()
-        with self._executor(min(self.workers, len(pending)), in_python) as pool:
+        with self._executor(min(self.workers, len(pending)), use_processes) as pool:
             running = {
                 pool.submit(_run_task, task, values): index for index, values in pending.items()
             }

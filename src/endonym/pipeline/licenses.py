@@ -114,8 +114,3 @@ def may_release(name: str, under: str) -> bool:
 def _family(name: str) -> str:
     """Return the family of a share-alike licence, or the name itself if it is in none."""
     return next((family for family, pattern in _FAMILIES.items() if _matches(pattern, name)), name)
-
-
-Terms = LicenseTerms  # RENAMED
-terms_of = classify_license  # RENAMED
-CLOSED = CLOSED_TERMS  # RENAMED

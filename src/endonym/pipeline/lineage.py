@@ -8,7 +8,7 @@ from endonym.pipeline.errors import UserError
 from endonym.pipeline.folder import ArtifactFolder
 from endonym.pipeline.manifest import Input, Manifest
 from endonym.pipeline.sources import Source, artifact_source
-from endonym.pipeline.step import RUNS, OutputType, Step, step_class
+from endonym.pipeline.step import RUNS_SUFFIX, OutputType, Step, step_class
 
 
 class LineageEntry(NamedTuple):
@@ -55,7 +55,9 @@ def lineage(sources: list[Source], skip_fields: Sequence[str] = ()) -> list[Line
                     visit(parent.artifact)
                 else:
                     stale.append(record.name)
-        entries[path] = LineageEntry(path.name, manifest, stale, path.parent.name.endswith(RUNS))
+        entries[path] = LineageEntry(
+            path.name, manifest, stale, path.parent.name.endswith(RUNS_SUFFIX)
+        )
 
     for source in sources:
         for path in [source.artifact] if source.artifact else _step_folders(source.path):
@@ -78,6 +80,3 @@ def _input_artifact(record: Input, child: Path) -> Source | None:
         return artifact_source((child / record.path).resolve()) if record.path else None
     except UserError:
         return None
-
-
-Entry = LineageEntry  # RENAMED

@@ -114,7 +114,7 @@ class Table(_Record):
     rows: list[list[str | int | float | None]]
 
     @classmethod
-    def of_largest(cls, title: str, columns: list[str], rows: list[list[Any]]) -> "Table":
+    def truncated(cls, title: str, columns: list[str], rows: list[list[Any]]) -> "Table":
         """Build a table of the first `MAX_TABLE_ROWS` rows. The title says if there were more."""
         if len(rows) > MAX_TABLE_ROWS:
             title += f" (the first {MAX_TABLE_ROWS} of {len(rows):,})"
@@ -250,8 +250,3 @@ def check_format_version(fields: dict[str, Any], latest: int, path: Path) -> dic
     if fields.get("format_version", 1) not in range(1, latest + 1):
         raise UserError(f"{path} was written by a later endonym. Upgrade to open it.")
     return fields
-
-
-Tally = DropCounts  # RENAMED
-Outcome = StepResult  # RENAMED
-refuse_newer = check_format_version  # RENAMED

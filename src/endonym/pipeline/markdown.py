@@ -32,7 +32,3 @@ def markdown_table(table: Table) -> str:
     header, *rows = (map(escape_markdown, row) for row in (table.columns, *table.cells()))
     alignment = ["---", *["--:"] * (len(table.columns) - 1)]
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, alignment, *rows))
-
-
-plain = escape_markdown  # RENAMED
-tabled = markdown_table  # RENAMED

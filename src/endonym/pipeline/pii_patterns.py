@@ -166,6 +166,3 @@ def _is_possible_international(number: str) -> bool:
     import phonenumbers
 
     return bool(phonenumbers.is_possible_number_string(number, "ZZ"))
-
-
-MAYBE = CONTACT_PREFILTER  # RENAMED

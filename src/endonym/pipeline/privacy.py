@@ -179,8 +179,3 @@ def map_strings(value: Value, transform: Callable[[str], str]) -> Value:
                 unique_name = f"{name} ({copies[name]})"
             mapped[unique_name] = map_strings(item, transform)
     return value if mapped == value else mapped
-
-
-SHORTEST_PART = SECRET_FRAGMENT_LENGTH  # RENAMED
-scrub = mask_secrets  # RENAMED
-for_sharing = mask_for_sharing  # RENAMED

@@ -64,8 +64,3 @@ def _progress_logger(label: str, total: int, initially_done: int) -> ProgressCal
         print_status("  " + ", ".join(parts))
 
     return advance
-
-
-Advance = ProgressCallback  # RENAMED
-unseen = no_progress  # RENAMED
-say = print_status  # RENAMED

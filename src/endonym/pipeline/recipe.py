@@ -25,18 +25,18 @@ class Recipe:
     """The steps in running order, with every `@name` and relative path resolved."""
     studies: dict[str, str] = field(default_factory=dict)
     """For each step that may run in parallel with others, the study that it belongs to."""
-    absent: dict[str, str] = field(default_factory=dict)
+    missing_inputs: dict[str, str] = field(default_factory=dict)
     """For each input that does not exist, an error message with its line in the recipe."""
 
-    def maker_of(self, path: str) -> str | None:
+    def producer_of(self, path: str) -> str | None:
         """Return the name of the step that writes `path`, or None if no step does."""
         if not Path(path).is_relative_to(self.out):
             return None
         return _step_in_path(Path(path).relative_to(self.out).as_posix(), self.steps)
 
-    def uses(self, name: str) -> set[str]:
+    def dependencies(self, name: str) -> set[str]:
         """Return the names of the steps whose outputs this step reads directly."""
-        producers = (self.maker_of(path) for _, path in self.steps[name].inputs())
+        producers = (self.producer_of(path) for _, path in self.steps[name].inputs())
         return {producer for producer in producers if producer}
 
     def until(self, last: str) -> "Recipe":
@@ -46,11 +46,11 @@ class Recipe:
         needed = {last}
         for name in reversed(self.steps):
             if name in needed:
-                needed |= self.uses(name)
+                needed |= self.dependencies(name)
         steps = {name: step for name, step in self.steps.items() if name in needed}
         paths = {path for step in steps.values() for _, path in step.inputs()}
-        missing = {path: message for path, message in self.absent.items() if path in paths}
-        return replace(self, steps=steps, absent=missing)
+        missing = {path: message for path, message in self.missing_inputs.items() if path in paths}
+        return replace(self, steps=steps, missing_inputs=missing)
 
 
 def load_recipe(
@@ -71,7 +71,7 @@ def load_recipe(
         raw.override(assignment, classes)
     expansions = {name: raw.build_step(name, classes).expand(name) for name in raw.tables}
     steps_by_table = {
-        name: {**expansion.first, **expansion.runs, name: expansion.last}
+        name: {**expansion.setup_steps, **expansion.runs, name: expansion.final_step}
         for name, expansion in expansions.items()
     }
     unresolved = {name: step for steps in steps_by_table.values() for name, step in steps.items()}
@@ -110,7 +110,7 @@ class _InputResolver:
     def resolve(self, table: str, step: Step) -> Step:
         """Return a copy of `step` in which every input has its real path."""
         updates: dict[str, Any] = {}
-        for name, value in step.given():
+        for name, value in step.raw_inputs():
             key = self._raw.find_key(table, value, name)
             try:
                 resolved = self._resolve_input(table, key, step, name, value)
@@ -123,7 +123,7 @@ class _InputResolver:
     def _resolve_input(self, table: str, key: str, step: Step, name: str, value: str) -> str:
         """Resolve the path at the end of one input. Any prefix, such as a task's name, stays."""
         base = self._raw.base_folder(table, key)
-        path = step.path_in(name, value, base)
+        path = step.input_path(name, value, base)
         prefix = value.removesuffix(path)
         if path.startswith("@"):
             return prefix + self._resolve_reference(path[1:], step)
@@ -140,7 +140,7 @@ class _InputResolver:
             name = reference.partition("/")[0]
             raise UserError(f"there is no step '{name}'. {suggest(name, self._raw.tables)}")
         part, parts = reference[len(name) + 1 :], self._steps[name].parts()
-        if parts and not part and not consumer.takes_whole_steps:
+        if parts and not part and not consumer.accepts_multipart_input:
             raise UserError(f"name one part of '{name}', as in @{name}/{parts[0]}.")
         if part and part not in parts:
             raise UserError(f"'{name}' has no part '{part}'. {suggest(part, parts)}")

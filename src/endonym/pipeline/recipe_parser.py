@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.sources import check_exists
-from endonym.pipeline.step import Role, Step, complaints
+from endonym.pipeline.step import Role, Step, validation_errors
 
 StepClasses = Mapping[str, type[Step]]
 """The step class for each value of `use`."""
@@ -88,7 +88,7 @@ class RawRecipe:
         try:
             return classes[kind].model_validate(table)
         except ValidationError as error:
-            problems = complaints(classes[kind], error)
+            problems = validation_errors(classes[kind], error)
             lines = [str(self.error_at(name, key, message)) for key, message in problems]
             raise UserError("\n".join(lines)) from None
 
@@ -152,6 +152,3 @@ def _flatten(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
             yield from _flatten(item, key)
     else:
         yield key, value
-
-
-Draft = RawRecipe  # RENAMED

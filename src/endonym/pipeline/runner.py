@@ -19,7 +19,7 @@ from endonym.pipeline.manifest import FORMAT_VERSION, Input, Manifest, StepResul
 from endonym.pipeline.paths import absolute_path, user_path
 from endonym.pipeline.progress import print_status
 from endonym.pipeline.sources import Source, find_source, printable
-from endonym.pipeline.step import MEMORY, Role, ShardedStep, Step
+from endonym.pipeline.step import DEFAULT_WORKER_MEMORY, Role, ShardedStep, Step
 from endonym.pipeline.version import __version__
 from endonym.pipeline.workers import dask_cluster, keep_freed_memory, usable_cores
 
@@ -77,7 +77,7 @@ def run(
         if previous := _reusable_manifest(step, key_for_version, folder, dependent_runs, overwrite):
             _update_moved_inputs(previous, sources, folder)
             return Artifact(user_path(out), previous, skipped=True)
-        if missing := step.lacks():
+        if missing := step.missing_requirements():
             raise UserError("\n".join(missing))
         if folder.can_resume(stamp):
             print_status(f"Resuming {out}")
@@ -106,7 +106,7 @@ def estimate(step: Step) -> StepResult:
 
     No server is contacted, and no artifact is written.
     """
-    if not step.estimates:
+    if not step.supports_dry_run:
         raise UserError(f"'{step.kind}' has no dry run.")
     _check_installed(step)
     with tempfile.TemporaryDirectory() as scratch:
@@ -168,8 +168,8 @@ def _reusable_manifest(
     """
     if not (previous := folder.manifest()):
         return None
-    is_protected = (step.costly or dependent_runs) and not overwrite
-    if not is_protected and not step.costly and _has_renamed_file(step, previous):
+    is_protected = (step.protected or dependent_runs) and not overwrite
+    if not is_protected and not step.protected and _has_renamed_file(step, previous):
         return None
     version = previous.version if is_protected else step.version
     if previous.key != key_for_version(version) or folder.damaged_output(previous):
@@ -209,11 +209,11 @@ def _check_inputs_unmodified(step: Step, sources: Sources) -> None:
     modified = next(filter(None, (source.modified_file() for source in _flatten(sources))), None)
     if not modified:
         return
-    if step.costly:
+    if step.protected:
         current = [source.digest for source in _flatten(_find_sources(step))]
         if current == [source.digest for source in _flatten(sources)]:
             return
-    remedy = "Put the earlier file back" if step.costly else "Wait until it is complete"
+    remedy = "Put the earlier file back" if step.protected else "Wait until it is complete"
     raise UserError(
         f"{modified} changed while '{step.kind}' was running, so the result was not saved. "
         f"{remedy}, then run the same command again."
@@ -228,7 +228,7 @@ def _make_job(
     dry_run: bool = False,
 ) -> Job:
     paths = folder.out, folder.scratch, folder.checkpoint, folder.cache, folder.logs
-    memory = step.memory if isinstance(step, ShardedStep) else MEMORY
+    memory = step.memory if isinstance(step, ShardedStep) else DEFAULT_WORKER_MEMORY
     return Job(sources, *paths, step.workers or usable_cores(), memory, executor, dry_run)
 
 
@@ -252,7 +252,7 @@ def _check_unprotected(
     previous = folder.manifest()
     if previous and previous.kind != step.kind:
         content = f"the result of '{previous.kind}'"
-    elif previous and step.costly:
+    elif previous and step.protected:
         changes = [
             f"{name} was {previous.settings.get(name)}"
             for name, value in step.settings().items()

@@ -14,7 +14,7 @@ from endonym.pipeline.hub import HUB_SCHEME, is_hub_name
 from endonym.pipeline.progress import print_status, progress
 from endonym.pipeline.recipe import Recipe
 from endonym.pipeline.runner import Artifact, check_replaceable, is_up_to_date, run
-from endonym.pipeline.step import Seat, Step
+from endonym.pipeline.step import Step, WorkerSlot
 from endonym.pipeline.workers import process_pool
 
 NamedArtifacts = Iterator[tuple[str, Artifact]]
@@ -26,16 +26,18 @@ def preflight_errors(recipe: Recipe) -> list[str]:
     Each server gets one real request, so that a wrong key or model is found before hours of
     training. A step that already has a result may not need these again, and is not checked.
     """
-    on_hub = [path for path in recipe.absent if path.startswith(HUB_SCHEME) or is_hub_name(path)]
+    on_hub = [
+        path for path in recipe.missing_inputs if path.startswith(HUB_SCHEME) or is_hub_name(path)
+    ]
     # Hub errors are long and usually have one cause, so only the first is given in full.
     more_on_hub = on_hub[1:]
-    errors = [message for path, message in recipe.absent.items() if path not in more_on_hub]
+    errors = [message for path, message in recipe.missing_inputs.items() if path not in more_on_hub]
     if more_on_hub:
         errors.append(f"The Hub did not give these either: {', '.join(more_on_hub)}.")
     errors += next(filter(None, map(missing_extra_messages, recipe.steps.values())), [])
     for name, step in recipe.steps.items():
         if not ArtifactFolder(recipe.out / name).manifest():
-            errors += step.lacks() or step.check_servers()
+            errors += step.missing_requirements() or step.check_servers()
     return list(dict.fromkeys(errors))
 
 
@@ -52,7 +54,7 @@ def run_steps(recipe: Recipe, overwrite: bool) -> NamedArtifacts:
         names, slots = list(group), []
         if study in recipe.steps:
             with _name_step_in_errors(study):
-                slots = recipe.steps[study].seats(_ready_steps(recipe, names))
+                slots = recipe.steps[study].worker_slots(_ready_steps(recipe, names))
         if len(slots) > 1:
             yield from _run_in_parallel(recipe, names, slots, overwrite)
         else:
@@ -75,7 +77,7 @@ def overwrite_error(recipe: Recipe, name: str, inputs_finished: bool) -> str | N
         folder.check_ownership()
         if inputs_finished:
             check_replaceable(step, folder.path, _dependent_runs(recipe, name))
-        elif step.costly and _has_result_or_checkpoint(folder):
+        elif step.protected and _has_result_or_checkpoint(folder):
             return (
                 f"{folder.path} holds a training run, and its inputs will be made again. If they "
                 "differ, pass --overwrite to train again, or choose another folder."
@@ -112,32 +114,32 @@ def _dependent_runs(recipe: Recipe, name: str) -> list[str]:
     names = list(recipe.steps)
     downstream = [name]
     for later in names[names.index(name) :]:
-        if recipe.uses(later).intersection(downstream):
+        if recipe.dependencies(later).intersection(downstream):
             downstream.append(later)
     return [
         later
         for later in downstream[1:]
-        if recipe.steps[later].costly
+        if recipe.steps[later].protected
         and _has_result_or_checkpoint(ArtifactFolder(recipe.out / later))
     ]
 
 
 def _ready_steps(recipe: Recipe, names: list[str]) -> list[Step]:
     """Return the unfinished steps among `names` that depend on none of the others."""
-    independent = (name for name in names if not recipe.uses(name).intersection(names))
+    independent = (name for name in names if not recipe.dependencies(name).intersection(names))
     return [recipe.steps[name] for name in independent if not is_finished(recipe, name)]
 
 
 def _run_in_parallel(
-    recipe: Recipe, names: list[str], slots: list[Seat], overwrite: bool
+    recipe: Recipe, names: list[str], slots: list[WorkerSlot], overwrite: bool
 ) -> NamedArtifacts:
     """Run a study's steps on worker slots, each as soon as its dependencies have finished.
 
     Each slot is one long-lived process, so it imports torch and compiles only once.
     """
     print_status(f"{len(names)} steps of {recipe.studies[names[0]]}, {len(slots)} at a time")
-    waiting = {name: recipe.uses(name).intersection(names) for name in names}
-    running: dict[Future[Artifact], tuple[str, tuple[Seat, Executor]]] = {}
+    waiting = {name: recipe.dependencies(name).intersection(names) for name in names}
+    running: dict[Future[Artifact], tuple[str, tuple[WorkerSlot, Executor]]] = {}
     done: dict[str, Artifact] = {}
     with ExitStack() as stack:
         idle = [(slot, stack.enter_context(process_pool(1, slot.environment))) for slot in slots]
@@ -159,7 +161,7 @@ def _run_in_parallel(
     return ((name, done[name]) for name in names)
 
 
-def _with_slot_settings(step: Step, slot: Seat) -> Step:
+def _with_slot_settings(step: Step, slot: WorkerSlot) -> Step:
     """Give a step the slot's runtime settings, such as its number of cores."""
     settings = {name: value for name, value in slot.fields.items() if hasattr(step, name)}
     return step.model_copy(update=settings)
@@ -169,8 +171,3 @@ def _run_quietly(step: Step, out: Path, overwrite: bool) -> Artifact:
     """Run a step without printing its progress, which is also in its `logs` folder."""
     with redirect_stderr(io.StringIO()):
         return run(step, out, overwrite=overwrite)
-
-
-missing_from = preflight_errors  # RENAMED
-run_one = run_recipe_step  # RENAMED
-refusal = overwrite_error  # RENAMED

@@ -53,29 +53,29 @@ class PrivacyBoundary:
         self._name_pattern = re.compile(rf"(?<!\w)(?:{'|'.join([*phrases, _NAME])})(?!\w)")
         self._paths_by_file_name: dict[str, dict[str, int]] = {}
 
-    def text(self, text: str) -> str:
+    def mask_text(self, text: str) -> str:
         """Mask a title, a message or any other text, including the names of removed sources."""
         if text in self._removed:
             return REMOVED
         text = self._mask_patterns(text)
         return self._name_pattern.sub(self._mask_if_removed, text) if self._removed else text
 
-    def shown(self, value: Value) -> Value:
+    def mask_value(self, value: Value) -> Value:
         """Mask every string in a table, a step's result or any other nested value."""
-        return map_strings(value, self.text)
+        return map_strings(value, self.mask_text)
 
-    def entries(self) -> list[LineageEntry]:
+    def masked_history(self) -> list[LineageEntry]:
         """Return the history with every name and manifest masked."""
         return [
             entry._replace(
                 name=self._mask_patterns(entry.name),
-                stale=self.shown(entry.stale),
+                stale=self.mask_value(entry.stale),
                 manifest=self._mask_manifest(entry, may_quote=index not in self._unquotable),
             )
             for index, entry in enumerate(self._history)
         ]
 
-    def tally(self, counts: DropCounts, may_quote: bool = False) -> DropCounts:
+    def mask_drop_counts(self, counts: DropCounts, may_quote: bool = False) -> DropCounts:
         """Mask the source names and examples in a step's drop counts.
 
         If the history has a `remove` or a `gate`, examples lose their ids and text, unless
@@ -84,12 +84,12 @@ class PrivacyBoundary:
         may_quote = may_quote or not self._unquotable
         examples = {
             reason: [
-                self.shown(example.masked(reason) if may_quote else _anonymize(example))
+                self.mask_value(example.masked(reason) if may_quote else _anonymize(example))
                 for example in group
             ]
             for reason, group in counts.examples.items()
         }
-        return DropCounts(sources=counts.rename_sources(self.text).sources, examples=examples)
+        return DropCounts(sources=counts.rename_sources(self.mask_text).sources, examples=examples)
 
     def _mask_patterns(self, text: str) -> str:
         """Mask everything that is private except the names of removed sources."""
@@ -110,7 +110,7 @@ class PrivacyBoundary:
         return name if number == 1 else f"{name} ({number})"
 
     def _mask_input(self, record: Input) -> Input:
-        name = WITHHELD if record.field == "lists" else self.text(record.name)
+        name = WITHHELD if record.field == "lists" else self.mask_text(record.name)
         return record.model_copy(update={"name": name, "path": record.path and PATH_MASK})
 
     def _mask_manifest(self, entry: LineageEntry, may_quote: bool) -> Manifest:
@@ -128,16 +128,18 @@ class PrivacyBoundary:
         inputs = [self._mask_input(record) for record in manifest.inputs]
         return manifest.model_copy(
             update={
-                "summary": self.text(manifest.summary),
-                "warnings": self.shown(warnings),
-                "tables": self.shown(manifest.tables),
-                "plots": self.shown(manifest.plots),
-                "licenses": self.shown(manifest.licenses),
+                "summary": self.mask_text(manifest.summary),
+                "warnings": self.mask_value(warnings),
+                "tables": self.mask_value(manifest.tables),
+                "plots": self.mask_value(manifest.plots),
+                "licenses": self.mask_value(manifest.licenses),
                 "results": map_strings(results, self._mask_patterns),
-                "settings": {name: self.shown(value) for name, value in settings.items()},
+                "settings": {name: self.mask_value(value) for name, value in settings.items()},
                 "inputs": inputs,
-                "documents": manifest.documents and self.tally(manifest.documents, may_quote),
-                "passages": manifest.passages and self.tally(manifest.passages, may_quote),
+                "documents": manifest.documents
+                and self.mask_drop_counts(manifest.documents, may_quote),
+                "passages": manifest.passages
+                and self.mask_drop_counts(manifest.passages, may_quote),
             }
         )
 
@@ -253,6 +255,3 @@ def _parent_steps(history: list[LineageEntry], inputs: list[list[Input]]) -> lis
 
 def _child_steps(steps: set[int], parents: list[set[int]]) -> set[int]:
     return {index for index, step_parents in enumerate(parents) if step_parents & steps}
-
-
-Boundary = PrivacyBoundary  # RENAMED

@@ -111,7 +111,7 @@ def artifact_source(path: Path) -> Source | None:
         folder = ArtifactFolder(root)
         if manifest := folder.manifest():
             break
-        if folder.begun():
+        if folder.is_in_progress():
             checkpoint = latest_checkpoint(folder.checkpoint)
             hint = f" Its model so far is {checkpoint}." if checkpoint else ""
             raise UserError(f"{root} is unfinished. Run the step that writes it again.{hint}")
@@ -228,12 +228,11 @@ def _walk(path: Path, ancestors: set[Path]) -> Iterator[Path]:
 
 def _is_artifact(path: Path) -> bool:
     """Return whether `path` is the folder of a step, finished or not."""
-    return path.is_dir() and bool(ArtifactFolder(path).begun() or ArtifactFolder(path).manifest())
+    return path.is_dir() and bool(
+        ArtifactFolder(path).is_in_progress() or ArtifactFolder(path).manifest()
+    )
 
 
 def _single_file_digest(path: Path, content_digest: str) -> str:
     """Hash a file's content with its extensions, which decide how it is read, but not its name."""
     return digest([path.suffixes[-2:], content_digest])
-
-
-RECIPE = RECIPE_FILE  # RENAMED

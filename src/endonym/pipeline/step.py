@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from endonym.forecast.context import PlanContext
     from endonym.forecast.result import Forecast
     from endonym.pipeline.job import Job
-    from endonym.pipeline.manifest import Outcome
+    from endonym.pipeline.manifest import StepResult
     from endonym.pipeline.sources import Source
 
 
@@ -137,11 +137,11 @@ RUNS_SUFFIX = ".runs"
 class Expansion(NamedTuple):
     """The ordinary steps that one table of a recipe expands to. Only a study has more than one."""
 
-    first: dict[str, Step]
+    setup_steps: dict[str, Step]
     """The steps that prepare the runs' inputs, by name."""
     runs: dict[str, Step]
     """The steps that may run in parallel, each after those that it uses, by name."""
-    last: Step
+    final_step: Step
     """The step that has the table's own name, and runs after all the others."""
 
 
@@ -176,13 +176,11 @@ class Step(Settings):
     """Whether the step drops text that reports and model cards must not quote."""
     uses_teacher: ClassVar[bool] = False
     """Whether a teacher model at the step's `endpoint` may write its rows."""
-    former_defaults: ClassVar[dict[int, dict[str, Any]]] = {}
-    """For each earlier version, the defaults that have changed since. Its keys left them out."""
-    takes_whole_steps: ClassVar[bool] = False
+    accepts_multipart_input: ClassVar[bool] = False
     """Whether an input may be a whole artifact that has several parts, such as `@split`."""
-    costly: ClassVar[bool] = False
+    protected: ClassVar[bool] = False
     """Whether the result or its checkpoint is too costly to replace without `--overwrite`."""
-    estimates: ClassVar[bool] = False
+    supports_dry_run: ClassVar[bool] = False
     """Whether `run` supports a dry run, in which it only reports what it would do."""
     trial_limits: ClassVar[Mapping[str, float]] = {}
     """The largest value that each of these settings may have in a trial."""
@@ -199,7 +197,7 @@ class Step(Settings):
             _STEP_CLASSES.setdefault(cls.kind, cls)
 
     @abstractmethod
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> StepResult:
         """Write the artifact into `job.out`, and return its summary."""
 
     def forecast(self, context: PlanContext) -> Forecast:
@@ -217,11 +215,11 @@ class Step(Settings):
         """Return what the step will download besides its inputs, with the bytes if known."""
         return {}
 
-    def needs(self) -> str | None:
+    def required_extra(self) -> str | None:
         """Return the name of the package extra that the step requires, if any."""
         return None
 
-    def lacks(self) -> list[str]:
+    def missing_requirements(self) -> list[str]:
         """Return a message for each missing program or API key, and for each unused setting."""
         return []
 
@@ -233,7 +231,7 @@ class Step(Settings):
         """Return the steps that this one stands for, as the recipe's table `name`."""
         return Expansion({}, {}, self)
 
-    def seats(self, runs: list[Step]) -> list[WorkerSlot]:
+    def worker_slots(self, runs: list[Step]) -> list[WorkerSlot]:
         """Check the `runs` of the step's expansion, and divide the machine between them."""
         return []
 
@@ -259,14 +257,14 @@ class Step(Settings):
             names, key=lambda name: name == "base" or not cls.model_fields[name].is_required()
         )
 
-    def path_in(self, field: str, given: str, base: Path) -> str:
+    def input_path(self, field: str, given: str, base: Path) -> str:
         """Return the end of an input that is a path (relative to `base`), or '' if it has none.
 
         For most inputs, that is the whole value. A task such as `belebele:hye:FILE` has a prefix.
         """
         return given
 
-    def given(self) -> Iterator[tuple[str, str]]:
+    def raw_inputs(self) -> Iterator[tuple[str, str]]:
         """Yield the field and the value of each input, exactly as the user wrote it."""
         for field in self.input_fields():
             values = getattr(self, field) or ()
@@ -275,8 +273,8 @@ class Step(Settings):
 
     def inputs(self) -> Iterator[tuple[str, str]]:
         """Yield the field and the path of each input that names files or a model."""
-        for field, value in self.given():
-            path = self.path_in(field, value, Path())
+        for field, value in self.raw_inputs():
+            path = self.input_path(field, value, Path())
             if path or not value:  # an empty value is passed on, to be reported as a mistake
                 yield field, path
 
@@ -323,11 +321,3 @@ def validation_errors(step_type: type[Step], error: ValidationError) -> Iterator
             yield name, problem["msg"].removeprefix("Value error, ")
         else:
             yield name, f"{problem['msg']}, not {problem['input']!r}."
-
-
-MEMORY = DEFAULT_WORKER_MEMORY  # RENAMED
-COUNT = COUNT_PARSER  # RENAMED
-Words = Strings  # RENAMED
-RUNS = RUNS_SUFFIX  # RENAMED
-Seat = WorkerSlot  # RENAMED
-complaints = validation_errors  # RENAMED

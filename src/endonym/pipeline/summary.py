@@ -8,13 +8,13 @@ from endonym.pipeline.privacy import map_strings, mask_private
 from endonym.pipeline.runner import Artifact
 
 
-def print_artifact(artifact: Artifact, briefly: bool = False) -> None:
+def print_artifact(artifact: Artifact, summary_only: bool = False) -> None:
     """Print an artifact's path, running time and result, or only the result's summary line."""
     manifest = artifact.manifest
     status = "unchanged, skipped" if artifact.skipped else f"{manifest.seconds:.1f} s"
     cwd = Path.cwd()
     path = artifact.path.relative_to(cwd) if artifact.path.is_relative_to(cwd) else artifact.path
-    result = StepResult(summary=manifest.summary) if briefly else manifest
+    result = StepResult(summary=manifest.summary) if summary_only else manifest
     print_result(result, f"{path} ({status}): ")
 
 
@@ -42,8 +42,3 @@ def format_table(table: Table) -> str:
         columns.append([align(cell, width) for cell in (heading, *cells)])
     lines = ("  ".join(row).rstrip() for row in zip(*columns, strict=True))
     return "\n".join(f"  {line}" for line in (table.title, *lines))
-
-
-show = print_artifact  # RENAMED
-tell = print_result  # RENAMED
-lay_out = format_table  # RENAMED

@@ -109,6 +109,3 @@ def _init_dask_worker(probe: Path) -> str | None:
     """Return the worker's version of endonym, or None if it cannot see the file `probe`."""
     keep_freed_memory()
     return __version__ if probe.exists() else None
-
-
-threads = thread_pool  # RENAMED

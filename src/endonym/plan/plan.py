@@ -8,9 +8,9 @@ from io import StringIO
 from endonym.forecast.context import InputCache, PlanContext
 from endonym.forecast.model_info import ModelInfo
 from endonym.forecast.result import Forecast, UnknownInput
-from endonym.pipeline.environment import not_installed
+from endonym.pipeline.environment import missing_extra_messages
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.manifest import Outcome
+from endonym.pipeline.manifest import StepResult
 from endonym.pipeline.recipe import Recipe
 from endonym.pipeline.schedule import is_finished
 from endonym.pipeline.sources import Source
@@ -25,7 +25,7 @@ def plan_recipe(
     *,
     overrides: Iterable[str] = (),
     until: str | None = None,
-) -> Outcome:
+) -> StepResult:
     """Forecast a recipe without running it. Each teacher is sent one small request.
 
     The `warnings` name unreadable files and doubtful licences. The `results` hold `ready`,
@@ -39,7 +39,7 @@ def forecast_recipe(recipe: Recipe, cache: InputCache | None = None) -> PlanCont
     context = PlanContext(recipe, _read_model, cache)
     for name, step in recipe.steps.items():
         with suppress(UserError):
-            if recipe.uses(name) <= context.finished and is_finished(recipe, name):
+            if recipe.dependencies(name) <= context.finished and is_finished(recipe, name):
                 context.finished.add(name)
         context.warnings = []
         forecast = _forecast_step(step, context)
@@ -50,7 +50,7 @@ def forecast_recipe(recipe: Recipe, cache: InputCache | None = None) -> PlanCont
 
 def _forecast_step(step: Step, context: PlanContext) -> Forecast:
     """Return a step's forecast, or an empty one if its libraries or its inputs are missing."""
-    if not_installed(step):
+    if missing_extra_messages(step):
         return Forecast()
     try:
         with redirect_stderr(StringIO()):  # hide the progress of dry runs

@@ -3,27 +3,33 @@
 from dataclasses import replace
 
 from endonym.forecast.model_info import ModelInfo
-from endonym.model.chat.renderer import Format
-from endonym.model.gguf.llama_cpp import gguf_in
-from endonym.model.load import context_of, ends_in, is_extended, load_config, load_vocabulary
+from endonym.model.chat.renderer import ChatRenderer
+from endonym.model.gguf.llama_cpp import find_gguf
+from endonym.model.load import (
+    has_untrained_tokens,
+    load_config,
+    load_stop_token_ids,
+    load_tokenizer,
+    max_context_length,
+)
 from endonym.pipeline.sources import Source
-from endonym.train.engine.init_model import empty_from
-from endonym.train.engine.memory import sizes_of
+from endonym.train.engine.compute import model_sizes
+from endonym.train.engine.init_model import meta_model_from_config
 
 
 def read_model_info(source: Source) -> ModelInfo:
     """Describe a model, or a tokenizer that has no model."""
-    tokenizer = load_vocabulary(source)
-    info = ModelInfo(None, tokenizer.plain.get_vocab_size(), tokenizer.plain)
-    if not (source.on_hub or gguf_in(source) or _has_model_config(source)):
+    tokenizer = load_tokenizer(source)
+    info = ModelInfo(None, tokenizer.raw.get_vocab_size(), tokenizer.raw)
+    if not (source.on_hub or find_gguf(source) or _has_model_config(source)):
         return info
-    model = empty_from(load_config(source))
+    model = meta_model_from_config(load_config(source))
     return replace(
         info,
-        sizes=sizes_of(model),
-        context_length=context_of(model),
-        is_chat=Format(tokenizer, ends_in(source)).is_chat,
-        is_extended=is_extended(source),
+        sizes=model_sizes(model),
+        context_length=max_context_length(model),
+        is_chat=ChatRenderer(tokenizer, load_stop_token_ids(source)).is_chat,
+        is_extended=has_untrained_tokens(source),
     )
 
 

@@ -8,10 +8,10 @@ from typing import Any
 from endonym.forecast.context import PlanContext
 from endonym.forecast.result import Forecast
 from endonym.forecast.units import format_bytes, format_duration
-from endonym.pipeline.folder import Folder
-from endonym.pipeline.manifest import Outcome, Table
+from endonym.pipeline.folder import ArtifactFolder
+from endonym.pipeline.manifest import StepResult, Table
 from endonym.pipeline.recipe import Recipe, table_of
-from endonym.pipeline.schedule import missing_from, refusal
+from endonym.pipeline.schedule import overwrite_error, preflight_errors
 from endonym.plan.downloads import downloads_table
 
 _IMPORT_SECONDS = 8  # for torch and transformers
@@ -27,12 +27,12 @@ _LATER_SEED = re.compile(r"\.seed[1-9]\d*$")
 def total_seconds(context: PlanContext) -> float:
     """Return the time that the unfinished steps will take, as far as it is known."""
     remaining = context.unfinished()
-    imports_torch = any(context.recipe.steps[name].needs() for name in remaining)
+    imports_torch = any(context.recipe.steps[name].required_extra() for name in remaining)
     step_seconds = sum(forecast.seconds or 0 for forecast in remaining.values())
     return step_seconds + (_IMPORT_SECONDS if imports_torch else 0)
 
 
-def render_plan(context: PlanContext) -> Outcome:
+def render_plan(context: PlanContext) -> StepResult:
     """Summarise the forecasts of the unfinished steps, and list all that would stop the run."""
     recipe, remaining = context.recipe, context.unfinished()
     forecasts = remaining.values()
@@ -46,14 +46,14 @@ def render_plan(context: PlanContext) -> Outcome:
         name: {key: getattr(forecast, key) for key in totals}
         for name, forecast in remaining.items()
     }
-    missing = [*missing_from(recipe), *_errors(recipe, remaining, totals["disk"])]
+    missing = [*preflight_errors(recipe), *_errors(recipe, remaining, totals["disk"])]
     warnings = (warning for forecast in forecasts for warning in forecast.warnings)
     tables = [
         _steps_table(recipe, remaining),
         _mix_table(remaining),
         downloads_table(recipe, remaining),
     ]
-    return Outcome(
+    return StepResult(
         summary=_summary(context, totals),
         warnings=list(dict.fromkeys(warnings)),
         tables=[table for table in tables if table.rows],
@@ -83,8 +83,8 @@ def _errors(recipe: Recipe, remaining: dict[str, Forecast], disk: float) -> Iter
         if forecast.error:
             first_step.setdefault(forecast.error, name)
     for name in remaining:  # the run stops at the first step that may not replace its folder
-        inputs_finished = not recipe.uses(name).intersection(remaining)
-        if reason := refusal(recipe, name, inputs_finished):
+        inputs_finished = not recipe.dependencies(name).intersection(remaining)
+        if reason := overwrite_error(recipe, name, inputs_finished):
             first_step.setdefault(reason, name)
             break
     yield from (f"{name}: {error}" for error, name in first_step.items())
@@ -105,7 +105,7 @@ def _steps_table(recipe: Recipe, remaining: dict[str, Forecast]) -> Table:
         forecasts = [remaining[name] for name in names if name in remaining]
         if not forecasts:
             state = "finished"
-        elif len(forecasts) < len(names) or Folder(recipe.out / table).begun():
+        elif len(forecasts) < len(names) or ArtifactFolder(recipe.out / table).is_in_progress():
             state = "started"
         else:
             state = "to do"

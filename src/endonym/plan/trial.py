@@ -9,9 +9,9 @@ from typing import Any
 from endonym.corpus.steps import Ingest
 from endonym.forecast.units import format_duration
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.manifest import Outcome, Table
+from endonym.pipeline.manifest import StepResult, Table
 from endonym.pipeline.recipe import Recipe
-from endonym.pipeline.schedule import missing_from, run_one
+from endonym.pipeline.schedule import preflight_errors, run_recipe_step
 from endonym.pipeline.step import Step
 from endonym.steps import open_recipe
 
@@ -24,31 +24,31 @@ def try_recipe(
     *,
     overrides: Iterable[str] = (),
     until: str | None = None,
-) -> Outcome:
+) -> StepResult:
     """Run a small version of every step in `out/trial.work`, to find errors before the real run.
 
     A step that fails stops only those that depend on it. `results["failed"]` holds the error of
     each step that failed.
     """
     trial = _shrink_recipe(open_recipe(recipe, Path(out, TRIAL_FOLDER), overrides, until))
-    if missing := missing_from(trial):
+    if missing := preflight_errors(trial):
         raise UserError("\n".join(missing))
     rows: list[list[Any]] = []
     failed, skipped = dict[str, str](), set[str]()
     for name, step in trial.steps.items():
-        if trial.uses(name) & {*failed, *skipped}:
+        if trial.dependencies(name) & {*failed, *skipped}:
             skipped.add(name)
             rows.append([name, step.kind, "not tried", ""])
             continue
         try:
-            artifact = run_one(trial, name, True)
+            artifact = run_recipe_step(trial, name, True)
         except UserError as error:
             failed[name] = str(error)
             rows.append([name, step.kind, "failed", ""])
         else:
             rows.append([name, step.kind, "ran", format_duration(artifact.manifest.seconds)])
     succeeded = len(rows) - len(failed) - len(skipped)
-    return Outcome(
+    return StepResult(
         summary=f"{succeeded} of {len(rows)} steps ran on a small sample, in {trial.out}. "
         "Their scores mean nothing.",
         tables=[Table(title="Trial", columns=["step", "kind", "result", "time"], rows=rows)],
@@ -60,14 +60,13 @@ def _shrink_recipe(recipe: Recipe) -> Recipe:
     """Replace each step by its trial version, and each raw corpus by an ingested sample of it."""
     steps: dict[str, Step] = {}
     for name, step in recipe.steps.items():
-        small_step = step.for_trial()
-        corpora = [path for field, path in step.given() if field == "corpus"]
+        corpora = [path for field, path in step.raw_inputs() if field == "corpus"]
         if corpora and not step.limits_raw_input:
             for index, path in enumerate(corpora):
-                if not recipe.maker_of(path):
+                if not recipe.producer_of(path):
                     ingest_name = f"{name}.input{index}"
                     steps[ingest_name] = Ingest(corpus=path).for_trial()
                     corpora[index] = str(recipe.out / ingest_name)
-            small_step = small_step.model_copy(update={"corpus": tuple(corpora)})
-        steps[name] = small_step
+            step = step.model_copy(update={"corpus": tuple(corpora)})
+        steps[name] = step.for_trial()
     return replace(recipe, steps=steps)

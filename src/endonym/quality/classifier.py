@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from endonym.model.device import has_fast_bfloat16, pick_device
-from endonym.model.load import address_of, loading
+from endonym.model.load import explain_load_errors, pretrained_kwargs
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.progress import progress
 from endonym.pipeline.sources import Source
@@ -27,9 +27,9 @@ class QualityClassifier:
     def __init__(self, source: Source, context: int, workers: int, seed: int = 0) -> None:
         """Load an encoder, which gets a new head, or a classifier that was saved earlier."""
         torch.manual_seed(seed)
-        self._device, load_arguments = pick_device(workers), address_of(source)
+        self._device, load_arguments = pick_device(workers), pretrained_kwargs(source)
         transformers.logging.set_verbosity_error()  # It would warn that the new head is untrained.
-        with loading(source):
+        with explain_load_errors(source):
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(**load_arguments)
             model, loading_info = transformers.AutoModelForSequenceClassification.from_pretrained(
                 **load_arguments, num_labels=1, dtype=torch.float32, output_loading_info=True

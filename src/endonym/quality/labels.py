@@ -13,9 +13,9 @@ from endonym.client.connect import connect
 from endonym.client.prompt_templates import PromptTemplate
 from endonym.client.scheduler import RequestScheduler
 from endonym.data.conversations import Prompt, Reply
-from endonym.data.corpus import Corpus, files_of
-from endonym.data.file_io import required_text
-from endonym.data.grouping import string_keys
+from endonym.data.corpus import Corpus, source_files
+from endonym.data.file_io import read_required_text
+from endonym.data.grouping import hash_strings
 from endonym.pipeline.cache import Cache
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
@@ -52,7 +52,7 @@ def sample_documents(step: Quality, corpus: Corpus) -> list[dict[str, str]]:
     for shard in corpus.shards:
         table = shard.read(["id", "text"])
         table = table.set_column(1, "text", pc.utf8_slice_codeunits(table["text"], 0, PREFIX_CHARS))
-        all_hashes = string_keys(table["text"]).view(np.uint64) * multiplier
+        all_hashes = hash_strings(table["text"]).view(np.uint64) * multiplier
         hashes, first_indices = np.unique(all_hashes, return_index=True)
         rows = table.take(first_indices[: step.sample]).to_pylist()
         merged = dict(zip(hashes.tolist(), rows, strict=False)) | sample  # Earlier shards win.
@@ -62,7 +62,11 @@ def sample_documents(step: Quality, corpus: Corpus) -> list[dict[str, str]]:
 
 def build_prompts(step: Quality, job: Job, documents: list[dict[str, str]]) -> list[Prompt]:
     """Return a prompt for each document, with the rubric as its system prompt."""
-    custom = [required_text(file) for source in job.sources["rubric"] for file in files_of(source)]
+    custom = [
+        read_required_text(file)
+        for source in job.sources["rubric"]
+        for file in source_files(source)
+    ]
     rubric = custom[0] if custom else (files(__package__) / "rubric.jinja").read_text("utf-8")
     name = step.language_name or language_name(step.language)
     system = {"role": "system", "content": PromptTemplate("rubric", rubric).render(language=name)}

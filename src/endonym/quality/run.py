@@ -13,13 +13,13 @@ from scipy.stats import spearmanr
 from endonym.client.base import ExpectedReply
 from endonym.client.dry_run import DryRunClient
 from endonym.data.corpus import Corpus, open_corpus, with_unique_ids
-from endonym.data.corpus_writer import Drop, Verdicts, Written, finish_corpus, write_shard
-from endonym.data.jsonl_io import write_lines
+from endonym.data.corpus_writer import Drop, FilterResult, WrittenShard, finish_corpus, write_shard
+from endonym.data.jsonl_io import write_json_lines
 from endonym.data.shards import Shard
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.folder import written_whole
+from endonym.pipeline.folder import atomic_write
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome, Table
+from endonym.pipeline.manifest import StepResult, Table
 from endonym.pipeline.sources import Source
 from endonym.quality.classifier import QualityClassifier
 from endonym.quality.labels import PREFIX_CHARS, build_prompts, label_documents, sample_documents
@@ -30,16 +30,16 @@ _MIN_DOCUMENTS, _MIN_HELD_OUT = 50, 20
 _REPORTED_FRACTIONS = (0.1, 0.25, 0.5, 0.75, 0.9)
 
 
-def filter_by_quality(step: Quality, job: Job) -> Outcome:
+def filter_by_quality(step: Quality, job: Job) -> StepResult:
     """Run `quality`: score every document, and keep the fraction `step.keep` with the best."""
     corpus = with_unique_ids(job, open_corpus(job, job.sources["corpus"]))
-    if job.dry:
+    if job.dry_run:
         return _estimate_cost(step, job, corpus)
     folder, report = _get_classifier(step, job, corpus)
 
     source = Source(_CLASSIFIER_DIR, folder, {}, "")
     classifier = QualityClassifier(source, step.context, job.workers)
-    scores_dir = job.place("scores")
+    scores_dir = job.scratch_dir("scores")
     tasks = [(shard, scores_dir / f"{number}.npy") for number, shard in enumerate(corpus.shards)]
     serial_job = replace(job, workers=1)  # torch already uses all cores.
     score_files = serial_job.map("Scoring", partial(_score_shard, classifier), tasks)
@@ -67,7 +67,7 @@ def filter_by_quality(step: Quality, job: Job) -> Outcome:
     return result
 
 
-def _estimate_cost(step: Quality, job: Job, corpus: Corpus) -> Outcome:
+def _estimate_cost(step: Quality, job: Job, corpus: Corpus) -> StepResult:
     documents = sample_documents(step, corpus) if step.endpoint else []
     dry_run = DryRunClient()
     for prompt in build_prompts(step, job, documents):
@@ -87,7 +87,7 @@ def _get_classifier(step: Quality, job: Job, corpus: Corpus) -> tuple[Path, dict
         return earlier.path / _CLASSIFIER_DIR, earlier.manifest.results["classifier"]
     folder, report_path = job.out / _CLASSIFIER_DIR, job.scratch / "learned.json"
     if not report_path.exists():  # A resumed run does not train again.
-        with written_whole(report_path, durable=True) as file:
+        with atomic_write(report_path, durable=True) as file:
             file.write(orjson.dumps(_train_classifier(step, job, corpus, folder)))
     return folder, orjson.loads(report_path.read_bytes())
 
@@ -125,7 +125,7 @@ def _train_classifier(step: Quality, job: Job, corpus: Corpus, folder: Path) -> 
         {"id": row["id"], "score": row["score"], "held_out": index < held_out}
         for index, row in enumerate(labels.rows)
     )
-    write_lines(folder / "teacher.jsonl", lines)
+    write_json_lines(folder / "teacher.jsonl", lines)
     return {
         "spearman": spearman,
         "held_out": held_out,
@@ -145,7 +145,7 @@ def _score_shard(classifier: QualityClassifier, shard: Shard, path: Path) -> Pat
 
 def _filter_shard(
     shard: Shard, scores_file: Path, threshold: float, out: Path, number: int
-) -> Written:
+) -> WrittenShard:
     """Drop the documents below `threshold`, and add each kept one's score to its metadata."""
     table, scores = shard.read(), np.load(scores_file).tolist()
     drops = [
@@ -157,7 +157,4 @@ def _filter_shard(
         orjson.dumps(orjson.loads(existing or "{}") | {"quality": round(score, 3)}).decode()
         for existing, score in zip(table["metadata"].to_pylist(), scores, strict=True)
     ]
-    return write_shard(table, Verdicts(drops, columns={"metadata": metadata}), out, number)
-
-
-keep_the_best = filter_by_quality  # RENAMED
+    return write_shard(table, FilterResult(drops, columns={"metadata": metadata}), out, number)

@@ -7,9 +7,15 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from endonym.client.settings import Address, Asking, Endpoint, LanguageName, ModelName
+from endonym.client.settings import (
+    Endpoint,
+    EndpointSettings,
+    LanguageName,
+    ModelName,
+    ServerAddress,
+)
 from endonym.data.conversations import Prompt
-from endonym.data.read_options import Language
+from endonym.data.read_options import LanguageCode
 from endonym.pipeline.ignored import ignored_settings
 from endonym.pipeline.step import (
     Count,
@@ -25,7 +31,7 @@ if TYPE_CHECKING:
     from endonym.forecast.context import PlanContext
     from endonym.forecast.result import Forecast
     from endonym.pipeline.job import Job
-    from endonym.pipeline.manifest import Outcome
+    from endonym.pipeline.manifest import StepResult
 
 _TRAINING_SETTINGS = (
     "model",
@@ -39,18 +45,18 @@ _TRAINING_SETTINGS = (
 )
 
 
-class Quality(Asking, Step):
+class Quality(EndpointSettings, Step):
     """Train a quality classifier on a teacher model's ratings, and keep the best documents."""
 
     kind = "quality"
     version = 2
     output_type = OutputType.CORPUS
-    estimates = True
+    supports_dry_run = True
     trial_limits: ClassVar = {"sample": 50, "epochs": 1, "min_spearman": -1}
 
     corpus: Inputs
     """Files, folders, globs, or corpora from earlier steps."""
-    language: Language
+    language: LanguageCode
     """The ISO 639 code of the corpus's language."""
     endpoint: Endpoint | None = None
     """The teacher's OpenAI-compatible server, as http://HOST:PORT/v1."""
@@ -89,22 +95,28 @@ class Quality(Asking, Step):
             raise ValueError("give either a teacher's endpoint, or an earlier classifier.")
         return self
 
-    def path_in(self, field: str, given: str, base: Path) -> str:
+    def input_path(self, field: str, given: str, base: Path) -> str:
         """Leave the encoder out of the inputs when a trained classifier replaces it."""
         return "" if field == "encoder" and self.classifier else given
 
-    def servers(self) -> list[tuple[Address, str | None]]:
-        return [(Address.of(self.endpoint, self.model), self.key_variable)] if self.endpoint else []
+    def servers(self) -> list[tuple[ServerAddress, str | None]]:
+        return (
+            [(ServerAddress.parse(self.endpoint, self.model), self.key_variable)]
+            if self.endpoint
+            else []
+        )
 
-    def typical_prompt(self, address: Address) -> Prompt:
+    def typical_prompt(self, address: ServerAddress) -> Prompt:
         return super().typical_prompt(address)._replace(max_tokens=8, alternatives=20)
 
-    def lacks(self) -> list[str]:
+    def missing_requirements(self) -> list[str]:
         unused = _TRAINING_SETTINGS if self.classifier else ()
         reason = "with --classifier, which is already trained"
-        return super().lacks() + ignored_settings(self, dict.fromkeys(unused, reason))
+        return super().missing_requirements() + ignored_settings(
+            self, dict.fromkeys(unused, reason)
+        )
 
-    def needs(self) -> str:
+    def required_extra(self) -> str:
         return "train"
 
     def forecast(self, context: PlanContext) -> Forecast:
@@ -112,7 +124,7 @@ class Quality(Asking, Step):
 
         return forecast_quality(self, context)
 
-    def run(self, job: Job) -> Outcome:
-        from endonym.quality.run import keep_the_best
+    def run(self, job: Job) -> StepResult:
+        from endonym.quality.run import filter_by_quality
 
-        return keep_the_best(self, job)
+        return filter_by_quality(self, job)

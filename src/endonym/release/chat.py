@@ -9,10 +9,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from endonym.client.openai_client import Server
-from endonym.client.settings import Address, is_address
+from endonym.client.openai_client import OpenAIClient
+from endonym.client.settings import ServerAddress, is_server_address
 from endonym.data.conversations import Message, Prompt, Reply, Sampling
-from endonym.model.gguf.llama_cpp import gguf_in, serving, with_history
+from endonym.model.gguf.llama_cpp import find_gguf, serve_gguf, with_export_manifest
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.manifest import Manifest
 from endonym.pipeline.progress import no_progress, print_status
@@ -77,35 +77,35 @@ def _input_lines() -> Iterator[str]:
 @contextmanager
 def _open_backend(model: str, key_variable: str | None) -> Iterator[_ChatBackend]:
     """Connect to a server, start llama-server for a GGUF file, or load a model with torch."""
-    if is_address(model):
+    if is_server_address(model):
         yield _ChatBackend(_connect(model, key_variable), is_chat=True)
         return
     source = find_source(model, Role.MODEL)
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        if file := gguf_in(source):
-            server = serving(file, _CONTEXT_TOKENS, usable_cores(), scratch / "log", 1)
+        if file := find_gguf(source):
+            server = serve_gguf(file, _CONTEXT_TOKENS, usable_cores(), scratch / "log", 1)
             url = stack.enter_context(server)
-            export = with_history(source).manifest
+            export = with_export_manifest(source).manifest
             normal_form = export.results.get("normal_form") if export else None
             yield _ChatBackend(_connect(url, key_variable), _is_chat(file, export), normal_form)
         else:
-            from endonym.model.inference.session import opened
+            from endonym.model.inference.session import open_session
 
-            generator = stack.enter_context(opened(source, usable_cores(), scratch)).writer
+            generator = stack.enter_context(open_session(source, usable_cores(), scratch)).generator
 
             def generate(prompt: Prompt) -> Reply:
-                return generator.replies([prompt], no_progress)[0]
+                return generator.generate_replies([prompt], no_progress)[0]
 
-            yield _ChatBackend(generate, generator.form.is_chat)
+            yield _ChatBackend(generate, generator.renderer.is_chat)
 
 
 def _connect(address: str, key_variable: str | None) -> Callable[[Prompt], Reply]:
     try:
-        client = Server(Address.of(address), key_variable)
+        client = OpenAIClient(ServerAddress.parse(address), key_variable)
     except ValueError as error:
         raise UserError(str(error)) from None
-    return lambda prompt: client.answer(prompt).reply
+    return lambda prompt: client.complete_blocking(prompt).reply
 
 
 def _is_chat(file: Path, export: Manifest | None) -> bool:
@@ -118,6 +118,3 @@ def _is_chat(file: Path, export: Manifest | None) -> bool:
         return bool(export.results["is_chat"])
     with file.open("rb") as handle:
         return b"tokenizer.chat_template" in handle.read(2**26)  # The metadata is at the start.
-
-
-talk = run_chat  # RENAMED

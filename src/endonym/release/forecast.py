@@ -6,7 +6,7 @@ from endonym.forecast import throughput
 from endonym.forecast.context import PlanContext
 from endonym.forecast.result import Forecast
 from endonym.forecast.text_stats import BUILT_IN_ENGLISH
-from endonym.release.gguf.calibration import CHUNK, JUDGED_CHUNKS
+from endonym.release.gguf.calibration import CHUNK_TOKENS, HELD_OUT_CHUNKS
 from endonym.release.merge.verify import CHECKED_BYTES
 from endonym.release.steps import Export, Merge
 
@@ -39,7 +39,7 @@ def forecast_export(step: Export, context: PlanContext) -> Forecast:
     files = 1 + len(bits)  # the unquantised file comes first
     if step.corpus or step.conversations:
         imatrix_chunks = step.chunks if step.imatrix and min(bits) < 8 else 0
-        tokens: float = CHUNK * (JUDGED_CHUNKS * files + imatrix_chunks)
+        tokens: float = CHUNK_TOKENS * (HELD_OUT_CHUNKS * files + imatrix_chunks)
     else:
         tokens = model.count_tokens(BUILT_IN_ENGLISH) * files
     scoring_seconds = tokens * throughput.prefill_seconds_per_token(sizes, step.workers)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from endonym.data.read_options import Language
-from endonym.model.gguf.llama_cpp import lacking
+from endonym.data.read_options import LanguageCode
+from endonym.model.gguf.llama_cpp import missing_llama_programs
 from endonym.pipeline.ignored import ignored_settings
 from endonym.pipeline.lineage import lineage_keys
 from endonym.pipeline.step import (
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from endonym.forecast.context import PlanContext
     from endonym.forecast.result import Forecast
     from endonym.pipeline.job import Job
-    from endonym.pipeline.manifest import Outcome
+    from endonym.pipeline.manifest import StepResult
     from endonym.pipeline.sources import Source
 
 _MAX_VERIFIED_PARAMETERS = 1_200_000_000  # such a model fits in 8 GB in float32
@@ -70,11 +70,11 @@ class Merge(Step):
             return parameters <= _MAX_VERIFIED_PARAMETERS
         return self.check == "always"
 
-    def lacks(self) -> list[str]:
+    def missing_requirements(self) -> list[str]:
         unused = {"validation": "with --check never"} if self.check == "never" else {}
         return ignored_settings(self, unused)
 
-    def needs(self) -> str:
+    def required_extra(self) -> str:
         return "train"
 
     def forecast(self, context: PlanContext) -> Forecast:
@@ -82,7 +82,7 @@ class Merge(Step):
 
         return forecast_merge(self, context)
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> StepResult:
         from endonym.release.merge.run import merge
 
         return merge(self, job)
@@ -98,7 +98,7 @@ class Export(Step):
     kind = "export"
     version = 2
     output_type = OutputType.GGUF
-    takes_whole_steps = True
+    accepts_multipart_input = True
     trial_limits: ClassVar = {"chunks": 1}
 
     model: Model
@@ -121,7 +121,7 @@ class Export(Step):
     exceeds it is replaced by the next larger type. 0.1 is about 10% higher perplexity."""
     name: Annotated[str, Field(pattern=r"^\w[\w.-]*$")] = "model"
     """The model's name, for the GGUF metadata and the file names."""
-    languages: tuple[Language, ...] = ()
+    languages: tuple[LanguageCode, ...] = ()
     """ISO 639 codes for the metadata. Default: the languages named by the steps that led to the
     model."""
     license: str | None = None
@@ -140,11 +140,13 @@ class Export(Step):
         """Return the name of the GGUF file for a quantisation type."""
         return f"{self.name}-{quant}.gguf"
 
-    def needs(self) -> str:
+    def required_extra(self) -> str:
         return "train"
 
-    def lacks(self) -> list[str]:
-        return lacking("llama-quantize", "llama-server", "llama-imatrix", "llama-perplexity")
+    def missing_requirements(self) -> list[str]:
+        return missing_llama_programs(
+            "llama-quantize", "llama-server", "llama-imatrix", "llama-perplexity"
+        )
 
     def downloads(self) -> dict[str, int | None]:
         from endonym.release.gguf.converter import RELEASE, is_fetched
@@ -158,7 +160,7 @@ class Export(Step):
 
         return forecast_export(self, context)
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> StepResult:
         from endonym.release.gguf.export import export
 
         return export(self, job)
@@ -170,7 +172,7 @@ class Report(Step):
     kind = "report"
     version = 5
     output_type = OutputType.REPORT
-    takes_whole_steps = True
+    accepts_multipart_input = True
 
     artifacts: Inputs
     """The output folders of steps, or of a whole recipe. The steps that led to them are included
@@ -181,7 +183,7 @@ class Report(Step):
     def depends_on(self, sources: list[Source]) -> list[str]:
         return lineage_keys(sources)
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> StepResult:
         from endonym.release.report.run import report
 
         return report(self, job)

@@ -11,25 +11,25 @@ from pydantic import Field, ValidationError, model_validator
 
 from endonym.corpus.steps import Decontaminate
 from endonym.evaluate.steps import Eval
-from endonym.evaluate.task.spec import parse
+from endonym.evaluate.task.spec import parse_task_spec
 from endonym.pipeline.digests import digest
 from endonym.pipeline.step import (
-    RUNS,
+    RUNS_SUFFIX,
     Count,
     Expansion,
     Inputs,
     OptionalCount,
     OptionalInputs,
     Role,
-    Seat,
     Step,
-    complaints,
+    WorkerSlot,
+    validation_errors,
 )
 from endonym.train.steps import Train
 
 if TYPE_CHECKING:
     from endonym.pipeline.job import Job
-    from endonym.pipeline.manifest import Outcome
+    from endonym.pipeline.manifest import StepResult
     from endonym.pipeline.sources import Source
 
 Fields = dict[str, Any]
@@ -41,7 +41,7 @@ class StudyInputs:
     """Collects the steps that prepare a study's inputs. Each runs once, for all the variants."""
 
     def __init__(self, study_name: str, held_out: list[str]) -> None:
-        self.prefix = f"{study_name}{RUNS}/"
+        self.prefix = f"{study_name}{RUNS_SUFFIX}/"
         """The start of the name of every step that the study expands into."""
         self.steps: dict[str, Step] = {}
         self._held_out = held_out
@@ -51,7 +51,7 @@ class StudyInputs:
         self.steps[self.prefix + _slug(name)] = step
         return f"@{self.prefix}{_slug(name)}"
 
-    def clean(self, *corpus: str) -> str:
+    def decontaminate(self, *corpus: str) -> str:
         """Return a reference to the corpus without the text that overlaps the held-out data."""
         if corpus[0].startswith(f"@{self.prefix}"):  # the study made it, from decontaminated text
             return corpus[0]
@@ -94,14 +94,14 @@ class Study(Step):
     """The trained models and their scores. Do not set this: the recipe fills it in."""
 
     @abstractmethod
-    def arms_on(self, inputs: StudyInputs) -> list[Variant]:
+    def variants(self, inputs: StudyInputs) -> list[Variant]:
         """Return the variants, baseline first, and add the steps that they need to `inputs`."""
 
     @abstractmethod
-    def sum_up(self, job: Job) -> Outcome:
+    def summarize(self, job: Job) -> StepResult:
         """Summarise the finished runs as a sentence, a table and a plot."""
 
-    def own(self) -> set[str]:
+    def controlled_settings(self) -> set[str]:
         """Return the settings of `train` that the study controls, and that a user may not set."""
         return set()
 
@@ -111,15 +111,15 @@ class Study(Step):
 
     def variant_names(self) -> list[str]:
         """Return the names of the variants, in order."""
-        return [variant.name for variant in self.arms_on(StudyInputs("", list(self.test)))]
+        return [variant.name for variant in self.variants(StudyInputs("", list(self.test)))]
 
-    def run_of(self, variant: Variant) -> Train:
+    def train_step(self, variant: Variant) -> Train:
         """Return the `train` step of a variant, before its seed is set."""
         return validate_variant_step(Train, variant.name, self.train | variant.settings)
 
     @model_validator(mode="after")
     def _check_settings(self) -> Self:
-        if reserved := {"seed", *self.own()} & self.train.keys():
+        if reserved := {"seed", *self.controlled_settings()} & self.train.keys():
             name = min(reserved)
             raise ValueError(f"this study sets {name} itself, so leave train.{name} out.")
         if self.runs:
@@ -130,7 +130,9 @@ class Study(Step):
     def expand(self, name: str) -> Expansion:
         """Return the input steps, a `train` and an `eval` for each run, and the summary step."""
         inputs = StudyInputs(name, self._held_out_inputs())
-        variants = [(_slug(variant.name), self.run_of(variant)) for variant in self.arms_on(inputs)]
+        variants = [
+            (_slug(variant.name), self.train_step(variant)) for variant in self.variants(inputs)
+        ]
         names = [slug.casefold() for slug, _ in variants]
         if len(names) < 2 or len(set(names)) < len(names):
             raise ValueError(
@@ -138,9 +140,11 @@ class Study(Step):
             )
         # A shared setting, such as `rank`, may apply to only some variants. The others treat it as
         # unset, so it is reported as ignored only if every variant ignores it.
-        ignored_by_all = set.intersection(*(set(train.ignored()) for _, train in variants))
+        ignored_by_all = set.intersection(*(set(train.unused_settings()) for _, train in variants))
         for _, train in variants:
-            train.model_fields_set.difference_update(train.ignored().keys() - ignored_by_all)
+            train.model_fields_set.difference_update(
+                train.unused_settings().keys() - ignored_by_all
+            )
         contexts = [
             train.context
             for _, train in variants
@@ -150,7 +154,7 @@ class Study(Step):
 
         runs: dict[str, Step] = {}
         for slug, train in variants:
-            corpus = tuple(map(inputs.clean, train.corpus))
+            corpus = tuple(map(inputs.decontaminate, train.corpus))
             for seed in range(self.seeds):
                 model = f"{inputs.prefix}{slug}.seed{seed}"
                 runs[model] = train.model_copy(update={"corpus": corpus, "seed": seed})
@@ -164,12 +168,12 @@ class Study(Step):
 
     def _held_out_inputs(self) -> list[str]:
         """Return the files of every test text and benchmark, to keep them out of training."""
-        from endonym.evaluate.task.registry import items_of
+        from endonym.evaluate.task.registry import benchmark_files
 
         paths: list[str] = []
         for spec in (*self.test, *self.english, *self.task):
-            path = parse(spec, Path()).path
-            paths += [path] if path else items_of(spec)
+            path = parse_task_spec(spec, Path()).path
+            paths += [path] if path else benchmark_files(spec)
         return paths
 
     def _eval_step(self, model: str, train: Train, shortest_context: int | None) -> Eval:
@@ -183,8 +187,8 @@ class Study(Step):
         sizes = {"max_bytes": self.max_bytes, "limit": self.limit, "context": context}
         return Eval(model=model, task=tasks, control=False, **sizes)
 
-    def path_in(self, field: str, spec: str, base: Path) -> str:
-        return spec if field == "runs" else parse(spec, base).path
+    def input_path(self, field: str, spec: str, base: Path) -> str:
+        return spec if field == "runs" else parse_task_spec(spec, base).path
 
     def settings(self, *, defaults: bool = True) -> Fields:
         """Return the settings without nested tables, such as `train`, which may hold paths.
@@ -197,16 +201,16 @@ class Study(Step):
     def depends_on(self, sources: list[Source]) -> list[str]:
         return self.variant_names()
 
-    def run(self, job: Job) -> Outcome:
-        result = self.sum_up(job)
+    def run(self, job: Job) -> StepResult:
+        result = self.summarize(job)
         study_json = result.model_dump_json(indent=1, include={"summary", "tables", "results"})
         (job.out / "study.json").write_text(study_json, encoding="utf-8")
         return result
 
-    def needs(self) -> str:
+    def required_extra(self) -> str:
         return "train"
 
-    def seats(self, runs: list[Step]) -> list[Seat]:
+    def worker_slots(self, runs: list[Step]) -> list[WorkerSlot]:
         from endonym.study.parallel import plan_worker_slots
 
         return plan_worker_slots([run for run in runs if isinstance(run, Train)], self)
@@ -217,7 +221,7 @@ def validate_variant_step(step_class: type[StepT], variant: str, fields: Fields)
     try:
         return step_class.model_validate(fields)
     except ValidationError as error:
-        setting, problem = next(complaints(step_class, error))
+        setting, problem = next(validation_errors(step_class, error))
         raise ValueError(
             f"in the variant '{variant}', {setting or step_class.kind}: {problem}"
         ) from None
@@ -226,8 +230,3 @@ def validate_variant_step(step_class: type[StepT], variant: str, fields: Fields)
 def _slug(name: str) -> str:
     """Turn a name into one that is safe for a folder."""
     return re.sub(r"[^\w.+]+", "-", name.replace(" + ", "+")).strip("-.")
-
-
-Bench = StudyInputs  # RENAMED
-Arm = Variant  # RENAMED
-declared = validate_variant_step  # RENAMED

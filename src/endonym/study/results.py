@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from endonym.data.scores import Metric, read_evaluation
-from endonym.evaluate.statistics import Counts, counts_of, difference
+from endonym.evaluate.statistics import ItemStatistics, item_statistics, paired_difference
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.sources import Source
@@ -44,7 +44,7 @@ class _TaskScore(NamedTuple):
     task: str
     metric_name: str
     metric: Metric
-    counts: Counts
+    counts: ItemStatistics
 
 
 @dataclass
@@ -80,7 +80,9 @@ class StudyMetric:
         task_margins = []
         for runs, other_runs in zip(self._by_task(variant), self._by_task(other), strict=True):
             # The paired jackknife over test items, on the counts of all seeds together.
-            interval = difference(runs[0].metric.scale, _sum_counts(runs), _sum_counts(other_runs))
+            interval = paired_difference(
+                runs[0].metric.scale, _sum_counts(runs), _sum_counts(other_runs)
+            )
             task_margins.append(((interval.high or 0) - (interval.low or 0)) / 2 if interval else 0)
         paired = BASE not in (variant, other)
         return ScoreDifference(
@@ -168,13 +170,13 @@ def _read_scores(source: Source) -> list[_TaskScore]:
     """Read an evaluation's score for each task. A task's first metric is its main one."""
     evaluation, items = read_evaluation(source.path)
     return [
-        _TaskScore(task, name, metric, counts_of(items[task], name))
+        _TaskScore(task, name, metric, item_statistics(items[task], name))
         for task, scores in evaluation.tasks.items()
         for name, metric in list(scores.metrics.items())[:1]
     ]
 
 
-def _sum_counts(runs: Sequence[_TaskScore]) -> Counts:
+def _sum_counts(runs: Sequence[_TaskScore]) -> ItemStatistics:
     """Sum each test item's counts over seeds."""
     return {item: np.sum([run.counts[item] for run in runs], 0) for item in runs[0].counts}
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome, Plot, Point, Series
+from endonym.pipeline.manifest import Plot, Point, Series, StepResult
 from endonym.study.results import StudyResults
 from endonym.study.steps import Ladder
 from endonym.study.summary import build_summary, describe_winner, plot_point
@@ -62,7 +62,7 @@ def fit_scaling_law(sizes: np.ndarray, bits: np.ndarray, target: float, seeds: i
     )
 
 
-def summarize_scaling_law(study: Ladder, job: Job) -> Outcome:
+def summarize_scaling_law(study: Ladder, job: Job) -> StepResult:
     """Fit the law, and compare its prediction with the larger model, if that was trained."""
     results = StudyResults(study, job)
     bits = results.language
@@ -108,6 +108,3 @@ def summarize_scaling_law(study: Ladder, job: Job) -> Outcome:
             "not hold here. Train on more tokens, or choose sizes that are further apart."
         )
     return summary
-
-
-ladder = summarize_scaling_law  # RENAMED

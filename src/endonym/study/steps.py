@@ -10,14 +10,14 @@ from pydantic import AfterValidator, Field, PositiveFloat
 
 from endonym.corpus.steps import Sample
 from endonym.pipeline.step import Count, OptionalCount, OptionalInputs, OutputType, Strings
-from endonym.study.base import Arm, Bench, Fields, Study, declared
+from endonym.study.base import Fields, Study, StudyInputs, Variant, validate_variant_step
 from endonym.tokenizer.steps import EmbeddingInit, ExtendTokenizer
-from endonym.train.engine.hyperparams import with_embeddings
+from endonym.train.engine.hyperparams import with_trained_embeddings
 from endonym.train.steps import Fraction
 
 if TYPE_CHECKING:
     from endonym.pipeline.job import Job
-    from endonym.pipeline.manifest import Outcome
+    from endonym.pipeline.manifest import StepResult
 
 _MIN_LADDER_SIZES = 4
 _ASCENDING = AfterValidator(lambda values: tuple(sorted(set(values))))
@@ -39,7 +39,7 @@ class MatchedArms(Study):
         varies_base = any("base" in settings for settings in (self.vary, *self.arms.values()))
         return super().scores_base() and not varies_base
 
-    def arms_on(self, inputs: Bench) -> list[Arm]:
+    def variants(self, inputs: StudyInputs) -> list[Variant]:
         variants = []
         named_settings = (self.arms or {"": {}}).items()
         for (name, settings), *values in product(named_settings, *self.vary.values()):
@@ -50,13 +50,13 @@ class MatchedArms(Study):
                     "and set seeds only with `seeds`."
                 )
             labels = [name, *(f"{key} {_label(value)}" for key, value in varied.items())]
-            variants.append(Arm(", ".join(filter(None, labels)), settings | varied))
+            variants.append(Variant(", ".join(filter(None, labels)), settings | varied))
         return variants
 
-    def sum_up(self, job: Job) -> Outcome:
-        from endonym.study.summary import matched_arms
+    def summarize(self, job: Job) -> StepResult:
+        from endonym.study.summary import summarize_variants
 
-        return matched_arms(self, job)
+        return summarize_variants(self, job)
 
 
 class Corpora(Study):
@@ -73,11 +73,11 @@ class Corpora(Study):
     size: OptionalCount = None
     """Bytes of text for each variant. Default: the size of the smallest corpus."""
 
-    def own(self) -> set[str]:
+    def controlled_settings(self) -> set[str]:
         return {"corpus", "weights", "epochs"}
 
-    def arms_on(self, inputs: Bench) -> list[Arm]:
-        clean = {name: inputs.clean(*corpus) for name, corpus in self.corpora.items()}
+    def variants(self, inputs: StudyInputs) -> list[Variant]:
+        clean = {name: inputs.decontaminate(*corpus) for name, corpus in self.corpora.items()}
         amount = {"size": self.size} if self.size else {"like": list(clean.values())}
         unions = [tuple(clean)] if self.unions is None else self.unions
         if unknown := {name for union in unions for name in union} - clean.keys():
@@ -91,14 +91,14 @@ class Corpora(Study):
 
         groups = [*((name,) for name in clean), *unions]
         return [
-            Arm(" + ".join(group), {"corpus": [add_sample(name, len(group)) for name in group]})
+            Variant(" + ".join(group), {"corpus": [add_sample(name, len(group)) for name in group]})
             for group in groups
         ]
 
-    def sum_up(self, job: Job) -> Outcome:
-        from endonym.study.summary import matched_arms
+    def summarize(self, job: Job) -> StepResult:
+        from endonym.study.summary import summarize_variants
 
-        return matched_arms(self, job)
+        return summarize_variants(self, job)
 
 
 class Repetition(Study):
@@ -110,19 +110,19 @@ class Repetition(Study):
     epochs: Annotated[tuple[PositiveFloat, ...], _ASCENDING] = (1, 2, 4, 8, 16)
     """The numbers of epochs to try. Each is a separate run, with its own learning-rate schedule."""
 
-    def own(self) -> set[str]:
+    def controlled_settings(self) -> set[str]:
         return {"epochs", "tokens", "flops", "max_epochs"}
 
-    def arms_on(self, inputs: Bench) -> list[Arm]:
+    def variants(self, inputs: StudyInputs) -> list[Variant]:
         return [
-            Arm("1 epoch" if epochs == 1 else f"{epochs:g} epochs", {"epochs": epochs})
+            Variant("1 epoch" if epochs == 1 else f"{epochs:g} epochs", {"epochs": epochs})
             for epochs in self.epochs
         ]
 
-    def sum_up(self, job: Job) -> Outcome:
-        from endonym.study.summary import repetition
+    def summarize(self, job: Job) -> StepResult:
+        from endonym.study.summary import summarize_repetition
 
-        return repetition(self, job)
+        return summarize_repetition(self, job)
 
 
 class Ladder(Study):
@@ -141,10 +141,10 @@ class Ladder(Study):
     """Training tokens per parameter, such as 20, which gives each size its own budget. Default: all
     sizes use the budget in `train`."""
 
-    def own(self) -> set[str]:
+    def controlled_settings(self) -> set[str]:
         return {"size", "base"}
 
-    def arms_on(self, inputs: Bench) -> list[Arm]:
+    def variants(self, inputs: StudyInputs) -> list[Variant]:
         if len(self.sizes) < _MIN_LADDER_SIZES:
             raise ValueError(
                 f"the scaling law has 3 parameters, so {len(self.sizes)} sizes are too few to "
@@ -159,13 +159,13 @@ class Ladder(Study):
             settings = {"size": size, **limit}
             if self.tokens_a_parameter:
                 settings["tokens"] = round(self.tokens_a_parameter * size)
-            variants.append(Arm(f"{size / 1e6:g}m", settings))
+            variants.append(Variant(f"{size / 1e6:g}m", settings))
         return variants
 
-    def sum_up(self, job: Job) -> Outcome:
-        from endonym.study.scaling_law import ladder
+    def summarize(self, job: Job) -> StepResult:
+        from endonym.study.scaling_law import summarize_scaling_law
 
-        return ladder(self, job)
+        return summarize_scaling_law(self, job)
 
 
 class Tokenizers(Study):
@@ -185,38 +185,42 @@ class Tokenizers(Study):
     """Adds a variant of the last of `starts`, which trains only the embeddings for this fraction of
     the steps. 0 leaves that variant out."""
 
-    def own(self) -> set[str]:
+    def controlled_settings(self) -> set[str]:
         return {"tokens", "epochs", "embeddings_first"}
 
-    def arms_on(self, inputs: Bench) -> list[Arm]:
+    def variants(self, inputs: StudyInputs) -> list[Variant]:
         if "flops" not in self.train or "base" not in self.train:
             raise ValueError(
                 "give train.base, and the compute budget as train.flops. One token takes about 5 "
                 "FLOPs per parameter with LoRA, and 6 without."
             )
-        stock = self.run_of(Arm("stock", {}))
-        shared: Fields = {"embedding_rate": with_embeddings(stock).embedding_rate}
+        stock = self.train_step(Variant("stock", {}))
+        shared: Fields = {"embedding_rate": with_trained_embeddings(stock).embedding_rate}
         if unknown := set(self.replayed) - set(stock.corpus):
             raise ValueError(f"replayed names {min(unknown)}, which is not in train.corpus.")
         extension = {
             "base": stock.base,
             "add": self.add,
-            "corpus": [inputs.clean(path) for path in stock.corpus if path not in self.replayed],
-            "english": list(map(inputs.clean, self.replayed)),
+            "corpus": [
+                inputs.decontaminate(path) for path in stock.corpus if path not in self.replayed
+            ],
+            "english": list(map(inputs.decontaminate, self.replayed)),
         }
-        variants = [Arm("stock", shared)]
+        variants = [Variant("stock", shared)]
         for start in self.starts:
-            step = declared(ExtendTokenizer, start, {**extension, "start": start})
-            variants.append(Arm(start, shared | {"base": inputs.add(f"extended {start}", step)}))
+            step = validate_variant_step(ExtendTokenizer, start, {**extension, "start": start})
+            variants.append(
+                Variant(start, shared | {"base": inputs.add(f"extended {start}", step)})
+            )
         if self.embeddings_first:
             settings = variants[-1].settings | {"embeddings_first": self.embeddings_first}
-            variants.append(Arm(f"{self.starts[-1]}, embeddings first", settings))
+            variants.append(Variant(f"{self.starts[-1]}, embeddings first", settings))
         return variants
 
-    def sum_up(self, job: Job) -> Outcome:
-        from endonym.study.tokenizer_study import tokenizers
+    def summarize(self, job: Job) -> StepResult:
+        from endonym.study.tokenizer_study import summarize_tokenizers
 
-        return tokenizers(self, job)
+        return summarize_tokenizers(self, job)
 
 
 def _label(value: Any) -> str:

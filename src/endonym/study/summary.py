@@ -3,7 +3,7 @@
 from typing import Any
 
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome, Plot, Point, Series, Table
+from endonym.pipeline.manifest import Plot, Point, Series, StepResult, Table
 from endonym.study.base import Study
 from endonym.study.results import BASE, ScoreDifference, StudyResults
 from endonym.study.steps import Repetition
@@ -11,14 +11,14 @@ from endonym.study.steps import Repetition
 _MIN_RELATIVE_GAIN = 0.01  # in bits per byte, for more epochs to count as better
 
 
-def summarize_variants(study: Study, job: Job) -> Outcome:
+def summarize_variants(study: Study, job: Job) -> StepResult:
     """Name the best variant. With English text, plot what each gains against what it forgets."""
     results = StudyResults(study, job)
     plot = plot_gain_and_forgetting(results) if results.english else plot_scores(results)
     return build_summary(results, describe_winner(results), plot)
 
 
-def summarize_repetition(study: Repetition, job: Job) -> Outcome:
+def summarize_repetition(study: Repetition, job: Job) -> StepResult:
     """Find the fewest epochs that no longer run clearly improves on."""
     results = StudyResults(study, job)
     bits, variants = results.language, results.variants
@@ -81,7 +81,7 @@ def describe_significance(difference: ScoreDifference, num_seeds: int) -> str:
 
 def build_summary(
     results: StudyResults, sentence: str, plot: Plot, **extra_columns: dict[str, Any]
-) -> Outcome:
+) -> StepResult:
     """Return a study's result, with a table of each row's means and their change from the first.
 
     Each of `extra_columns` maps variants to values. Its name, with spaces, is the column's heading.
@@ -107,7 +107,7 @@ def build_summary(
         name: {metric.label: metric.values(name).tolist() for metric in metrics}
         for name in results.row_names
     }
-    return Outcome(
+    return StepResult(
         summary=sentence,
         tables=[Table(title=title, columns=columns, rows=rows)],
         plots=[plot],
@@ -139,7 +139,3 @@ def plot_gain_and_forgetting(results: StudyResults) -> Plot:
         point = Point(x=lost.value, y=gained.value, x_margin=lost.margin, y_margin=gained.margin)
         series.append(Series(name=variant, points=[point]))
     return Plot(x="bits per byte lost in English", y="bits per byte gained", series=series)
-
-
-matched_arms = summarize_variants  # RENAMED
-repetition = summarize_repetition  # RENAMED

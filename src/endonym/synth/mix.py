@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice, pairwise
 
-from endonym.checks.answers import mentions
-from endonym.checks.tools import schema_fault
+from endonym.checks.normalization import mentions
+from endonym.checks.tools import schema_error
 from endonym.data.benchmark_items import read_rows
-from endonym.data.chat_formats import chat_of, is_chat
-from endonym.data.conversations import Message, exchange
+from endonym.data.chat_formats import is_chat, to_openai_chat
+from endonym.data.conversations import Message, single_turn_chat
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome, Table
+from endonym.pipeline.manifest import StepResult, Table
 from endonym.pipeline.sources import distinct_names
 from endonym.synth.filters.language import LanguageFilter
 from endonym.synth.filters.rows import OverlapFilter, check_replies
@@ -28,7 +28,7 @@ _COPIED_FIELDS = ("document", "teacher", "original")
 _REPORTED_FIELDS = ("kind", "language", "source", "license")
 
 
-def mix_rows(step: MixRows, job: Job) -> Outcome:
+def mix_rows(step: MixRows, job: Job) -> StepResult:
     """Run `mix`, and add a table of the rows by kind, by language, by source and by licence."""
     language = LanguageFilter(step.language, job)
     row_counts: dict[str, Counter[str]] = defaultdict(Counter)
@@ -50,7 +50,7 @@ def mix_rows(step: MixRows, job: Job) -> Outcome:
             for value, count in row_counts[field].most_common()
         ]
         columns = [field, "rows", "fraction of reply text"]
-        result.tables.append(Table.of_largest(f"By {field}", columns, table_rows))
+        result.tables.append(Table.truncated(f"By {field}", columns, table_rows))
     return result
 
 
@@ -64,7 +64,11 @@ def _read_inputs(step: MixRows, job: Job) -> Iterator[Row]:
                     raise ValueError(
                         "this is a benchmark item, which must not be mixed into training data"
                     )
-                chat = chat_of(fields) if is_chat(fields) else _as_chat(Problem.from_row(fields))
+                chat = (
+                    to_openai_chat(fields)
+                    if is_chat(fields)
+                    else _as_chat(Problem.from_row(fields))
+                )
                 language = language_code(str(fields.get("language", step.language)))
             except ValueError as error:
                 raise UserError(f"{location}: {str(error).rstrip('.')}.") from None
@@ -78,7 +82,7 @@ def _as_chat(problem: Problem) -> Row:
     """Turn a problem into one exchange, whose reply is sure to state the answer."""
     fields = problem.to_row()
     ending = "" if mentions(fields["solution"], problem.answer) else f"\n{problem.answer}"
-    return exchange(fields["question"], fields["solution"] + ending)
+    return single_turn_chat(fields["question"], fields["solution"] + ending)
 
 
 def _assistant_turns(row: Row) -> list[Message]:
@@ -114,8 +118,5 @@ def _check_tool_calls(row: Row) -> None:
         for call in (entry["function"] for entry in turn.get("tool_calls", ())):
             if not (tool := tools.get(call["name"])):
                 raise RowRejected("call", f"It calls {call['name']}, which it does not declare.")
-            if error := schema_fault(json.loads(call["arguments"]), tool["parameters"]):
+            if error := schema_error(json.loads(call["arguments"]), tool["parameters"]):
                 raise RowRejected("arguments", f"They break the schema: {error}.")
-
-
-mix = mix_rows  # RENAMED

@@ -5,18 +5,18 @@ from collections.abc import Iterable, Iterator
 
 import orjson
 
-from endonym.data.corpus import GENERATED
-from endonym.data.corpus_writer import heavy_losses
+from endonym.data.corpus import GENERATED_ROWS_FILE
+from endonym.data.corpus_writer import heavy_loss_warnings
 from endonym.data.records import Rejection
-from endonym.data.rejections import describe, tally_of
-from endonym.pipeline.errors import Unfinished
+from endonym.data.rejections import count_rejections, describe_rejection
+from endonym.pipeline.errors import ResumableError
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import KEPT, Outcome, Table, Tally
+from endonym.pipeline.manifest import KEPT, DropCounts, StepResult, Table
 from endonym.synth.filters.language import LanguageFilter
 from endonym.synth.filters.rows import FILTER_BATCH_SIZE, OverlapFilter
 from endonym.synth.rows import UNKNOWN_LICENSE, CheckedRow, Row
-from endonym.synth.steps import Gated
-from endonym.text.batching import by_size
+from endonym.synth.steps import FilteredStep
+from endonym.text.batching import batch_by_size
 
 
 class RowWriter:
@@ -24,17 +24,17 @@ class RowWriter:
 
     def __init__(self, job: Job, overlap_filter: OverlapFilter) -> None:
         self._job, self._overlap_filter = job, overlap_filter
-        self.counts = Tally()
+        self.counts = DropCounts()
         self._licenses: set[str] = set()
         self._outcomes_by_kind: dict[str, Counter[str]] = defaultdict(Counter)
 
     def write(self, rows: Iterable[CheckedRow]) -> Iterator[Row]:
         """Write the rows, and yield the accepted ones. Nothing happens until this is iterated."""
         with (
-            (self._job.out / GENERATED).open("wb") as accepted_file,
+            (self._job.out / GENERATED_ROWS_FILE).open("wb") as accepted_file,
             (self._job.out / "rejected.jsonl").open("wb") as rejected_file,
         ):
-            for batch in by_size(rows, lambda _: 1, FILTER_BATCH_SIZE):
+            for batch in batch_by_size(rows, lambda _: 1, FILTER_BATCH_SIZE):
                 candidates = [row for row, rejection in batch if not rejection]
                 overlaps = iter(self._overlap_filter.check_batch(candidates))
                 rejections = []
@@ -54,18 +54,18 @@ class RowWriter:
                         self._licenses.add(row["license"])
                         self._outcomes_by_kind[row["kind"]][KEPT] += 1
                         yield row
-                batch_counts = tally_of(rejections), Tally(sources=kept_by_source)
-                self.counts = Tally.sum([self.counts, *batch_counts])
+                batch_counts = count_rejections(rejections), DropCounts(sources=kept_by_source)
+                self.counts = DropCounts.sum([self.counts, *batch_counts])
 
-    def result(self, step: Gated, language: LanguageFilter) -> Outcome:
+    def result(self, step: FilteredStep, language: LanguageFilter) -> StepResult:
         """Summarise what was written. Raise `Unfinished` if no row was accepted."""
         counts = self.counts
         dropped = ", ".join(f"{count:,} {reason}" for reason, count in counts.dropped.items())
         if not counts.kept:
             commonest = next(iter(counts.dropped))
-            raise Unfinished(
+            raise ResumableError(
                 f"None of {counts.read:,} rows was accepted: {dropped}. Most were rejected as "
-                f"{describe(commonest, counts.examples[commonest][0])} "
+                f"{describe_rejection(commonest, counts.examples[commonest][0])} "
                 f"All of them are in {self._job.out / 'rejected.jsonl'}."
             )
         warnings = []
@@ -81,10 +81,10 @@ class RowWriter:
             for kind, outcomes in self._outcomes_by_kind.items()
         ]
         columns = ["kind", "attempted", "accepted", "fraction accepted"]
-        return Outcome(
+        return StepResult(
             summary=f"accepted {counts.kept:,} of {counts.read:,} rows"
             + (f"; rejected {dropped}" if dropped else ""),
-            warnings=[*warnings, *language.warnings(), *heavy_losses(counts)],
+            warnings=[*warnings, *language.warnings(), *heavy_loss_warnings(counts)],
             tables=[Table(title="Rows", columns=columns, rows=table_rows)],
             documents=counts,
             licenses=sorted(self._licenses - {UNKNOWN_LICENSE}),

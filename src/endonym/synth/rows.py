@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
-from endonym.data.documents import license_of
+from endonym.data.column_mapping import row_license
 
 Row = dict[str, Any]
 """One line of `data.jsonl`, or some of its fields."""
@@ -45,7 +45,7 @@ class WorkItem(NamedTuple):
 
 def row_metadata(row: Row, file_name: str, number: int, default_license: str | None) -> Row:
     """Return a row's id, source and licence. Any that it lacks are derived from its file."""
-    license = license_of(row)
+    license = row_license(row)
     if not license or license == UNKNOWN_LICENSE:
         license = default_license or UNKNOWN_LICENSE
     return {

@@ -11,13 +11,13 @@ from endonym.client.scheduler import RequestScheduler
 from endonym.pipeline.cache import Cache
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome
-from endonym.pipeline.progress import progress, say, unseen
+from endonym.pipeline.manifest import StepResult
+from endonym.pipeline.progress import no_progress, print_status, progress
 from endonym.synth.filters.language import LanguageFilter
 from endonym.synth.filters.rows import OverlapFilter, check_replies
 from endonym.synth.output import RowWriter
 from endonym.synth.rows import CheckedRow, Row, RowRejected, WorkItem
-from endonym.synth.steps import Taught
+from endonym.synth.steps import TeacherStep
 from endonym.synth.teacher import TEACHER, Teacher
 from endonym.synth.templates import PromptLibrary
 
@@ -28,19 +28,19 @@ def _discard(rows: Iterable[Row]) -> None:
 
 
 def run_teacher_step(
-    step: Taught,
+    step: TeacherStep,
     job: Job,
     language: LanguageFilter,
     make_items: Callable[[Teacher, OverlapFilter], Iterable[WorkItem]],
     count: int,
     consume_rows: Callable[[Iterable[Row]], None] = _discard,
-) -> Outcome:
+) -> StepResult:
     """Generate, filter and write the rows of `count` items. A dry run only estimates the cost.
 
     `consume_rows` gets the accepted rows as they are written, and must read them all.
     """
     prompts = PromptLibrary(job.sources["prompts"], language.name)
-    dry_run = DryRunClient() if job.dry else None
+    dry_run = DryRunClient() if job.dry_run else None
     with ExitStack() as stack:
         overlap_filter = stack.enter_context(closing(OverlapFilter(step, job)))
         scheduler = RequestScheduler(step, stack.enter_context(closing(Cache(job.cache))))
@@ -49,7 +49,7 @@ def run_teacher_step(
         teacher = Teacher(step, prompts, language, scheduler, clients)
         judge_warnings = _drop_unreliable_judges(teacher, scheduler) if step.endpoint else []
         for warning in judge_warnings:
-            say(f"  Warning: {warning}")
+            print_status(f"  Warning: {warning}")
 
         advance = stack.enter_context(progress("Generating", count))
         items = make_items(teacher, overlap_filter)
@@ -73,9 +73,9 @@ def run_teacher_step(
     return result
 
 
-def _connect(step: Taught, model: str) -> ChatClient:
+def _connect(step: TeacherStep, model: str) -> ChatClient:
     address = step.address(model)
-    return connect(address, step.key_for(address))
+    return connect(address, step.key_variable_for(address))
 
 
 def _drop_unreliable_judges(teacher: Teacher, scheduler: RequestScheduler) -> list[str]:
@@ -85,7 +85,7 @@ def _drop_unreliable_judges(teacher: Teacher, scheduler: RequestScheduler) -> li
     """
     judges = teacher.judges
     indices = range(len(judges))
-    has_failed = list(scheduler.map(teacher.fails_sanity_check, indices, len(judges), unseen))
+    has_failed = list(scheduler.map(teacher.fails_sanity_check, indices, len(judges), no_progress))
     if all(has_failed):
         raise UserError(
             "The judge passes nonsense that was sent to test it, so it cannot check the rows. "

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self, get_args
 from pydantic import AfterValidator, Field, NonNegativeInt, model_validator
 
 from endonym.client.settings import (
-    Address,
-    Asking,
     Endpoint,
+    EndpointSettings,
     LanguageName,
     ModelName,
-    checked_address,
-    is_address,
-    variable_name,
-    without_key,
+    ServerAddress,
+    is_server_address,
+    validate_address,
+    validate_no_key,
+    validate_variable_name,
 )
 from endonym.data.conversations import Prompt, Sampling
-from endonym.data.read_options import Language
+from endonym.data.read_options import LanguageCode
 from endonym.pipeline.step import (
     Count,
     Inputs,
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from endonym.forecast.context import PlanContext
     from endonym.forecast.result import Forecast
     from endonym.pipeline.job import Job
-    from endonym.pipeline.manifest import Outcome
+    from endonym.pipeline.manifest import StepResult
 
 PassageKind = Literal["grounded", "backtranslated", "segments", "dialogues", "replay"]
 OfflineKind = Literal["cite", "quote", "format", "mend"]
@@ -44,11 +44,11 @@ ToolKind = Literal["fits", "none-fits", "not-needed", "no-manifest", "refusals"]
 
 
 def _check_model_or_address(value: str) -> str:
-    return checked_address(value) if is_address(value) else without_key(value)
+    return validate_address(value) if is_server_address(value) else validate_no_key(value)
 
 
 def _check_host_and_variable(pair: str) -> str:
-    variable_name(pair.partition("=")[2])
+    validate_variable_name(pair.partition("=")[2])
     return pair
 
 
@@ -60,9 +60,9 @@ class FilteredStep(Step):
     """The settings of a step whose rows are filtered for language, duplicates and contamination."""
 
     output_type = OutputType.GENERATED_ROWS
-    takes_whole_steps = True
+    accepts_multipart_input = True
 
-    language: Language
+    language: LanguageCode
     """The ISO 639 code of the target language."""
     against: OptionalInputs = ()
     """Benchmarks to decontaminate against, in English and in the language. A row that overlaps one
@@ -79,10 +79,10 @@ class FilteredStep(Step):
     """The licence to record for inputs that state none, such as MIT."""
 
 
-class TeacherStep(Asking, FilteredStep):
+class TeacherStep(EndpointSettings, FilteredStep):
     """The settings of a step in which a teacher model generates rows and judges check them."""
 
-    estimates = True
+    supports_dry_run = True
     uses_teacher = True
 
     endpoint: Endpoint | None = None
@@ -123,20 +123,23 @@ class TeacherStep(Asking, FilteredStep):
         teacher = [""] if self.endpoint else []
         return [*teacher, *self.judges, *filter(None, [self.stronger])]
 
-    def address(self, model: str) -> Address:
+    def address(self, model: str) -> ServerAddress:
         """Return a model's address, from URL#MODEL or from its name on the teacher's server."""
-        if is_address(model):
-            return Address.of(model)
-        return Address.of(self.endpoint or "", model or self.model)
+        if is_server_address(model):
+            return ServerAddress.parse(model)
+        return ServerAddress.parse(self.endpoint or "", model or self.model)
 
-    def servers(self) -> list[tuple[Address, str | None]]:
-        return [(address, self.key_for(address)) for address in map(self.address, self.models())]
+    def servers(self) -> list[tuple[ServerAddress, str | None]]:
+        return [
+            (address, self.key_variable_for(address))
+            for address in map(self.address, self.models())
+        ]
 
-    def typical_prompt(self, address: Address) -> Prompt:
+    def typical_prompt(self, address: ServerAddress) -> Prompt:
         prompt = super().typical_prompt(address)
         return prompt._replace(max_tokens=self.max_tokens, sampling=Sampling(0.7, 0.95))
 
-    def key_for(self, address: Address) -> str | None:
+    def key_variable_for(self, address: ServerAddress) -> str | None:
         """Return the variable that holds a server's API key. No server gets another's key."""
         if address.url == self.address("").url:
             return self.key_variable
@@ -186,10 +189,10 @@ class Translate(TeacherStep):
 
         return forecast_translate(self, context)
 
-    def run(self, job: Job) -> Outcome:
-        from endonym.synth.translate.run import translate
+    def run(self, job: Job) -> StepResult:
+        from endonym.synth.translate.run import translate_items
 
-        return translate(self, job)
+        return translate_items(self, job)
 
 
 class GenerationStep(TeacherStep):
@@ -239,11 +242,11 @@ class WritePassages(GenerationStep):
             )
         return self
 
-    def run(self, job: Job) -> Outcome:
-        from endonym.synth.generate.driver import write
-        from endonym.synth.generate.grounded import WRITERS
+    def run(self, job: Job) -> StepResult:
+        from endonym.synth.generate.driver import generate_rows
+        from endonym.synth.generate.grounded import GENERATORS
 
-        return write(self, job, {kind: WRITERS[kind] for kind in self.kinds})
+        return generate_rows(self, job, {kind: GENERATORS[kind] for kind in self.kinds})
 
 
 class WritePrecision(GenerationStep):
@@ -260,12 +263,14 @@ class WritePrecision(GenerationStep):
     def needs_teacher(self) -> bool:
         return not set(self.kinds).isdisjoint(get_args(TeacherKind))
 
-    def run(self, job: Job) -> Outcome:
-        from endonym.synth.generate.driver import write
-        from endonym.synth.generate.verifiable import WRITERS
+    def run(self, job: Job) -> StepResult:
+        from endonym.synth.generate.driver import generate_rows
+        from endonym.synth.generate.verifiable import GENERATORS
 
         default_kinds = get_args(OfflineKind) + (get_args(TeacherKind) if self.endpoint else ())
-        return write(self, job, {kind: WRITERS[kind] for kind in self.kinds or default_kinds})
+        return generate_rows(
+            self, job, {kind: GENERATORS[kind] for kind in self.kinds or default_kinds}
+        )
 
 
 class WriteTools(GenerationStep):
@@ -283,17 +288,17 @@ class WriteTools(GenerationStep):
     """JSON files of extra tool definitions, each with a name, a description and a parameter schema.
     These tools are not run, so their conversations end at the call."""
 
-    def typical_prompt(self, address: Address) -> Prompt:
+    def typical_prompt(self, address: ServerAddress) -> Prompt:
         is_teacher = address == self.address("")
         sends_tools = is_teacher and set(self.kinds) - {"no-manifest", "refusals"}
         return super().typical_prompt(address)._replace(tools=[{}] if sends_tools else ())
 
-    def run(self, job: Job) -> Outcome:
-        from endonym.synth.generate.driver import write
-        from endonym.synth.generate.tool_use import writers
+    def run(self, job: Job) -> StepResult:
+        from endonym.synth.generate.driver import generate_rows
+        from endonym.synth.generate.tool_use import tool_generators
 
-        generators = writers(job.sources["tools"])
-        return write(self, job, {kind: generators[kind] for kind in self.kinds})
+        generators = tool_generators(job.sources["tools"])
+        return generate_rows(self, job, {kind: generators[kind] for kind in self.kinds})
 
 
 class MixRows(FilteredStep):
@@ -312,10 +317,10 @@ class MixRows(FilteredStep):
 
         return forecast_mix(self, context)
 
-    def run(self, job: Job) -> Outcome:
-        from endonym.synth.mix import mix
+    def run(self, job: Job) -> StepResult:
+        from endonym.synth.mix import mix_rows
 
-        return mix(self, job)
+        return mix_rows(self, job)
 
 
 class ReviewSheet(Step):
@@ -324,8 +329,8 @@ class ReviewSheet(Step):
     kind = "review sheet"
     version = 1
     output_type = OutputType.REVIEW
-    takes_whole_steps = True
-    costly = True  # a rater may have filled in the sheet in its folder
+    accepts_multipart_input = True
+    protected = True  # a rater may have filled in the sheet in its folder
 
     rows: Inputs
     """The output of `translate`, `write` or `mix`."""
@@ -334,10 +339,10 @@ class ReviewSheet(Step):
     seed: NonNegativeInt = 0
     """Random seed for the sample."""
 
-    def run(self, job: Job) -> Outcome:
-        from endonym.synth.feedback.review_sheet import draw_sheet
+    def run(self, job: Job) -> StepResult:
+        from endonym.synth.feedback.review_sheet import write_review_sheet
 
-        return draw_sheet(self, job)
+        return write_review_sheet(self, job)
 
 
 class ReviewScore(Step):
@@ -350,12 +355,7 @@ class ReviewScore(Step):
     sheets: Inputs
     """The completed sheets, one for each rater, as CSV, TSV, XLSX or ODS files."""
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> StepResult:
         from endonym.synth.feedback.review_score import score_sheets
 
         return score_sheets(job)
-
-
-Gated = FilteredStep  # RENAMED
-Taught = TeacherStep  # RENAMED
-Writing = GenerationStep  # RENAMED

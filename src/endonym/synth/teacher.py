@@ -13,7 +13,7 @@ from endonym.data.conversations import Prompt, Reply, Sampling
 from endonym.synth.filters.language import LanguageFilter
 from endonym.synth.filters.repetition import check_no_loop, copies_input, is_echo
 from endonym.synth.rows import REFUSED_BY_SERVER, RowRejected
-from endonym.synth.steps import Taught
+from endonym.synth.steps import TeacherStep
 from endonym.synth.templates import PromptLibrary
 
 TEACHER = ""
@@ -39,7 +39,7 @@ class Teacher:
 
     def __init__(
         self,
-        step: Taught,
+        step: TeacherStep,
         prompts: PromptLibrary,
         language: LanguageFilter,
         scheduler: RequestScheduler,

@@ -6,8 +6,8 @@ from importlib.resources import files
 from typing import Any
 
 from endonym.client.prompt_templates import PromptTemplate
-from endonym.data.corpus import files_of
-from endonym.data.file_io import required_text
+from endonym.data.corpus import source_files
+from endonym.data.file_io import read_required_text
 from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.sources import Source
 
@@ -24,9 +24,9 @@ class PromptLibrary:
         folder = files(__package__) / "prompts"
         built_in = {file.name: file.read_text("utf-8") for file in folder.iterdir()}
         custom = {
-            file.plain_name.name: required_text(file)
+            file.plain_name.name: read_required_text(file)
             for source in user_sources
-            for file in files_of(source)
+            for file in source_files(source)
         }
         for name in custom.keys() - built_in.keys():
             raise UserError(

@@ -19,6 +19,3 @@ def batch_by_size(
             batch, size = [], 0
     if batch:
         yield batch
-
-
-by_size = batch_by_size  # RENAMED

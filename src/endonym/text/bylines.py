@@ -64,6 +64,3 @@ def find_bylines(
         ):
             indices.append(len(lines) - 1)
     return sorted(set(indices))
-
-
-bylines = find_bylines  # RENAMED

@@ -36,7 +36,7 @@ class CharTrigramModel(NamedTuple):
         by_category = np.full(len(CharCategory), _GAP, np.uint8)
         # No sample holds every Chinese character, so in a large script a new letter is just rare.
         unseen_letter_class = _RARE if len(self.letters) > _MAX_ALPHABET_SIZE else _UNSEEN
-        by_category[[CharCategory.OURS, CharCategory.JUNK, CharCategory.INVISIBLE]] = (
+        by_category[[CharCategory.NATIVE, CharCategory.JUNK, CharCategory.INVISIBLE]] = (
             unseen_letter_class,
             _UNSEEN,
             _SKIP,
@@ -55,7 +55,7 @@ def fit_char_trigrams(sample: Ragged, scripts: tuple[str, ...]) -> CharTrigramMo
     `sample` holds the code points of texts that are in NFC and lower case.
     """
     letter_counts = np.bincount(
-        sample.values[category_table(scripts)[sample.values] == CharCategory.OURS]
+        sample.values[category_table(scripts)[sample.values] == CharCategory.NATIVE]
     )
     letters = "".join(
         map(chr, np.argsort(-letter_counts, kind="stable")[: np.count_nonzero(letter_counts)])
@@ -107,7 +107,3 @@ def _trigrams(
         count += context != _GAP
         offsets[row + 1] = count
     return trigrams[:count], offsets
-
-
-Spelling = CharTrigramModel  # RENAMED
-learn_spelling = fit_char_trigrams  # RENAMED

@@ -16,7 +16,7 @@ class CharCategory(IntEnum):
     SYMBOL = 0  # digits and punctuation too
     SPACE = 1
     INVISIBLE = 2
-    OURS = 3  # letters and marks of the language's scripts
+    NATIVE = 3  # letters and marks of the language's scripts
     FOREIGN = 4  # letters and marks of other scripts
     JUNK = 5  # U+FFFD from failed decoding, and private-use characters
 
@@ -29,7 +29,7 @@ def category_table(scripts: tuple[str, ...]) -> np.ndarray:
     patterns = {
         CharCategory.SPACE: r"\s",
         CharCategory.FOREIGN: r"\p{L}\p{M}",
-        CharCategory.OURS: rf"[\p{{L}}\p{{M}}]&&[{native}]",
+        CharCategory.NATIVE: rf"[\p{{L}}\p{{M}}]&&[{native}]",
         CharCategory.INVISIBLE: r"\p{Default_Ignorable_Code_Point}",
         CharCategory.JUNK: r"[\p{Co}\ufffd]--[\uf020-\uf0ff]",  # except symbol fonts' bullets
     }
@@ -62,7 +62,3 @@ def _count(points: np.ndarray, bounds: np.ndarray, table: np.ndarray, counts: np
     for row in range(len(bounds) - 1):
         for point in points[bounds[row] : bounds[row + 1]]:
             counts[row, table[point]] += 1 + (point > 0x7F) + (point > 0x7FF)
-
-
-Trait = CharCategory  # RENAMED
-count_traits = count_char_categories  # RENAMED

@@ -79,7 +79,3 @@ def _decode_utf8(
             point = (point << _SHIFT[byte]) | _PAYLOAD[byte]
             points[count] = point  # earlier characters were shifted out of the low 32 bits
         ends[row + 1] = count
-
-
-characters = iter_code_points  # RENAMED
-joined = to_code_points  # RENAMED

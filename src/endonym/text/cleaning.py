@@ -38,6 +38,3 @@ def _replace_control(match: re.Match[str]) -> str:
     if "\x80" <= match[0] <= "\x9f":
         return match[0].encode("latin-1").decode("cp1252", "ignore")
     return ""
-
-
-clean = clean_text  # RENAMED

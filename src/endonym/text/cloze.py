@@ -60,7 +60,7 @@ class ClozeGenerator:
                     return {"real": sentence, "corrupted": broken, "fault": kind}
         return None
 
-    def slips(self, sentence: str, rng: random.Random) -> Iterator[tuple[str, int, int, str]]:
+    def typos(self, sentence: str, rng: random.Random) -> Iterator[tuple[str, int, int, str]]:
         """Yield typing errors that no grammar allows, as `(kind, start, end, replacement)`."""
         spans = word_spans(sentence)
         for (start, end), (next_start, next_end) in pairwise(spans[1:]):
@@ -149,7 +149,3 @@ def _stems(word: str) -> list[str]:
     if len(word) <= _MIN_STEM_CHARS + 1:
         return []
     return [*(f"{word[: len(word) - n]}-" for n in (0, 1)), *(f"-{word[n:]}" for n in (0, 1))]
-
-
-Puzzles = ClozeGenerator  # RENAMED
-Row = ItemFields  # RENAMED

@@ -128,8 +128,3 @@ def _hash_words_kernel(
         count += word_flags & one
         offsets[row + 1] = count
     return bool(all_known)
-
-
-WORD = FULL_WORD_WEIGHT  # RENAMED
-weight = word_weight  # RENAMED
-words = hash_words  # RENAMED

@@ -58,6 +58,3 @@ def built_in_english(max_bytes: int | None = 5000) -> list[str]:
     ends = accumulate(len(text.encode()) for text in texts)
     fitting = sum(max_bytes is None or end <= max_bytes for end in ends)
     return texts[: max(1, fitting)]
-
-
-ENGLISH = ENGLISH_WORD_FREQUENCIES  # RENAMED

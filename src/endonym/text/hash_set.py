@@ -43,8 +43,3 @@ def fill_hash_set(shingles: np.ndarray, table: np.ndarray) -> int:
             table[slot] = shingles[size] = shingle
             size += 1
     return size
-
-
-table_size = hash_table_size  # RENAMED
-slot_of = find_slot  # RENAMED
-as_set = fill_hash_set  # RENAMED

@@ -169,7 +169,3 @@ def locale_of(language: str) -> Any:
 def weekday(day: date, language: str) -> str:
     """Return the name of a date's day of the week in a language, or in English if CLDR lacks it."""
     return str(locale_of(language).days["stand-alone"]["wide"][day.weekday()])
-
-
-code_named = code_for_name  # RENAMED
-members_of = macrolanguage_members  # RENAMED

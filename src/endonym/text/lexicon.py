@@ -27,7 +27,7 @@ class WordWeights(NamedTuple):
     values: np.ndarray
 
     @classmethod
-    def of(cls, weights: Mapping[str, float]) -> "WordWeights":
+    def from_words(cls, weights: Mapping[str, float]) -> "WordWeights":
         """Build the table from written words. Entries that are not exactly one word are skipped."""
         hashes = map(hash_words(to_code_points(list(weights))).row, range(len(weights)))
         by_hash = {
@@ -61,7 +61,7 @@ class NeighbourClassifier(NamedTuple):
     markers: WordWeights
     """Short words that are frequent only in the target language, such as Scots `wi` and `tae`."""
 
-    def leaning(self, texts: Ragged) -> np.ndarray:
+    def log_odds(self, texts: Ragged) -> np.ndarray:
         """Return the log odds that each text is in the target language: float64 `(n_texts,)`.
 
         `texts` holds word hashes. A text with enough marker words never gets negative odds, however
@@ -95,9 +95,6 @@ def build_neighbour_classifier(
         w: 1 for w, frequency in commonest if len(w) <= 4 and frequency > 10 * neighbour.get(w, 0)
     }
     return NeighbourClassifier(
-        WordWeights.of(dict(zip(vocabulary, evidence, strict=True))), WordWeights.of(markers)
+        WordWeights.from_words(dict(zip(vocabulary, evidence, strict=True))),
+        WordWeights.from_words(markers),
     )
-
-
-Weights = WordWeights  # RENAMED
-contrast = build_neighbour_classifier  # RENAMED

@@ -108,10 +108,3 @@ def _repeated_fractions(
             fractions[row] = 1 - fill_hash_set(ngrams, table[: hash_table_size(len(ngrams))]) / len(
                 ngrams
             )
-
-
-mix = mix_bits  # RENAMED
-extend = extend_ngram_hash  # RENAMED
-run_hash = ngram_hash  # RENAMED
-shingles = hash_shingles  # RENAMED
-repeated_shares = repeated_ngram_fractions  # RENAMED

@@ -98,8 +98,3 @@ def _match_value(match: re.Match[str]) -> Decimal:
     value = Decimal(f"{whole or 0}.{fraction[1:] or 0}")
     value = value / Decimal(match["over"]) if match["over"] else value
     return -value if match["minus"] else value
-
-
-one_number = parse_number  # RENAMED
-readings_in = find_number_candidates  # RENAMED
-numbers_in = find_numbers  # RENAMED

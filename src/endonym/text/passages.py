@@ -20,6 +20,3 @@ def split_passages(text: str, limit: int) -> Iterator[str]:
         yield text[start:end]
         start = end
     yield text[start:]
-
-
-passages = split_passages  # RENAMED

@@ -4,9 +4,7 @@ import re
 from collections import Counter
 from functools import cache
 
-from endonym.pipeline.pii_patterns import EMAIL, MAYBE, PHONE, mask_contacts
-
-__all__ = ["EMAIL", "MAYBE", "PHONE", "is_valid_phone_number", "mask_pii"]
+from endonym.pipeline.pii_patterns import mask_contacts
 
 
 def mask_pii(text: str, regions: tuple[str, ...] = ()) -> tuple[str, Counter[str]]:

@@ -42,7 +42,3 @@ def is_complete_sentence(sentence: str) -> bool:
     """
     is_finished = _FINAL_PUNCTUATION.search(sentence) or is_unspaced(sentence)
     return bool(is_finished) and sentence[0] not in "*•#-+" and is_prose(sentence)
-
-
-sentences = split_sentences  # RENAMED
-is_running = is_complete_sentence  # RENAMED

@@ -51,9 +51,3 @@ def encode_texts(tokenizer: Tokenizer, texts: list[str]) -> Ragged:
         parts.append(np.fromiter(chain.from_iterable(ids), np.uint32))
         np.add.at(sizes, list(text_indices), [len(part_ids) for part_ids in ids])
     return Ragged(np.concatenate(parts), offsets_of(sizes))
-
-
-PATTERN = PRETOKENIZER_PATTERN  # RENAMED
-for_plain_text = plain_text_tokenizer  # RENAMED
-encode = encode_texts  # RENAMED
-batches = text_batches  # RENAMED

@@ -24,7 +24,3 @@ def tidy_whitespace(text: str) -> str:
     """Remove trailing spaces and outer blank lines, and reduce each run of blank lines to one."""
     text = "\n".join(map(str.rstrip, text.split("\n"))).strip("\n")
     return _BLANK_LINES.sub("\n\n", text) if "\n\n\n" in text else text
-
-
-tidy = tidy_whitespace  # RENAMED
-CLOSING = CLOSING_PUNCTUATION  # RENAMED

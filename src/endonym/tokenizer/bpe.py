@@ -7,12 +7,12 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, train
 
 from endonym.data.corpus import Corpus, open_corpus
 from endonym.data.corpus_writer import unread_warnings
-from endonym.data.sampling import sample
+from endonym.data.sampling import sample_documents
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome
+from endonym.pipeline.manifest import StepResult
 from endonym.pipeline.progress import progress
-from endonym.text.tokens import PATTERN, batches
+from endonym.text.tokens import PRETOKENIZER_PATTERN, text_batches
 from endonym.tokenizer.steps import TrainTokenizer
 
 END_OF_TEXT = "<|endoftext|>"
@@ -27,13 +27,13 @@ TOKENIZER_CONFIG = {
 }
 
 
-def train_tokenizer(step: TrainTokenizer, job: Job) -> Outcome:
+def train_tokenizer(step: TrainTokenizer, job: Job) -> StepResult:
     """Learn the BPE merges, and save the tokenizer in a folder that `AutoTokenizer` loads."""
     corpus = open_corpus(job, job.sources["corpus"])
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
         [
-            pre_tokenizers.Split(Regex(PATTERN), "isolated"),
+            pre_tokenizers.Split(Regex(PRETOKENIZER_PATTERN), "isolated"),
             pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
         ]
     )
@@ -52,7 +52,7 @@ def train_tokenizer(step: TrainTokenizer, job: Job) -> Outcome:
         )
     (job.out / "tokenizer.json").write_text(tokenizer.to_str(), encoding="utf-8")
     (job.out / "tokenizer_config.json").write_text(json.dumps(TOKENIZER_CONFIG, indent=1))
-    return Outcome(
+    return StepResult(
         summary=f"a tokenizer with a vocabulary of {size:,} tokens",
         warnings=unread_warnings([corpus]),
         licenses=corpus.licenses,
@@ -61,7 +61,7 @@ def train_tokenizer(step: TrainTokenizer, job: Job) -> Outcome:
 
 def _text_batches(corpus: Corpus, max_bytes: int) -> Iterator[list[str]]:
     with progress("Counting words", len(corpus.shards)) as advance:
-        for table in sample(corpus, max_bytes):
-            for batch in batches(table["text"].to_pylist()):
+        for table in sample_documents(corpus, max_bytes):
+            for batch in text_batches(table["text"].to_pylist()):
                 yield [text for _, text in batch]
             advance()

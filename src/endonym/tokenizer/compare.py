@@ -15,10 +15,10 @@ from endonym.data.sampling import sampled_texts
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.hub import hub_file
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome, Table
+from endonym.pipeline.manifest import StepResult, Table
 from endonym.pipeline.progress import progress
 from endonym.pipeline.sources import Source, distinct_names
-from endonym.text.tokens import batches, encode, for_plain_text
+from endonym.text.tokens import encode_texts, plain_text_tokenizer, text_batches
 from endonym.tokenizer.steps import CompareTokenizers
 
 _TABLE_HEADINGS = {
@@ -31,7 +31,7 @@ _TABLE_HEADINGS = {
 }
 
 
-def compare_tokenizers(step: CompareTokenizers, job: Job) -> Outcome:
+def compare_tokenizers(step: CompareTokenizers, job: Job) -> StepResult:
     """Measure every tokenizer on every text."""
     sources = job.sources["tokenizer"]
     tokenizers = dict(zip(distinct_names(sources), map(_load_raw_tokenizer, sources), strict=True))
@@ -47,7 +47,7 @@ def compare_tokenizers(step: CompareTokenizers, job: Job) -> Outcome:
                 advance()
     (job.out / "fertility.json").write_text(json.dumps(results, indent=1))
     rows = [[result[key] for key in _TABLE_HEADINGS] for result in results]
-    return Outcome(
+    return StepResult(
         summary="tokens per word, and the floor that no larger vocabulary can go below",
         warnings=unread_warnings(corpora),
         tables=[Table(title="Fertility", columns=list(_TABLE_HEADINGS.values()), rows=rows)],
@@ -61,7 +61,7 @@ def _load_raw_tokenizer(source: Source) -> Tokenizer:
     else:
         path = source.path if source.path.is_file() else source.path / "tokenizer.json"
     try:
-        return for_plain_text(path.read_text(encoding="utf-8"))
+        return plain_text_tokenizer(path.read_text(encoding="utf-8"))
     except Exception as error:  # the `tokenizers` library raises a plain Exception
         raise UserError(
             f"{source.name} holds no readable tokenizer.json ({error}). "
@@ -72,9 +72,9 @@ def _load_raw_tokenizer(source: Source) -> Tokenizer:
 def _measure_fertility(tokenizer: Tokenizer, texts: list[str]) -> dict[str, Any]:
     """Count tokens and pre-tokens per word. Words are split at white space, as in papers."""
     words = sum(len(text.split()) for text in texts)
-    tokens = len(encode(tokenizer, texts).values)
+    tokens = len(encode_texts(tokenizer, texts).values)
     pre_tokens = sum(
-        _count_pre_tokens(tokenizer, text) for batch in batches(texts) for _, text in batch
+        _count_pre_tokens(tokenizer, text) for batch in text_batches(texts) for _, text in batch
     )
     return {
         "entries": tokenizer.get_vocab_size(),

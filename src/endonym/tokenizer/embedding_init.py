@@ -13,7 +13,7 @@ from endonym.model.inference.wrapper import InferenceModel
 from endonym.model.load import load_model, load_tokenizer, max_context_length
 from endonym.pipeline.job import Job
 from endonym.pipeline.sources import Source
-from endonym.text.tokens import encode
+from endonym.text.tokens import encode_texts
 
 _MAX_CHARACTERS = 5_000_000  # of text in which token frequencies are counted
 _TOKENS_PER_ROUND = 1024
@@ -35,17 +35,19 @@ def fit_head_shifts(
     hf_model = load_model(source, dtype).to(device).eval()
     model, head = InferenceModel(hf_model), hf_model.get_output_embeddings().weight
     stride = 1 + sum(map(len, texts)) // _MAX_CHARACTERS
-    ids = encode(tokenizer.plain, texts[::stride]).values
+    ids = encode_texts(tokenizer.raw, texts[::stride]).values
     counts = np.bincount(ids, minlength=len(head)) + 0.5  # smoothed, so that none is zero
     target_probs = torch.from_numpy(counts / counts.sum())[new_ids].float().to(device)
 
     length = min(_SEQUENCE_LENGTH, len(ids), (max_context_length(hf_model) or _SEQUENCE_LENGTH) - 1)
     starts = np.linspace(0, len(ids) - length, _TOKENS_PER_ROUND // length).astype(int)
-    sequences = [[tokenizer.start, *ids[start : start + length].tolist()] for start in starts]
+    sequences = [[tokenizer.bos_id, *ids[start : start + length].tolist()] for start in starts]
     initial_rows = head[new_ids].float()  # (new tokens, hidden_size)
     shifts = torch.zeros_like(initial_rows)
     for _ in range(_ROUNDS):
-        hidden = torch.cat([model.hidden(model.tensor([seq]))[0, 1:] for seq in sequences])
+        hidden = torch.cat(
+            [model.hidden_states(model.int_tensor([seq]))[0, 1:] for seq in sequences]
+        )
         direction = _bias_direction(hidden.float())
         for _ in range(_STEPS_PER_ROUND):
             mean_probs = _mean_probabilities(model, hidden, new_ids)

@@ -18,10 +18,10 @@ from endonym.model.load import TokenizerBundle, load_config, load_stop_token_ids
 from endonym.model.safetensors_io import StoredTensor, list_tensors, write_tensors
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome
+from endonym.pipeline.manifest import StepResult
 from endonym.pipeline.sources import Source
 from endonym.text.english import built_in_english
-from endonym.text.tokens import encode, for_plain_text
+from endonym.text.tokens import encode_texts, plain_text_tokenizer
 from endonym.tokenizer.embedding_init import fit_head_shifts
 from endonym.tokenizer.merges import ExtendedTokenizer, continue_bpe
 from endonym.tokenizer.steps import ExtendTokenizer
@@ -34,7 +34,7 @@ _HEAD_PATTERN = re.compile(r"embed_out|lm_head")
 _EMBEDDING_PATTERN = re.compile(r"embed_(tokens|in|out)|lm_head|wte|word_embeddings")
 
 
-def extend_model(step: ExtendTokenizer, job: Job) -> Outcome:
+def extend_model(step: ExtendTokenizer, job: Job) -> StepResult:
     """Learn the new tokens, save the larger model, and check that its tokenizer reloads."""
     (base,) = job.sources["base"]
     if is_adapter(base):
@@ -51,11 +51,11 @@ def extend_model(step: ExtendTokenizer, job: Job) -> Outcome:
     held_out = texts[_HOLD_OUT_EVERY - 1 :: _HOLD_OUT_EVERY] or texts
     del texts[_HOLD_OUT_EVERY - 1 :: _HOLD_OUT_EVERY]
 
-    extended = continue_bpe(original.plain, texts, english, step.add)
+    extended = continue_bpe(original.raw, texts, english, step.add)
     _save_tokenizer(original, extended, job.out)
     if step.start == "fitted":
         # Fitting runs the extended model, so save a first version of it to load.
-        draft = job.place("draft")
+        draft = job.scratch_dir("draft")
         _save_tokenizer(original, extended, draft)
         _save_weights(base, extended, draft, _FITTED_DECAY)
         draft_model = Source(base.name, draft, {}, "")
@@ -64,12 +64,12 @@ def extend_model(step: ExtendTokenizer, job: Job) -> Outcome:
     else:
         _save_weights(base, extended, job.out, decay=1)
 
-    reloaded = load_tokenizer(Source("the extended model", job.out, {}, "")).plain
-    _check_same_ids(reloaded, for_plain_text(extended.serialised), held_out[:200])
-    _check_same_ids(reloaded, original.plain, built_in_english())
-    tokens_before = len(encode(original.plain, held_out).values)
-    token_ratio = len(encode(reloaded, held_out).values) / tokens_before
-    return Outcome(
+    reloaded = load_tokenizer(Source("the extended model", job.out, {}, "")).raw
+    _check_same_ids(reloaded, plain_text_tokenizer(extended.serialised), held_out[:200])
+    _check_same_ids(reloaded, original.raw, built_in_english())
+    tokens_before = len(encode_texts(original.raw, held_out).values)
+    token_ratio = len(encode_texts(reloaded, held_out).values) / tokens_before
+    return StepResult(
         summary=f"{step.add:,} tokens added; held-out text now needs {token_ratio:.0%} as many "
         "tokens. Train the model next",
         warnings=unread_warnings([corpus]),
@@ -79,7 +79,9 @@ def extend_model(step: ExtendTokenizer, job: Job) -> Outcome:
 
 
 def _check_same_ids(reloaded: Tokenizer, expected: Tokenizer, texts: list[str]) -> None:
-    if not np.array_equal(encode(reloaded, texts).values, encode(expected, texts).values):
+    if not np.array_equal(
+        encode_texts(reloaded, texts).values, encode_texts(expected, texts).values
+    ):
         raise UserError(
             "The extended tokenizer gives wrong token ids after it is saved and loaded again. "
             "Train this base model with its original tokenizer."
@@ -90,10 +92,10 @@ def _save_tokenizer(original: TokenizerBundle, extended: ExtendedTokenizer, fold
     """Save it as a generic tokenizer. A model's own class would rebuild it in its own way."""
     transformers.PreTrainedTokenizerFast(
         tokenizer_object=Tokenizer.from_str(extended.serialised),
-        chat_template=original.saved.chat_template,
+        chat_template=original.hf.chat_template,
         clean_up_tokenization_spaces=False,
         model_input_names=["input_ids", "attention_mask"],
-        **original.saved.special_tokens_map,
+        **original.hf.special_tokens_map,
     ).save_pretrained(folder)
 
 

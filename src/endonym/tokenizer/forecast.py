@@ -32,10 +32,10 @@ def forecast_extend_tokenizer(step: ExtendTokenizer, context: PlanContext) -> Fo
 
     base = context.model(step.base)
     sizes = base.known_sizes()
-    new_parameters = step.add * sizes.width
+    new_parameters = step.add * sizes.hidden_size
     sizes = sizes._replace(
         parameters=sizes.parameters + new_parameters,
-        embeddings=sizes.embeddings + new_parameters,
+        embedding_params=sizes.embedding_params + new_parameters,
         vocab_size=sizes.vocab_size + step.add,
     )
     fitting_tokens = _FITTING_TOKENS if step.start == "fitted" else 0

@@ -18,7 +18,7 @@ import regex
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from endonym.pipeline.errors import UserError
-from endonym.text.tokens import batches
+from endonym.text.tokens import text_batches
 
 _FIRST_SYMBOL = 0x10000  # the code point of the symbol for token id 0
 _WORD_PIECE = regex.compile(r" ?[\p{L}\p{M}\u200c\u200d\ufffd]*")
@@ -73,7 +73,7 @@ class _SymbolEncoder:
 
     def _tokenize(self, texts: Iterable[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield each text's ids `(T,)`, and whether each may merge with the next, `(T - 1,)`."""
-        for batch in batches(texts):
+        for batch in text_batches(texts):
             batch_texts = [text for _, text in batch]
             for encoding in self._base.encode_batch(batch_texts, add_special_tokens=False):
                 ids, word_ids = np.array(encoding.ids, int), np.array(encoding.word_ids)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from endonym.forecast.context import PlanContext
     from endonym.forecast.result import Forecast
     from endonym.pipeline.job import Job
-    from endonym.pipeline.manifest import Outcome
+    from endonym.pipeline.manifest import StepResult
 
 EmbeddingInit = Literal["mean", "fitted"]
 
@@ -37,7 +37,7 @@ class TrainTokenizer(Step):
 
         return forecast_train_tokenizer(self, context)
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> StepResult:
         from endonym.tokenizer.bpe import train_tokenizer
 
         return train_tokenizer(self, job)
@@ -67,7 +67,7 @@ class ExtendTokenizer(Step):
     max_bytes: Count = 100_000_000
     """Maximum bytes of text to learn from. A larger corpus is sampled at random."""
 
-    def needs(self) -> str:
+    def required_extra(self) -> str:
         return "train"
 
     def forecast(self, context: PlanContext) -> Forecast:
@@ -75,7 +75,7 @@ class ExtendTokenizer(Step):
 
         return forecast_extend_tokenizer(self, context)
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> StepResult:
         from endonym.tokenizer.extend import extend_model
 
         return extend_model(self, job)
@@ -95,7 +95,7 @@ class CompareTokenizers(Step):
     max_bytes: Count = 5_000_000
     """Maximum bytes to measure of each text. A larger text is sampled at random."""
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> StepResult:
         from endonym.tokenizer.compare import compare_tokenizers
 
         return compare_tokenizers(self, job)

@@ -12,13 +12,18 @@ from endonym.forecast.result import Forecast, StreamEstimate, UnknownInput
 from endonym.forecast.text_stats import TextStats
 from endonym.model.device import device_kind
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.licenses import CLOSED, Terms, terms_of
+from endonym.pipeline.licenses import CLOSED_TERMS, LicenseTerms, classify_license
 from endonym.text.english import built_in_english
-from endonym.train.data.mix import rows_for
-from endonym.train.engine.hyperparams import Tuning, with_embeddings, within
-from endonym.train.engine.init_model import empty_from, new_config
-from endonym.train.engine.memory import Sizes, flops_a_token, sizes_of, trained_in
-from endonym.train.engine.setup import VALIDATION_BYTES, watched_bytes
+from endonym.train.data.mix import plan_mix
+from endonym.train.engine.compute import (
+    ModelSizes,
+    model_sizes,
+    trainable_parameters,
+    training_flops_per_token,
+)
+from endonym.train.engine.hyperparams import AnyTrainingStep, clamp_context, with_trained_embeddings
+from endonym.train.engine.init_model import meta_model_from_config, new_model_config
+from endonym.train.engine.setup import VALIDATION_BYTES, max_validation_bytes
 from endonym.train.steps import Ftpo, MineLoops, Rehearse, Sft, Train, TrainingStep
 from endonym.train.throughput import estimate_throughput
 
@@ -46,10 +51,10 @@ def forecast_train(step: Train, context: PlanContext) -> Forecast:
 
     if model:
         step = _resolve_settings(step, model, model.is_extended)
-    flops = flops_a_token(model.sizes, step) if model and model.sizes else 1
+    flops = training_flops_per_token(model.sizes, step) if model and model.sizes else 1
     available = [_UNLIMITED_TOKENS if count is None else max(count, 1) for count in unique_tokens]
     try:
-        sequences = rows_for(step, names, available, flops)  # (phases, data sources)
+        sequences = plan_mix(step, names, available, flops)  # (phases, data sources)
     except UserError as error:
         return Forecast(output=model, error=str(error))
     trained_tokens = (sequences.sum(0) * step.context).tolist()
@@ -126,7 +131,7 @@ def _forecast_run(
     if not sizes:
         raise UserError(f"{step.base} is a tokenizer, not a model. Give a model as the base.")
     forecast = Forecast(
-        disk=_DISK_BYTES_PER_TRAINED_PARAMETER * trained_in(sizes, step),
+        disk=_DISK_BYTES_PER_TRAINED_PARAMETER * trainable_parameters(sizes, step),
         output=replace(model, is_extended=False),
     )
     try:
@@ -144,10 +149,10 @@ def _forecast_run(
 
 
 def _validation_seconds(
-    step: TrainingStep, sizes: Sizes, tokens: float, data_sources: int
+    step: TrainingStep, sizes: ModelSizes, tokens: float, data_sources: int
 ) -> float:
     """Estimate the time for validation, which runs at the start and one to eight times after."""
-    bytes_per_set = min(VALIDATION_BYTES, watched_bytes(round(tokens)))
+    bytes_per_set = min(VALIDATION_BYTES, max_validation_bytes(round(tokens)))
     total_bytes = max(data_sources, len(step.validation)) * bytes_per_set
     if step.base:
         total_bytes += min(bytes_per_set, len("".join(built_in_english(None)).encode()))
@@ -155,7 +160,7 @@ def _validation_seconds(
     validation_tokens = total_bytes / 3
     seconds = validation_tokens * throughput.prefill_seconds_per_token(sizes, step.workers)
     if device_kind() == "cuda":
-        seconds += _GRAPH_CAPTURE_SECONDS * sizes.layers
+        seconds += _GRAPH_CAPTURE_SECONDS * sizes.num_layers
     return runs * seconds
 
 
@@ -164,15 +169,17 @@ def _initial_model(step: Train, context: PlanContext) -> ModelInfo:
     if step.base:
         return context.model(step.base)
     tokenizer = context.model(step.tokenizer or "")
-    sizes = sizes_of(empty_from(new_config(step, tokenizer.vocab_size)))
+    sizes = model_sizes(meta_model_from_config(new_model_config(step, tokenizer.vocab_size)))
     return replace(tokenizer, sizes=sizes, context_length=step.context, is_chat=False)
 
 
-def _resolve_settings(step: Tuning, model: ModelInfo, has_new_tokens: bool) -> Tuning:
+def _resolve_settings(
+    step: AnyTrainingStep, model: ModelInfo, has_new_tokens: bool
+) -> AnyTrainingStep:
     """Adjust the step as the run will: train new tokens' embeddings, and cap the context."""
     if has_new_tokens:
-        step = with_embeddings(step)
-    return within(step, model.context_length, "The base")
+        step = with_trained_embeddings(step)
+    return clamp_context(step, model.context_length, "The base")
 
 
 def _corpus_tokens(path: str, model: ModelInfo | None, context: PlanContext) -> int | None:
@@ -188,12 +195,14 @@ def _corpus_tokens(path: str, model: ModelInfo | None, context: PlanContext) -> 
 def _license_warnings(name: str, text: TextStats) -> list[str]:
     """Say how much of a training corpus has a closed licence, or an unknown one."""
     warnings = []
-    if closed := describe_licensed(text, lambda license: terms_of(license) in CLOSED):
+    if closed := describe_licensed(text, lambda license: classify_license(license) in CLOSED_TERMS):
         warnings.append(
             f"{name}: {closed} has a closed licence and will be trained on. You may not be "
             "allowed to share the model."
         )
-    if unknown := describe_licensed(text, lambda license: terms_of(license) is Terms.UNKNOWN):
+    if unknown := describe_licensed(
+        text, lambda license: classify_license(license) is LicenseTerms.UNKNOWN
+    ):
         warnings.append(
             f"{name}: {unknown} has no known licence and will be trained on. If you know the "
             "licence, give it as `license` in the ingest step."
@@ -203,6 +212,6 @@ def _license_warnings(name: str, text: TextStats) -> list[str]:
 
 def _display_name(path: str, context: PlanContext) -> str:
     """Name an input by its step, as in `split/train`, or else by its file name."""
-    if context.recipe.maker_of(path):
+    if context.recipe.producer_of(path):
         return Path(path).relative_to(context.recipe.out).as_posix()
     return Path(path).name

@@ -2,9 +2,9 @@
 
 from endonym.data.corpus import open_corpus
 from endonym.data.corpus_writer import unread_warnings
-from endonym.model.load import is_extended
+from endonym.model.load import has_untrained_tokens
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome
+from endonym.pipeline.manifest import StepResult
 from endonym.pipeline.sources import distinct_names
 from endonym.text.fast_tokenize import BulkEncoder
 from endonym.train.data.mix import mix_table, plan_mix
@@ -18,9 +18,9 @@ from endonym.train.objectives.cross_entropy import CrossEntropy
 from endonym.train.steps import Train
 
 
-def pretrain(step: Train, job: Job) -> Outcome:
+def pretrain(step: Train, job: Job) -> StepResult:
     """Tokenise the corpora, plan their mix, and train on it with next-token cross-entropy."""
-    if any(map(is_extended, job.sources["base"])):
+    if any(map(has_untrained_tokens, job.sources["base"])):
         step = with_trained_embeddings(step)  # An adapter on the layers cannot learn new tokens.
     setup = TrainSetup(step, job)
     step, tokenizer = step.model_copy(update={"context": setup.step.context}), setup.tokenizer
@@ -30,21 +30,21 @@ def pretrain(step: Train, job: Job) -> Outcome:
     if len(names) > len(groups):
         names = [f"{names[0]} and {len(names) - 1} more"]
     corpora = [open_corpus(job, group) for group in groups]
-    encoder = BulkEncoder(tokenizer.plain)
-    tokenized = [tokenize_corpus(job, corpus, encoder, tokenizer.end) for corpus in corpora]
+    encoder = BulkEncoder(tokenizer.raw)
+    tokenized = [tokenize_corpus(job, corpus, encoder, tokenizer.eos_id) for corpus in corpora]
     if len(setup.validation_sets) < len(corpora):
         sources = list(map(hold_out, tokenized, corpora))
     else:
         sources = [TextSource(corpus) for corpus in tokenized]
 
-    unique_tokens = [source.open(tokenizer.start, []).tokens_per_epoch for source in sources]
+    unique_tokens = [source.open(tokenizer.bos_id, []).tokens_per_epoch for source in sources]
     counts = plan_mix(step, names, unique_tokens, training_flops_per_token(setup.sizes, step))
     trained_tokens = (counts.sum(0) * step.context).tolist()
     mix = mix_table(names, unique_tokens, trained_tokens)
-    if job.dry:
+    if job.dry_run:
         memory = estimate_peak_memory(setup.sizes, step, MemoryPlan(1, 0), 1, compiled=False)
         summary = f"{sum(trained_tokens):,} tokens would be trained on. Nothing was trained."
-        return Outcome(summary=summary, tables=[mix], results={"bytes": memory})
+        return StepResult(summary=summary, tables=[mix], results={"bytes": memory})
 
     held_out = {
         f"{name} (held out)": held_out_texts(source, tokenizer)

@@ -4,13 +4,13 @@ import numpy as np
 
 from endonym.data.corpus import open_corpus
 from endonym.data.corpus_writer import unread_warnings
-from endonym.model.chat.renderer import Format
-from endonym.model.chat.template import fit_template
-from endonym.model.load import ends_in
+from endonym.model.chat.renderer import ChatRenderer
+from endonym.model.chat.template import wrap_chat_template
+from endonym.model.load import load_stop_token_ids
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome, Tally
-from endonym.pipeline.progress import say
+from endonym.pipeline.manifest import DropCounts, StepResult
+from endonym.pipeline.progress import print_status
 from endonym.pipeline.sources import Source
 from endonym.text.fast_tokenize import BulkEncoder
 from endonym.train.data.bin_packing import PackedExamples, pack_examples
@@ -28,7 +28,7 @@ _REPLAY_UNTIL = 0.8
 """Raw text is replayed only in this first fraction of the run."""
 
 
-def sft(step: Sft, job: Job) -> Outcome:
+def sft(step: Sft, job: Job) -> StepResult:
     """Render the conversations with the model's chat template, pack them, and train on them."""
     setup = TrainSetup(step, job)
     tokenizer, context = setup.tokenizer, setup.step.context
@@ -36,14 +36,16 @@ def sft(step: Sft, job: Job) -> Outcome:
     if not was_chat_model and step.is_lora() and not step.embedding_rate:
         # The turn markers were never trained, and an adapter on the layers cannot learn them.
         setup = TrainSetup(with_trained_embeddings(step), job)
-    tokenizer_dir = job.place("tokenizer")
-    tokenizer.saved.save_pretrained(tokenizer_dir)
+    tokenizer_dir = job.scratch_dir("tokenizer")
+    tokenizer.hf.save_pretrained(tokenizer_dir)
 
     with (job.out / "rejected.jsonl").open("wb") as rejected:
         inputs = job.sources["conversations"]
         reader = ConversationReader(inputs, renderer, context, step.limit, rejected)
-        examples = pack_examples(reader.examples(), context, job.place("examples") / "pairs")
-    counts = Tally(sources={name: dict(outcomes) for name, outcomes in reader.outcomes.items()})
+        examples = pack_examples(reader.examples(), context, job.scratch_dir("examples") / "pairs")
+    counts = DropCounts(
+        sources={name: dict(outcomes) for name, outcomes in reader.outcomes.items()}
+    )
     if not counts.kept:
         dropped = ", ".join(f"{count:,} {reason}" for reason, count in counts.dropped.items())
         cause = f"{dropped or 'the input is empty'}. {reader.last_template_error}".strip()
@@ -53,9 +55,13 @@ def sft(step: Sft, job: Job) -> Outcome:
         f"{counts.kept:,} of {counts.read:,} conversations, "
         f"with {reply_tokens:,} tokens in their replies"
     )
-    if job.dry:
-        return Outcome(summary="\n\n".join([*reader.previews, f"{overview}. Nothing was trained."]))
-    say(f"The first conversation, with the tokens that have a loss marked:\n{reader.previews[0]}")
+    if job.dry_run:
+        return StepResult(
+            summary="\n\n".join([*reader.previews, f"{overview}. Nothing was trained."])
+        )
+    print_status(
+        f"The first conversation, with the tokens that have a loss marked:\n{reader.previews[0]}"
+    )
 
     result = _train(setup, step, examples, Source("", tokenizer_dir, {}, ""), reader)
     result.summary = f"{overview}; {result.summary}"
@@ -74,18 +80,18 @@ def sft(step: Sft, job: Job) -> Outcome:
     return result
 
 
-def _prepare_chat_template(setup: TrainSetup, step: Sft) -> tuple[Format, bool]:
+def _prepare_chat_template(setup: TrainSetup, step: Sft) -> tuple[ChatRenderer, bool]:
     """Give the tokenizer its chat template. Return a renderer, and whether it had one before."""
-    tokenizer, stop_ids = setup.tokenizer, ends_in(setup.base)
-    was_chat_model = Format(tokenizer, stop_ids).is_chat
+    tokenizer, stop_ids = setup.tokenizer, load_stop_token_ids(setup.base)
+    was_chat_model = ChatRenderer(tokenizer, stop_ids).is_chat
     system_prompt = step.system
     if system_prompt is None:
         system_prompt = step.name and f"You are {step.name}."
-    fit_template(tokenizer, system_prompt)
-    renderer, hf_tokenizer = Format(tokenizer, stop_ids), tokenizer.saved
+    wrap_chat_template(tokenizer, system_prompt)
+    renderer, hf_tokenizer = ChatRenderer(tokenizer, stop_ids), tokenizer.hf
     if not renderer.is_chat:  # Make the end of a turn the EOS token, so that all programs stop.
-        hf_tokenizer.bos_token = hf_tokenizer.convert_ids_to_tokens(tokenizer.start)
-        hf_tokenizer.eos_token = hf_tokenizer.convert_ids_to_tokens(renderer.end_of_turn)
+        hf_tokenizer.bos_token = hf_tokenizer.convert_ids_to_tokens(tokenizer.bos_id)
+        hf_tokenizer.eos_token = hf_tokenizer.convert_ids_to_tokens(renderer.end_of_turn_id)
     return renderer, was_chat_model
 
 
@@ -95,11 +101,11 @@ def _train(
     examples: PackedExamples,
     tokenizer: Source,
     reader: ConversationReader,
-) -> Outcome:
+) -> StepResult:
     """Mix the conversations with any replay text, and train on them."""
     job, reply_tokens = setup.job, int(examples.loss_counts.sum())
     sequences = max(1, round(step.epochs * examples.sequence_count))
-    reads = examples.open(setup.tokenizer.start, shuffle_seed(step, 0)).times_read(sequences)
+    reads = examples.open(setup.tokenizer.bos_id, shuffle_seed(step, 0)).times_read(sequences)
     for example, times in zip(reader.origins, reads.tolist(), strict=True):
         if times:
             tokens = times * example.reply_tokens
@@ -111,8 +117,8 @@ def _train(
     trained_tokens = [round(reply_tokens * sequences / examples.sequence_count)]
     corpus = open_corpus(job, job.sources["replay"]) if job.sources["replay"] else None
     if corpus is not None:
-        encoder = BulkEncoder(setup.tokenizer.plain)
-        replay = TextSource(tokenize_corpus(job, corpus, encoder, setup.tokenizer.end))
+        encoder = BulkEncoder(setup.tokenizer.raw)
+        replay = TextSource(tokenize_corpus(job, corpus, encoder, setup.tokenizer.eos_id))
         replayed = max(1, round(sequences * step.replay_share / (1 - step.replay_share)))
         final_phase = min(sequences, round((sequences + replayed) * (1 - _REPLAY_UNTIL)))
         counts = np.array([[sequences - final_phase, replayed], [final_phase, 0]])

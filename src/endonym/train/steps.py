@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from endonym.forecast.context import PlanContext
     from endonym.forecast.result import Forecast
     from endonym.pipeline.job import Job
-    from endonym.pipeline.manifest import Outcome
+    from endonym.pipeline.manifest import StepResult
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 ContextLength = Annotated[Count, Field(ge=2)]
@@ -66,7 +66,7 @@ class TrainingStep(Step):
     """The settings of every step that uses the trainer."""
 
     output_type = OutputType.TRAINED_MODEL
-    costly = True
+    protected = True
 
     base: OptionalModel = None
     """The pretrained model to adapt: a folder, an earlier adapter, or a name on the Hugging Face
@@ -162,7 +162,7 @@ class TrainingStep(Step):
             )
         return self
 
-    def ignored(self) -> dict[str, str]:
+    def unused_settings(self) -> dict[str, str]:
         """Return the settings that have no effect given the others, each with the reason."""
         reasons: dict[str, str] = {}
         if not self.is_lora():
@@ -174,18 +174,18 @@ class TrainingStep(Step):
             reasons["schedule"] = "with --final-rate 1, where the learning rate is constant"
         return reasons
 
-    def lacks(self) -> list[str]:
-        return ignored_settings(self, self.ignored())
+    def missing_requirements(self) -> list[str]:
+        return ignored_settings(self, self.unused_settings())
 
     def is_lora(self) -> bool:
         """Return whether the step trains an adapter, and not all the weights."""
         return bool(self.base) and self.method != "full"
 
-    def new_size(self) -> int | None:
+    def scratch_parameters(self) -> int | None:
         """Return the number of parameters of a model trained from scratch, or None with a base."""
         return None
 
-    def needs(self) -> str:
+    def required_extra(self) -> str:
         return "train"
 
     def for_trial(self) -> Self:
@@ -200,7 +200,7 @@ class Train(TrainingStep):
     kind = "train"
     version = 4
     trained_fields = ("corpus",)
-    estimates = True
+    supports_dry_run = True
 
     corpus: Inputs
     """Files, folders, globs, or corpora from earlier steps."""
@@ -240,7 +240,7 @@ class Train(TrainingStep):
     def _phase_weights(self) -> list[list[float]]:
         return [parse_phase(phase)[1] for phase in self.phases]
 
-    def new_size(self) -> int | None:
+    def scratch_parameters(self) -> int | None:
         return self.size
 
     def forecast(self, context: PlanContext) -> Forecast:
@@ -256,7 +256,7 @@ class Train(TrainingStep):
         budget = {"tokens": sequences * self.context, "epochs": None, "flops": None}
         return super().for_trial().model_copy(update={**budget, "max_epochs": None})
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> StepResult:
         from endonym.train.pretrain import pretrain
 
         return pretrain(self, job)
@@ -268,8 +268,8 @@ class Sft(TrainingStep):
     kind = "sft"
     version = 1
     trained_fields = ("conversations", "replay")
-    takes_whole_steps = True
-    estimates = True
+    accepts_multipart_input = True
+    supports_dry_run = True
     trial_limits: ClassVar = {"epochs": 1}
 
     conversations: Inputs
@@ -296,8 +296,8 @@ class Sft(TrainingStep):
     context: ContextLength = 2048
     """Sequence length, in tokens. Whole conversations are packed into each sequence."""
 
-    def ignored(self) -> dict[str, str]:
-        reasons = super().ignored()
+    def unused_settings(self) -> dict[str, str]:
+        reasons = super().unused_settings()
         if not self.replay:
             reasons["replay_share"] = "without --replay"
         if self.system is not None and (self.name or "") not in self.system:
@@ -312,7 +312,7 @@ class Sft(TrainingStep):
     def for_trial(self) -> Self:
         return super().for_trial().model_copy(update={"limit": 8})
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> StepResult:
         from endonym.train.sft import sft
 
         return sft(self, job)
@@ -341,7 +341,7 @@ class Rehearse(Step):
     def parts(self) -> list[str]:
         return ["text"]
 
-    def needs(self) -> str:
+    def required_extra(self) -> str:
         return "train"
 
     def forecast(self, context: PlanContext) -> Forecast:
@@ -349,7 +349,7 @@ class Rehearse(Step):
 
         return forecast_rehearse(self, context)
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> StepResult:
         from endonym.train.data.self_replay import rehearse
 
         return rehearse(self, job)
@@ -361,7 +361,7 @@ class MineLoops(Step):
     kind = "loops"
     version = 2
     output_type = OutputType.PREFERENCES
-    takes_whole_steps = True
+    accepts_multipart_input = True
     trial_limits: ClassVar = {"limit": 40, "max_tokens": 96}
 
     prompts: Inputs
@@ -377,7 +377,7 @@ class MineLoops(Step):
     seed: NonNegativeInt = 0
     """Random seed for the choice of prompts and of preference rows."""
 
-    def needs(self) -> str:
+    def required_extra(self) -> str:
         return "train"
 
     def forecast(self, context: PlanContext) -> Forecast:
@@ -385,7 +385,7 @@ class MineLoops(Step):
 
         return forecast_mine_loops(self, context)
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> StepResult:
         from endonym.train.ftpo.mine_loops import mine
 
         return mine(self, job)
@@ -443,8 +443,10 @@ class Ftpo(TrainingStep):
             )
         return self
 
-    def ignored(self) -> dict[str, str]:
-        reasons = super().ignored() | {"embeddings_first": "since the embeddings are not trained"}
+    def unused_settings(self) -> dict[str, str]:
+        reasons = super().unused_settings() | {
+            "embeddings_first": "since the embeddings are not trained"
+        }
         if self.processes != 1:
             reasons["processes"] = "since FTPO runs in one process"
         if self.stop_at < 1:
@@ -456,11 +458,7 @@ class Ftpo(TrainingStep):
 
         return forecast_ftpo(self, context)
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> StepResult:
         from endonym.train.ftpo.run import ftpo
 
         return ftpo(self, job)
-
-
-Training = TrainingStep  # RENAMED
-read_phase = parse_phase  # RENAMED

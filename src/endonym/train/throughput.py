@@ -7,18 +7,20 @@ from endonym.forecast import throughput
 from endonym.forecast.throughput import PROCESS_BYTES_WITH_TORCH, ElementwiseCost
 from endonym.model.device import device_kind
 from endonym.pipeline.workers import usable_cores
-from endonym.train.distributed.launch import how_many
-from endonym.train.engine.hyperparams import regime_for
+from endonym.train.distributed.launch import resolve_process_count
+from endonym.train.engine.compute import (
+    ModelSizes,
+    choose_compute_dtype,
+    should_compile,
+    trainable_parameters,
+    training_flops_per_token,
+)
+from endonym.train.engine.hyperparams import resolve_hyperparams
 from endonym.train.engine.memory import (
-    Fit,
-    Sizes,
-    bytes_needed,
+    MemoryPlan,
     check_fits,
-    choose_fit,
-    compiles,
-    dtype_for,
-    flops_a_token,
-    trained_in,
+    choose_memory_plan,
+    estimate_peak_memory,
 )
 from endonym.train.steps import TrainingStep
 
@@ -39,39 +41,49 @@ class Throughput(NamedTuple):
 
 
 def estimate_throughput(
-    step: TrainingStep, sizes: Sizes, tokens: float, can_compile: bool = True
+    step: TrainingStep, sizes: ModelSizes, tokens: float, can_compile: bool = True
 ) -> Throughput:
     """Estimate a run of so many tokens. Raise `UserError` if it cannot fit in memory."""
-    processes = how_many(step.processes)
+    processes = resolve_process_count(step.processes)
     check_fits(sizes, step, processes)
-    hyperparams = regime_for(step, max(1, math.ceil(tokens / step.context)), sizes.width, 0)
-    compiled = compiles(sizes, step, hyperparams, processes, can_compile)
-    sequences = math.ceil(hyperparams.rows_a_step / processes)
-    memory_plan = choose_fit(sizes, step, sequences, processes, compiled)
+    hyperparams = resolve_hyperparams(
+        step, max(1, math.ceil(tokens / step.context)), sizes.hidden_size, 0
+    )
+    compiled = should_compile(sizes, step, hyperparams, processes, can_compile)
+    sequences = math.ceil(hyperparams.batch_size / processes)
+    memory_plan = choose_memory_plan(sizes, step, sequences, processes, compiled)
     seconds = train_seconds_per_token(sizes, step, memory_plan, sequences * step.context, compiled)
-    memory = bytes_needed(sizes, step, memory_plan, processes, compiled)
+    memory = estimate_peak_memory(sizes, step, memory_plan, processes, compiled)
     if device_kind() == "cpu":
         memory += PROCESS_BYTES_WITH_TORCH
     return Throughput(seconds / processes, memory, compiled)
 
 
 def train_seconds_per_token(
-    sizes: Sizes, step: TrainingStep, memory_plan: Fit, batch_tokens: int, compiled: bool
+    sizes: ModelSizes,
+    step: TrainingStep,
+    memory_plan: MemoryPlan,
+    batch_tokens: int,
+    compiled: bool,
 ) -> float:
     """Estimate the time to train on one token on one device, with its part of the update."""
-    dtype, device = dtype_for(step, sizes), device_kind()
+    dtype, device = choose_compute_dtype(step, sizes), device_kind()
     cost = _COMPILED_COST if compiled and device == "cuda" else _EAGER_COST[device]
     workers = step.workers or usable_cores()
-    speed = throughput.measure_speed(sizes.width, dtype != "float32", workers)
-    recomputed = memory_plan.recomputed / sizes.layers  # by activation checkpointing
+    speed = throughput.measure_speed(sizes.hidden_size, dtype != "float32", workers)
+    recomputed = memory_plan.checkpointed_layers / sizes.num_layers  # by activation checkpointing
 
-    flops = flops_a_token(sizes, step) + recomputed * 2 * sizes.matrices
+    flops = training_flops_per_token(sizes, step) + recomputed * 2 * sizes.projection_params
     if dtype == "float8":
         flops *= _FLOAT8_RELATIVE_TIME
-    flops += 7 * sizes.layers * sizes.width * step.context  # attention
+    flops += 7 * sizes.num_layers * sizes.hidden_size * step.context  # attention
 
-    elementwise = cost.per_activation * sizes.edges * (1 + recomputed / 3)
+    elementwise = cost.per_activation * sizes.lora_params_per_rank * (1 + recomputed / 3)
     elementwise += cost.per_logit * sizes.vocab_size
-    elementwise += cost.per_weight * trained_in(sizes, step) / batch_tokens
-    launching = _LAUNCH_SECONDS_PER_LAYER[device] * sizes.layers / (memory_plan.rows * step.context)
+    elementwise += cost.per_weight * trainable_parameters(sizes, step) / batch_tokens
+    launching = (
+        _LAUNCH_SECONDS_PER_LAYER[device]
+        * sizes.num_layers
+        / (memory_plan.micro_batch_size * step.context)
+    )
     return flops / speed.matmul_flops + elementwise / speed.elementwise_ops + launching

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from endonym.checks.benchmarks import Benchmarks, Hits, contaminated, overlap_table
+from endonym.checks.benchmarks import BenchmarkIndex, ShardOverlap, find_contaminated, overlap_table
 from endonym.corpus.audit.datasheet import render_datasheet
 from endonym.corpus.dedup.find_duplicates import find_duplicates, sketch_shards
 from endonym.corpus.redact import PiiCounts, describe_pii, find_pii, pii_tables, pii_totals
@@ -21,9 +21,9 @@ from endonym.data.corpus_writer import sum_counts, unread_warnings
 from endonym.data.dates import day_number
 from endonym.data.shards import Shard
 from endonym.pipeline.job import Job
-from endonym.pipeline.licenses import terms_of
+from endonym.pipeline.licenses import classify_license
 from endonym.pipeline.lineage import lineage
-from endonym.pipeline.manifest import Outcome, Table, Tally
+from endonym.pipeline.manifest import DropCounts, StepResult, Table
 from endonym.pipeline.sources import distinct_names
 
 _FACETS = ("source", "language", "license", "date")  # the columns to group documents by
@@ -39,17 +39,17 @@ class _ShardStats(NamedTuple):
     documents: _FacetCounts
     bytes: _FacetCounts
     pii: PiiCounts
-    benchmark_hits: Hits | None
+    benchmark_hits: ShardOverlap | None
 
 
-def audit(step: Audit, job: Job) -> Outcome:
+def audit(step: Audit, job: Job) -> StepResult:
     """Read every document, change none, and write `datasheet.md`."""
     sources = job.sources["corpus"]
-    index_dir = job.place("index") if step.against else None
-    benchmarks = index_dir and Benchmarks(job.sources["against"], step.ngram, (), index_dir)
+    index_dir = job.scratch_dir("index") if step.against else None
+    benchmarks = index_dir and BenchmarkIndex(job.sources["against"], step.ngram, (), index_dir)
     corpora = [open_corpus(job, [source]) for source in sources]
     tasks = [(shard, step, index_dir) for corpus in corpora for shard in corpus.shards]
-    shard_stats = job.map("Collecting statistics", _shard_stats, tasks, in_python=True)
+    shard_stats = job.map("Collecting statistics", _shard_stats, tasks, use_processes=True)
     document_counts = sum_counts(stats.documents for stats in shard_stats)
     byte_counts = sum_counts(stats.bytes for stats in shard_stats)
     pii_counts = sum_counts(stats.pii for stats in shard_stats)
@@ -60,7 +60,7 @@ def audit(step: Audit, job: Job) -> Outcome:
     num_documents = sum(_counts_of(document_counts, "source").values())
     num_bytes = sum(_counts_of(byte_counts, "source").values())
     pii = pii_totals(pii_counts)
-    result = Outcome(
+    result = StepResult(
         summary=f"{num_documents:,} documents, {num_bytes / 1e6:,.1f} MB, "
         f"with {describe_pii(pii)}; see datasheet.md",
         warnings=unread_warnings(corpora),
@@ -83,7 +83,7 @@ def audit(step: Audit, job: Job) -> Outcome:
     if leaked := [entry["benchmark"] for entry in overlap if entry["documents"]]:
         result.warnings.append(f"Some documents overlap {', '.join(leaked)}. Run decontaminate.")
     history = lineage([source for source in sources if source.artifact])
-    unread = Tally.sum(corpus.unread for corpus in corpora)
+    unread = DropCounts.sum(corpus.unread for corpus in corpora)
     datasheet = render_datasheet(step.title, result, history, unread)
     (job.out / "datasheet.md").write_text(datasheet, "utf-8")
     return result
@@ -103,7 +103,7 @@ def _shard_stats(shard: Shard, step: Audit, index_dir: Path | None) -> _ShardSta
             document_counts[facet, value or _MISSING] += group["size_count"]
             byte_counts[facet, value or _MISSING] += group["size_sum"]
     pii_counts = find_pii(table, step.region, replace=False).counts or Counter()
-    hits = contaminated(table["text"], index_dir, step.ngram)[1] if index_dir else None
+    hits = find_contaminated(table["text"], index_dir, step.ngram)[1] if index_dir else None
     return _ShardStats(document_counts, byte_counts, pii_counts, hits)
 
 
@@ -128,11 +128,11 @@ def _facet_table(
     rows = []
     for value in values:
         is_license = facet == "license" and value != _MISSING
-        label = f"{value} ({terms_of(value).value})" if is_license else value
+        label = f"{value} ({classify_license(value).value})" if is_license else value
         size = byte_counts[facet, value]
         rows.append([label, document_counts[facet, value], size / 1e6, f"{size / total_bytes:.1%}"])
     heading = {"date": "year", "license": "licence"}.get(facet, facet)
-    return Table.of_largest(f"By {heading}", [heading, "documents", "MB", "share"], rows)
+    return Table.truncated(f"By {heading}", [heading, "documents", "MB", "share"], rows)
 
 
 def _count_duplicates(

@@ -17,14 +17,14 @@ from endonym.corpus.boilerplate.units import Units, find_units
 from endonym.corpus.boilerplate.verse import is_running_head, verse_lines
 from endonym.corpus.steps import Boilerplate
 from endonym.data.corpus import open_corpus, with_unique_ids
-from endonym.data.corpus_writer import Drop, Verdicts, sift
-from endonym.data.grouping import Room, database, parquet_stream, string_keys
-from endonym.data.origins import origins_of, uniform, with_originals
+from endonym.data.corpus_writer import Drop, FilterResult, filter_corpus
+from endonym.data.grouping import SpillConfig, duckdb_connection, hash_strings, parquet_stream
+from endonym.data.origins import hash_to_uniform, read_origins, record_originals
 from endonym.data.shards import Shard
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome
-from endonym.text.dedup_normalize import WORD
-from endonym.text.whitespace import tidy
+from endonym.pipeline.manifest import StepResult
+from endonym.text.dedup_normalize import FULL_WORD_WEIGHT
+from endonym.text.whitespace import tidy_whitespace
 
 _MIN_RUNNING_HEAD_WORDS = 3  # a shorter line that repeats is more likely a table cell
 
@@ -47,23 +47,23 @@ _SHARED_UNITS_QUERY = """
 """
 
 
-def remove_boilerplate(step: Boilerplate, job: Job) -> Outcome:
+def remove_boilerplate(step: Boilerplate, job: Job) -> StepResult:
     """Count how many different documents contain each unit, then cut the frequent units.
 
     DuckDB does the counting, and spills to disk when the units do not fit in memory.
     """
     corpus = with_unique_ids(job, open_corpus(job, job.sources["corpus"]))
-    scratch = job.place("lines")
+    scratch = job.scratch_dir("lines")
     tasks = [(shard, step, scratch / f"{n}.parquet") for n, shard in enumerate(corpus.shards)]
     unit_files = job.map("Counting lines", _write_units, tasks)
-    with database(Room(job.memory, scratch), job.workers) as connection:
+    with duckdb_connection(SpillConfig(job.memory, scratch), job.workers) as connection:
         connection.register("units", parquet_stream(unit_files))
         limits = {"min_documents": step.min_documents, "min_fraction": step.min_share}
         shared = connection.execute(_SHARED_UNITS_QUERY, limits).fetchnumpy()
     shared_path = scratch / "common.npy"
     np.save(shared_path, [shared["key"], shared["kept_rank"]])
     shard_filter = _BoilerplateFilter(step, shared_path)
-    result, _ = sift(job, corpus, "Cutting boilerplate", shard_filter, in_python=True)
+    result, _ = filter_corpus(job, corpus, "Cutting boilerplate", shard_filter, use_processes=True)
     return result
 
 
@@ -91,8 +91,8 @@ def _document_ranks(table: pa.Table) -> np.ndarray:
     `split` holds out the documents whose hash position is near 0 or 1. Those near 0.5 rank first
     here, so that the kept copy is trained on. The hash of the text breaks ties.
     """
-    distance_from_middle = np.abs(uniform(origins_of(table).document) - 0.5)
-    tie_breakers = string_keys(table["text"]) >> np.uint64(32)
+    distance_from_middle = np.abs(hash_to_uniform(read_origins(table).document) - 0.5)
+    tie_breakers = hash_strings(table["text"]) >> np.uint64(32)
     return (distance_from_middle * 2**32).astype(np.uint64) << np.uint64(32) | tie_breakers
 
 
@@ -104,7 +104,7 @@ class _BoilerplateFilter:
     shared_path: Path
     """An array `(2, num_shared)`: the sorted keys, and the rank of the document that keeps each."""
 
-    def __call__(self, table: pa.Table) -> Verdicts:
+    def __call__(self, table: pa.Table) -> FilterResult:
         units, _, _ = find_units(table, self.step.min_words)
         shared_keys, kept_ranks = np.load(self.shared_path, "r")
         is_shared, is_kept = np.zeros((2, len(units.key)), bool)
@@ -125,20 +125,22 @@ class _BoilerplateFilter:
             )
             if not reasons:
                 continue
-            texts[row] = tidy("\n".join(line for n, line in enumerate(lines) if n not in reasons))
+            texts[row] = tidy_whitespace(
+                "\n".join(line for n, line in enumerate(lines) if n not in reasons)
+            )
             if not any(map(str.isalnum, texts[row])):
                 drops.append(Drop(row, "boilerplate", {"lines": len(reasons)}))
             for reason in sorted(set(reasons.values())):
                 cut = [lines[n] for n in sorted(reasons) if reasons[n] == reason]
                 cuts.append(Drop(row, reason, {"lines": len(cut), "text": "\n".join(cut)}))
-        return Verdicts(drops, cuts, {"text": texts, "metadata": with_originals(table)})
+        return FilterResult(drops, cuts, {"text": texts, "metadata": record_originals(table)})
 
     def _is_repeated(self, units: Units) -> np.ndarray:
         """Return a mask of the units that repeat often enough in a document to be running heads."""
         # Adding a multiple of the row makes the same line in two documents count separately.
         keys = units.key + units.row.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
         _, inverse, counts = np.unique(keys, return_inverse=True, return_counts=True)
-        is_long_enough = units.weight >= _MIN_RUNNING_HEAD_WORDS * WORD
+        is_long_enough = units.weight >= _MIN_RUNNING_HEAD_WORDS * FULL_WORD_WEIGHT
         return (counts[inverse] >= self.step.min_repeats) & is_long_enough
 
 
@@ -161,7 +163,7 @@ def _lines_to_cut(
 
     is_line = units.end_line - units.start_line == 1
     word_counts, line_keys = np.zeros(len(lines)), np.zeros(len(lines), np.uint64)
-    word_counts[units.start_line[is_line]] = units.weight[is_line] / WORD
+    word_counts[units.start_line[is_line]] = units.weight[is_line] / FULL_WORD_WEIGHT
     line_keys[units.start_line[is_line]] = units.key[is_line]
 
     reasons: dict[int, str] = {}
@@ -177,6 +179,3 @@ def _lines_to_cut(
         protected = {*lines_of(is_kept), *verse}
         reasons |= {n: "boilerplate" for n in lines_of(is_shared) if n not in protected}
     return reasons
-
-
-boilerplate = remove_boilerplate  # RENAMED

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 from numba import njit
 
-from endonym.data.grouping import string_keys
-from endonym.text.characters import characters
-from endonym.text.dedup_normalize import WORD, weight, words
-from endonym.text.ngrams import extend, mix, run_hash
+from endonym.data.grouping import hash_strings
+from endonym.text.characters import iter_code_points
+from endonym.text.dedup_normalize import FULL_WORD_WEIGHT, hash_words, word_weight
+from endonym.text.ngrams import extend_ngram_hash, mix_bits, ngram_hash
 from endonym.text.ragged import Ragged
 
 
@@ -37,18 +37,20 @@ def find_units(table: pa.Table, min_words: int) -> tuple[Units, np.ndarray, np.n
     is counted only within its source, and its scope is the hash of that source (never 0).
     """
     units = Units(*map(np.concatenate, zip(*_units_by_slice(table), strict=True)))
-    source_keys = string_keys(table["source"]) | np.uint64(1)
-    scopes = np.where(units.weight >= min_words * WORD, np.uint64(0), source_keys[units.row])
+    source_keys = hash_strings(table["source"]) | np.uint64(1)
+    scopes = np.where(
+        units.weight >= min_words * FULL_WORD_WEIGHT, np.uint64(0), source_keys[units.row]
+    )
     return units._replace(key=units.key ^ scopes), scopes, source_keys
 
 
 def _units_by_slice(table: pa.Table) -> Iterator[Units]:
     """Yield the units of a few documents at a time, so that the kernel's arrays stay small."""
     first_row = 0
-    for texts in characters(table["text"]):
+    for texts in iter_code_points(table["text"]):
         after_newlines = np.flatnonzero(texts.values == ord("\n")) + 1
         line_starts = np.sort(np.append(texts.offsets, after_newlines))
-        word_hashes = words(Ragged(texts.values, line_starts))
+        word_hashes = hash_words(Ragged(texts.values, line_starts))
         first_lines = np.searchsorted(line_starts, texts.offsets, "right") - 1
         fields = np.empty((2 * len(line_starts), 4), np.int64)
         keys = np.empty(2 * len(line_starts), np.uint64)
@@ -81,16 +83,16 @@ def _hash_units(
             if num_words:
                 line_weight = 0
                 for word in word_hashes[line_offsets[line] : line_offsets[line + 1]]:
-                    paragraph_hash = extend(paragraph_hash, word)
-                    line_weight += weight(word)
+                    paragraph_hash = extend_ngram_hash(paragraph_hash, word)
+                    line_weight += word_weight(word)
                 fields[count] = row, line - first, line + 1 - first, line_weight
-                keys[count] = mix(run_hash(word_hashes, line_offsets[line], num_words))
+                keys[count] = mix_bits(ngram_hash(word_hashes, line_offsets[line], num_words))
                 count += 1
                 paragraph_weight += line_weight
                 continue
             if line - paragraph_start > 1:
                 fields[count] = row, paragraph_start - first, line - first, paragraph_weight
-                keys[count] = mix(paragraph_hash)
+                keys[count] = mix_bits(paragraph_hash)
                 count += 1
             paragraph_start, paragraph_hash, paragraph_weight = line + 1, np.uint64(0), 0
     return count

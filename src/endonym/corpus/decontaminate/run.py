@@ -5,21 +5,21 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from endonym.checks.benchmarks import Benchmarks, Hits, contaminated, overlap_table
-from endonym.checks.ngram_index import Index, search
+from endonym.checks.benchmarks import BenchmarkIndex, ShardOverlap, find_contaminated, overlap_table
+from endonym.checks.ngram_index import NgramIndex, search_index
 from endonym.corpus.decontaminate.shared_sentences import cut_shared_sentences
 from endonym.corpus.steps import Decontaminate
 from endonym.data.corpus import is_corpus, open_corpus, with_unique_ids
-from endonym.data.corpus_writer import Drop, Verdicts, Written, finish_corpus, write_shard
+from endonym.data.corpus_writer import Drop, FilterResult, WrittenShard, finish_corpus, write_shard
 from endonym.data.shards import Shard
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome
+from endonym.pipeline.manifest import StepResult
 
 
-def decontaminate(step: Decontaminate, job: Job) -> Outcome:
+def decontaminate(step: Decontaminate, job: Job) -> StepResult:
     """Index the n-grams of `step.against`, remove what overlaps them, and report the overlap."""
-    index_dir = job.place("index")
-    benchmarks = Benchmarks(job.sources["against"], step.ngram, step.fields, index_dir)
+    index_dir = job.scratch_dir("index")
+    benchmarks = BenchmarkIndex(job.sources["against"], step.ngram, step.fields, index_dir)
     corpus = with_unique_ids(job, open_corpus(job, job.sources["corpus"]))
     # Sentences may be cut only for a held-out corpus. Overlap with a benchmark drops the document.
     may_cut = np.array(
@@ -37,29 +37,31 @@ def decontaminate(step: Decontaminate, job: Job) -> Outcome:
 
 def _decontaminate_shard(
     shard: Shard, index_dir: Path, n: int, may_cut: np.ndarray, out: Path, shard_index: int
-) -> tuple[Written, Hits]:
+) -> tuple[WrittenShard, ShardOverlap]:
     table = shard.read()
-    overlaps, hits = contaminated(table["text"], index_dir, n)
+    overlaps, hits = find_contaminated(table["text"], index_dir, n)
     if overlaps and may_cut.any():
         changes = _cut_or_drop(table, overlaps, index_dir, n, may_cut)
     else:
-        changes = Verdicts(overlaps)
+        changes = FilterResult(overlaps)
     return write_shard(table, changes, out, shard_index), hits
 
 
 def _cut_or_drop(
     table: pa.Table, overlaps: list[Drop], index_dir: Path, n: int, may_cut: np.ndarray
-) -> Verdicts:
+) -> FilterResult:
     """Cut the shared sentences from contaminated documents where possible, and drop the others.
 
     `may_cut` has one entry for each source in `against`. A document is dropped if it overlaps any
     other source, if it still overlaps after the cut, or if the cut leaves no words.
     """
-    index, texts = Index.load(index_dir), table["text"].to_pylist()
+    index, texts = NgramIndex.load(index_dir), table["text"].to_pylist()
     overlapping = pa.chunked_array([[texts[overlap.row] for overlap in overlaps]], pa.string())
-    must_drop = search(index, overlapping, n).groups[:, ~may_cut].any(axis=1)
+    must_drop = search_index(index, overlapping, n).groups[:, ~may_cut].any(axis=1)
     remainders, passages = zip(*cut_shared_sentences(overlapping, index, n), strict=True)
-    must_drop |= search(index, pa.chunked_array([remainders], pa.string()), n).groups.any(axis=1)
+    must_drop |= search_index(index, pa.chunked_array([remainders], pa.string()), n).groups.any(
+        axis=1
+    )
     drops, cuts = [], []
     for overlap, is_dropped, remainder, passage in zip(
         overlaps, np.asarray(must_drop), remainders, passages, strict=True
@@ -69,4 +71,4 @@ def _cut_or_drop(
         else:
             texts[overlap.row] = remainder
             cuts.append(overlap._replace(evidence={**overlap.evidence, "text": passage}))
-    return Verdicts(drops, cuts, {"text": texts})
+    return FilterResult(drops, cuts, {"text": texts})

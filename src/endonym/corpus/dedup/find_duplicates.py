@@ -27,11 +27,11 @@ from endonym.corpus.dedup.minhash import (
     union_pairs,
 )
 from endonym.data.corpus_writer import Drop
-from endonym.data.grouping import Room, repeats
+from endonym.data.grouping import SpillConfig, find_repeated_keys
 from endonym.data.shards import Shard
 from endonym.pipeline.job import Job
-from endonym.text.characters import characters
-from endonym.text.ngrams import shingles
+from endonym.text.characters import iter_code_points
+from endonym.text.ngrams import hash_shingles
 from endonym.text.ragged import Ragged, offsets_of
 
 _BATCH_SHINGLES = 2**21
@@ -96,7 +96,7 @@ def sketch_shards(
     job: Job, shards: Sequence[Shard], threshold: float, zero_digits: bool = False
 ) -> CorpusSketch:
     """Write each shard's shingles and LSH band keys to scratch files."""
-    scratch, band_width = job.place("sketches"), hashes_per_band(threshold)
+    scratch, band_width = job.scratch_dir("sketches"), hashes_per_band(threshold)
     tasks = [(shard, scratch / str(n), band_width, zero_digits) for n, shard in enumerate(shards)]
     return CorpusSketch(shards, job.map("Computing MinHash signatures", _sketch, tasks), threshold)
 
@@ -113,7 +113,9 @@ def find_duplicates(job: Job, corpus_sketch: CorpusSketch, protected: np.ndarray
     num_documents = len(by_priority)
 
     exact_keys = _read_feature(sketches, _EXACT_KEY)[by_priority]
-    later, first = repeats([exact_keys], num_documents, Room(job.memory, job.scratch))
+    later, first = find_repeated_keys(
+        [exact_keys], num_documents, SpillConfig(job.memory, job.scratch)
+    )
     copies, originals = by_priority[later], by_priority[first]
     del later, first  # they can be as long as the corpus
     is_distinct = np.ones(num_documents, bool)
@@ -142,8 +144,8 @@ def _sketch(shard: Shard, stem: Path, band_width: int, zero_digits: bool) -> _Sh
     sketch = _ShardSketch(stem.with_suffix(".shingles"), shard.rows, stem.with_suffix(".features"))
     features = []
     with sketch.shingles_path.open("wb") as file:
-        for texts in characters(shard.read(["text"])["text"]):
-            hashes = shingles(texts, zero_digits)
+        for texts in iter_code_points(shard.read(["text"])["text"]):
+            hashes = hash_shingles(texts, zero_digits)
             file.write(hashes.values.data)
             sizes = np.array([hashes.sizes(), texts.sizes()], np.uint64)
             features.append(np.vstack([sizes, band_keys(hashes, band_width)]))
@@ -159,9 +161,9 @@ def _cluster_candidates(
     job: Job, sketches: list[_ShardSketch], is_distinct: np.ndarray, num_bands: int
 ) -> np.ndarray:
     """Return each document's cluster: the lowest row that candidate pairs connect it to."""
-    scratch = job.place("links")
+    scratch = job.scratch_dir("links")
     np.save(scratch / "distinct.npy", is_distinct)
-    tasks = [(sketches, band, Room(job.memory, scratch)) for band in range(num_bands)]
+    tasks = [(sketches, band, SpillConfig(job.memory, scratch)) for band in range(num_bands)]
     parent = np.arange(len(is_distinct))
     for path in job.map("Finding candidate pairs", _write_candidate_pairs, tasks):
         union_pairs(parent, *np.load(path))
@@ -170,7 +172,9 @@ def _cluster_candidates(
     return parent
 
 
-def _write_candidate_pairs(sketches: list[_ShardSketch], band: int, spill_config: Room) -> Path:
+def _write_candidate_pairs(
+    sketches: list[_ShardSketch], band: int, spill_config: SpillConfig
+) -> Path:
     """Pair each document with the first in its bucket of one band. Save as `(2, num_pairs)`."""
     is_distinct = np.load(spill_config.spill / "distinct.npy")
     masks = np.split(is_distinct, np.cumsum([sketch.num_documents for sketch in sketches]))
@@ -178,7 +182,7 @@ def _write_candidate_pairs(sketches: list[_ShardSketch], band: int, spill_config
         sketch.read_feature(_FIRST_BAND + band)[mask]
         for sketch, mask in zip(sketches, masks, strict=False)
     )
-    pairs = np.array(repeats(keys, int(is_distinct.sum()), spill_config))
+    pairs = np.array(find_repeated_keys(keys, int(is_distinct.sum()), spill_config))
     path = spill_config.spill / f"{band}.npy"
     np.save(path, np.flatnonzero(is_distinct)[pairs])
     return path
@@ -206,7 +210,10 @@ def _match_clusters(
     _, first_clusters = np.unique(work_before // _BATCH_SHINGLES, return_index=True)
     batch_bounds = [*cluster_starts[first_clusters], len(members)]
     batches = [members[start:end] for start, end in pairwise(batch_bounds)]
-    shingle_paths, scratch = [sketch.shingles_path for sketch in sketches], job.place("groups")
+    shingle_paths, scratch = (
+        [sketch.shingles_path for sketch in sketches],
+        job.scratch_dir("groups"),
+    )
     tasks = []
     for n, rows in enumerate(batches):
         shard = np.searchsorted(shard_starts, rows, side="right") - 1

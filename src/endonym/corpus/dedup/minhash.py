@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from endonym.text.hash_set import as_set, slot_of, table_size
-from endonym.text.ngrams import extend, run_hash
+from endonym.text.hash_set import fill_hash_set, find_slot, hash_table_size
+from endonym.text.ngrams import extend_ngram_hash, ngram_hash
 from endonym.text.ragged import Ragged
 
 NUM_HASHES = 112
@@ -89,9 +89,9 @@ def _band_keys(
         for band in range(1, len(keys)):
             key = np.uint64(band)
             for k in range((band - 1) * band_width, band * band_width):
-                key = extend(key, np.uint64(signature[k]))
+                key = extend_ngram_hash(key, np.uint64(signature[k]))
             keys[band, row] = key
-        keys[0, row] = run_hash(document, 0, len(document))
+        keys[0, row] = ngram_hash(document, 0, len(document))
 
 
 @njit(inline="always")
@@ -134,7 +134,7 @@ def match_candidates(shingles: Ragged, protected: np.ndarray, threshold: float) 
     keys = band_keys(shingles, hashes_per_band(threshold))[1:]
     buckets = np.unique(keys.T, return_inverse=True)[1].reshape(num_documents, -1)
     matches = Matches(np.full(num_documents, -1), np.zeros(num_documents))
-    table_buffer = np.empty(table_size(np.diff(shingles.offsets).max()), np.uint64)
+    table_buffer = np.empty(hash_table_size(np.diff(shingles.offsets).max()), np.uint64)
     _match_candidates(*shingles, buckets, protected, threshold, table_buffer, *matches)
     return matches
 
@@ -150,7 +150,7 @@ def _jaccard(table: np.ndarray, size: int, other: np.ndarray, threshold: float) 
     if size < min_intersection:
         return 0.0
     for shingle in other:
-        intersection -= table[slot_of(table, shingle)] == 0  # without a branch, for speed
+        intersection -= table[find_slot(table, shingle)] == 0  # without a branch, for speed
         if intersection < min_intersection:
             return 0.0
     return intersection / (size + len(other) - intersection)
@@ -176,8 +176,10 @@ def _match_candidates(
     last_compared_with = np.full(num_documents, -1)
     for row in range(num_documents):
         document = shingles[offsets[row] : offsets[row + 1]]
-        table = table_buffer[: table_size(len(document))]
-        set_sizes[row] = as_set(document, table)  # also moves the distinct shingles to the front
+        table = table_buffer[: hash_table_size(len(document))]
+        set_sizes[row] = fill_hash_set(
+            document, table
+        )  # also moves the distinct shingles to the front
         for band in range(0 if protected[row] else num_bands):
             other, depth = heads[buckets[row, band]], 0
             while other >= 0 and depth < MAX_BUCKET_COMPARISONS:

@@ -7,28 +7,33 @@ identification gives it, and the stop words and thresholds learned from a refere
 from collections.abc import Sequence
 
 from endonym.checks.langid import identifier_file, load_identifier
-from endonym.checks.profile import Profile, from_code, from_sample, main_scripts
+from endonym.checks.profile import (
+    LanguageProfile,
+    main_scripts,
+    profile_from_code,
+    profile_from_sample,
+)
 from endonym.corpus.language_steps import LanguageStep, LearnProfile
 from endonym.data.corpus import Corpus, open_corpus
 from endonym.data.corpus_writer import unread_warnings
-from endonym.data.read_options import Reading
+from endonym.data.read_options import ReadOptions
 from endonym.data.sampling import sampled_texts
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome, Table
+from endonym.pipeline.manifest import StepResult, Table
 from endonym.pipeline.sources import Source
-from endonym.text.cleaning import clean
+from endonym.text.cleaning import clean_text
 from endonym.text.languages import language_name
 
 _SAMPLE_BYTES = 3_000_000  # the most text to learn from
 
 
-def learn_profile(step: LearnProfile, job: Job) -> Outcome:
+def learn_profile(step: LearnProfile, job: Job) -> StepResult:
     """Learn a profile from trusted text and save it, to inspect it or reuse it on other corpora."""
-    corpus = open_corpus(job, job.sources["corpus"], Reading(language=step.language))
+    corpus = open_corpus(job, job.sources["corpus"], ReadOptions(language=step.language))
     profile = _learn_from_reference(step, step.language, job, corpus)
     profile.save(job.out)
-    return Outcome(
+    return StepResult(
         summary=f"a profile of {language_name(step.language)}",
         warnings=[*profile_warnings(profile), *unread_warnings([corpus])],
         tables=[profile_table(profile)],
@@ -36,7 +41,7 @@ def learn_profile(step: LearnProfile, job: Job) -> Outcome:
     )
 
 
-def resolve_profile(step: LanguageStep, language: str, job: Job, corpus: Corpus) -> Profile:
+def resolve_profile(step: LanguageStep, language: str, job: Job, corpus: Corpus) -> LanguageProfile:
     """Return the profile to filter `corpus` with.
 
     If `reference` is a saved profile, load it. If it is text, learn from it. Without a reference,
@@ -46,17 +51,17 @@ def resolve_profile(step: LanguageStep, language: str, job: Job, corpus: Corpus)
     if len(references) == 1 and references[0].manifest and references[0].manifest.kind == "profile":
         return _load_saved(references[0], step, language, job)
     if references:
-        reference = open_corpus(job, references, Reading(language=language), whole=True)
+        reference = open_corpus(job, references, ReadOptions(language=language), strict=True)
         return _learn_from_reference(step, language, job, reference)
-    profile = from_code(language, step.script, load_identifier(identifier_file(job)))
+    profile = profile_from_code(language, step.script, load_identifier(identifier_file(job)))
     # If CLDR lists no script for the language, take the scripts from the corpus itself.
     profile.scripts = profile.scripts or main_scripts(_cleaned_sample(corpus))
     return profile
 
 
-def _load_saved(source: Source, step: LanguageStep, language: str, job: Job) -> Profile:
+def _load_saved(source: Source, step: LanguageStep, language: str, job: Job) -> LanguageProfile:
     """Load the output of a `profile` step, and check that it fits this step's settings."""
-    profile = Profile.load(source.path)
+    profile = LanguageProfile.load(source.path)
     identifier = load_identifier(identifier_file(job)).name
     if (profile.language, profile.identifier) != (language, identifier):
         raise UserError(
@@ -74,10 +79,10 @@ def _load_saved(source: Source, step: LanguageStep, language: str, job: Job) -> 
 
 def _learn_from_reference(
     step: LanguageStep, language: str, job: Job, reference: Corpus
-) -> Profile:
+) -> LanguageProfile:
     identifier = load_identifier(identifier_file(job))
     texts = _cleaned_sample(reference)
-    profile = from_code(language, step.script, identifier)
+    profile = profile_from_code(language, step.script, identifier)
     if not step.script:
         sample_scripts = main_scripts(texts)
         # If the language has known scripts, add only the sample's most common one. Otherwise a
@@ -85,17 +90,17 @@ def _learn_from_reference(
         added_scripts = sample_scripts[:1] if profile.scripts else sample_scripts
         profile.scripts = tuple(dict.fromkeys([*added_scripts, *profile.scripts]))
     close_language_samples = {
-        source.name: _cleaned_sample(open_corpus(job, [source], whole=True))
+        source.name: _cleaned_sample(open_corpus(job, [source], strict=True))
         for source in job.sources["unlike"]
     }
-    return from_sample(profile, texts, close_language_samples, identifier)
+    return profile_from_sample(profile, texts, close_language_samples, identifier)
 
 
 def _cleaned_sample(corpus: Corpus) -> list[str]:
-    return [clean(text[:_SAMPLE_BYTES]) for text in sampled_texts(corpus, _SAMPLE_BYTES)]
+    return [clean_text(text[:_SAMPLE_BYTES]) for text in sampled_texts(corpus, _SAMPLE_BYTES)]
 
 
-def profile_warnings(profile: Profile) -> list[str]:
+def profile_warnings(profile: LanguageProfile) -> list[str]:
     """Return a warning about the languages that this profile cannot filter out, if any."""
     if not profile.uses_identifier:
         return [_unsupported_language_warning(profile)]
@@ -114,7 +119,7 @@ def profile_warnings(profile: Profile) -> list[str]:
     ]
 
 
-def _unsupported_language_warning(profile: Profile) -> str:
+def _unsupported_language_warning(profile: LanguageProfile) -> str:
     name = language_name(profile.language)
     sentences = [
         f"The language identifier {profile.identifier} does not know {name}, so the text is "
@@ -129,7 +134,7 @@ def _unsupported_language_warning(profile: Profile) -> str:
     return " ".join(sentences)
 
 
-def profile_table(profile: Profile) -> Table:
+def profile_table(profile: LanguageProfile) -> Table:
     """Return a table of the profile's settings and thresholds, without the rows that are empty."""
     settings = {
         "scripts": ", ".join(profile.scripts),

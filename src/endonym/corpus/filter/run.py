@@ -14,34 +14,36 @@ from fontTools.unicodedata import script_name
 
 from endonym.checks.langid import identifier_file, load_identifier
 from endonym.checks.language import LanguageCheck
-from endonym.checks.profile import Profile
-from endonym.checks.quality_rules import Failure, ProseCheck
+from endonym.checks.profile import LanguageProfile
+from endonym.checks.quality_rules import QualityRules, RuleFailure
 from endonym.corpus.filter.profile import profile_table, profile_warnings, resolve_profile
-from endonym.corpus.language_steps import Cleaning, Filter
+from endonym.corpus.language_steps import CleaningStep, Filter
 from endonym.data.corpus import open_corpus, with_unique_ids
-from endonym.data.corpus_writer import Drop, Verdicts, sift
-from endonym.data.documents import EXCERPT
-from endonym.data.read_options import Reading
+from endonym.data.corpus_writer import Drop, FilterResult, filter_corpus
+from endonym.data.documents import EXCERPT_CHARS
+from endonym.data.read_options import ReadOptions
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome
-from endonym.text.batching import by_size
-from endonym.text.bylines import bylines
-from endonym.text.cleaning import clean
+from endonym.pipeline.manifest import StepResult
+from endonym.text.batching import batch_by_size
+from endonym.text.bylines import find_bylines
+from endonym.text.cleaning import clean_text
 from endonym.text.languages import language_name
-from endonym.text.whitespace import tidy
+from endonym.text.whitespace import tidy_whitespace
 
 _BATCH_CHARS = 2**18
 
 
-def clean_and_filter(step: Cleaning, job: Job) -> Outcome:
+def clean_and_filter(step: CleaningStep, job: Job) -> StepResult:
     """Run `clean` or `filter`. The profile is built once, so every shard is treated alike."""
-    corpus = open_corpus(job, job.sources["corpus"], Reading(language=step.language))
+    corpus = open_corpus(job, job.sources["corpus"], ReadOptions(language=step.language))
     corpus = with_unique_ids(job, corpus)
     profile = resolve_profile(step, step.language, job, corpus) if step.language else None
     shard_filter = _ShardFilter(step, profile, identifier_file(job))
     remedies = {"script": "If the language is written in that script too, pass --script."}
     label = f"{step.kind.title()}ing"  # "Cleaning" or "Filtering"
-    result, _ = sift(job, corpus, label, shard_filter, in_python=True, remedies=remedies)
+    result, _ = filter_corpus(
+        job, corpus, label, shard_filter, use_processes=True, remedies=remedies
+    )
     if profile:
         result.warnings = [*profile_warnings(profile), *result.warnings]
         result.tables = [profile_table(profile)]
@@ -52,18 +54,18 @@ def clean_and_filter(step: Cleaning, job: Job) -> Outcome:
 class _ShardFilter:
     """Cleans and filters one shard at a time. It is pickled and sent to the worker processes."""
 
-    step: Cleaning
-    profile: Profile | None
+    step: CleaningStep
+    profile: LanguageProfile | None
     identifier_path: Path | None
     """A fastText model for language identification, or None for pycld2."""
 
-    def __call__(self, table: pa.Table) -> Verdicts:
+    def __call__(self, table: pa.Table) -> FilterResult:
         step, profile = self.step, self.profile
         language_check = quality_filter = None
         if profile:
             language_check = LanguageCheck(profile, load_identifier(self.identifier_path))
             if isinstance(step, Filter):
-                quality_filter = ProseCheck(profile, step.min_words, step.min_chars)
+                quality_filter = QualityRules(profile, step.min_words, step.min_chars)
 
         drops: list[Drop] = []
         cuts: list[Drop] = []
@@ -74,40 +76,44 @@ class _ShardFilter:
                 self._clean(row, text, language, cuts)
                 for row, (text, language) in enumerate(batch, first_row)
             ]
-            failures: dict[int, Failure] = {
+            failures: dict[int, RuleFailure] = {
                 index: ("empty", {}) for index, text in enumerate(texts) if not text.strip()
             }
-            for index, checked in enumerate(language_check.part(texts) if language_check else []):
+            for index, checked in enumerate(
+                language_check.split_foreign(texts) if language_check else []
+            ):
                 # Only `filter` drops a document that is foreign as a whole. `clean` leaves it.
-                if checked.foreign and quality_filter:
-                    failures[index] = _foreign_failure(checked.foreign)
-                elif checked.cut and not checked.foreign:
-                    texts[index] = tidy(checked.text)
-                    for label, passage in checked.cut:
+                if checked.foreign_label and quality_filter:
+                    failures[index] = _foreign_failure(checked.foreign_label)
+                elif checked.foreign_passages and not checked.foreign_label:
+                    texts[index] = tidy_whitespace(checked.text)
+                    for label, passage in checked.foreign_passages:
                         reason, evidence = _foreign_failure(label)
                         cuts.append(Drop(first_row + index, reason, {**evidence, "text": passage}))
             if quality_filter:
                 failures = quality_filter.failures(texts) | failures  # the earlier reason wins
             for index, (reason, evidence) in sorted(failures.items()):
-                excerpt = {"text": texts[index][:EXCERPT]} if texts[index] else {}
+                excerpt = {"text": texts[index][:EXCERPT_CHARS]} if texts[index] else {}
                 drops.append(Drop(first_row + index, reason, evidence | excerpt))
             cleaned += texts
         language_column = {"language": [step.language] * len(table)} if quality_filter else {}
-        return Verdicts(drops, cuts, {"text": cleaned, **language_column})
+        return FilterResult(drops, cuts, {"text": cleaned, **language_column})
 
     def _clean(self, row: int, text: str, language: str | None, cuts: list[Drop]) -> str:
         """Return the cleaned text without its bylines, and append the bylines to `cuts`."""
-        text = clean(text)
+        text = clean_text(text)
         if self.step.nfc:
             text = unicodedata.normalize("NFC", text)
         if "\n" not in text:
             return text
         lines = text.split("\n")
-        byline_indices = bylines(lines, self.step.language or language, self.step.byline)
+        byline_indices = find_bylines(lines, self.step.language or language, self.step.byline)
         if not byline_indices:
             return text
         cuts += [Drop(row, "byline", {"text": lines[n]}) for n in byline_indices]
-        return tidy("\n".join(line for n, line in enumerate(lines) if n not in byline_indices))
+        return tidy_whitespace(
+            "\n".join(line for n, line in enumerate(lines) if n not in byline_indices)
+        )
 
 
 def _batches(table: pa.Table) -> Iterator[list[tuple[str, str | None]]]:
@@ -117,10 +123,10 @@ def _batches(table: pa.Table) -> Iterator[list[tuple[str, str | None]]]:
         for batch in table.select(["text", "language"]).to_batches(256)
         for document in zip(batch["text"].to_pylist(), batch["language"].to_pylist(), strict=True)
     )
-    return by_size(documents, lambda document: len(document[0]), _BATCH_CHARS)
+    return batch_by_size(documents, lambda document: len(document[0]), _BATCH_CHARS)
 
 
-def _foreign_failure(label: str) -> Failure:
+def _foreign_failure(label: str) -> RuleFailure:
     """Return the reason and evidence for foreign text. `label` is a script or a language code."""
     if len(label) == 4 and script_name(label, ""):
         return "script", {"found": label}

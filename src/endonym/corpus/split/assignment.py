@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from endonym.corpus.steps import SETS, Split
+from endonym.corpus.steps import SPLIT_NAMES, Split
 from endonym.data.dates import day_number
-from endonym.data.origins import Origins, uniform
+from endonym.data.origins import DocumentOrigins, hash_to_uniform
 from endonym.pipeline.errors import UserError
 
-TRAIN, VALIDATION, TEST, LATEST = range(len(SETS))
+TRAIN, VALIDATION, TEST, LATEST = range(len(SPLIT_NAMES))
 BOOK_CHARS = 100_000
 """A longer document is a book. It is not held out whole, because it would dominate its split."""
 MAX_LATEST_FRACTION = 0.2
@@ -38,7 +38,7 @@ class Assignment(NamedTuple):
 
 
 def assign_splits(
-    step: Split, origins: Origins, days: np.ndarray, usable: np.ndarray
+    step: Split, origins: DocumentOrigins, days: np.ndarray, usable: np.ndarray
 ) -> Assignment:
     """Assign whole documents by hash. If they are too few, hold out a span of each one instead.
 
@@ -48,8 +48,8 @@ def assign_splits(
     _, document, num_rows = np.unique(origins.document, return_inverse=True, return_counts=True)
     # Estimate a document's length from its mean chunk, so that a chunk that was dropped or occurs
     # twice makes little difference.
-    lengths = (np.bincount(document, origins.chars) / num_rows)[document] * origins.pieces
-    is_book, is_chunked = lengths > BOOK_CHARS, origins.pieces > 1
+    lengths = (np.bincount(document, origins.chars) / num_rows)[document] * origins.chunk_count
+    is_book, is_chunked = lengths > BOOK_CHARS, origins.chunk_count > 1
     is_latest = _latest_mask(step, days)
 
     assignment = _assign(step, origins, _positions(step, origins, is_book), is_latest, usable)
@@ -61,14 +61,17 @@ def assign_splits(
     # A split that is empty although many documents were expected in it is not bad luck: they were
     # removed. Filling it from the training set would hold out text that models have seen.
     for split, fraction in _held_out_fractions(step):
-        if SETS[split] not in assignment.raised_fractions or assignment.divides_short_documents:
+        if (
+            SPLIT_NAMES[split] not in assignment.raised_fractions
+            or assignment.divides_short_documents
+        ):
             continue
         expected = fraction * len(np.unique(document[~is_book & ~is_latest]))
         if expected < _MIN_EXPECTED_DOCUMENTS:
             continue
         if not (_entry_fractions(_positions(step, origins, is_book), split) < fraction).any():
             raise UserError(
-                f"No document falls into the {SETS[split]} set. Either its documents were "
+                f"No document falls into the {SPLIT_NAMES[split]} set. Either its documents were "
                 "removed, or this corpus is the training set of an earlier split. Give another "
                 "--seed to hold out other documents, but note that models already trained on "
                 "this corpus have seen those."
@@ -93,20 +96,24 @@ def _entry_fractions(positions: np.ndarray, split: int) -> np.ndarray:
     return positions if split == TEST else 1 - positions
 
 
-def _positions(step: Split, origins: Origins, is_book: np.ndarray) -> np.ndarray:
+def _positions(step: Split, origins: DocumentOrigins, is_book: np.ndarray) -> np.ndarray:
     """Return each row's position between 0 and 1."""
-    hashed = uniform(origins.document, step.seed)
+    hashed = hash_to_uniform(origins.document, step.seed)
     # Held-out spans start near the middle of a book, away from title pages and indexes. The start
     # is the same in all books, so that two editions of one book hold out the same passage.
-    start = 0.4 + 0.2 * uniform(np.zeros(1, np.uint64), step.seed)
-    consecutive = ((origins.number + hashed) / origins.pieces - start) % 1
+    start = 0.4 + 0.2 * hash_to_uniform(np.zeros(1, np.uint64), step.seed)
+    consecutive = ((origins.chunk_index + hashed) / origins.chunk_count - start) % 1
     # A book that is not chunked has no span to give. Near 0.5, it is the last to be held out.
     held_out_last = 0.5 + hashed * 1e-6
-    return np.where(is_book, np.where(origins.pieces > 1, consecutive, held_out_last), hashed)
+    return np.where(is_book, np.where(origins.chunk_count > 1, consecutive, held_out_last), hashed)
 
 
 def _assign(
-    step: Split, origins: Origins, positions: np.ndarray, is_latest: np.ndarray, usable: np.ndarray
+    step: Split,
+    origins: DocumentOrigins,
+    positions: np.ndarray,
+    is_latest: np.ndarray,
+    usable: np.ndarray,
 ) -> Assignment:
     """Apply each fraction. If its split is then too small, raise the fraction just enough."""
     splits, raised_fractions = np.full(len(positions), TRAIN, np.int8), {}
@@ -124,19 +131,19 @@ def _assign(
         candidates = candidates[np.argsort(entry_fractions[candidates])]
         last_needed = int(np.searchsorted(np.cumsum(origins.chars[candidates]), missing_chars))
         raised = float(entry_fractions[candidates[min(last_needed, len(candidates) - 1)]])
-        raised_fractions[SETS[split]] = raised
+        raised_fractions[SPLIT_NAMES[split]] = raised
         splits[(splits == TRAIN) & (entry_fractions <= raised)] = split
     return Assignment(splits, raised_fractions)
 
 
 def _is_unbalanced(step: Split, assignment: Assignment, chars: np.ndarray) -> bool:
     """Return whether whole documents leave a split empty, or give one far too much of the text."""
-    actual = np.bincount(assignment.splits, chars, len(SETS)) / chars.sum()
+    actual = np.bincount(assignment.splits, chars, len(SPLIT_NAMES)) / chars.sum()
     expected_train = 1 - step.test - step.validation - actual[LATEST]
     if actual[TRAIN] < expected_train / 2:
         return True
     for split, fraction in _held_out_fractions(step):
-        was_raised = SETS[split] in assignment.raised_fractions
+        was_raised = SPLIT_NAMES[split] in assignment.raised_fractions
         if not actual[split] or (was_raised and actual[split] > max(2 * fraction, 0.25)):
             return True
     return False

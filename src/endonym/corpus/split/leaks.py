@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from endonym.checks.ngram_index import Index, build_index, ngrams, search
+from endonym.checks.ngram_index import NgramIndex, build_index, extract_ngrams, search_index
 from endonym.corpus.dedup.find_duplicates import CorpusSketch, find_duplicates
 from endonym.corpus.split.assignment import TRAIN
 from endonym.data.corpus_writer import Drop
@@ -74,11 +74,11 @@ def _containment_in_training(
         if not is_train.all():
             chunks += shard.read(["text"])["text"].filter(~is_train).chunks
     texts = pa.chunked_array(chunks, pa.string())
-    held_out = ngrams(texts, _NGRAM, np.ones(len(texts), bool))
+    held_out = extract_ngrams(texts, _NGRAM, np.ones(len(texts), bool))
     if not len(held_out.keys):
         return {}
     index, entries = build_index(held_out, np.zeros(len(held_out.keys), np.int64))
-    index_dir = job.place("held-out")
+    index_dir = job.scratch_dir("held-out")
     index.save(index_dir)
     tasks = [(shard, is_train, index_dir) for shard, is_train in masked_shards]
     leaked_entries = np.concatenate(job.map("Looking for leaks", _entries_in_training, tasks))
@@ -90,4 +90,4 @@ def _containment_in_training(
 def _entries_in_training(shard: Shard, is_train: np.ndarray, index_dir: Path) -> np.ndarray:
     """Return the entries of the held-out n-gram index that occur in a shard's training rows."""
     texts = shard.read(["text"])["text"].filter(is_train)
-    return np.flatnonzero(search(Index.load(index_dir), texts, _NGRAM).entries)
+    return np.flatnonzero(search_index(NgramIndex.load(index_dir), texts, _NGRAM).entries)

@@ -11,16 +11,21 @@ import numpy as np
 from endonym.corpus.dedup.find_duplicates import CorpusSketch, sketch_shards
 from endonym.corpus.split.assignment import Assignment, assign_splits
 from endonym.corpus.split.leaks import find_held_out_duplicates, find_rare_leaks
-from endonym.corpus.steps import SETS, Split
+from endonym.corpus.steps import SPLIT_NAMES, Split
 from endonym.data.corpus import open_corpus, with_unique_ids
-from endonym.data.corpus_writer import Drop, Verdicts, Written, finish_corpus, write_shard
+from endonym.data.corpus_writer import Drop, FilterResult, WrittenShard, finish_corpus, write_shard
 from endonym.data.dates import day_number, iso_day
-from endonym.data.grouping import string_keys
-from endonym.data.origins import Origins, origins_of, unmarked_piece_size, with_unmarked_pieces
+from endonym.data.grouping import hash_strings
+from endonym.data.origins import (
+    DocumentOrigins,
+    infer_unmarked_chunks,
+    read_origins,
+    unmarked_chunk_size,
+)
 from endonym.data.shards import Shard
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome, Table
+from endonym.pipeline.manifest import StepResult, Table
 
 _MAX_ATTEMPTS = 20  # to refill a held-out split that lost its rows as leaks
 
@@ -34,18 +39,18 @@ class _ShardScan(NamedTuple):
     unparsed_example: str | None
 
 
-def split(step: Split, job: Job) -> Outcome:
+def split(step: Split, job: Job) -> StepResult:
     """Assign the rows to splits, check for leaks between them, and write each split as a corpus."""
     corpus = with_unique_ids(job, open_corpus(job, job.sources["corpus"]))
-    scratch = job.place("facts")
+    scratch = job.scratch_dir("facts")
     scan_tasks = [(shard, scratch / f"{n}.npy") for n, shard in enumerate(corpus.shards)]
     scans = job.map("Hashing documents", _scan_shard, scan_tasks)
     source_keys, days, *origin_fields = np.hstack([np.load(scan.path) for scan in scans])
-    origins = Origins(*origin_fields)
+    origins = DocumentOrigins(*origin_fields)
     # Version 1 of `ingest` did not record which document a chunk came from; its ids show that.
-    if max_chars := unmarked_piece_size(job.sources["corpus"]):
+    if max_chars := unmarked_chunk_size(job.sources["corpus"]):
         tables = (shard.read(["id", "source", "url", "date"]) for shard in corpus.shards)
-        origins = with_unmarked_pieces(origins, tables, max_chars)
+        origins = infer_unmarked_chunks(origins, tables, max_chars)
 
     sketch = sketch_shards(job, corpus.shards, step.threshold)
     assignment, drops = _assign_without_leaks(step, job, sketch, origins, days)
@@ -75,13 +80,13 @@ def _scan_shard(shard: Shard, path: Path) -> _ShardScan:
     dates, date_of_row = encoded.dictionary.to_pylist(), np.asarray(encoded.indices)
     days = np.array([day_number(date) for date in dates], np.uint64)
     is_unparsed = (days == 0) & np.array([bool(date) for date in dates])
-    np.save(path, [string_keys(table["source"]), days[date_of_row], *origins_of(table)])
+    np.save(path, [hash_strings(table["source"]), days[date_of_row], *read_origins(table)])
     example = dates[is_unparsed.argmax()] if is_unparsed.any() else None
     return _ShardScan(path, int(is_unparsed[date_of_row].sum()), example)
 
 
 def _assign_without_leaks(
-    step: Split, job: Job, sketch: CorpusSketch, origins: Origins, days: np.ndarray
+    step: Split, job: Job, sketch: CorpusSketch, origins: DocumentOrigins, days: np.ndarray
 ) -> tuple[Assignment, list[Drop]]:
     """Return the assignment, and the held-out rows to drop as leaks.
 
@@ -89,7 +94,7 @@ def _assign_without_leaks(
     too, so this repeats until the assignment stops changing.
     """
     find_leaks = find_held_out_duplicates if step.copies == "drop" else find_rare_leaks
-    required = {SETS.index(name) for name in step.parts() if name in ("validation", "test")}
+    required = {SPLIT_NAMES.index(name) for name in step.parts() if name in ("validation", "test")}
     usable = np.ones(len(days), bool)
     assignment = assign_splits(step, origins, days, usable)
     for _ in range(_MAX_ATTEMPTS):
@@ -109,13 +114,13 @@ def _assign_without_leaks(
 
 
 def _masks_by_name(splits: np.ndarray) -> dict[str, np.ndarray]:
-    return {name: splits == index for index, name in enumerate(SETS)}
+    return {name: splits == index for index, name in enumerate(SPLIT_NAMES)}
 
 
 def _write_splits(
     shard: Shard, splits: np.ndarray, drops: list[Drop], out: Path, shard_index: int
-) -> Written:
-    return write_shard(shard.read(), Verdicts(drops), out, shard_index, _masks_by_name(splits))
+) -> WrittenShard:
+    return write_shard(shard.read(), FilterResult(drops), out, shard_index, _masks_by_name(splits))
 
 
 def _table_row(

@@ -158,6 +158,3 @@ def _split_unquoted(lines: _LineBuffer, delimiter: str, width: int) -> list[str]
     lines.keep_only(1)
     cells = lines.taken[0][1].rstrip("\n").split(delimiter)
     return cells if len(cells) == width else None
-
-
-read_sheet = read_csv  # RENAMED

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from endonym.data.scores import FAILURES, TaskScores, read_evaluation
+from endonym.data.scores import FAILURE_LABELS, TaskScores, read_evaluation
 from endonym.evaluate.statistics import ItemStatistics, item_statistics
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.sources import Source, distinct_names
@@ -67,7 +67,7 @@ class ModelColumn:
                 row for row in new.rows if row.get("sample", min(new.seeds)) not in result.seeds
             ]
             if not result.seeds & new.seeds:
-                for name in ("replies", "failed", *FAILURES):
+                for name in ("replies", "failed", *FAILURE_LABELS):
                     if name in result.scores.counts:
                         result.scores.counts[name] += new.scores.counts.get(name, 0)
             result.seeds |= new.seeds

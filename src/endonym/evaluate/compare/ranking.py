@@ -3,12 +3,12 @@
 from statistics import fmean
 from typing import Any
 
-from endonym.data.scores import Change, Contrast
+from endonym.data.scores import MetricComparison, ScoreChange
 from endonym.pipeline.manifest import Table
 
 
 def summarize_comparison(
-    models: list[str], comparisons: list[Contrast]
+    models: list[str], comparisons: list[MetricComparison]
 ) -> tuple[str, list[Table], list[str]]:
     """Return a summary line, the tables, and a warning for each regression.
 
@@ -34,7 +34,7 @@ def summarize_comparison(
     return f"against {models[0]}, {'; '.join(records)}", tables, regressions
 
 
-def _changes_table(baseline: str, comparisons: list[Contrast]) -> Table:
+def _changes_table(baseline: str, comparisons: list[MetricComparison]) -> Table:
     rows: list[list[Any]] = []
     for comparison in comparisons:
         for i, change in enumerate(comparison.changes):
@@ -48,7 +48,7 @@ def _changes_table(baseline: str, comparisons: list[Contrast]) -> Table:
     return Table(title=f"Against {baseline} (↓: lower is better)", columns=columns, rows=rows)
 
 
-def _ranking_tables(models: list[str], headlines: list[Contrast]) -> list[Table]:
+def _ranking_tables(models: list[str], headlines: list[MetricComparison]) -> list[Table]:
     """Rank the models on the tasks that they all have, to help with choosing a base model.
 
     English tasks are left out, unless there are no others. There is no table if no task is common.
@@ -72,7 +72,7 @@ def _ranking_tables(models: list[str], headlines: list[Contrast]) -> list[Table]
     return [Table(title=title, columns=["model", "mean rank", "mean score"], rows=rows)]
 
 
-def _rank(change: Change, changes: list[Change]) -> float:
+def _rank(change: ScoreChange, changes: list[ScoreChange]) -> float:
     """Return a model's rank on one task, where 1 is best. Tied models get their mean rank."""
     sign = -1 if change.score.lower_is_better else 1
     leads = [sign * (other.score.value - change.score.value) for other in changes]

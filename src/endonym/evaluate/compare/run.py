@@ -4,19 +4,19 @@ from collections.abc import Iterator
 
 import orjson
 
-from endonym.data.scores import Change, Contrast, Metric, notes_on
+from endonym.data.scores import Metric, MetricComparison, ScoreChange, comparison_notes
 from endonym.evaluate.compare.columns import ModelColumn, TaskResult, read_columns
 from endonym.evaluate.compare.ranking import summarize_comparison
 from endonym.evaluate.statistics import ItemStatistics, confidence_interval, paired_difference
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome
+from endonym.pipeline.manifest import StepResult
 
 # Each model has its own format by design, and the other two get more specific warnings.
 _SETTINGS_NOT_COMPARED = "format", "context", "grading"
 
 
-def compare(job: Job) -> Outcome:
+def compare(job: Job) -> StepResult:
     """Compare the evaluations, and write `comparison.json`."""
     columns = read_columns(job.sources["evaluations"])
     if len(columns) < 2:
@@ -37,10 +37,10 @@ def compare(job: Job) -> Outcome:
     summary, tables, regressions = summarize_comparison([c.name for c in columns], comparisons)
     notes = [f"On {c.task}: {note}" for c in comparisons for note in c.notes]
     warnings = [*regressions, *notes, *grading_warnings, *_mismatch_warnings(columns)]
-    return Outcome(summary=summary, tables=tables, warnings=warnings, results=results)
+    return StepResult(summary=summary, tables=tables, warnings=warnings, results=results)
 
 
-def _compare_metrics(columns: list[ModelColumn]) -> Iterator[Contrast]:
+def _compare_metrics(columns: list[ModelColumn]) -> Iterator[MetricComparison]:
     """Yield a comparison for each metric that the baseline and some other model both have."""
     baseline_name = columns[0].name
     for items_digest, baseline in columns[0].results.items():
@@ -55,23 +55,27 @@ def _compare_metrics(columns: list[ModelColumn]) -> Iterator[Contrast]:
             if not results:
                 continue
             before = baseline.statistics(metric)
-            changes = [Change(model=baseline_name, score=_pooled_score(baseline, metric, before))]
+            changes = [
+                ScoreChange(model=baseline_name, score=_pooled_score(baseline, metric, before))
+            ]
             for name, result in results:
                 after = result.statistics(metric)
                 score = _pooled_score(result, metric, after)
-                change = Change.of(name, score, paired_difference(score.scale, after, before))
+                change = ScoreChange.from_difference(
+                    name, score, paired_difference(score.scale, after, before)
+                )
                 if _context_could_explain(baseline, result, change.verdict):
                     change.verdict = "contexts differ"
                 changes.append(change)
             models = [(name, r.scores) for name, r in [(baseline_name, baseline), *results]]
-            yield Contrast(
+            yield MetricComparison(
                 task=baseline.name,
                 language=baseline.scores.language,
                 items_digest=items_digest,
                 metric=metric,
                 headline=is_headline,
                 changes=changes,
-                notes=notes_on(models) if is_headline else [],
+                notes=comparison_notes(models) if is_headline else [],
             )
             is_headline = False
 

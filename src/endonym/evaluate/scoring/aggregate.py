@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from endonym.data.scores import BITS, Interval, Metric, TaskScores
+from endonym.data.scores import BITS_PER_BYTE, Interval, Metric, TaskScores
 from endonym.evaluate.scoring.bits_per_byte import TextTask
 from endonym.evaluate.scoring.results import ItemScores
 from endonym.evaluate.statistics import (
@@ -68,9 +68,9 @@ def _aggregate_task(prepared: TextTask | PreparedTask, item_scores: ItemScores) 
         **item_scores.extra_fields,
     )
     if isinstance(prepared, TextTask):
-        bits, scores.language = metrics[BITS], prepared.language
+        bits, scores.language = metrics[BITS_PER_BYTE], prepared.language
         margin = bits.high and bits.high - bits.value
-        return scores.model_copy(update={BITS: bits.value, "margin": margin})
+        return scores.model_copy(update={BITS_PER_BYTE: bits.value, "margin": margin})
     if prepared.skipped:
         scores.counts["skipped"] = len(prepared.skipped)
     headline = next(iter(metrics))

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from endonym.data.corpus import open_corpus
-from endonym.data.sampling import sample
-from endonym.data.scores import BITS
+from endonym.data.sampling import sample_documents
+from endonym.data.scores import BITS_PER_BYTE
 from endonym.evaluate.backends import EvalModel
 from endonym.evaluate.scoring.results import ItemScores, MetricInfo
 from endonym.evaluate.steps import Eval
@@ -37,8 +37,8 @@ class TextTask(NamedTuple):
 
 def prepare_text_task(task: Task, step: Eval, job: Job) -> TextTask:
     """Read a task's documents, and apply `--max-bytes` and `--limit`."""
-    corpus = open_corpus(job, task.data, whole=True)
-    table = pa.concat_tables(sample(corpus, step.max_bytes))
+    corpus = open_corpus(job, task.data, strict=True)
+    table = pa.concat_tables(sample_documents(corpus, step.max_bytes))
     ids, texts = table["id"].to_pylist(), table["text"].to_pylist()
     if step.limit:
         kept = sample_by_hash(texts, step.limit)
@@ -59,7 +59,7 @@ def score_bits_per_byte(prepared: TextTask, model: EvalModel) -> ItemScores:
     byte_counts = np.bincount(np.frombuffer("".join(prepared.texts).encode(), np.uint8))
     with progress(prepared.task.name, int(byte_counts.sum())) as advance:
         scorer = model.load_scorer()
-        scored = scorer.texts(prepared.texts, advance)
+        scored = scorer.score_texts(prepared.texts, advance)
     columns = (column.tolist() for column in (scored.logprobs, scored.tokens, scored.bytes))
     rows = [
         {"id": document_id, "logprob": logprob, "tokens": tokens, "bytes": size}
@@ -70,10 +70,10 @@ def score_bits_per_byte(prepared: TextTask, model: EvalModel) -> ItemScores:
         raise FloatingPointError
     probabilities = byte_counts[byte_counts > 0] / byte_counts.sum()
     unigram_entropy = float(-(probabilities * np.log2(probabilities)).sum())
-    chance = math.log2(scorer.network.vocab_size) * total_tokens / total_bytes
+    chance = math.log2(scorer.model.vocab_size) * total_tokens / total_bytes
     return ItemScores(
         rows,
-        {BITS: MetricInfo("bits", chance, unigram_entropy)},
+        {BITS_PER_BYTE: MetricInfo("bits", chance, unigram_entropy)},
         conditions={"context": scorer.context},
         counts={
             "lost_bytes": scored.lost_bytes,

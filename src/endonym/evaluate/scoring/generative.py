@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from endonym.checks.mt_metrics import sacrebleu_signature
-from endonym.data.conversations import Prompt, Reply, Sampling, manifest_of
-from endonym.data.scores import FAILURES, GRADING, Sample
+from endonym.data.conversations import Prompt, Reply, Sampling, render_tool_definitions
+from endonym.data.scores import FAILURE_LABELS, GRADING_VERSION, ExampleItem
 from endonym.evaluate.backends import EvalModel
 from endonym.evaluate.scoring.failures import detect_failures
 from endonym.evaluate.scoring.graders import BoundGrader
@@ -96,7 +96,7 @@ def score_generation(
         "max_tokens": prompts[0].max_tokens,
         **sampling._asdict(),
         "seeds": list(seeds),
-        "grading": GRADING,
+        "grading": GRADING_VERSION,
     }
     scores = ItemScores(rows, conditions=conditions, counts=_count_outcomes(rows, replies))
     _grade_replies(prepared, [item.question for item, _, _ in cases], replies, judge, scores)
@@ -105,7 +105,7 @@ def score_generation(
         shown = question.messages[-1]["content"] if model.is_chat else question.base
         answer = replies[i * len(seeds)].text
         scores.samples.append(
-            Sample(id=item_id, prompt=shown, answer=answer, expected=question.example)
+            ExampleItem(id=item_id, prompt=shown, answer=answer, expected=question.example)
         )
     return scores
 
@@ -126,7 +126,7 @@ def build_prompt(
             messages += [*shot.messages, {"role": "assistant", "content": shot.example}]
         messages += question.messages
         return Prompt(messages, "", question.tools, max_tokens, definition.stop)
-    parts = [system, manifest_of(question.tools) if question.tools else ""]
+    parts = [system, render_tool_definitions(question.tools) if question.tools else ""]
     parts += [f"{shot.base} {shot.example}" for shot in shots]
     text = "\n\n".join([*filter(None, parts), question.base])
     return Prompt((), text, (), max_tokens, (*definition.stop, *definition.base_stop))
@@ -137,7 +137,7 @@ def _count_outcomes(rows: list[dict[str, Any]], replies: list[Reply]) -> dict[st
     return {
         "replies": len(replies),
         "failed": sum(bool(row["failures"]) for row in rows),
-        **{cause: sum(cause in row["failures"] for row in rows) for cause in FAILURES},
+        **{cause: sum(cause in row["failures"] for row in rows) for cause in FAILURE_LABELS},
         # These reached the token limit in a task that allows it.
         "stopped": sum(row["cut_off"] and "cut_off" not in row["failures"] for row in rows),
         "shortened": sum(reply.shortened for reply in replies),
@@ -239,6 +239,3 @@ def _metric_info(bound: BoundGrader) -> MetricInfo:
         matching_pairs = sum(count * (count - 1) for count in gold_counts)
         chance = matching_pairs / max(len(targets) * (len(targets) - 1), 1)
     return MetricInfo(grader.scale, chance, max(gold_counts) / len(targets))
-
-
-_prompt = build_prompt  # RENAMED

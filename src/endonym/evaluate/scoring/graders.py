@@ -20,7 +20,7 @@ from endonym.evaluate.scoring.grading import NO_ANSWER, Grade, Target
 from endonym.evaluate.task.schema import GraderConfig
 from endonym.evaluate.task.templates import render_template
 from endonym.pipeline.errors import suggest
-from endonym.text.numbers import one_number
+from endonym.text.numbers import parse_number
 
 if TYPE_CHECKING:
     from endonym.checks.reply_language import ReplyLanguageCheck
@@ -200,6 +200,6 @@ def render_target(config: GraderConfig, variables: Mapping[str, Any]) -> Target:
     if name == "tags" and source and len(source.split()) != len(expect):
         raise ValueError(f"it has {len(source.split())} words but {len(expect)} tags")
     language = config.language or getattr(variables.get("lang"), "code", "eng")
-    if name == "number" and one_number(expect, language) is None:
+    if name == "number" and parse_number(expect, language) is None:
         raise ValueError(f"the answer {expect!r:.80} is not a number")
     return Target(expect, options, source, rubric)

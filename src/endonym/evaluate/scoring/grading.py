@@ -16,7 +16,7 @@ from endonym.checks.loops import has_exact_loop
 from endonym.checks.normalization import answers_match, mentions, normalize_answer
 from endonym.checks.refusals import is_refusal, refusal_phrases
 from endonym.text.cer import character_errors
-from endonym.text.numbers import one_number
+from endonym.text.numbers import parse_number
 
 if TYPE_CHECKING:
     from endonym.evaluate.scoring.graders import BoundGrader
@@ -83,7 +83,7 @@ def grade_number(reply: str, target: Target, grader: BoundGrader) -> Grade:
     number = answers.extract_final_number(reply, grader.language)
     if number is None:
         return NO_ANSWER
-    expected = one_number(target.expect, grader.language)
+    expected = parse_number(target.expect, grader.language)
     assert expected is not None  # `render_target` has checked it.
     is_correct = bool(answers.final_number_equals(reply, expected, grader.language))
     return Grade(is_correct, f"{(expected if is_correct else number).normalize():f}")

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from endonym.checks.answers import LETTERS
-from endonym.data.scores import Sample
+from endonym.data.scores import ExampleItem
 from endonym.evaluate.backends import EvalModel
 from endonym.evaluate.scoring.generative import report_sample_indices, score_generation
 from endonym.evaluate.scoring.grading import Target
@@ -109,7 +109,7 @@ def _score_by_loglikelihood(
                 for item, shots in zip(prepared.items[chunk], prepared.shots[chunk], strict=True)
                 for mode in modes
             ]
-            results += model.load_scorer().choices(requests, advance)
+            results += model.load_scorer().score_choices(requests, advance)
     if not all(math.isfinite(logprob) for result in results for logprob in result.logprobs):
         raise FloatingPointError
     scores.counts["shortened"] = 0
@@ -142,9 +142,9 @@ def _choice_values(
     return {"acc": logprobs, "acc_norm": per_character}
 
 
-def _report_sample(question: ChoiceQuestion, row: dict[str, Any]) -> Sample:
+def _report_sample(question: ChoiceQuestion, row: dict[str, Any]) -> ExampleItem:
     logprobs = row.get("logprobs") or row["letter_logprobs"]
-    return Sample(
+    return ExampleItem(
         id=row["id"],
         prompt=question.context,
         answer=question.choices[logprobs.index(max(logprobs))],
@@ -186,6 +186,3 @@ def _to_generation_question(
     content = f"{strip_answer_cue(base)}\n\nAnswer with the letter alone."
     targets = {"reply_acc": Target([letter], options, "", "")}
     return GenerationQuestion("", [{"role": "user", "content": content}], base, [], letter, targets)
-
-
-_ask = build_loglikelihood_request  # RENAMED

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from endonym.data.scores import Sample, Scale
+from endonym.data.scores import ExampleItem, Scale
 
 
 class MetricInfo(NamedTuple):
@@ -31,7 +31,7 @@ class ItemScores:
     """The settings that the scores depend on, such as the number of few-shot examples."""
     counts: dict[str, int] = field(default_factory=dict)
     """The numbers of replies, failures, truncated prompts and so on."""
-    samples: list[Sample] = field(default_factory=list)
+    samples: list[ExampleItem] = field(default_factory=list)
     """A few items with the model's answers, for the report."""
     extra_fields: dict[str, Any] = field(default_factory=dict)
     """Further fields for the task's entry in `scores.json`."""

@@ -4,14 +4,14 @@ import random
 from collections.abc import Callable
 
 from endonym.checks.citation_sources import distinctive_word, format_numbered_sources
-from endonym.text.cloze import Puzzles, Row
+from endonym.text.cloze import ClozeGenerator, ItemFields
 
-RowBuilder = Callable[[str], Row | None]
+RowBuilder = Callable[[str], ItemFields | None]
 """Builds a task's row from a sentence, or returns None if the sentence is not suitable."""
 
 
 def skill_row_builders(
-    sentences: list[str], language: str, cloze_builder: Puzzles, rng: random.Random
+    sentences: list[str], language: str, cloze_builder: ClozeGenerator, rng: random.Random
 ) -> dict[str, RowBuilder]:
     """Return a row builder for each skill, keyed by the name of its shipped task."""
 
@@ -21,14 +21,14 @@ def skill_row_builders(
         sources = rng.sample([sentence, *distractors], 4)
         return sources, distinctive_word(sources, sources.index(sentence))
 
-    def quote(sentence: str) -> Row | None:
+    def quote(sentence: str) -> ItemFields | None:
         sources, word = with_distractors(sentence)
         if not word:
             return None
         instruction = f"Copy exactly the one line that has “{word}”, and no more."
         return {"prompt": "\n".join([*sources, "", instruction]), "quote": sentence}
 
-    def cite(sentence: str) -> Row | None:
+    def cite(sentence: str) -> ItemFields | None:
         sources, word = with_distractors(sentence)
         if not word:
             return None
@@ -40,26 +40,26 @@ def skill_row_builders(
             "sources": [sources.index(sentence) + 1],
         }
 
-    def length(sentence: str) -> Row:
+    def length(sentence: str) -> ItemFields:
         words = rng.randint(4, 12)
         return {
             "prompt": f"{sentence}\n\nSay this in {language}, in exactly {words} words.",
             "words": words,
         }
 
-    def bullets(sentence: str) -> Row:
+    def bullets(sentence: str) -> ItemFields:
         return {
             "prompt": f"{sentence}\n\nComment on this in {language}, in exactly 3 bullet points.",
             "bullets": 3,
         }
 
-    def repair(sentence: str) -> Row | None:
+    def repair(sentence: str) -> ItemFields | None:
         pair = cloze_builder.corrupted(sentence)
         if not pair:
             return None
         return {"broken": pair["corrupted"], "text": sentence, "fault": pair["fault"]}
 
-    def loops(sentence: str) -> Row:
+    def loops(sentence: str) -> ItemFields:
         return {"text": sentence}
 
     return {

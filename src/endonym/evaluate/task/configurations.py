@@ -9,11 +9,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from endonym.text.languages import (
-    code_named,
+    code_for_name,
     is_same_language,
     language_code,
     language_name,
-    members_of,
+    macrolanguage_members,
     variety_code,
 )
 from endonym.text.scripts import likely_script, stated_script
@@ -53,7 +53,7 @@ def find_configuration(tag: str, configs: Iterable[str]) -> str | None:
 def variety_configurations(code: str, configs: Iterable[str]) -> list[str]:
     """Return the configurations whose language is a member of the macrolanguage `code`."""
     codes = _language_codes(configs)
-    return [config for config in codes if codes[config] in members_of(code)]
+    return [config for config in codes if codes[config] in macrolanguage_members(code)]
 
 
 def _language_codes(configs: Iterable[str]) -> dict[str, str]:
@@ -63,6 +63,6 @@ def _language_codes(configs: Iterable[str]) -> dict[str, str]:
         if _LANGUAGE_TAG.fullmatch(config):
             with suppress(ValueError):
                 codes[config] = language_code(config)
-        elif code := _NONSTANDARD_NAMES.get(config) or code_named(config):
+        elif code := _NONSTANDARD_NAMES.get(config) or code_for_name(config):
             codes[config] = code
     return codes

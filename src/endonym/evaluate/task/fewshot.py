@@ -136,6 +136,3 @@ def _duplicate_keys(question: Any) -> set[Hashable]:
 
 def _bag_of_words(text: str) -> str:
     return " ".join(sorted(normalize_answer(text).split()))
-
-
-set_exam = prepare_task  # RENAMED

@@ -13,8 +13,8 @@ from jinja2 import TemplateError, UndefinedError
 from pydantic import ValidationError
 
 from endonym.checks.answers import LETTERS
-from endonym.data.benchmark_items import Line, read_lines_of
-from endonym.data.chat_formats import tool_of
+from endonym.data.benchmark_items import RowOrProblem, read_rows_or_problems
+from endonym.data.chat_formats import normalize_tool
 from endonym.data.conversations import Message
 from endonym.evaluate.scoring.graders import render_target
 from endonym.evaluate.scoring.grading import Target
@@ -70,11 +70,15 @@ def load_items(task: Task, sources: Sequence[Source], keep: Any) -> tuple[list[I
     Bad rows are skipped. If half of the rows are bad, the file or the task is probably wrong, so
     that is an error. A repeated id gets a suffix such as `#2`.
     """
-    answer_rows = (row for source in task.answers for row in read_lines_of(source) if row.fields)
+    answer_rows = (
+        row for source in task.answers for row in read_rows_or_problems(source) if row.fields
+    )
     answers_by_id = {str(row.fields.get("id")): row.fields for row in answer_rows}
     items, errors = [], []
     id_counts: Counter[str] = Counter()
-    for row_index, row in enumerate(row for source in sources for row in read_lines_of(source)):
+    for row_index, row in enumerate(
+        row for source in sources for row in read_rows_or_problems(source)
+    ):
         try:
             if row.problem:
                 raise ValueError(row.problem)
@@ -82,7 +86,7 @@ def load_items(task: Task, sources: Sequence[Source], keep: Any) -> tuple[list[I
             if item := _build_item(task, fields, keep, row_index, id_counts):
                 items.append(item)
         except (TemplateError, ValueError, TypeError, LookupError, AttributeError) as error:
-            errors.append(f"{row.place}, in task {task.name}: {_describe_error(error, row)}.")
+            errors.append(f"{row.location}, in task {task.name}: {_describe_error(error, row)}.")
     if errors and len(errors) >= len(items):
         total = len(errors) + len(items)
         summary = f" In all, {len(errors):,} of {total:,} rows cannot be used." if total > 1 else ""
@@ -117,7 +121,7 @@ def _build_item(
     return Item(item_id, groups, _generation_question(definition, variables))
 
 
-def _describe_error(error: Exception, row: Line) -> str:
+def _describe_error(error: Exception, row: RowOrProblem) -> str:
     if isinstance(error, UndefinedError):
         if "'lang'" in str(error):
             return "the task needs a language, as in TASK:cym:FILE"
@@ -175,7 +179,7 @@ def _generation_question(
         system, messages = messages[0]["content"], messages[1:]
     if not messages[-1]["content"].strip():
         raise ValueError("the prompt is empty")
-    tools = list(map(tool_of, render_template(definition.tools, variables)))
+    tools = list(map(normalize_tool, render_template(definition.tools, variables)))
 
     targets = {
         name: render_target(check, variables)

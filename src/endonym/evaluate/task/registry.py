@@ -8,7 +8,7 @@ from typing import Any
 
 from jinja2 import TemplateError, UndefinedError
 
-from endonym.data.benchmark_items import fields_of
+from endonym.data.benchmark_items import read_field_names
 from endonym.data.corpus import is_corpus
 from endonym.evaluate.steps import Eval
 from endonym.evaluate.task.configurations import find_configuration, variety_configurations
@@ -131,7 +131,7 @@ def _task_files(source: Source, name: str) -> dict[str, Path]:
 
 def _infer_task(source: Source) -> str:
     """Choose the shipped task for data that was given without one, from the names of its fields."""
-    fields = set() if is_corpus(source) else fields_of(source)
+    fields = set() if is_corpus(source) else read_field_names(source)
     if "choices" in fields or {"context", "answer"} <= fields:
         return "choice"
     if {"prompt", "answer"} <= fields:
@@ -249,7 +249,3 @@ def _link_english_controls(tasks: list[Task]) -> list[Task]:
         if len(languages) == 2 and len(non_english) == 1:
             linked[i] = replace(task, control_for=non_english[0])
     return linked
-
-
-NotInBenchmark = LanguageNotInBenchmark  # RENAMED
-items_of = benchmark_files  # RENAMED

@@ -22,7 +22,7 @@ from endonym.evaluate.steps import Penalty, ScoringMode, Temperature, TopP
 from endonym.evaluate.task.spec import SHIPPED_TASKS_DIR, shipped_task_names
 from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.paths import user_path
-from endonym.pipeline.step import Settings, Words
+from endonym.pipeline.step import Settings, Strings
 
 PATH_KEYS = ("data", "examples", "english")
 _CHOICE_METRICS = ["acc", "acc_norm", "letter_acc", "reply_acc"]
@@ -82,9 +82,9 @@ class TaskDefinition(Settings):
     kind: Literal["bits", "choice", "reply"]
     about: str = ""
     language: str | None = None
-    data: Words = ()
-    examples: Words = ()
-    english: Words = ()
+    data: Strings = ()
+    examples: Strings = ()
+    english: Strings = ()
     answers: str | None = None
     hub: HubDataset | None = None
 
@@ -93,7 +93,7 @@ class TaskDefinition(Settings):
     keep: Any = True
     keep_example: Any = None
     id: str = "{{ id | default('') }}"
-    groups: Words = ()
+    groups: Strings = ()
     shots: NonNegativeInt = 0
     first_shots: bool = False
     headline: str | None = None
@@ -115,8 +115,8 @@ class TaskDefinition(Settings):
     tools: Any = ()
     base: str | None = None
     example: str | None = None
-    stop: Words = ()
-    base_stop: Words = ("\n",)
+    stop: Strings = ()
+    base_stop: Strings = ("\n",)
     max_tokens: PositiveInt = 64
     may_run_on: bool = False
     temperature: Temperature | None = None

@@ -49,7 +49,3 @@ def parse_task_spec(argument: str, base: Path) -> TaskSpec:
             )
         return TaskSpec(name, task, "", rest)
     return TaskSpec(name, task, language, path)
-
-
-SHIPPED = SHIPPED_TASKS_DIR  # RENAMED
-parse = parse_task_spec  # RENAMED

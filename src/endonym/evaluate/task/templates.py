@@ -145,7 +145,3 @@ _JINJA.filters |= {
     "to_json": lambda value: json.dumps(value, ensure_ascii=False),
     "letter_index": lambda letter: list(LETTERS).index(str(letter).strip()),
 }
-
-
-Lang = TaskLanguage  # RENAMED
-fill = render_template  # RENAMED

@@ -34,7 +34,7 @@ def config_from_gguf(file: GgufFile) -> Any:
     first_full_layer = is_sliding.index(False)
     vocab_size, hidden_size = file.tensors["token_embd.weight"].shape
     per_layer = file.tensors.get("per_layer_token_embd.weight")
-    rotary_fraction = float((file.weights(_ROPE_FACTORS, torch.float32) == 1).float().mean())
+    rotary_fraction = float((file.dequantize(_ROPE_FACTORS, torch.float32) == 1).float().mean())
     end_of_turn_ids = _END_OF_TURN_IDS if vocab_size >= _STOCK_VOCAB_SIZE else []
     settings = {
         "vocab_size": vocab_size,
@@ -83,7 +83,9 @@ def model_from_gguf(file: GgufFile, dtype: torch.dtype) -> tuple[Any, dict[str, 
     name_map = gguf.get_tensor_name_map(gguf.MODEL_ARCH.GEMMA4, config.num_hidden_layers)
     gguf_names = {key: _name_in_gguf(key, name_map) for key in keys}
     weights = {
-        key: file.weights(name, dtype) for key, name in gguf_names.items() if name in file.tensors
+        key: file.dequantize(name, dtype)
+        for key, name in gguf_names.items()
+        if name in file.tensors
     }
     model, report = transformers.Gemma4ForCausalLM.from_pretrained(
         None, config=config, state_dict=weights, dtype=dtype, output_loading_info=True

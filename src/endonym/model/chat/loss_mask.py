@@ -30,7 +30,7 @@ class MaskedTokens(NamedTuple):
     """A tokenised transcript. Both arrays are `(T,)`."""
 
     ids: np.ndarray
-    trained: np.ndarray
+    loss_mask: np.ndarray
     """The loss mask: true for each token that is part of a reply."""
 
 
@@ -116,8 +116,3 @@ def _adapt_tool_calls(messages: list[Message], keep_text: bool) -> Iterator[Mess
 
 def _parse_arguments(function: dict[str, Any]) -> dict[str, Any]:
     return function | {"arguments": json.loads(function["arguments"])}
-
-
-Labelled = MaskedTokens  # RENAMED
-transcripts = render_transcripts  # RENAMED
-labelled = tokenize_with_loss_mask  # RENAMED

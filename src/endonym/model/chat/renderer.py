@@ -11,10 +11,10 @@ import numpy as np
 from jinja2 import TemplateError
 from tokenizers import Tokenizer
 
-from endonym.data.conversations import Message, Prompt, as_functions, with_manifest
+from endonym.data.conversations import Message, Prompt, as_openai_tools, with_tool_definitions
 from endonym.model.load import TokenizerBundle
 from endonym.pipeline.errors import UserError
-from endonym.text.tokens import encode
+from endonym.text.tokens import encode_texts
 
 # A private-use character that is inserted wherever a message spells a special token. The rendered
 # text is split there before it is tokenised, so a message can never inject a special token.
@@ -36,22 +36,22 @@ class ChatRenderer:
     """Encodes prompts for one model: raw text as it is, and messages through the chat template."""
 
     def __init__(self, tokenizer: TokenizerBundle, model_stop_ids: Sequence[int]) -> None:
-        self._tokenizer, self._hf = tokenizer, tokenizer.saved
-        self._backend = tokenizer.saved.backend_tokenizer  # this one parses special tokens
+        self._tokenizer, self._hf = tokenizer, tokenizer.hf
+        self._backend = tokenizer.hf.backend_tokenizer  # this one parses special tokens
         self._backend.no_truncation()
         self._backend.no_padding()
         added_tokens = self._backend.get_added_tokens_decoder()
         specials = [token.content for token in added_tokens.values() if token.special]
         specials.sort(key=len, reverse=True)
         self._special_pattern = re.compile("|".join(map(re.escape, specials)) or "(?!)")
-        self.start_text = self.decode([tokenizer.start]) if tokenizer.needs_bos else ""
+        self.bos_text = self.decode([tokenizer.bos_id]) if tokenizer.needs_bos else ""
         """The spelling of BOS, or "" if the model's prompts do not begin with it."""
-        self.stop_ids = {tokenizer.end, *model_stop_ids}
+        self.stop_ids = {tokenizer.eos_id, *model_stop_ids}
         """The token ids that end a reply."""
         self.has_template = bool(self._hf.chat_template)
         self.is_chat = False
         """Whether the model stops at the end of a turn. Some base models have a template too."""
-        self.end_of_turn = tokenizer.end
+        self.end_of_turn_id = tokenizer.eos_id
         """The id of the token that the template puts after a reply."""
         if self.has_template:
             probe_text = self._apply_template(_PROBE_CHAT, None, add_generation_prompt=False)
@@ -60,8 +60,8 @@ class ChatRenderer:
             )
             closing_ids = [token for token in after_reply.ids if token in added_tokens]
             self.is_chat = not closing_ids or bool(self.stop_ids.intersection(closing_ids))
-            self.end_of_turn = closing_ids[0] if closing_ids else tokenizer.end
-            self.stop_ids.add(self.end_of_turn)
+            self.end_of_turn_id = closing_ids[0] if closing_ids else tokenizer.eos_id
+            self.stop_ids.add(self.end_of_turn_id)
 
     def encode(self, prompts: Sequence[Prompt]) -> list[np.ndarray]:
         """Return each prompt's token ids `(T,)`, with exactly one BOS if the model needs it.
@@ -69,7 +69,7 @@ class ChatRenderer:
         A special token that is spelled inside a prompt is encoded as ordinary text.
         """
         texts = [prompt.text for prompt in prompts if not prompt.messages]
-        text_ids = map(encode(self._tokenizer.plain, texts).row, range(len(texts)))
+        text_ids = map(encode_texts(self._tokenizer.raw, texts).row, range(len(texts)))
         encoded = []
         for prompt in prompts:
             ids = self._encode_chat(prompt) if prompt.messages else next(text_ids).tolist()
@@ -91,9 +91,9 @@ class ChatRenderer:
         If the template does not support tools, their definitions go into the system prompt. If it
         does not support a system prompt, that goes into the first message.
         """
-        functions = as_functions(tools)
+        functions = as_openai_tools(tools)
         if functions and not self.supports_tools:
-            messages, functions = with_manifest(messages, tools), []
+            messages, functions = with_tool_definitions(messages, tools), []
         if len(messages) > 1 and messages[0]["role"] == "system" and not self.supports_system_role:
             system, first, *rest = messages
             messages = [{**first, "content": f"{system['content']}\n\n{first['content']}"}, *rest]
@@ -134,7 +134,7 @@ class ChatRenderer:
     @cached_property
     def supports_tools(self) -> bool:
         """Whether the template renders tool definitions itself."""
-        functions = as_functions([_PROBE_TOOL])
+        functions = as_openai_tools([_PROBE_TOOL])
         text = self._apply_template(_PROBE_CHAT[:1], functions, add_generation_prompt=True)
         return "sample_tool" in text
 
@@ -169,7 +169,7 @@ class ChatRenderer:
 
     def _missing_bos(self, ids: list[int]) -> list[int]:
         """Return `[BOS]` if `ids` is empty or lacks a BOS that the model needs, and else `[]`."""
-        bos_id = self._tokenizer.start
+        bos_id = self._tokenizer.bos_id
         if not ids or (self._tokenizer.needs_bos and ids[0] != bos_id):
             return [bos_id]
         return []
@@ -193,6 +193,3 @@ class ChatRenderer:
             )
         except (TemplateError, ValueError, TypeError) as error:
             raise UserError(f"The model's chat template refuses a prompt: {error}") from None
-
-
-Format = ChatRenderer  # RENAMED

@@ -8,7 +8,7 @@ llama.cpp and other programs all render the same prompt.
 import json
 from typing import Any
 
-from endonym.data.conversations import MANIFEST
+from endonym.data.conversations import TOOL_DEFINITIONS_TEMPLATE
 from endonym.model.chat.renderer import ChatRenderer
 from endonym.model.load import TokenizerBundle
 
@@ -81,7 +81,7 @@ def wrap_chat_template(tokenizer: TokenizerBundle, system: str | None) -> None:
 
     If the template is already wrapped and `system` is None, it keeps its present system prompt.
     """
-    hf = tokenizer.saved
+    hf = tokenizer.hf
     template = hf.get_chat_template() if hf.chat_template else _chatml_template(tokenizer)
     if is_wrapped_template(template) and system is None:
         return
@@ -92,7 +92,9 @@ def wrap_chat_template(tokenizer: TokenizerBundle, system: str | None) -> None:
     header = _EXTRACT_SYSTEM.replace("TOOL_TURNS", "" if renderer.supports_tools else _TOOL_TURNS)
     header = header.replace("SYSTEM", _jinja_literal(system or ""))
     if not renderer.supports_tools:
-        before, after = map(_jinja_literal, MANIFEST.format(tools="\0").split("\0"))
+        before, after = map(
+            _jinja_literal, TOOL_DEFINITIONS_TEMPLATE.format(tools="\0").split("\0")
+        )
         header += _TOOL_DEFINITIONS.replace("BEFORE", before).replace("AFTER", after)
 
     body = f"{_ORIGINAL_START}{original}{_ORIGINAL_END}"
@@ -111,7 +113,7 @@ def is_wrapped_template(template: str) -> bool:
 
 
 def _chatml_template(tokenizer: TokenizerBundle) -> str:
-    hf = tokenizer.saved
+    hf = tokenizer.hf
     bos = "{{ bos_token }}" if tokenizer.needs_bos else ""
     end_of_turn = "<|im_end|>" if "<|im_end|>" in hf.get_added_vocab() else hf.eos_token
     return bos + _CHATML.replace("END", _jinja_literal(end_of_turn))
@@ -145,7 +147,3 @@ def _placeholder_renderings(renderer: ChatRenderer) -> list[str]:
 def _jinja_literal(text: Any) -> str:
     """Quote text as a Jinja string that neither Jinja nor llama.cpp can mistake for a comment."""
     return json.dumps(text, ensure_ascii=False).replace("{#", '{" + "#')
-
-
-fit_template = wrap_chat_template  # RENAMED
-is_fitted = is_wrapped_template  # RENAMED

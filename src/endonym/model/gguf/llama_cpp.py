@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.folder import Folder
+from endonym.pipeline.folder import ArtifactFolder
 from endonym.pipeline.sources import Source
 
 TRANSFORMERS_FOLDER = "transformers"
@@ -27,7 +27,9 @@ _NO_PROXY_OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 def with_export_manifest(model: Source) -> Source:
     """Attach the manifest of `export` to a GGUF file that is still in that step's folder."""
-    manifest = Folder(model.path.parent).manifest() if model.path.suffix == ".gguf" else None
+    manifest = (
+        ArtifactFolder(model.path.parent).manifest() if model.path.suffix == ".gguf" else None
+    )
     if not manifest or model.path.name not in manifest.outputs:
         return model
     return replace(model, artifact=model.path.parent, manifest=manifest)
@@ -115,11 +117,3 @@ def _is_healthy(url: str) -> bool:
 
 def _last_lines(output: str) -> str:
     return "\n".join(f"  {line[:300]}" for line in output.strip().splitlines()[-6:])
-
-
-BESIDE = TRANSFORMERS_FOLDER  # RENAMED
-with_history = with_export_manifest  # RENAMED
-gguf_in = find_gguf  # RENAMED
-lacking = missing_llama_programs  # RENAMED
-serving = serve_gguf  # RENAMED
-post = post_json  # RENAMED

@@ -13,7 +13,7 @@ from typing import Literal
 import torch
 from tokenizers import Tokenizer
 
-from endonym.data.conversations import Message, Prompt, as_functions
+from endonym.data.conversations import Message, Prompt, as_openai_tools
 from endonym.model.chat.renderer import ChatRenderer
 from endonym.model.gguf.llama_cpp import post_json
 from endonym.model.inference.wrapper import InferenceModel
@@ -57,7 +57,7 @@ def check_token_ids(
     llama.cpp applies no Unicode normaliser, and a GGUF file cannot ask for one. If the ids agree
     only once a text is in the tokenizer's normal form (NFC for Qwen), return that form.
     """
-    raw = tokenizer.plain
+    raw = tokenizer.raw
     normaliser = raw.normalizer.__getstate__().decode() if raw.normalizer else ""
     normal_form = next((form for form in _NORMAL_FORMS if json.dumps(form) in normaliser), None)
     required_form = None
@@ -105,10 +105,12 @@ def check_probabilities(url: str, model: InferenceModel, tokenizer: TokenizerBun
     Next-token probabilities are compared at several positions of one English text. Small
     differences are allowed, because the two use different kernels.
     """
-    ids = [tokenizer.start, *tokenizer.plain.encode(built_in_english()[0]).ids[:48]]
+    ids = [tokenizer.bos_id, *tokenizer.raw.encode(built_in_english()[0]).ids[:48]]
     ids = ids[: max_context_length(model.hf_model)]  # the server rejects a longer prompt
     with torch.inference_mode():
-        probs = model.logits(model.hidden(model.tensor([ids]))[0]).float().softmax(-1)  # (T, V)
+        probs = (
+            model.logits(model.hidden_states(model.int_tensor([ids]))[0]).float().softmax(-1)
+        )  # (T, V)
     gaps = []
     for length in range(len(ids) - 2, 0, -8):
         differences = (
@@ -152,7 +154,7 @@ def check_prompts(
     for messages, tools in ((_TURNS, []), ([_SYSTEM, *_TURNS[:1]], []), (_TURNS[:1], [_TOOL])):
         if tools and not renderer.supports_tools:
             continue
-        options = {"tools": as_functions(tools)} if tools else {}
+        options = {"tools": as_openai_tools(tools)} if tools else {}
         text = post_json(url, "/apply-template", messages=messages, **options, **thinking)["prompt"]
         text = unicodedata.normalize(normal_form, text) if normal_form else text
         server_ids = post_json(url, "/tokenize", content=text, add_special=True)["tokens"]
@@ -166,9 +168,3 @@ def check_prompts(
                 f"llama.cpp would prompt the model with the tokens {served!r}, but it was "
                 f"trained with {trained!r}. Update llama.cpp, or use the model with transformers."
             )
-
-
-TRICKY = TRICKY_TEXTS  # RENAMED
-UNNORMALISED = UNNORMALISED_TEXTS  # RENAMED
-check_ids = check_token_ids  # RENAMED
-check_chances = check_probabilities  # RENAMED

@@ -53,7 +53,7 @@ class GgufFile:
                 f"{path.name} is cut off, or is not a GGUF file. Export or download it again."
             ) from None
 
-    def weights(self, name: str, dtype: torch.dtype) -> Tensor:
+    def dequantize(self, name: str, dtype: torch.dtype) -> Tensor:
         """Dequantise one tensor in chunks, so that only the result is ever whole in memory."""
         shape, quant_type, offset = self.tensors[name]
         matrix = torch.empty(math.prod(shape[:-1]), shape[-1], dtype=dtype)

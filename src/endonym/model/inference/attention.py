@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-BACKEND_KWARG = "layout"
+BACKEND_KWARG = "attention_backend"
 """The keyword argument that carries the backend through a model's forward pass."""
 _IMPLEMENTATION_NAME = "endonym"
 _NO_WINDOW = 2**30
@@ -112,5 +112,3 @@ def _dispatch_attention(
 
 
 AttentionInterface.register(_IMPLEMENTATION_NAME, _dispatch_attention)
-
-using_layouts = use_attention_backends  # RENAMED

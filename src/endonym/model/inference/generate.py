@@ -18,7 +18,7 @@ from endonym.model.inference.kv_cache import KVCache, max_batch_size
 from endonym.model.inference.sampling import SequenceState, sample_next_token
 from endonym.model.inference.wrapper import InferenceModel
 from endonym.pipeline.cache import Cache
-from endonym.pipeline.progress import Advance
+from endonym.pipeline.progress import ProgressCallback
 
 _FALLBACK_BATCH_SIZE = 16
 
@@ -26,24 +26,28 @@ _FALLBACK_BATCH_SIZE = 16
 class TextGenerator(NamedTuple):
     """Generates replies to prompts with a local model."""
 
-    network: InferenceModel
-    form: ChatRenderer
+    model: InferenceModel
+    renderer: ChatRenderer
     context: int
     """The most tokens in a prompt and its reply together."""
     cache: Cache
     """Finished replies on disk, so that a resumed run does not generate them again."""
-    until_a_loop: bool = False
+    stop_on_loop: bool = False
     """Whether to end a reply as soon as a repetition loop is found in it."""
 
-    def replies(self, prompts: Sequence[Prompt], advance: Advance) -> list[Reply]:
+    def generate_replies(self, prompts: Sequence[Prompt], advance: ProgressCallback) -> list[Reply]:
         """Return a reply to each prompt, in order. `advance` is called as prompts finish."""
         return [Reply(**record["reply"]) for record in self._generate(prompts, advance)]
 
-    def tokens(self, prompts: Sequence[Prompt], advance: Advance) -> list[list[int]]:
+    def generate_tokens(
+        self, prompts: Sequence[Prompt], advance: ProgressCallback
+    ) -> list[list[int]]:
         """Return the generated token ids for each prompt, in order, without the stop token."""
         return [record["tokens"] for record in self._generate(prompts, advance)]
 
-    def _generate(self, prompts: Sequence[Prompt], advance: Advance) -> list[dict[str, Any]]:
+    def _generate(
+        self, prompts: Sequence[Prompt], advance: ProgressCallback
+    ) -> list[dict[str, Any]]:
         """Generate the replies that are not cached yet, and return every prompt's cached record."""
         keys = [f"reply {prompt.key()}" for prompt in prompts]
         uncached = {
@@ -54,13 +58,13 @@ class TextGenerator(NamedTuple):
         advance(len(prompts) - len(uncached))
         pending = list(uncached.values())
         sequences = [
-            SequenceState(prompt, ids, self.form, self.context, self.until_a_loop)
-            for prompt, ids in zip(pending, self.form.encode(pending), strict=True)
+            SequenceState(prompt, ids, self.renderer, self.context, self.stop_on_loop)
+            for prompt, ids in zip(pending, self.renderer.encode(pending), strict=True)
         ]
-        generate = _generate_with_kv_cache if self.network.layers else _generate_with_transformers
+        generate = _generate_with_kv_cache if self.model.kv_specs else _generate_with_transformers
         with torch.inference_mode():
             for group in _group_sequences(sequences):
-                for sequence in generate(self.network, group):
+                for sequence in generate(self.model, group):
                     record = {"reply": sequence.reply()._asdict(), "tokens": sequence.generated_ids}
                     self.cache.put(f"reply {sequence.key}", record)
                     advance()
@@ -101,7 +105,7 @@ def _generate_with_kv_cache(
                 return
             if not batch:
                 continue
-            hidden = kv_cache.prefill([sequence.ids for sequence in batch], len(running))
+            hidden = kv_cache.prefill([sequence.prompt_ids for sequence in batch], len(running))
             running += batch
         else:
             # Finished sequences stay in the batch until they are evicted. Their output is ignored.
@@ -142,22 +146,22 @@ def _generate_with_transformers(
 
 def _generate_fixed_batch(model: InferenceModel, batch: list[SequenceState]) -> None:
     """Finish a batch with transformers' `generate` and its KV cache, but our own sampling."""
-    length = max(len(sequence.ids) for sequence in batch)
+    length = max(len(sequence.prompt_ids) for sequence in batch)
     left_padded = [
-        np.pad(sequence.ids, (length - len(sequence.ids), 0), constant_values=-1)
+        np.pad(sequence.prompt_ids, (length - len(sequence.prompt_ids), 0), constant_values=-1)
         for sequence in batch
     ]
-    ids = model.tensor(np.array(left_padded))  # (B, T)
+    ids = model.int_tensor(np.array(left_padded))  # (B, T)
 
     def force_sampled_tokens(_: Any, logits: torch.Tensor) -> torch.Tensor:
         """Return one-hot scores, so that transformers' greedy search picks the sampled tokens."""
         tokens = sample_next_token(logits, batch)
         for sequence, token in zip(batch, tokens, strict=True):
             sequence.append(token)
-        return torch.zeros_like(logits).scatter_(1, model.tensor(tokens)[:, None], 1)
+        return torch.zeros_like(logits).scatter_(1, model.int_tensor(tokens)[:, None], 1)
 
     def is_done(*_: Any) -> torch.Tensor:
-        return model.tensor([sequence.done for sequence in batch]).bool()
+        return model.int_tensor([sequence.done for sequence in batch]).bool()
 
     model.hf_model.generate(
         input_ids=ids.clamp(min=0),
@@ -167,6 +171,3 @@ def _generate_fixed_batch(model: InferenceModel, batch: list[SequenceState]) -> 
         stopping_criteria=[is_done],
         pad_token_id=0,
     )
-
-
-Writer = TextGenerator  # RENAMED

@@ -31,7 +31,7 @@ def max_batch_size(model: InferenceModel, max_length: int) -> int:
     """
     kv_elements_per_token = sum(
         spec.num_heads * (spec.key_dim + spec.value_dim)
-        for layer, spec in model.layers.items()
+        for layer, spec in model.kv_specs.items()
         if spec.owner is layer
     )
     budget = _CPU_BUDGET_BYTES
@@ -53,7 +53,7 @@ class KVCache:
     def __init__(self, model: InferenceModel, num_slots: int, max_length: int) -> None:
         self._model, self._num_slots, self._capacity = model, num_slots, _round_up(max_length, 8)
         self._buffers: KVBuffers = {}
-        for layer, spec in model.layers.items():
+        for layer, spec in model.kv_specs.items():
             # A layer that reuses an earlier layer's keys and values shares its buffers too.
             self._buffers[layer] = self._buffers.get(spec.owner) or (
                 self._allocate(spec.num_heads, spec.key_dim),
@@ -62,10 +62,10 @@ class KVCache:
         self._owned_buffers = {
             layer: buffers
             for layer, buffers in self._buffers.items()
-            if model.layers[layer].owner is layer
+            if model.kv_specs[layer].owner is layer
         }
         # Each slot's next token and its position. CUDA graphs need inputs at a fixed address.
-        self._decode_inputs = model.tensor(np.zeros((2, num_slots, 1)))
+        self._decode_inputs = model.int_tensor(np.zeros((2, num_slots, 1)))
         self._graphs: dict[tuple[int, int], Callable[[], Tensor]] = {}  # by batch size and length
         self._graph_pool = torch.cuda.graph_pool_handle() if self._can_capture_graphs() else None
 
@@ -83,7 +83,7 @@ class KVCache:
     def decode(self, tokens: list[int], positions: list[int]) -> Tensor:
         """Run one new token in each of the first B slots, and return the hidden states `(B, C)`."""
         batch_size, length = len(tokens), max(positions) + 1
-        self._decode_inputs[:, :batch_size, 0] = self._model.tensor([tokens, positions])
+        self._decode_inputs[:, :batch_size, 0] = self._model.int_tensor([tokens, positions])
         if not self._graph_pool:
             return self._decode_forward(batch_size, length)
         # Launching a step's kernels takes longer than running them, so steps are CUDA graphs. A
@@ -99,7 +99,10 @@ class KVCache:
 
     def move(self, sources: list[int], targets: list[int], length: int) -> None:
         """Copy the first `length` tokens of each source slot into its target slot."""
-        source_slots, target_slots = self._model.tensor(sources), self._model.tensor(targets)
+        source_slots, target_slots = (
+            self._model.int_tensor(sources),
+            self._model.int_tensor(targets),
+        )
         for buffers in self._owned_buffers.values():
             for buffer in buffers:
                 buffer[target_slots, :, :length] = buffer[source_slots, :, :length]
@@ -111,7 +114,7 @@ class KVCache:
     def _decode_forward(self, batch_size: int, length: int) -> Tensor:
         tokens, positions = self._decode_inputs[:, :batch_size]  # each (B, 1)
         backend = _DecodeAttention(self._buffers, self._owned_buffers, positions, length)
-        return self._model.hidden(tokens, backend)[:, 0]
+        return self._model.hidden_states(tokens, backend)[:, 0]
 
     def _can_capture_graphs(self) -> bool:
         """Return whether a decode step can be captured as a CUDA graph.
@@ -156,9 +159,9 @@ class _PrefillAttention(TreeAttention):
         flat_indices = np.concatenate(list(batch.paths.values()))
         prompt_lengths = [len(path) for path in batch.paths.values()]
         rows, columns = np.divmod(flat_indices, batch.ids.shape[1])
-        self._batch_rows, self._batch_columns = model.tensor(rows), model.tensor(columns)
-        self._slots = model.tensor(np.repeat(list(batch.paths), prompt_lengths) + first_slot)
-        self._slot_positions = model.tensor(batch.positions.ravel()[flat_indices])
+        self._batch_rows, self._batch_columns = model.int_tensor(rows), model.int_tensor(columns)
+        self._slots = model.int_tensor(np.repeat(list(batch.paths), prompt_lengths) + first_slot)
+        self._slot_positions = model.int_tensor(batch.positions.ravel()[flat_indices])
 
     def attend(
         self, layer: Any, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int

@@ -25,7 +25,7 @@ def optimize_for_inference(hf_model: Any, device: torch.device) -> InferenceMode
     hf_model.generation_config = GenerationConfig()
     model = InferenceModel(hf_model)
     on_x86 = device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64")
-    if is_float32 and on_x86 and model.layers and torch.backends.mkldnn.is_available():
+    if is_float32 and on_x86 and model.kv_specs and torch.backends.mkldnn.is_available():
         names = [name for name, module in hf_model.named_modules() if type(module) is nn.Linear]
         for name in names:
             hf_model.set_submodule(name, _OneDnnLinear(hf_model.get_submodule(name)))

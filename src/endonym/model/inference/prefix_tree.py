@@ -38,12 +38,12 @@ class TreeBatch(NamedTuple):
     def tree_tensors(self, model: InferenceModel) -> tuple[Tensor, Tensor | None]:
         """Return the arguments of `TreeAttention`, on the model's device."""
         has_branches = (np.diff(self.positions) != 1).any()
-        positions = model.tensor(self.positions)
-        return positions, model.tensor(self.subtree_ends) if has_branches else None
+        positions = model.int_tensor(self.positions)
+        return positions, model.int_tensor(self.subtree_ends) if has_branches else None
 
     def attention_backend(self, model: InferenceModel) -> TreeAttention | None:
         """Return the batch's backend, or None if the model supports none and so has no branches."""
-        return TreeAttention(*self.tree_tensors(model)) if model.layers else None
+        return TreeAttention(*self.tree_tensors(model)) if model.kv_specs else None
 
 
 class _PrefixTree:
@@ -75,7 +75,7 @@ def tree_batches(model: InferenceModel, sequences: Sequence[np.ndarray]) -> Iter
 
     The largest trees come first, so that a run without enough memory fails at its start.
     """
-    can_branch = bool(model.layers)
+    can_branch = bool(model.kv_specs)
     trees = sorted(_build_trees(sequences, can_branch), key=lambda tree: -tree.size)
     on_cpu = model.device.type == "cpu"
     max_tokens = _CPU_BATCH_TOKENS if on_cpu else _GPU_BATCH_ELEMENTS // model.hidden_size
@@ -101,9 +101,11 @@ def last_hidden_states(
     states = torch.empty(len(sequences), model.hidden_size, dtype=model.dtype, device=model.device)
     for batch in tree_batches(model, sequences):
         backend = make_backend(batch) if make_backend else batch.attention_backend(model)
-        hidden = model.hidden(model.tensor(batch.ids), backend)  # (B, T, C)
+        hidden = model.hidden_states(model.int_tensor(batch.ids), backend)  # (B, T, C)
         last_indices = [path[-1] for path in batch.paths.values()]
-        states[model.tensor(list(batch.paths))] = hidden.flatten(0, 1)[model.tensor(last_indices)]
+        states[model.int_tensor(list(batch.paths))] = hidden.flatten(0, 1)[
+            model.int_tensor(last_indices)
+        ]
     return states
 
 
@@ -147,6 +149,3 @@ def _collate(trees: list[_PrefixTree], sequences: Sequence[np.ndarray], length: 
             subtree_ends[row, path] = np.maximum(subtree_ends[row, path], path[-1] + 1)
             paths[index] = path + row * length
     return TreeBatch(ids, positions, subtree_ends, paths)
-
-
-last_states = last_hidden_states  # RENAMED

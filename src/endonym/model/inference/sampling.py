@@ -37,7 +37,7 @@ class SequenceState:
         self.prompt_truncated = len(ids) > max_prompt_length
         if self.prompt_truncated:
             ids = np.append(ids[:1], ids[len(ids) - max_prompt_length + 1 :])
-        self.ids = ids
+        self.prompt_ids = ids
         self.generated_ids: list[int] = []
         self.max_new_tokens = min(prompt.max_tokens, context - len(ids))
         self.max_length = len(ids) + self.max_new_tokens
@@ -51,7 +51,7 @@ class SequenceState:
     @property
     def length(self) -> int:
         """The number of tokens so far, including the prompt."""
-        return len(self.ids) + len(self.generated_ids)
+        return len(self.prompt_ids) + len(self.generated_ids)
 
     def append(self, token: int) -> None:
         """Add a sampled token, and check the stopping conditions. Do nothing if already done."""
@@ -70,13 +70,16 @@ class SequenceState:
     def reply(self) -> Reply:
         """Decode the generated tokens as a reply."""
         text = self._renderer.decode(self.generated_ids)
-        return Reply.of(
+        return Reply.from_text(
             text, self.prompt, cut_off=not self._stopped, shortened=self.prompt_truncated
         )
 
     def penalty_window(self) -> list[int]:
         """Return the tokens under the repetition penalty, padded by repeating the first of them."""
-        recent = [*self.ids[-_PENALTY_WINDOW:].tolist(), *self.generated_ids[-_PENALTY_WINDOW:]]
+        recent = [
+            *self.prompt_ids[-_PENALTY_WINDOW:].tolist(),
+            *self.generated_ids[-_PENALTY_WINDOW:],
+        ]
         recent = recent[-_PENALTY_WINDOW:]
         return recent + recent[:1] * (_PENALTY_WINDOW - len(recent))
 
@@ -143,6 +146,3 @@ def _check_finite(max_logits: Tensor, token_ids: Tensor) -> list[int]:
     if min(ids) < 0:
         raise FloatingPointError
     return ids
-
-
-Draft = SequenceState  # RENAMED

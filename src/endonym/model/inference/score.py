@@ -16,8 +16,8 @@ from endonym.model.inference.wrapper import InferenceModel
 from endonym.model.load import TokenizerBundle
 from endonym.pipeline.cache import Cache
 from endonym.pipeline.digests import bytes_digest, digest
-from endonym.pipeline.progress import Advance
-from endonym.text.tokens import encode
+from endonym.pipeline.progress import ProgressCallback
+from endonym.text.tokens import encode_texts
 
 _MAX_LOGIT_ELEMENTS = {"cpu": 2**24, "cuda": 2**27}  # computed at once: positions * V
 
@@ -58,31 +58,33 @@ class _Span(NamedTuple):
 class Scorer(NamedTuple):
     """Scores text with a local model."""
 
-    network: InferenceModel
+    model: InferenceModel
     tokenizer: TokenizerBundle
     context: int
     """The most tokens that the model is given at once."""
     cache: Cache | None = None
     """Finished batches on disk. A resumed run skips them, and gives bit-identical scores."""
 
-    def texts(self, texts: list[str], advance: Advance) -> TextScores:
+    def score_texts(self, texts: list[str], advance: ProgressCallback) -> TextScores:
         """Score every token of every text exactly once. `advance` counts bytes."""
-        encoded = encode(self.tokenizer.plain, texts)
+        encoded = encode_texts(self.tokenizer.raw, texts)
         sequences = [encoded.row(index) for index in range(len(texts))]
-        spans = [_Span(np.append(self.tokenizer.start, ids), len(ids)) for ids in sequences]
+        spans = [_Span(np.append(self.tokenizer.bos_id, ids), len(ids)) for ids in sequences]
         sizes = np.array([len(text.encode()) for text in texts])
         logprobs = self._score_spans(spans, int(sizes.sum()), advance)
-        decoded = (self.tokenizer.plain.decode(ids.tolist()) for ids in sequences)
+        decoded = (self.tokenizer.raw.decode(ids.tolist()) for ids in sequences)
         lost = np.array([_count_lost_bytes(*pair) for pair in zip(texts, decoded, strict=True)])
         return TextScores(logprobs, encoded.sizes(), sizes - lost, int(lost.sum()))
 
-    def choices(self, requests: Sequence[ChoiceRequest], advance: Advance) -> list[ChoiceScores]:
+    def score_choices(
+        self, requests: Sequence[ChoiceRequest], advance: ProgressCallback
+    ) -> list[ChoiceScores]:
         """Score each continuation of each prompt. `advance` counts prompts."""
         texts = []
         for prompt, continuations in requests:
             texts.append(prompt.rstrip())
             texts.extend(prompt + continuation for continuation in continuations)
-        sequences = map(encode(self.tokenizer.plain, texts).row, range(len(texts)))
+        sequences = map(encode_texts(self.tokenizer.raw, texts).row, range(len(texts)))
         groups = []
         for _, continuations in requests:
             prompt_ids = next(sequences)
@@ -105,10 +107,12 @@ class Scorer(NamedTuple):
         """
         shared = min(common_prefix_length(prompt_ids, ids) for ids in full_ids)
         add_bos = self.tokenizer.needs_bos or shared == 0  # the first target needs some context
-        bos = np.array([self.tokenizer.start] if add_bos else [], int)
+        bos = np.array([self.tokenizer.bos_id] if add_bos else [], int)
         return [_Span(np.append(bos, ids), len(ids) - shared) for ids in full_ids]
 
-    def _score_spans(self, spans: list[_Span], progress_total: int, advance: Advance) -> np.ndarray:
+    def _score_spans(
+        self, spans: list[_Span], progress_total: int, advance: ProgressCallback
+    ) -> np.ndarray:
         """Return each span's log-probability. The calls to `advance` sum to `progress_total`."""
         indexed_windows = [
             (span_index, window)
@@ -118,12 +122,12 @@ class Scorer(NamedTuple):
         inputs = [window.ids[:-1] for _, window in indexed_windows]
         logprobs = np.zeros(len(spans))
         total_tokens, done_tokens, reported = sum(map(len, inputs)), 0, 0
-        for batch in tree_batches(self.network, inputs):
+        for batch in tree_batches(self.model, inputs):
             span_indices, windows = zip(*(indexed_windows[i] for i in batch.paths), strict=True)
             key = digest([(bytes_digest(window.ids), window.num_targets) for window in windows])
             window_logprobs = self.cache.get(key) if self.cache else None
             if window_logprobs is None:
-                window_logprobs = _score_batch(self.network, batch, windows)
+                window_logprobs = _score_batch(self.model, batch, windows)
                 if self.cache and np.isfinite(window_logprobs).all():
                     self.cache.put(key, window_logprobs)
             np.add.at(logprobs, list(span_indices), window_logprobs)
@@ -161,10 +165,12 @@ def _score_batch(model: InferenceModel, batch: TreeBatch, windows: Sequence[_Spa
     chunk_size = max(1, _MAX_LOGIT_ELEMENTS[model.device.type] // model.vocab_size)
     bounds = np.searchsorted(logit_rows, np.arange(0, len(unique_indices) + chunk_size, chunk_size))
     selected, rows_in_chunk, target_ids = map(
-        model.tensor, (unique_indices, logit_rows % chunk_size, targets)
+        model.int_tensor, (unique_indices, logit_rows % chunk_size, targets)
     )
 
-    hidden = model.hidden(model.tensor(batch.ids), batch.attention_backend(model))  # (B, T, C)
+    hidden = model.hidden_states(
+        model.int_tensor(batch.ids), batch.attention_backend(model)
+    )  # (B, T, C)
     chunks = hidden.flatten(0, 1)[selected].split(chunk_size)  # each (chunk_size, C)
     target_logprobs = []
     for chunk, start, end in zip(chunks, bounds, bounds[1:], strict=False):
@@ -187,6 +193,3 @@ def _count_lost_bytes(text: str, decoded: str) -> int:
         for version in (text, decoded)
     )
     return min(max(0, before - after), len(text.encode()))
-
-
-Scores = TextScores  # RENAMED

@@ -30,7 +30,7 @@ class InferenceSession(NamedTuple):
     """A loaded model's tokenizer, generator and scorer, and the dtype that it runs in."""
 
     tokenizer: TokenizerBundle
-    writer: TextGenerator
+    generator: TextGenerator
     scorer: Scorer
     dtype: str
 
@@ -72,6 +72,3 @@ def open_session(
             f"{source.name} does not fit the GPU in {dtype} with a context of {context:,} tokens. "
             "Lower --context, or stop other programs that are using the GPU."
         ) from None
-
-
-opened = open_session  # RENAMED

@@ -49,24 +49,24 @@ class InferenceModel:
         self.hf_model, self.config = hf_model, hf_model.config.get_text_config()
         self._head = hf_model.get_output_embeddings()
         self.device = self._head.weight.device
-        ids = self.tensor([[5, 9, 7, 3], [5, 9, 4, 8]])
+        ids = self.int_tensor([[5, 9, 7, 3], [5, 9, 4, 8]])
         with torch.no_grad():
             logits = hf_model(input_ids=ids, use_cache=False).logits[1]  # (T, V)
-            hidden = self.hidden(ids)[1]  # (T, C)
+            hidden = self.hidden_states(ids)[1]  # (T, C)
             self.dtype = hidden.dtype
             self.hidden_size, self.vocab_size = hidden.shape[1], logits.shape[1]
             self._tolerance = 1e-4 if logits.dtype == torch.float32 else 5e-2
-            self.plain_head = self.agree(self._head_with_softcap(hidden), logits)
+            self.has_plain_head = self.is_close(self._head_with_softcap(hidden), logits)
             """Whether the logits are simply the head's output, with an optional softcap."""
-            self.layers = self._probe_kv_specs(hidden)
+            self.kv_specs = self._probe_kv_specs(hidden)
             """The KV cache spec of each attention layer. It is empty if the model does not support
             attention backends, as with recurrent layers, ALiBi or an attention softcap."""
 
-    def tensor(self, values: Any) -> Tensor:
+    def int_tensor(self, values: Any) -> Tensor:
         """Convert ids or indices to an int64 tensor on the model's device."""
         return torch.as_tensor(values, dtype=torch.int64, device=self.device)
 
-    def hidden(self, ids: Tensor, backend: AttentionBackend | None = None) -> Tensor:
+    def hidden_states(self, ids: Tensor, backend: AttentionBackend | None = None) -> Tensor:
         """Run `ids` `(B, T)` up to the output head, and return the hidden states `(B, T, C)`."""
 
         def stop(hidden: Tensor) -> Tensor:
@@ -86,13 +86,13 @@ class InferenceModel:
 
     def logits(self, hidden: Tensor) -> Tensor:
         """Apply the output head to hidden states `(N, C)`, and return the logits `(N, V)`."""
-        if self.plain_head:
+        if self.has_plain_head:
             return self._head_with_softcap(hidden)
         # The model scales its logits in its own way. Run it on a dummy token, and swap in `hidden`.
         with self._intercept_head_input(lambda _: hidden[None]):
-            return self.hf_model(input_ids=self.tensor([[0]]), use_cache=False).logits[0]
+            return self.hf_model(input_ids=self.int_tensor([[0]]), use_cache=False).logits[0]
 
-    def agree(self, actual: Tensor, expected: Tensor) -> bool:
+    def is_close(self, actual: Tensor, expected: Tensor) -> bool:
         """Return whether two tensors differ by no more than the rounding error of the dtype."""
         return bool((actual - expected).float().norm() <= self._tolerance * expected.float().norm())
 
@@ -110,11 +110,11 @@ class InferenceModel:
         if not self.hf_model.is_backend_compatible() or not layer_types <= _SUPPORTED_LAYER_TYPES:
             return {}
         probe = _AttentionProbe(
-            positions=self.tensor([[0, 1, 2, 3, 2, 3]]),
-            subtree_ends=self.tensor([[6, 6, 4, 4, 6, 6]]),
+            positions=self.int_tensor([[0, 1, 2, 3, 2, 3]]),
+            subtree_ends=self.int_tensor([[6, 6, 4, 4, 6, 6]]),
         )
         try:
-            hidden = self.hidden(self.tensor([[5, 9, 7, 3, 4, 8]]), probe)
+            hidden = self.hidden_states(self.int_tensor([[5, 9, 7, 3, 4, 8]]), probe)
         except UnsupportedAttentionError:
             return {}
         if len(probe.specs) != self.config.num_hidden_layers:
@@ -124,7 +124,7 @@ class InferenceModel:
         window = getattr(self.config, "sliding_window", None)
         if window and layer_types != {"full_attention"} and window not in probe.windows:
             return {}
-        return probe.specs if self.agree(hidden[0, [0, 1, 4, 5]], expected) else {}
+        return probe.specs if self.is_close(hidden[0, [0, 1, 4, 5]], expected) else {}
 
     @contextmanager
     def _intercept_head_input(self, replace: Callable[[Tensor], Tensor]) -> Iterator[None]:
@@ -150,7 +150,3 @@ class _AttentionProbe(TreeAttention):
         owner = next(earlier for earlier, earlier_key in self._keys.items() if earlier_key is key)
         self.specs[layer] = LayerKVSpec(owner, key.shape[1], key.shape[3], value.shape[3])
         return super().attend(layer, query, key, value, scale, window)
-
-
-KERNELS = SDPA_KERNELS  # RENAMED
-Network = InferenceModel  # RENAMED

@@ -10,12 +10,12 @@ from endonym.forecast.text_stats import TextStats
 from endonym.forecast.throughput import describe_machine
 from endonym.model.device import device_kind
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.progress import say
+from endonym.pipeline.progress import print_status
 from endonym.pipeline.sources import find_source
 from endonym.pipeline.step import Role
 from endonym.plan.init.inventory import LanguageInventory
 from endonym.plan.read_model import read_model_info
-from endonym.train.engine.memory import room_for
+from endonym.train.engine.memory import available_memory
 from endonym.train.steps import Train
 from endonym.train.throughput import estimate_throughput
 
@@ -177,7 +177,7 @@ def choose_base(name: str | None) -> Base:
         try:
             return _check_base(candidate)
         except UserError as error:
-            say(f"Skipping {candidate}: {error}")
+            print_status(f"Skipping {candidate}: {error}")
     return _check_base(last)
 
 
@@ -189,7 +189,7 @@ def _check_base(name: str) -> Base:
     context = min(_CONTEXT_LENGTH[device_kind()], model.context_length or _UNLIMITED_CONTEXT)
     tokens = _TYPICAL_RUN_TOKENS[device_kind()]
     step = Train(corpus="text", base=name, tokens=tokens, context=context)
-    if _INFERENCE_BYTES_PER_PARAMETER * model.sizes.parameters > room_for(step, 1):
+    if _INFERENCE_BYTES_PER_PARAMETER * model.sizes.parameters > available_memory(step, 1):
         raise UserError(f"{name} does not fit in memory for evaluation. Use a smaller --base.")
     throughput = estimate_throughput(step, model.sizes, tokens)
     return Base(name, model, context, throughput.seconds_per_token)

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from endonym.checks.langid import load_identifier
-from endonym.data.read_options import Reading
-from endonym.evaluate.task.registry import NotInBenchmark, items_of
+from endonym.data.read_options import ReadOptions
+from endonym.evaluate.task.registry import LanguageNotInBenchmark, benchmark_files
 from endonym.forecast.measure import measure_text
 from endonym.forecast.text_stats import TextStats
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.licenses import CLOSED, terms_of
+from endonym.pipeline.licenses import CLOSED_TERMS, classify_license
 from endonym.pipeline.sources import find_source
 from endonym.text.languages import is_same_language, language_code, language_name
-from endonym.text.sentences import is_running, sentences
+from endonym.text.sentences import is_complete_sentence, split_sentences
 
 MIN_BYTES = 50_000
 _BENCHMARKS = ("belebele", "sib200", "multiblimp")
@@ -69,8 +69,8 @@ class LanguageInventory:
         errors = {}
         for name in (f"{task}:{self.code}" for task in _BENCHMARKS):
             try:
-                self.benchmarks[name] = items_of(name)
-            except NotInBenchmark:
+                self.benchmarks[name] = benchmark_files(name)
+            except LanguageNotInBenchmark:
                 continue
             except UserError as error:
                 errors[name] = error
@@ -108,7 +108,9 @@ def take_inventory(
             language.tests.append(path)
             language.test_text += text
     for language in languages:
-        open_text = language.text.with_licenses(lambda name: terms_of(name) not in CLOSED)
+        open_text = language.text.with_licenses(
+            lambda name: classify_license(name) not in CLOSED_TERMS
+        )
         if open_text.bytes >= MIN_BYTES:  # with less, the user will have to allow closed licences
             language.text = open_text
         if language.text.bytes < MIN_BYTES:
@@ -129,7 +131,7 @@ def _assign_input(argument: str, languages: list[LanguageInventory]) -> list[_As
             codes = ", ".join(language.code for language in languages)
             raise UserError(f"In {argument}, {code} is not one of the languages {codes}.")
         languages = matching
-    text = measure_text(find_source(path, hashed=False), Reading(language=languages[0].code))
+    text = measure_text(find_source(path, hashed=False), ReadOptions(language=languages[0].code))
     if explicit or (not text.sample and len(languages) == 1):  # text on the Hub has no sample
         return [_Assignment(languages[0], path, text)]
 
@@ -166,5 +168,5 @@ def _count_sentences(text: TextStats) -> float:
     sample_bytes = sum(len(passage.encode()) for passage in text.sample)
     if not sample_bytes:
         return text.bytes / _BYTES_PER_SENTENCE
-    distinct = {sentence for passage in text.sample for sentence in sentences(passage)}
-    return sum(map(is_running, distinct)) * text.bytes / sample_bytes
+    distinct = {sentence for passage in text.sample for sentence in split_sentences(passage)}
+    return sum(map(is_complete_sentence, distinct)) * text.bytes / sample_bytes

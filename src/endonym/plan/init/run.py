@@ -8,18 +8,18 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from endonym.client.settings import checked_address, variable_name
+from endonym.client.settings import validate_address, validate_variable_name
 from endonym.forecast.measure import measure_text
 from endonym.forecast.text_stats import TextStats
 from endonym.forecast.units import format_bytes, format_count, format_duration
 from endonym.pipeline.environment import how_to_install, is_installed
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.folder import written_whole
-from endonym.pipeline.hub import SCHEME, is_hub_name
+from endonym.pipeline.folder import atomic_write
+from endonym.pipeline.hub import HUB_SCHEME, is_hub_name
 from endonym.pipeline.paths import user_path
-from endonym.pipeline.progress import say
-from endonym.pipeline.recipe_parser import Draft
-from endonym.pipeline.sources import RECIPE, find_source
+from endonym.pipeline.progress import print_status
+from endonym.pipeline.recipe_parser import RawRecipe
+from endonym.pipeline.sources import RECIPE_FILE, find_source
 from endonym.plan.init.hours import fit_to_hours
 from endonym.plan.init.inventory import LanguageInventory, take_inventory
 from endonym.text.english import built_in_english
@@ -42,7 +42,7 @@ def init(
     overwrite: bool = False,
 ) -> Path:
     """Write `out/recipe.toml` and return its path. `endonym init --help` explains each setting."""
-    path = user_path(out) / RECIPE
+    path = user_path(out) / RECIPE_FILE
     if path.exists() and not overwrite:
         raise UserError(f"{path} exists, and may hold your edits. Pass --overwrite to replace it.")
     if not is_installed("train"):
@@ -73,17 +73,17 @@ def init(
     allowed_hours = make_budget(inventories, base_model, hours, replay).hours
     scale, overrun_warnings = fit_to_hours(render, path.parent, allowed_hours)
     warnings += overrun_warnings
-    with written_whole(path) as file:
+    with atomic_write(path) as file:
         file.write(render(scale, warnings).encode())
     for warning in warnings:
-        say(f"Warning: {warning}")
+        print_status(f"Warning: {warning}")
     return path
 
 
 def _keep_test_fractions(languages: list[LanguageInventory], recipe: Path) -> None:
     """Take each language's test fraction from the recipe that is being replaced, if it has one."""
     try:
-        tables = Draft.read(recipe).tables
+        tables = RawRecipe.read(recipe).tables
     except UserError:
         return
     for language in languages:
@@ -97,7 +97,7 @@ def _load_template(folder: Path, base: str) -> Template:
 
     def recipe_path(path: str) -> str:
         """Make a path relative to the recipe, so that the two can be moved together."""
-        if path.startswith(SCHEME) or (path == base and is_hub_name(path)):
+        if path.startswith(HUB_SCHEME) or (path == base and is_hub_name(path)):
             return path
         absolute = user_path(path).absolute()
         if Path.cwd() not in absolute.parents and user_path(path).is_absolute():
@@ -129,9 +129,9 @@ def _teacher_settings(
         raise UserError("--model and --key-variable describe a teacher. Give its --endpoint too.")
     try:
         settings = {
-            "endpoint": endpoint and checked_address(endpoint),
+            "endpoint": endpoint and validate_address(endpoint),
             "model": model,
-            "key_variable": key_variable and variable_name(key_variable),
+            "key_variable": key_variable and validate_variable_name(key_variable),
         }
     except ValueError as error:
         raise UserError(f"The teacher's settings are not valid: {error}") from None

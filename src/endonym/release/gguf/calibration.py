@@ -6,16 +6,16 @@ from random import Random
 from typing import NamedTuple
 
 from endonym.data.benchmark_items import read_rows
-from endonym.data.chat_formats import chat_of
+from endonym.data.chat_formats import to_openai_chat
 from endonym.data.corpus import open_corpus
 from endonym.data.sampling import sampled_texts
-from endonym.model.chat.loss_mask import transcripts
-from endonym.model.chat.renderer import Format
-from endonym.model.load import Vocabulary
+from endonym.model.chat.loss_mask import render_transcripts
+from endonym.model.chat.renderer import ChatRenderer
+from endonym.model.load import TokenizerBundle
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.text.english import built_in_english
-from endonym.text.passages import passages
+from endonym.text.passages import split_passages
 
 CHUNK_TOKENS = 512
 HELD_OUT_CHUNKS = 16
@@ -38,7 +38,11 @@ class CalibrationTexts(NamedTuple):
 
 
 def sample_calibration(
-    job: Job, tokenizer: Vocabulary, renderer: Format, chunks: int, max_context: int | None
+    job: Job,
+    tokenizer: TokenizerBundle,
+    renderer: ChatRenderer,
+    chunks: int,
+    max_context: int | None,
 ) -> CalibrationTexts:
     """Sample `chunks` chunks for the importance matrix, and hold out some more.
 
@@ -53,27 +57,29 @@ def sample_calibration(
         budget = target_tokens * weight / total_weight
         distinct = list(dict.fromkeys(texts))
         for text in rng.sample(distinct, len(distinct)):
-            tokens = len(tokenizer.plain.encode(text).ids)
+            tokens = len(tokenizer.raw.encode(text).ids)
             sampled.append((text, tokens))
             budget -= tokens
             if budget <= 0:
                 break
     rng.shuffle(sampled)
     imatrix, held_out = _hold_out(sampled)
-    held_out_tokens = len(tokenizer.plain.encode("\n\n".join(held_out)).ids)
+    held_out_tokens = len(tokenizer.raw.encode("\n\n".join(held_out)).ids)
     # llama-perplexity needs at least two whole chunks.
     context = min(CHUNK_TOKENS, max_context or CHUNK_TOKENS, held_out_tokens // 2 - 1)
     return CalibrationTexts(imatrix, held_out, context)
 
 
 def _text_pools(
-    job: Job, renderer: Format, target_tokens: int, rng: Random
+    job: Job, renderer: ChatRenderer, target_tokens: int, rng: Random
 ) -> list[tuple[float, list[str]]]:
     """Return the passages of the corpus and the rendered conversations, each with its weight."""
     pools = []
     if corpus := job.sources["corpus"]:
         documents = sampled_texts(open_corpus(job, corpus), target_tokens * _MAX_BYTES_PER_TOKEN)
-        texts = [passage for text in documents for passage in passages(text, _MAX_PASSAGE_CHARS)]
+        texts = [
+            passage for text in documents for passage in split_passages(text, _MAX_PASSAGE_CHARS)
+        ]
         pools.append((1 - _CHAT_FRACTION, texts))
     if job.sources["conversations"]:
         count = target_tokens // _MIN_TOKENS_PER_CHAT
@@ -95,7 +101,7 @@ def _hold_out(sampled: list[tuple[str, int]]) -> tuple[list[str], list[str]]:
     return imatrix, held_out
 
 
-def _render_chats(job: Job, renderer: Format) -> Iterator[str]:
+def _render_chats(job: Job, renderer: ChatRenderer) -> Iterator[str]:
     """Yield each conversation as the text that the model's chat template makes of it."""
     if not renderer.has_template:
         raise UserError(
@@ -104,7 +110,9 @@ def _render_chats(job: Job, renderer: Format) -> Iterator[str]:
     for source in job.sources["conversations"]:
         for location, fields in read_rows(source):
             try:
-                yield from (chat.text for chat in transcripts(renderer, chat_of(fields)))
+                yield from (
+                    chat.text for chat in render_transcripts(renderer, to_openai_chat(fields))
+                )
             except ValueError as error:
                 raise UserError(f"{location}: {error}.") from None
 
@@ -112,7 +120,3 @@ def _render_chats(job: Job, renderer: Format) -> Iterator[str]:
 def _reservoir_sample(texts: Iterable[str], count: int, rng: Random) -> list[str]:
     """Sample `count` texts uniformly, holding no more than that in memory."""
     return heapq.nsmallest(count, texts, key=lambda _: rng.random())
-
-
-CHUNK = CHUNK_TOKENS  # RENAMED
-JUDGED_CHUNKS = HELD_OUT_CHUNKS  # RENAMED

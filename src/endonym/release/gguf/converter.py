@@ -129,6 +129,3 @@ def convert(
     options = ["--outfile", out, "--outtype", tensor_type, "--metadata", metadata]
     command = sys.executable, "-c", _PATCHED_CONVERTER, arguments, model, *options
     run_program(*command, name="llama.cpp's converter")
-
-
-converter = converter_folder  # RENAMED

@@ -9,13 +9,19 @@ from typing import Any
 
 from transformers import GenerationConfig
 
-from endonym.model.adapters import folder_of, is_adapter
-from endonym.model.chat.renderer import Format
-from endonym.model.chat.template import is_fitted
-from endonym.model.gguf.llama_cpp import BESIDE, gguf_in, run_program, serving
-from endonym.model.gguf.parity import TRICKY, UNNORMALISED, NormalForm, check_ids, check_prompts
+from endonym.model.adapters import is_adapter, weights_folder
+from endonym.model.chat.renderer import ChatRenderer
+from endonym.model.chat.template import is_wrapped_template
+from endonym.model.gguf.llama_cpp import TRANSFORMERS_FOLDER, find_gguf, run_program, serve_gguf
+from endonym.model.gguf.parity import (
+    TRICKY_TEXTS,
+    UNNORMALISED_TEXTS,
+    NormalForm,
+    check_prompts,
+    check_token_ids,
+)
 from endonym.model.gguf.reader import GgufFile
-from endonym.model.load import Vocabulary, ends_in, load_config, load_vocabulary
+from endonym.model.load import TokenizerBundle, load_config, load_stop_token_ids, load_tokenizer
 from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import StepResult, Table
@@ -28,15 +34,15 @@ from endonym.release.gguf.quantize import ORIGINAL_FILE, FileRecord, Quantizer, 
 from endonym.release.provenance import base_license, content_lineage, languages_in
 from endonym.release.steps import Export
 from endonym.text.languages import macrolanguage
-from endonym.text.tokens import PATTERN
+from endonym.text.tokens import PRETOKENIZER_PATTERN
 
 
 def export(step: Export, job: Job) -> StepResult:
     """Write a GGUF file of each type, an Ollama Modelfile, and a copy of the tokenizer."""
     (source,) = job.sources["model"]
     _check_exportable(step, source)
-    tokenizer, config = load_vocabulary(source), load_config(source)
-    renderer = Format(tokenizer, ends_in(source))
+    tokenizer, config = load_tokenizer(source), load_config(source)
+    renderer = ChatRenderer(tokenizer, load_stop_token_ids(source))
     max_context = getattr(config.get_text_config(), "max_position_embeddings", None)
     texts = sample_calibration(job, tokenizer, renderer, step.chunks, max_context)
     history = content_lineage(source)
@@ -50,16 +56,16 @@ def export(step: Export, job: Job) -> StepResult:
     metadata = job.scratch / "metadata.json"
     metadata.write_text(json.dumps(_gguf_metadata(step)))
     pre_tokenizer = _pre_tokenizer_name(tokenizer)
-    convert(folder_of(source), original, original_type, pre_tokenizer, card, metadata)
+    convert(weights_folder(source), original, original_type, pre_tokenizer, card, metadata)
     normal_form = _check_parity(original, tokenizer, renderer, texts, job)
 
     quantizer = Quantizer(step, job, _normalize(texts, normal_form), original_type.upper())
     written = {quant: quantizer.write(quant) for quant in step.quant}
     files = list({file["file"]: file for file in written.values()}.values())
     replaced = {quant: file for quant, file in written.items() if file["quant"] != quant}
-    generation_config = GenerationConfig(eos_token_id=ends_in(source) or None)
-    for component in (tokenizer.saved, config, generation_config):
-        component.save_pretrained(job.out / BESIDE)
+    generation_config = GenerationConfig(eos_token_id=load_stop_token_ids(source) or None)
+    for component in (tokenizer.hf, config, generation_config):
+        component.save_pretrained(job.out / TRANSFORMERS_FOLDER)
     modelfile = build_modelfile(step, renderer, files[0]["file"], GgufFile(original).architecture)
     (job.out / "Modelfile").write_bytes(modelfile.text.encode())
 
@@ -90,7 +96,7 @@ def export(step: Export, job: Job) -> StepResult:
 
 def _check_exportable(step: Export, source: Source) -> None:
     """Check the model and the quantisation types, and fetch the converter, before any slow work."""
-    if is_adapter(source) or gguf_in(source):
+    if is_adapter(source) or find_gguf(source):
         raise UserError(
             f"{source.name} is not a whole model in transformers' format. If it is an adapter, run "
             "`endonym merge` on it first."
@@ -113,30 +119,36 @@ def _gguf_metadata(step: Export) -> dict[str, Any]:
     }
 
 
-def _pre_tokenizer_name(tokenizer: Vocabulary) -> str | None:
+def _pre_tokenizer_name(tokenizer: TokenizerBundle) -> str | None:
     """Return llama.cpp's name for the pre-tokenizer, if it is GPT-2's or `tokenizer train`'s.
 
     transformers loads SmolLM2's tokenizer as GPT-2's, so that is the one that training used.
     """
-    spec = json.loads(tokenizer.plain.to_str())["pre_tokenizer"] or {}
+    spec = json.loads(tokenizer.raw.to_str())["pre_tokenizer"] or {}
     if spec.get("type") == "ByteLevel" and spec["use_regex"] and not spec["add_prefix_space"]:
         return "gpt-2"
     first = spec.get("pretokenizers", [spec])[0]
-    return "qwen35" if first.get("pattern") == {"Regex": PATTERN} else None
+    return "qwen35" if first.get("pattern") == {"Regex": PRETOKENIZER_PATTERN} else None
 
 
 def _check_parity(
-    file: Path, tokenizer: Vocabulary, renderer: Format, texts: CalibrationTexts, job: Job
+    file: Path,
+    tokenizer: TokenizerBundle,
+    renderer: ChatRenderer,
+    texts: CalibrationTexts,
+    job: Job,
 ) -> NormalForm | None:
     """Check that llama-server gives the same token ids and prompts as training did.
 
     Returns the Unicode normal form that text must have for them to agree, if there is one.
     """
-    with serving(file, CHUNK_TOKENS, job.workers, job.scratch / "server.log") as url:
+    with serve_gguf(file, CHUNK_TOKENS, job.workers, job.scratch / "server.log") as url:
         samples = [text for text in texts.held_out[:50] if "<" not in text]
-        normal_form = check_ids(url, tokenizer, [*TRICKY, *UNNORMALISED, *samples])
+        normal_form = check_token_ids(
+            url, tokenizer, [*TRICKY_TEXTS, *UNNORMALISED_TEXTS, *samples]
+        )
         if renderer.has_template:
-            is_our_template = is_fitted(tokenizer.saved.get_chat_template())
+            is_our_template = is_wrapped_template(tokenizer.hf.get_chat_template())
             check_prompts(url, renderer, is_our_template, normal_form)
     return normal_form
 

@@ -10,7 +10,7 @@ import re
 from typing import NamedTuple
 
 from endonym.model.arch.gemma4_gguf import ARCHITECTURE as GEMMA4
-from endonym.model.chat.renderer import Format
+from endonym.model.chat.renderer import ChatRenderer
 from endonym.release.steps import Export
 
 # Private-use characters stand for each turn's content, to find the template's text around it.
@@ -30,7 +30,9 @@ class Modelfile(NamedTuple):
     warnings: list[str]
 
 
-def build_modelfile(step: Export, renderer: Format, file: str, architecture: str) -> Modelfile:
+def build_modelfile(
+    step: Export, renderer: ChatRenderer, file: str, architecture: str
+) -> Modelfile:
     """Build the Modelfile for the GGUF file named `file`, which must be in the same folder."""
     lines = [
         f"FROM ./{file}",
@@ -40,7 +42,7 @@ def build_modelfile(step: Export, renderer: Format, file: str, architecture: str
     ]
     warnings = []
     if renderer.has_template:
-        stop = json.dumps(renderer.decode([renderer.end_of_turn]), ensure_ascii=False)
+        stop = json.dumps(renderer.decode([renderer.end_of_turn_id]), ensure_ascii=False)
         lines.append(f"PARAMETER stop {stop}")
         system = _default_system_prompt(renderer)
         quotable_system = _make_quotable(system)
@@ -65,7 +67,7 @@ def build_modelfile(step: Export, renderer: Format, file: str, architecture: str
     return Modelfile("\n".join(lines) + "\n", warnings)
 
 
-def go_template(renderer: Format) -> str:
+def go_template(renderer: ChatRenderer) -> str:
     """Translate the chat template to Go, for alternating turns. Tool calls are not supported."""
     turns = ("user", _USER), ("assistant", _REPLY), ("user", _OTHER)
     opening, before_reply, after_reply, closing = map(_escape, _template_pieces(renderer, *turns))
@@ -82,14 +84,14 @@ def go_template(renderer: Format) -> str:
     )
 
 
-def _template_pieces(renderer: Format, *turns: tuple[str, str]) -> list[str]:
+def _template_pieces(renderer: ChatRenderer, *turns: tuple[str, str]) -> list[str]:
     """Render (role, placeholder) turns, and return the text around the placeholders."""
     messages = [{"role": role, "content": placeholder} for role, placeholder in turns]
-    text = renderer.render(messages, ()).removeprefix(renderer.start_text)
+    text = renderer.render(messages, ()).removeprefix(renderer.bos_text)
     return re.split(f"[{_USER}{_REPLY}{_OTHER}]", text)
 
 
-def _default_system_prompt(renderer: Format) -> str:
+def _default_system_prompt(renderer: ChatRenderer) -> str:
     """Return the system prompt that the template uses when a conversation has none, if any."""
     opening, _ = _template_pieces(renderer, ("user", _USER))
     before, after, _ = _template_pieces(renderer, ("system", _OTHER), ("user", _USER))

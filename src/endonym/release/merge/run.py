@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 import transformers
 
-from endonym.model.adapters import folder_of
-from endonym.model.load import ends_in, load_config, load_vocabulary
+from endonym.model.adapters import weights_folder
+from endonym.model.load import load_config, load_stop_token_ids, load_tokenizer
 from endonym.model.safetensors_io import DTYPES
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
@@ -22,7 +22,6 @@ from endonym.release.steps import Merge
 
 MIN_RETAINED = 0.95
 """The smallest fraction of an adapter's gain, or of its delta, that a merged model must keep."""
-_MAX_CHECKED_PARAMETERS = 1_200_000_000  # In float32, such a model still runs in 8 GB of memory.
 
 
 def merge(step: Merge, job: Job) -> StepResult:
@@ -50,7 +49,7 @@ def merge(step: Merge, job: Job) -> StepResult:
     is_single_adapter = len(terms) == 1 and bool(first.adapters)
     may_use_float32 = step.dtype == "auto" and dtype != "F32"
     check_summary, tables = "its gain was not checked", []
-    if is_single_adapter and _should_run_check(step, parameters):
+    if is_single_adapter and step.verifies(parameters):
         check = GainCheck(first.base, first.source, job)
         retained = check.retained_fraction()
         if retained < MIN_RETAINED and may_use_float32:
@@ -84,14 +83,14 @@ def merge(step: Merge, job: Job) -> StepResult:
 
 def _template_priority(model: Source) -> tuple[bool, int]:
     """Rank the models, to take the chat template from the chat model with the most ancestors."""
-    return bool(load_vocabulary(model).saved.chat_template), len(list(adapter_chain(model)))
+    return bool(load_tokenizer(model).hf.chat_template), len(list(adapter_chain(model)))
 
 
 def _check_compatible(terms: list[MergeTerm]) -> None:
     if len(terms) == 1:
         return
     shapes = [{key: tensor.shape for key, tensor in term.tensors.items()} for term in terms]
-    vocabularies = [load_vocabulary(term.source).plain.get_vocab() for term in terms]
+    vocabularies = [load_tokenizer(term.source).raw.get_vocab() for term in terms]
     shapes_differ = any(other != shapes[0] for other in shapes)
     if shapes_differ or any(other != vocabularies[0] for other in vocabularies):
         raise UserError(
@@ -108,12 +107,6 @@ def _output_dtype(step: Merge, term: MergeTerm) -> str:
     return "BF16" if largest.dtype == "BF16" else "F32"
 
 
-def _should_run_check(step: Merge, parameters: int) -> bool:
-    if step.check == "auto":
-        return parameters <= _MAX_CHECKED_PARAMETERS
-    return step.check == "always"
-
-
 def _announce_float32(retained: float, measure: str) -> None:
     print_status(
         f"In bfloat16 the model keeps only {retained:.0%} of the adapter's {measure}, so it is "
@@ -123,12 +116,12 @@ def _announce_float32(retained: float, measure: str) -> None:
 
 def _save_tokenizer_and_configs(template_model: Source, base: Source, out: Path) -> None:
     """Save the tokenizer, the generation configuration and any processor's configuration."""
-    tokenizer = load_vocabulary(template_model)
-    tokenizer.saved.save_pretrained(out)
+    tokenizer = load_tokenizer(template_model)
+    tokenizer.hf.save_pretrained(out)
     generation = transformers.GenerationConfig(
-        eos_token_id=list(dict.fromkeys([tokenizer.end, *ends_in(template_model)])),
-        bos_token_id=tokenizer.saved.bos_token_id,
+        eos_token_id=list(dict.fromkeys([tokenizer.eos_id, *load_stop_token_ids(template_model)])),
+        bos_token_id=tokenizer.hf.bos_token_id,
     )
     generation.save_pretrained(out)
-    for path in folder_of(base).glob("*processor_config.json"):
+    for path in weights_folder(base).glob("*processor_config.json"):
         shutil.copyfile(path, out / path.name)

@@ -7,8 +7,15 @@ import torch
 import transformers
 from torch import Tensor
 
-from endonym.model.adapters import HEAD, Adapter, changed, folder_of, rounded, stack_of
-from endonym.model.safetensors_io import DTYPES, Stored, tensors_in, write_tensors
+from endonym.model.adapters import (
+    LM_HEAD_KEY,
+    Adapter,
+    apply_adapters,
+    resolve_adapter_stack,
+    round_stochastically,
+    weights_folder,
+)
+from endonym.model.safetensors_io import DTYPES, StoredTensor, list_tensors, write_tensors
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.sources import Source
 
@@ -18,14 +25,16 @@ class MergeTerm:
 
     def __init__(self, coefficient: float, source: Source) -> None:
         self.coefficient, self.source = coefficient, source
-        self.base, adapters = stack_of(source)
+        self.base, adapters = resolve_adapter_stack(source)
         self.adapters = list(map(Adapter, adapters))
-        self.tensors = tensors_in(folder_of(self.base))
-        keys = {_canonical_name(key): key for key in self.tensors} | {_canonical_name(HEAD): HEAD}
+        self.tensors = list_tensors(weights_folder(self.base))
+        keys = {_canonical_name(key): key for key in self.tensors} | {
+            _canonical_name(LM_HEAD_KEY): LM_HEAD_KEY
+        }
         self.adapter_names: dict[str, str] = {}
         """For each tensor that the adapters change, their name for it, by its key in the base."""
         for adapter in self.adapters:
-            for name in (*adapter.adapted, *adapter.replaced):
+            for name in (*adapter.adapted_names, *adapter.replaced_names):
                 if _canonical_name(name) not in keys:
                     raise UserError(
                         f"{source.name} changes the tensor {name}, but its base {self.base.name} "
@@ -36,7 +45,7 @@ class MergeTerm:
     def read_rows(self, key: str, rows: slice) -> Tensor:
         """Return some rows of a tensor, with the adapters applied."""
         name = self.adapter_names.get(key, key)
-        return changed(self.adapters, name, self.tensors[key].read(rows), rows)
+        return apply_adapters(self.adapters, name, self.tensors[key].read(rows), rows)
 
 
 def _canonical_name(name: str) -> tuple[str, ...]:
@@ -55,13 +64,13 @@ def untie_head_if_needed(terms: list[MergeTerm], config: Any) -> None:
     embeddings = model.get_input_embeddings().weight
     name = next(name for name, weight in model.named_parameters() if weight is embeddings)
     is_tied = model.get_output_embeddings().weight is embeddings
-    heads_differ = len({HEAD in term.tensors for term in terms}) > 1
+    heads_differ = len({LM_HEAD_KEY in term.tensors for term in terms}) > 1
     adapters = [adapter for term in terms for adapter in term.adapters]
-    if heads_differ or (is_tied and any(adapter.unties(name) for adapter in adapters)):
+    if heads_differ or (is_tied and any(adapter.unties_embeddings(name) for adapter in adapters)):
         config.tie_word_embeddings = config.get_text_config().tie_word_embeddings = False
         for term in terms:
             key = next(key for key in term.tensors if _canonical_name(key) == _canonical_name(name))
-            term.tensors.setdefault(HEAD, term.tensors[key])
+            term.tensors.setdefault(LM_HEAD_KEY, term.tensors[key])
 
 
 def write_merged(terms: list[MergeTerm], config: Any, dtype: str, out: Path) -> float:
@@ -94,7 +103,7 @@ def write_merged(terms: list[MergeTerm], config: Any, dtype: str, out: Path) -> 
                 f"The merged tensor {key} is not finite: it holds NaN or infinity. Check "
                 "--weights, and that no model's training diverged."
             )
-        written = rounded(exact, DTYPES[dtype], generator)
+        written = round_stochastically(exact, DTYPES[dtype], generator)
         if len(terms) == 1 and dtype != "F32":
             base = first.tensors[key].read(rows)
             delta = exact.sub_(base)
@@ -102,7 +111,7 @@ def write_merged(terms: list[MergeTerm], config: Any, dtype: str, out: Path) -> 
             exact_dot_exact += float(delta.square_().sum())
         return written
 
-    tensors: dict[str, Stored] = {
+    tensors: dict[str, StoredTensor] = {
         key: stored._replace(dtype=dtype) if is_changed(key) else stored
         for key, stored in first.tensors.items()
     }

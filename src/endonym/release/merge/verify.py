@@ -7,8 +7,8 @@ import numpy as np
 
 from endonym.data.corpus import open_corpus
 from endonym.data.sampling import sampled_texts
-from endonym.model.inference.score import Scores
-from endonym.model.inference.session import opened
+from endonym.model.inference.score import TextScores
+from endonym.model.inference.session import open_session
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import Table
 from endonym.pipeline.progress import no_progress
@@ -27,7 +27,7 @@ class GainCheck:
         self._job = job
         self._has_validation = bool(job.sources["validation"])
         if self._has_validation:
-            corpus = open_corpus(job, job.sources["validation"], whole=True)
+            corpus = open_corpus(job, job.sources["validation"], strict=True)
             self._texts = sampled_texts(corpus, CHECKED_BYTES)
         else:
             self._texts = built_in_english()
@@ -55,9 +55,9 @@ class GainCheck:
         ]
         return Table(title="Merge check", columns=["model", "bits per byte"], rows=rows)
 
-    def _score(self, source: Source) -> Scores:
+    def _score(self, source: Source) -> TextScores:
         gc.collect()  # Free the previous model before loading this one.
-        with opened(source, self._job.workers, self._job.scratch, "float32") as session:
+        with open_session(source, self._job.workers, self._job.scratch, "float32") as session:
             context = min(session.scorer.context, _MAX_CONTEXT)
             scorer = session.scorer._replace(cache=None, context=context)
-            return scorer.texts(self._texts, no_progress)
+            return scorer.score_texts(self._texts, no_progress)

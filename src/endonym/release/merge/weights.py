@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from math import isclose
 
-from endonym.model.adapters import is_adapter, parent_of
+from endonym.model.adapters import find_adapter_base, is_adapter
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.sources import Source
 
@@ -29,7 +29,7 @@ def merge_coefficients(
             weight = weight_by_digest.get(digest, 1)
             coefficients[digest] += weight
             if is_adapter(source):
-                coefficients[parent_of(source).digest] -= weight
+                coefficients[find_adapter_base(source).digest] -= weight
     total = sum(coefficients.values())
     if not isclose(total, 1, abs_tol=1e-6):
         names = ", ".join(source.name for source in by_digest.values() if not is_adapter(source))
@@ -47,5 +47,5 @@ def merge_coefficients(
 def adapter_chain(model: Source) -> Iterator[Source]:
     """Yield a model's base, then each adapter on it in order. The last is the model itself."""
     if is_adapter(model):
-        yield from adapter_chain(parent_of(model))
+        yield from adapter_chain(find_adapter_base(model))
     yield model

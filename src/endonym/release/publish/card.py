@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from endonym.client.settings import public_name
-from endonym.data.corpus import GENERATED
+from endonym.client.settings import public_model_name
+from endonym.data.corpus import GENERATED_ROWS_FILE
 from endonym.pipeline.licenses import share_alike
 from endonym.pipeline.lineage import LineageEntry, lineage
 from endonym.pipeline.manifest import Table
@@ -80,8 +80,8 @@ def front_matter(metadata: dict[str, Any]) -> str:
 
 def data_files(source: Source) -> list[dict[str, str]]:
     """Return each split of a data set with its files' pattern. Other artifacts have no splits."""
-    if GENERATED in source.files:
-        return [{"split": "train", "path": GENERATED}]
+    if GENERATED_ROWS_FILE in source.files:
+        return [{"split": "train", "path": GENERATED_ROWS_FILE}]
     folders = sorted({name.rpartition("/")[0] for name in source.files if "data/" in name})
     return [
         {"split": folder.removesuffix("data").strip("/") or "train", "path": f"{folder}/*.parquet"}
@@ -113,7 +113,7 @@ def _score_tables(score_history: list[LineageEntry]) -> Iterator[str]:
             for name, task in evaluation.tasks.items()
             for key, metric in islice(task.metrics.items(), 1)
         ]
-        columns = [public_name(evaluation.model), "metric", "score", "95% interval", "items"]
+        columns = [public_model_name(evaluation.model), "metric", "score", "95% interval", "items"]
         yield markdown_table(Table(title="", columns=columns, rows=rows))
 
 
@@ -158,7 +158,7 @@ def _recipe_line(entry: LineageEntry) -> str:
         if value not in (None, [], "auto") and name not in _SERVER_SETTINGS
     }
     if "model" in settings:
-        settings["model"] = public_name(settings["model"])
+        settings["model"] = public_model_name(settings["model"])
     trains_all_weights = settings.get("size") or settings.get("method") == "full"
     if trains_all_weights:
         settings = {name: value for name, value in settings.items() if name not in _LORA_SETTINGS}

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from endonym.client.settings import public_name
+from endonym.client.settings import public_model_name
 from endonym.data.benchmark_items import read_rows
-from endonym.data.composition import COLUMNS, Composition, Origin, rehearsers_behind
-from endonym.data.corpus import GENERATED, files_of
+from endonym.data.composition import COMPOSITION_COLUMNS, Composition, Origin, self_replay_models
+from endonym.data.corpus import GENERATED_ROWS_FILE, source_files
 from endonym.data.documents import read_documents
-from endonym.data.read_options import Reading
+from endonym.data.read_options import ReadOptions
 from endonym.data.shards import Shard
 from endonym.pipeline.ancestry import InputUnavailable, TrainingRun, ancestry
 from endonym.pipeline.errors import UserError
@@ -54,13 +54,13 @@ def describe_data_set(source: Source, splits: list[str]) -> DataSection:
     paragraphs, origins = [], list[Origin]()
     for split in splits:
         composition = Composition()
-        if GENERATED in source.files:
+        if GENERATED_ROWS_FILE in source.files:
             _count_rows(composition, source, "rows", None)
         else:
-            replay_models = rehearsers_behind([source])
+            replay_models = self_replay_models([source])
             for name in source.files:
                 if name.startswith((f"{split}/data/", "data/")):
-                    documents = Shard(source.path / name, 0).read(COLUMNS)
+                    documents = Shard(source.path / name, 0).read(COMPOSITION_COLUMNS)
                     composition.add_documents(documents, replay_models)
         origins += composition.amounts
         if len(splits) > 1:
@@ -96,7 +96,7 @@ def _training_data(run: TrainingRun) -> tuple[Composition, list[str]]:
     """
     composition, notes = Composition(), list[str]()
     if "data" in run.results:
-        composition.add_stored(run.results["data"])
+        composition.add_from_manifest(run.results["data"])
         return composition, notes
     for record in run.trained_inputs():
         try:
@@ -110,40 +110,40 @@ def _training_data(run: TrainingRun) -> tuple[Composition, list[str]]:
 
 
 def _count_input(composition: Composition, run: TrainingRun, record: Input) -> None:
-    source = run.find(record)
+    source = run.find_input(record)
     if record.field == "conversations":
         _count_rows(composition, source, "conversations", run.settings.get("limit"))
     elif record.field == "loops" and source.manifest:
         base = next(other.name for other in run.inputs if other.field == "base")
-        composition.add(Origin.of_loops(source, base), source.manifest.results["rows"])
+        composition.add(Origin.from_mined_loops(source, base), source.manifest.results["rows"])
     else:
         _count_documents(composition, source)
 
 
 def _count_rows(composition: Composition, source: Source, unit: str, limit: int | None) -> None:
     for row in islice(read_rows(source), limit):
-        composition.add(Origin.of_row(row.fields, source.name, unit), 1)
+        composition.add(Origin.from_row(row.fields, source.name, unit), 1)
 
 
 def _count_documents(composition: Composition, source: Source) -> None:
-    replay_models = rehearsers_behind([source])
-    for file in files_of(source):
-        for batch in read_documents(file, Reading()):
+    replay_models = self_replay_models([source])
+    for file in source_files(source):
+        for batch in read_documents(file, ReadOptions()):
             if isinstance(batch, pa.Table):  # Anything else is a read error.
-                composition.add_documents(batch.select(COLUMNS), replay_models)
+                composition.add_documents(batch.select(COMPOSITION_COLUMNS), replay_models)
 
 
 def _sources_table(composition: Composition) -> str:
     """Render a row for each source. The tokens column is left out if no tokens were counted."""
-    records = composition.stored()
+    records = composition.to_manifest()
     token_column = ["tokens"] if any(record["tokens"] for record in records) else []
     rows: list[list[Any]] = [
         [
-            public_name(record["source"]),
+            public_model_name(record["source"]),
             record["license"] or "not stated",
             _amount(record["rows"], record["unit"]),
             *(record[column] for column in token_column),
-            f"machine-made by {public_name(record['machine'])}" if record["machine"] else "",
+            f"machine-made by {public_model_name(record['machine'])}" if record["machine"] else "",
         ]
         for record in records
     ]

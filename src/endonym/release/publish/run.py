@@ -65,7 +65,7 @@ def prepare_upload(
 
     Every check that does not need the Hub is made here, so a dry run finds the same mistakes.
     """
-    from endonym.data.corpus import GENERATED
+    from endonym.data.corpus import GENERATED_ROWS_FILE
     from endonym.release.publish.card import build_card, data_files
     from endonym.release.publish.uploads import check_gguf, files_to_send, redacted_regions
 
@@ -85,7 +85,7 @@ def prepare_upload(
     evaluations = [find_source(os.fspath(path)) for path in scores]
     history = lineage([source])
     check_gguf(files, history)
-    if GENERATED in files and redacted_regions(history) is None:
+    if GENERATED_ROWS_FILE in files and redacted_regions(history) is None:
         print_status(
             "No redact step has masked this text, so any contacts in it are sent as they are."
         )
@@ -103,9 +103,9 @@ def _mask_card(card: str, boundary: PrivacyBoundary) -> str:
     parsed = RepoCard(card)
     metadata = parsed.data.to_dict()
     for name in metadata.keys() - _UNMASKED_FIELDS:
-        metadata[name] = boundary.shown(metadata[name])
+        metadata[name] = boundary.mask_value(metadata[name])
     metadata |= license_fields(metadata.get("license") or OTHER_LICENSE)
-    return f"{front_matter(metadata)}\n{map_text(parsed.text, boundary.text)}"
+    return f"{front_matter(metadata)}\n{map_text(parsed.text, boundary.mask_text)}"
 
 
 def _send(upload: Upload, repository: str, public: bool) -> str:
@@ -133,10 +133,7 @@ def _send(upload: Upload, repository: str, public: bool) -> str:
 
 
 def _has_hub_base(adapter: Source) -> bool:
-    from endonym.model.adapters import stack_of
+    from endonym.model.adapters import resolve_adapter_stack
 
-    base, _ = stack_of(adapter)
+    base, _ = resolve_adapter_stack(adapter)
     return base.on_hub
-
-
-draft = prepare_upload  # RENAMED

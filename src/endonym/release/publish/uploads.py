@@ -11,10 +11,10 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from endonym.data.corpus import GENERATED
-from endonym.data.jsonl_io import read_lines, write_lines
-from endonym.data.origins import with_new_hashes
-from endonym.data.redaction import Regions, mask_columns, mask_field, unique_id
+from endonym.data.corpus import GENERATED_ROWS_FILE
+from endonym.data.jsonl_io import read_json_lines, write_json_lines
+from endonym.data.origins import replace_origin_hashes
+from endonym.data.redaction import Regions, mask_columns, mask_field, unique_masked_id
 from endonym.data.shards import Shard, store
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.lineage import LineageEntry
@@ -30,7 +30,7 @@ from endonym.pipeline.sources import Source
 from endonym.release.provenance import with_kind
 from endonym.text.scripts import regions_of
 
-_DATA_FILE = re.compile(rf"([^/]+/)?(data/[^/]+\.parquet|{re.escape(GENERATED)})")
+_DATA_FILE = re.compile(rf"([^/]+/)?(data/[^/]+\.parquet|{re.escape(GENERATED_ROWS_FILE)})")
 _MODEL_FILE = re.compile(
     r"(?!checkpoints/)([^/]+/)?"
     r"([^/]+\.(safetensors(\.index\.json)?|gguf|jinja|model)|Modelfile|merges\.txt|(\w*config"
@@ -82,13 +82,13 @@ def masked_files(
     for number, (name, path) in enumerate(files.items()):
         copy, file_name = folder / str(number), PurePosixPath(name).name
         if file_name.endswith(".parquet"):
-            table = Shard.stored(path).read()
+            table = Shard.from_parquet(path).read()
             masked_table = shards.mask(table)
             if not masked_table.equals(table):
                 store(masked_table, copy)
-        elif file_name == GENERATED:
-            rows = enumerate(read_lines(path))
-            write_lines(copy, (_mask_row(row, regions, index) for index, row in rows))
+        elif file_name == GENERATED_ROWS_FILE:
+            rows = enumerate(read_json_lines(path))
+            write_json_lines(copy, (_mask_row(row, regions, index) for index, row in rows))
         elif file_name.endswith(("config.json", "chat_template.json")):
             config = json.loads(path.read_bytes())
             masked_config = _mask_config("", config, has_private_prompt)
@@ -145,7 +145,7 @@ class _ShardMasker:
             self.contact_counts.update(column_counts)
         for name, column in columns.items():
             table = table.set_column(table.column_names.index(name), name, column)
-        metadata = pa.array(with_new_hashes(table, self._new_hashes), pa.string())
+        metadata = pa.array(replace_origin_hashes(table, self._new_hashes), pa.string())
         return table.set_column(table.column_names.index("metadata"), "metadata", metadata)
 
 
@@ -166,7 +166,9 @@ def _mask_keys_and_paths(table: pa.Table, first_row: int) -> pa.Table:
         masked = [value and mask(value) for value in values]
         if name == "id":
             pairs = enumerate(zip(masked, values, strict=True), first_row)
-            masked = [new if new == old else unique_id(new, row, "") for row, (new, old) in pairs]
+            masked = [
+                new if new == old else unique_masked_id(new, row, "") for row, (new, old) in pairs
+            ]
         if masked != values:
             table = table.set_column(index, name, pa.array(masked, pa.string()))
     return table
@@ -235,5 +237,5 @@ def _mask_row(row: dict[str, Any], regions: Regions | None, position: int) -> di
             row_regions = regions or regions_of(str(row.get("language") or "und"))
             masked[name] = mask_field(name, masked[name], row_regions, Counter())
     if masked.get("id") != row.get("id"):
-        masked["id"] = unique_id(str(masked["id"]), position, "")
+        masked["id"] = unique_masked_id(str(masked["id"]), position, "")
     return masked

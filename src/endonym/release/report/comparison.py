@@ -4,15 +4,15 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from endonym.data.scores import (
-    BITS,
-    GRADING,
-    Change,
-    Contrast,
+    BITS_PER_BYTE,
+    GRADING_VERSION,
     Evaluation,
+    ExampleItem,
     Metric,
-    Sample,
+    MetricComparison,
+    ScoreChange,
     TaskScores,
-    notes_on,
+    comparison_notes,
 )
 from endonym.pipeline.lineage import LineageEntry
 from endonym.pipeline.manifest import Table
@@ -23,11 +23,11 @@ from endonym.release.provenance import evaluations_in, with_output
 class TaskComparison(NamedTuple):
     """The scores of several models on one task. The first model is the baseline."""
 
-    contrast: Contrast
+    contrast: MetricComparison
     """The scores on the task's main metric."""
-    others: list[Contrast]
+    others: list[MetricComparison]
     """The scores on its other metrics."""
-    samples: list[dict[str, Sample]]
+    samples: list[dict[str, ExampleItem]]
     """A few items, each with every model's answer."""
 
     def bar_maximum(self) -> float:
@@ -45,7 +45,7 @@ def compare_tasks(entries: list[LineageEntry]) -> list[TaskComparison]:
     """
     evaluations = _evaluations_in_training_order(entries)
     paired = [
-        Contrast(**fields)
+        MetricComparison(**fields)
         for entry in with_output(entries, OutputType.COMPARISON)
         for fields in entry.manifest.results["contrasts"]
     ]
@@ -85,7 +85,7 @@ def _evaluations_in_training_order(entries: list[LineageEntry]) -> list[Evaluati
     return sorted(evaluations_in(entries), key=position)
 
 
-def _side_by_side(evaluations: list[Evaluation]) -> list[Contrast]:
+def _side_by_side(evaluations: list[Evaluation]) -> list[MetricComparison]:
     """Group the scores on identical items by metric, with no paired test.
 
     Scores that were graded under older rules are left out where there are newer ones.
@@ -102,34 +102,34 @@ def _side_by_side(evaluations: list[Evaluation]) -> list[Contrast]:
         for index, metric in enumerate(metrics):
             scored = [(model, task) for model, task in models if metric in task.metrics]
             newest_grading = max(task.grading(metric) or 0 for _, task in scored)
-            contrast = Contrast(
+            contrast = MetricComparison(
                 task=task_name,
                 language=first_task.language,
                 items_digest=items_digest,
                 metric=metric,
                 headline=index == 0,
                 changes=[
-                    Change(model=model, score=task.metrics[metric])
+                    ScoreChange(model=model, score=task.metrics[metric])
                     for model, task in scored
                     if task.grading(metric) in (None, newest_grading)
                 ],
-                notes=notes_on(models) if index == 0 else [],
+                notes=comparison_notes(models) if index == 0 else [],
             )
             contrasts.append(contrast)
     return contrasts
 
 
-def _validation_contrasts(entries: list[LineageEntry]) -> list[Contrast]:
+def _validation_contrasts(entries: list[LineageEntry]) -> list[MetricComparison]:
     """Compare the first and last point of each validation curve of each training run."""
 
-    def change(model: str, bits: float) -> Change:
-        return Change(model=model, score=Metric(value=bits, count=0, scale="bits"))
+    def change(model: str, bits: float) -> ScoreChange:
+        return ScoreChange(model=model, score=Metric(value=bits, count=0, scale="bits"))
 
     return [
-        Contrast(
+        MetricComparison(
             task=name,
             items_digest="",
-            metric=BITS,
+            metric=BITS_PER_BYTE,
             headline=True,
             changes=[change("at the start", curve[0][1]), change(entry.name, curve[-1][1])],
         )
@@ -138,9 +138,11 @@ def _validation_contrasts(entries: list[LineageEntry]) -> list[Contrast]:
     ]
 
 
-def _sample_answers(evaluations: list[Evaluation], items_digest: str) -> list[dict[str, Sample]]:
+def _sample_answers(
+    evaluations: list[Evaluation], items_digest: str
+) -> list[dict[str, ExampleItem]]:
     """For each sampled item of a task, return every model's answer."""
-    by_item: dict[str, dict[str, Sample]] = {}
+    by_item: dict[str, dict[str, ExampleItem]] = {}
     for evaluation in evaluations:
         for task in evaluation.tasks.values():
             if task.items_digest == items_digest:
@@ -153,7 +155,7 @@ def bits_per_byte_tables(comparisons: list[TaskComparison]) -> list[Table]:
     """Tabulate each model's bits per byte against its baseline's, if any model has a baseline."""
     rows: list[list[str | int | float | None]] = []
     for contrast in (comparison.contrast for comparison in comparisons):
-        if contrast.metric != BITS:
+        if contrast.metric != BITS_PER_BYTE:
             continue
         before = contrast.changes[0].score.value
         for change in contrast.changes[1:]:
@@ -205,6 +207,6 @@ def _main_scores(evaluations: list[Evaluation], model: str) -> dict[tuple[str, s
             continue
         for name, task in evaluation.tasks.items():
             for key, metric in islice(task.metrics.items(), 1):
-                note = "" if task.grading(key) in (None, GRADING) else " (earlier grading)"
+                note = "" if task.grading(key) in (None, GRADING_VERSION) else " (earlier grading)"
                 scores[f"{name}: {metric.label(key)}{note}", task.items_digest] = metric.value
     return scores

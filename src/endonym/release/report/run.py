@@ -7,7 +7,7 @@ from endonym.pipeline.job import Job
 from endonym.pipeline.lineage import LineageEntry, lineage
 from endonym.pipeline.manifest import KEPT, DropCounts, StepResult, Table
 from endonym.pipeline.sharing import PrivacyBoundary
-from endonym.pipeline.step import RUNS, OutputType
+from endonym.pipeline.step import RUNS_SUFFIX, OutputType
 from endonym.release.report.charts import curves_svg, plot_svg
 from endonym.release.report.comparison import bits_per_byte_tables, compare_tasks, export_tables
 from endonym.release.report.summary import summarize
@@ -19,17 +19,19 @@ def report(step: Report, job: Job) -> StepResult:
     sources = job.sources["artifacts"]
     # A study's runs are summed up by the study, so they are shown only if one is named.
     shows_study_runs = any(
-        source.artifact.parent.name.endswith(RUNS) for source in sources if source.artifact
+        source.artifact.parent.name.endswith(RUNS_SUFFIX) for source in sources if source.artifact
     )
     boundary = PrivacyBoundary(lineage(sources))
-    entries = [entry for entry in boundary.entries() if shows_study_runs or not entry.in_study]
+    entries = [
+        entry for entry in boundary.masked_history() if shows_study_runs or not entry.in_study
+    ]
     if not entries:
         raise UserError("There is nothing to report on: name the --out folder of a step or recipe.")
     comparisons = compare_tasks(entries)
     exports = export_tables(entries)
     summary = summarize(entries, comparisons)
     page = _load_template().render(
-        title=boundary.text(step.title),
+        title=boundary.mask_text(step.title),
         summary=summary,
         studies=[entry for entry in entries if entry.manifest.plots],
         export_tables=exports,
@@ -76,7 +78,7 @@ def _source_table(counts: DropCounts) -> Table:
         [source, sum(by_reason.values()), *(by_reason.get(reason, 0) for reason in reasons)]
         for source, by_reason in largest_first
     ]
-    return Table.of_largest("By source", columns, rows)
+    return Table.truncated("By source", columns, rows)
 
 
 def _shows_share_alike(entry: LineageEntry) -> bool:

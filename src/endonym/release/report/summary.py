@@ -4,7 +4,13 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from endonym.data.scores import BITS, Change, Contrast, Evaluation, Sample
+from endonym.data.scores import (
+    BITS_PER_BYTE,
+    Evaluation,
+    ExampleItem,
+    MetricComparison,
+    ScoreChange,
+)
 from endonym.pipeline.lineage import LineageEntry
 from endonym.pipeline.mix_table import read_mix_table
 from endonym.pipeline.step import OutputType
@@ -27,9 +33,9 @@ class ReportSummary(NamedTuple):
 
     sentences: list[str]
     models: list[str]
-    rows: list[tuple[Contrast, list[Change | None]]]
+    rows: list[tuple[MetricComparison, list[ScoreChange | None]]]
     """Each task's main metric, with the score of each of `models` that was evaluated on it."""
-    replies: list[dict[str, Sample]]
+    replies: list[dict[str, ExampleItem]]
     advice: list[str]
 
 
@@ -46,7 +52,9 @@ def summarize(entries: list[LineageEntry], comparisons: list[TaskComparison]) ->
         dict.fromkeys(change.model for contrast in contrasts for change in contrast.changes)
     )
     evaluations = evaluations_in(entries)
-    changes = [_describe_change(contrast) for contrast in contrasts if contrast.metric == BITS]
+    changes = [
+        _describe_change(contrast) for contrast in contrasts if contrast.metric == BITS_PER_BYTE
+    ]
     advice = chain(
         _advice_on_scores(contrasts),
         _advice_on_training(entries),
@@ -62,18 +70,18 @@ def summarize(entries: list[LineageEntry], comparisons: list[TaskComparison]) ->
     )
 
 
-def _is_english(contrast: Contrast) -> bool:
+def _is_english(contrast: MetricComparison) -> bool:
     return contrast.language == "eng" or (not contrast.language and "English" in contrast.task)
 
 
-def _changes_by_model(contrast: Contrast, models: list[str]) -> list[Change | None]:
+def _changes_by_model(contrast: MetricComparison, models: list[str]) -> list[ScoreChange | None]:
     changes = {change.model: change for change in contrast.changes}
     return [changes.get(model) for model in models]
 
 
 def _sample_replies(
     comparisons: list[TaskComparison], evaluations: list[Evaluation]
-) -> list[dict[str, Sample]]:
+) -> list[dict[str, ExampleItem]]:
     """Return a few items of the first generative task, with each model's reply."""
     tasks = (task for evaluation in evaluations for task in evaluation.tasks.values())
     generative = {task.items_digest for task in tasks if task.kind == "reply"}
@@ -83,7 +91,7 @@ def _sample_replies(
     return []
 
 
-def _describe_change(contrast: Contrast) -> str:
+def _describe_change(contrast: MetricComparison) -> str:
     """Say how the last model's bits per byte differ from the first model's."""
     first, *_, last = contrast.changes
     before, after = first.score.value, last.score.value
@@ -110,16 +118,18 @@ def _caveats(comparisons: list[TaskComparison]) -> list[str]:
     )
 
 
-def _advice_on_scores(contrasts: list[Contrast]) -> Iterator[str]:
+def _advice_on_scores(contrasts: list[MetricComparison]) -> Iterator[str]:
     for contrast in contrasts:
         first, *_, last = contrast.changes
         before, after = first.score.value, last.score.value
-        if contrast.metric == BITS and _is_english(contrast):
+        if contrast.metric == BITS_PER_BYTE and _is_english(contrast):
             if after > _MAX_ENGLISH_RATIO * before:
                 yield (
                     "English got worse. Give it more weight in the mix, or lower the learning rate."
                 )
-        elif contrast.metric == BITS and (after >= before or last.verdict == "no clear change"):
+        elif contrast.metric == BITS_PER_BYTE and (
+            after >= before or last.verdict == "no clear change"
+        ):
             yield f"{contrast.label()} did not clearly improve. Train on more text like it."
         elif contrast.metric == "language" and after < _MIN_IN_LANGUAGE_RATE:
             yield (

@@ -6,13 +6,13 @@ from typing import Any
 
 from scipy.stats import binomtest
 
-from endonym.data.corpus import files_of
-from endonym.data.formats.csv import read_sheet
-from endonym.data.read_options import Reading
-from endonym.data.records import NOTHING_LOST, Piece, Records, values_of
+from endonym.data.corpus import source_files
+from endonym.data.formats.csv import read_csv
+from endonym.data.read_options import ReadOptions
+from endonym.data.records import HARMLESS_REASONS, FileSplit, Records, column_values
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome, Table
+from endonym.pipeline.manifest import StepResult, Table
 from endonym.pipeline.sources import distinct_names
 from endonym.synth.feedback.review_sheet import CODE_COLUMN, CODE_PREFIX, RATING_COLUMN
 
@@ -24,7 +24,7 @@ _Ratings = dict[str, bool | None]
 """One rater's rating of each row, by the row's code. None is a blank cell."""
 
 
-def score_sheets(job: Job) -> Outcome:
+def score_sheets(job: Job) -> StepResult:
     """Run `review score`. A row is valid if most of its raters say so, so a tie is invalid."""
     raters = _read_raters(job)
     votes_by_row: dict[str, list[bool]] = defaultdict(list)
@@ -64,7 +64,7 @@ def score_sheets(job: Job) -> Outcome:
         for name, ratings in raters.items()
     ]
     table = Table(title="Raters", columns=["sheet", "yes", "no", "blank"], rows=table_rows)
-    return Outcome(summary=summary, warnings=warnings, tables=[table], results=results)
+    return StepResult(summary=summary, warnings=warnings, tables=[table], results=results)
 
 
 def rater_agreement(votes_by_row: list[list[bool]]) -> dict[str, Any]:
@@ -95,13 +95,13 @@ def _read_raters(job: Job) -> dict[str, _Ratings]:
                 f"{source.path} is the output folder of a step. Name the filled-in sheets "
                 f"themselves, as in {source.path / 'sheet.csv'}."
             )
-        files = files_of(source)
+        files = source_files(source)
         for file in files:
             raters[name if len(files) == 1 else f"{name}/{file.name}"] = _read_ratings(file)
     return raters
 
 
-def _read_ratings(file: Piece) -> _Ratings:
+def _read_ratings(file: FileSplit) -> _Ratings:
     """Read one sheet. Lines without a row code are skipped, unless they hold a rated row."""
     ratings: _Ratings = {}
     for line, row in _read_rows(file):
@@ -126,22 +126,22 @@ def _read_ratings(file: Piece) -> _Ratings:
     return ratings
 
 
-def _read_rows(file: Piece) -> Iterator[tuple[int, dict[str, Any]]]:
+def _read_rows(file: FileSplit) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield each row of a workbook or a delimited text file, with its line number."""
     if file.suffix in (".xlsx", ".xls", ".ods"):
         yield from _read_workbook_rows(file)
         return
     # Codes and ratings are ASCII, so Latin-1 works whichever legacy encoding a spreadsheet used.
-    for batch in read_sheet(file, Reading(text_column=RATING_COLUMN, encoding="latin-1")):
+    for batch in read_csv(file, ReadOptions(text_column=RATING_COLUMN, encoding="latin-1")):
         if isinstance(batch, Records):
-            columns = {name: values_of(column) for name, column in batch.columns.items()}
+            columns = {name: column_values(column) for name, column in batch.columns.items()}
             for index, line in enumerate(batch.lines or ()):
                 yield line, {name: cells[index] or "" for name, cells in columns.items()}
-        elif batch.reason not in NOTHING_LOST:
+        elif batch.reason not in HARMLESS_REASONS:
             raise UserError(f"{file.path}, line {batch.line}: {batch.problem}.")
 
 
-def _read_workbook_rows(file: Piece) -> Iterator[tuple[int, dict[str, Any]]]:
+def _read_workbook_rows(file: FileSplit) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield the rows of every worksheet. Lines above its header, such as a title, are skipped."""
     from python_calamine import CalamineError, CalamineWorkbook
 

@@ -5,12 +5,12 @@ import heapq
 from collections.abc import Iterator
 
 from endonym.data.benchmark_items import read_rows
-from endonym.data.chat_formats import chat_of, is_chat
+from endonym.data.chat_formats import is_chat, to_openai_chat
 from endonym.data.conversations import Message
 from endonym.pipeline.digests import digest
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome
+from endonym.pipeline.manifest import StepResult
 from endonym.synth.filters.rows import content_texts
 from endonym.synth.rows import Row
 from endonym.synth.steps import ReviewSheet
@@ -19,7 +19,7 @@ CODE_COLUMN, RATING_COLUMN = "row", "valid"
 CODE_PREFIX = "row-"
 
 
-def write_review_sheet(step: ReviewSheet, job: Job) -> Outcome:
+def write_review_sheet(step: ReviewSheet, job: Job) -> StepResult:
     """Write `sheet.csv` with the rows that have the smallest seeded hashes.
 
     A row's code is a hash of its content, so ratings from another sample cannot be counted for it.
@@ -46,7 +46,7 @@ def write_review_sheet(step: ReviewSheet, job: Job) -> Outcome:
             except ValueError as error:
                 raise UserError(f"The row {row_id} is not a valid conversation: {error}.") from None
             sheet.writerow([CODE_PREFIX + row_hash[-12:], "", "", *map(_escape_formula, cells)])
-    return Outcome(
+    return StepResult(
         summary=f"sheet.csv has {len(sample):,} of {count:,} rows. Give each rater a copy, to "
         f"write yes or no under '{RATING_COLUMN}', then pass the copies to `endonym review score`",
         licenses=sorted({str(row["license"]) for _, row in sample if "license" in row}),
@@ -57,7 +57,7 @@ def _format_row(row: object) -> str:
     """Return a row as text for one cell, with the role before each turn of a conversation."""
     if not isinstance(row, dict) or not is_chat(row):
         return "\n\n".join(content_texts(row))
-    return "\n\n".join(map(_format_turn, chat_of(row)["messages"]))
+    return "\n\n".join(map(_format_turn, to_openai_chat(row)["messages"]))
 
 
 def _format_turn(turn: Message) -> str:
@@ -69,6 +69,3 @@ def _format_turn(turn: Message) -> str:
 def _escape_formula(cell: str) -> str:
     """Put an apostrophe before text that a spreadsheet would run as a formula (CSV injection)."""
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@", "＝")) else cell
-
-
-draw_sheet = write_review_sheet  # RENAMED

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from endonym.checks.langid import identifier_file, load_identifier
-from endonym.checks.reply_language import ReplyLanguage
+from endonym.checks.reply_language import ReplyLanguageCheck
 from endonym.data.corpus import open_corpus
 from endonym.data.sampling import sampled_texts
 from endonym.pipeline.errors import UserError
@@ -11,7 +11,7 @@ from endonym.pipeline.job import Job
 from endonym.synth.rows import RowRejected
 from endonym.synth.translate.placeholders import prose_only
 from endonym.text.languages import language_name
-from endonym.text.passages import passages
+from endonym.text.passages import split_passages
 
 ENGLISH = "eng"
 _REFERENCE_BYTES = 500_000
@@ -30,17 +30,17 @@ class LanguageFilter:
         """
         identifier, texts = load_identifier(identifier_file(job)), list(corpus_texts)
         if reference := job.sources["reference"]:
-            texts = sampled_texts(open_corpus(job, reference, whole=True), _REFERENCE_BYTES)
-        untrained = ReplyLanguage(code, [], identifier)
-        if not reference and untrained.knows_the_language() and not untrained.takes_english():
-            chunks = (chunk for text in texts for chunk in passages(text, 600))
+            texts = sampled_texts(open_corpus(job, reference, strict=True), _REFERENCE_BYTES)
+        untrained = ReplyLanguageCheck(code, [], identifier)
+        if not reference and untrained.can_identify_language() and not untrained.accepts_english():
+            chunks = (chunk for text in texts for chunk in split_passages(text, 600))
             texts = [chunk for chunk in chunks if identifier.identify(chunk, "en") != "en"]
         self.code, self.name = code, name or language_name(code)
         self.token_ratio = 1 if code == ENGLISH else 2
         """Roughly how many tokens the language needs per token of English, for cost estimates."""
-        self._checkers = {ENGLISH: ReplyLanguage(ENGLISH, [], identifier)}
-        self._checkers.setdefault(code, ReplyLanguage(code, texts, identifier))
-        if self._checkers[code].takes_english():
+        self._checkers = {ENGLISH: ReplyLanguageCheck(ENGLISH, [], identifier)}
+        self._checkers.setdefault(code, ReplyLanguageCheck(code, texts, identifier))
+        if self._checkers[code].accepts_english():
             raise UserError(
                 f"English would pass for {self.name}, because the language identifier cannot tell "
                 f"them apart. Give some pages of {self.name} text as --reference."
@@ -48,7 +48,7 @@ class LanguageFilter:
 
     def warnings(self) -> list[str]:
         """Warn if the language is unknown to the identifier, which makes the check weak."""
-        if self._checkers[self.code].knows_the_language():
+        if self._checkers[self.code].can_identify_language():
             return []
         return [
             f"The language identifier does not know {self.name}, so rows were checked only for "
@@ -57,7 +57,7 @@ class LanguageFilter:
 
     def accepts(self, text: str) -> bool:
         """Return whether all of `text` is in the target language."""
-        return not self._checkers[self.code].foreign_part(text)
+        return not self._checkers[self.code].find_foreign_text(text)
 
     def check(self, text: str, code: str | None = None) -> None:
         """Like `check_prose`, but ignore code, formulas and URLs, which belong to no language."""
@@ -68,6 +68,6 @@ class LanguageFilter:
         code = code or self.code
         if code not in self._checkers:
             raise RowRejected("language", f"It is marked as {code}.", prose)
-        if foreign_text := self._checkers[code].foreign_part(prose):
+        if foreign_text := self._checkers[code].find_foreign_text(prose):
             name = self.name if code == self.code else language_name(code)
             raise RowRejected("language", f"Some or all of it is not in {name}.", foreign_text)

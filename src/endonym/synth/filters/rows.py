@@ -5,18 +5,18 @@ from typing import Any
 
 import pyarrow as pa
 
-from endonym.checks.benchmarks import Benchmarks, contaminated
-from endonym.data.benchmark_items import strings_in
+from endonym.checks.benchmarks import BenchmarkIndex, find_contaminated
+from endonym.data.benchmark_items import nested_strings
 from endonym.pipeline.cache import Cache
 from endonym.pipeline.digests import bytes_digest
 from endonym.pipeline.job import Job
 from endonym.synth.filters.language import LanguageFilter
 from endonym.synth.filters.repetition import loop_rejection
 from endonym.synth.rows import Row, RowRejected
-from endonym.synth.steps import Gated
+from endonym.synth.steps import FilteredStep
 from endonym.synth.translate.placeholders import MaskedText
-from endonym.text.characters import joined
-from endonym.text.dedup_normalize import words
+from endonym.text.characters import to_code_points
+from endonym.text.dedup_normalize import hash_words
 
 FILTER_BATCH_SIZE = 64
 
@@ -42,12 +42,12 @@ class OverlapFilter:
     It works on batches, since searching the benchmarks costs as much for one row as for many.
     """
 
-    def __init__(self, step: Gated, job: Job) -> None:
+    def __init__(self, step: FilteredStep, job: Job) -> None:
         self._ngram, self._index_dir = step.ngram, None
         if benchmarks := job.sources["against"]:
-            self._index_dir = job.place("benchmarks")
-            Benchmarks(benchmarks, step.ngram, (), self._index_dir)  # This writes the index.
-        seen_dir = job.place("seen")
+            self._index_dir = job.scratch_dir("benchmarks")
+            BenchmarkIndex(benchmarks, step.ngram, (), self._index_dir)  # This writes the index.
+        seen_dir = job.scratch_dir("seen")
         for stale_file in seen_dir.iterdir():  # A resumed run goes through all rows again.
             stale_file.unlink()
         self._seen = Cache(seen_dir / "seen.sqlite")
@@ -67,10 +67,10 @@ class OverlapFilter:
             full_texts = ["\n".join(content_texts([row, row.get("original")])) for row in rows]
             column = pa.chunked_array([full_texts], pa.large_string())
             reason = "benchmark_in_english" if is_source else "benchmark"
-            for index, _, evidence in contaminated(column, self._index_dir, self._ngram)[0]:
+            for index, _, evidence in find_contaminated(column, self._index_dir, self._ngram)[0]:
                 rejections[index] = RowRejected(reason, "It overlaps a benchmark.", **evidence)
         requests = [_request_text(row) or "\n".join(content_texts(row)) for row in rows]
-        normalized = words(joined(requests))
+        normalized = hash_words(to_code_points(requests))
         for index, row in enumerate(rows):
             if rejections[index]:
                 continue
@@ -100,7 +100,7 @@ def check_replies(row: Row, language: LanguageFilter) -> None:
 
 def content_texts(value: Any) -> list[str]:
     """Return all strings in a row, at any depth, except those in metadata fields."""
-    return [text for path, text in strings_in(value) if _METADATA_FIELDS.isdisjoint(path)]
+    return [text for path, text in nested_strings(value) if _METADATA_FIELDS.isdisjoint(path)]
 
 
 def _request_text(row: Row) -> str:

@@ -11,16 +11,16 @@ from endonym.data.corpus_writer import unread_warnings
 from endonym.data.sampling import sampled_texts
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome
+from endonym.pipeline.manifest import StepResult
 from endonym.synth.filters.language import LanguageFilter
 from endonym.synth.filters.rows import OverlapFilter
 from endonym.synth.generate.instruction_templates import Instructions
 from endonym.synth.generate.passages import Passage, Splitter, collect_passages, sample_passages
 from endonym.synth.rows import Row, WorkItem
 from endonym.synth.runner import run_teacher_step
-from endonym.synth.steps import Writing
+from endonym.synth.steps import GenerationStep
 from endonym.synth.teacher import Teacher
-from endonym.text.cloze import Puzzles
+from endonym.text.cloze import ClozeGenerator
 
 _LEXICON_BYTES = 2_000_000
 _REFERENCE_CHARS = 500_000
@@ -34,9 +34,9 @@ class GenerationContext:
         self._corpus_texts = corpus_texts
 
     @cached_property
-    def corruptor(self) -> Puzzles:
+    def corruptor(self) -> ClozeGenerator:
         """Plants typos in text. It knows the corpus's words, so that no typo is a real word."""
-        return Puzzles(self._corpus_texts, Random(0))
+        return ClozeGenerator(self._corpus_texts, Random(0))
 
 
 class RowGenerator(NamedTuple):
@@ -51,7 +51,9 @@ class RowGenerator(NamedTuple):
     """Whether a passage is only a source of variety, so that it can serve several rows."""
 
 
-def generate_rows(step: Writing, job: Job, generators: dict[str, RowGenerator]) -> Outcome:
+def generate_rows(
+    step: GenerationStep, job: Job, generators: dict[str, RowGenerator]
+) -> StepResult:
     """Run a `write` step: attempt `step.count` rows of each kind in `generators`."""
     corpus = open_corpus(job, job.sources["corpus"])
     texts = sampled_texts(corpus, _LEXICON_BYTES)
@@ -96,6 +98,3 @@ def generate_rows(step: Writing, job: Job, generators: dict[str, RowGenerator]) 
         if len(passages) < step.count
     ]
     return result
-
-
-write = generate_rows  # RENAMED

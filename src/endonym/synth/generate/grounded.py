@@ -6,9 +6,9 @@ from random import Random
 
 import orjson
 
-from endonym.checks.format_rules import as_written, json_values
-from endonym.checks.loops import PARTLY
-from endonym.data.conversations import exchange
+from endonym.checks.format_rules import extract_json_values, normalize_verbatim
+from endonym.checks.loops import PROSE_LOOP_THRESHOLD
+from endonym.data.conversations import single_turn_chat
 from endonym.synth.filters.language import ENGLISH
 from endonym.synth.filters.repetition import check_no_loop, loop_rejection
 from endonym.synth.generate.driver import GenerationContext, RowGenerator
@@ -21,7 +21,7 @@ from endonym.synth.generate.passages import (
 from endonym.synth.rows import Row, RowRejected
 from endonym.synth.translate.placeholders import MaskedText
 from endonym.synth.translate.retry import check_meaning
-from endonym.text.sentences import sentences
+from endonym.text.sentences import split_sentences
 
 _SPEAKER_LABEL = re.compile(r"(?m)^[^\W\d][\w .'’-]{0,29}?[:：՝][ \t]+")
 
@@ -35,7 +35,7 @@ async def generate_grounded(context: GenerationContext, passage: Passage, rng: R
         "grounded", request, expected=text[:200], temperature=0.3
     )
     await teacher.require_pass("grounding", passage=text, question=question, answer=answer)
-    return exchange(request, answer)
+    return single_turn_chat(request, answer)
 
 
 async def generate_backtranslated(context: GenerationContext, passage: Passage, rng: Random) -> Row:
@@ -43,7 +43,7 @@ async def generate_backtranslated(context: GenerationContext, passage: Passage, 
     teacher, text = context.teacher, passage.text
     request = await teacher.generate_in_language("backtranslate", text, expected=text[:100])
     await teacher.require_pass("reply", request=request, reply=text)
-    return exchange(request, text)
+    return single_turn_chat(request, text)
 
 
 async def generate_segment(context: GenerationContext, passage: Passage, rng: Random) -> Row:
@@ -56,18 +56,18 @@ async def generate_segment(context: GenerationContext, passage: Passage, rng: Ra
         masked = MaskedText.mask([passage.text])
         reply = await teacher.generate("into-english", masked.text(), expected=masked.text())
         (english,) = masked.parse_translation(reply).unmask()
-        if not teacher.is_dry_run and not loop_rejection(passage.text, PARTLY):
+        if not teacher.is_dry_run and not loop_rejection(passage.text, PROSE_LOOP_THRESHOLD):
             check_no_loop(english)
     if not teacher.is_dry_run:
         teacher.language.check(english, ENGLISH)
-        if as_written(english) == as_written(passage.text):
+        if normalize_verbatim(english) == normalize_verbatim(passage.text):
             raise RowRejected("language", "It was not translated.", english)
     await check_meaning(teacher, [english], [passage.text])
     if rng.random() < 2 / 3:
         request = await context.instructions.request("into_language", rng)
-        return exchange(f"{request}\n\n{english}", passage.text)
+        return single_turn_chat(f"{request}\n\n{english}", passage.text)
     request = await context.instructions.request("into_english", rng)
-    return exchange(f"{request}\n\n{passage.text}", english) | {"language": ENGLISH}
+    return single_turn_chat(f"{request}\n\n{passage.text}", english) | {"language": ENGLISH}
 
 
 async def generate_dialogue(context: GenerationContext, passage: Passage, rng: Random) -> Row:
@@ -77,7 +77,7 @@ async def generate_dialogue(context: GenerationContext, passage: Passage, rng: R
     """
     turns = _split_by_speaker(passage.text)
     if not turns:
-        expected = orjson.dumps(sentences(passage.text)).decode()
+        expected = orjson.dumps(split_sentences(passage.text)).decode()
         reply = await context.teacher.generate("turns", passage.text, expected)
         turns = _parse_turns(reply, passage.text)
     if len(turns) % 2:  # The assistant must have the last turn.
@@ -110,15 +110,15 @@ def _split_by_speaker(text: str) -> list[str]:
 
 def _parse_turns(reply: str, transcript: str) -> list[str]:
     """Parse the teacher's JSON list of turns, which must quote the transcript in order."""
-    turns = next(json_values(reply), None)
+    turns = next(extract_json_values(reply), None)
     is_list_of_texts = isinstance(turns, list) and all(isinstance(turn, str) for turn in turns)
     if not turns or not is_list_of_texts or len(turns) < 2:
         raise RowRejected("form", "It is not a JSON list of two turns or more.", reply)
-    remaining = as_written(transcript)
+    remaining = normalize_verbatim(transcript)
     for turn in turns:
-        if not turn.strip() or as_written(turn) not in remaining:
+        if not turn.strip() or normalize_verbatim(turn) not in remaining:
             raise RowRejected("quote", "A turn is not the transcript's next words.", turn)
-        remaining = remaining.partition(as_written(turn))[2]
+        remaining = remaining.partition(normalize_verbatim(turn))[2]
     return [turn.strip() for turn in turns]
 
 
@@ -131,7 +131,7 @@ async def generate_replay(context: GenerationContext, passage: Passage, rng: Ran
     request = await teacher.generate_in_language("topic", text, expected=text[:100])
     reply = await teacher.generate_in_language("assistant", request, expected=text, today="")
     await teacher.require_pass("reply", request=request, reply=reply)
-    return exchange(request, reply)
+    return single_turn_chat(request, reply)
 
 
 _TWO_SENTENCES = "two sentences in a row"
@@ -144,5 +144,3 @@ GENERATORS = {
     ),
     "replay": RowGenerator(sentence_runs(1), generate_replay, "complete sentences"),
 }
-
-WRITERS = GENERATORS  # RENAMED

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import orjson
 from xxhash import xxh3_64_intdigest
 
-from endonym.data.chunking import PIECE, is_piece_mark
+from endonym.data.chunking import CHUNK_FIELD, is_chunk_marker
 from endonym.data.corpus import Corpus
-from endonym.data.sampling import sample
+from endonym.data.sampling import sample_documents
 from endonym.synth.filters.language import LanguageFilter
 from endonym.synth.rows import UNKNOWN_LICENSE
-from endonym.synth.steps import Writing
-from endonym.text.passages import passages
-from endonym.text.sentences import is_running, sentences
+from endonym.synth.steps import GenerationStep
+from endonym.text.passages import split_passages
+from endonym.text.sentences import is_complete_sentence, split_sentences
 
 _MAX_PASSAGE_CHARS = 1200
 # How much of the corpus is read to find passages.
@@ -37,8 +37,8 @@ class Passage(NamedTuple):
 
 
 # All splitters see a document one after another, so only the first pays for these calls.
-_cached_sentences = lru_cache(1)(sentences)
-_is_prose_sentence = lru_cache(2**12)(is_running)
+_cached_sentences = lru_cache(1)(split_sentences)
+_is_prose_sentence = lru_cache(2**12)(is_complete_sentence)
 
 
 def single_sentences(text: str) -> Iterator[str]:
@@ -74,16 +74,18 @@ def sentence_runs(min_sentences: int) -> Splitter:
 
 def transcript_chunks(text: str) -> Iterator[str]:
     """Yield chunks of four or more lines or sentences, which need not be complete prose."""
-    chunks = passages(text, 2 * _MAX_PASSAGE_CHARS)
-    return (chunk.strip() for chunk in chunks if len(sentences(chunk)) >= 4)
+    chunks = split_passages(text, 2 * _MAX_PASSAGE_CHARS)
+    return (chunk.strip() for chunk in chunks if len(split_sentences(chunk)) >= 4)
 
 
 def collect_passages(
-    corpus: Corpus, step: Writing, splitters: set[Splitter]
+    corpus: Corpus, step: GenerationStep, splitters: set[Splitter]
 ) -> dict[Splitter, list[Passage]]:
     """Return the distinct passages that each splitter finds in a sample of the corpus."""
     by_text: dict[Splitter, dict[str, Passage]] = {splitter: {} for splitter in splitters}
-    for table in sample(corpus, max(_MIN_SAMPLE_BYTES, _SAMPLE_BYTES_PER_ROW * step.count)):
+    for table in sample_documents(
+        corpus, max(_MIN_SAMPLE_BYTES, _SAMPLE_BYTES_PER_ROW * step.count)
+    ):
         for document in table.select(["id", "text", "source", "license", "metadata"]).to_pylist():
             license = document["license"] or step.license or UNKNOWN_LICENSE
             for splitter in splitters:
@@ -102,7 +104,7 @@ def _parallel_english(document: dict[str, Any], text: str) -> str:
     if text != document["text"].strip() or not document["metadata"]:
         return ""
     metadata = orjson.loads(document["metadata"])
-    if is_piece_mark(metadata.get(PIECE)):
+    if is_chunk_marker(metadata.get(CHUNK_FIELD)):
         return ""
     english = metadata.get("english")
     return english if isinstance(english, str) else ""

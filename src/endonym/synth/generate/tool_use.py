@@ -15,13 +15,13 @@ from typing import Any, get_args
 
 from jsonschema import Draft202012Validator, SchemaError
 
-from endonym.checks.answers import mentions
-from endonym.checks.format_rules import as_written
-from endonym.checks.refusals import refusal_phrases, refuses
-from endonym.checks.tools import calls_in, schema_fault, tries_to_call
+from endonym.checks.format_rules import normalize_verbatim
+from endonym.checks.normalization import mentions
+from endonym.checks.refusals import is_refusal, refusal_phrases
+from endonym.checks.tools import attempts_tool_call, parse_tool_calls, schema_error
 from endonym.data.benchmark_items import read_rows
-from endonym.data.chat_formats import tool_call, tool_of
-from endonym.data.conversations import Message, as_functions, exchange
+from endonym.data.chat_formats import normalize_tool, tool_call
+from endonym.data.conversations import Message, as_openai_tools, single_turn_chat
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.sources import Source
 from endonym.synth.filters.language import ENGLISH
@@ -39,7 +39,7 @@ from endonym.synth.rows import Row, RowRejected
 from endonym.synth.steps import ToolKind
 from endonym.synth.teacher import Teacher
 from endonym.text.languages import weekday
-from endonym.text.numbers import numbers_in
+from endonym.text.numbers import find_numbers
 
 _MIN_DISTRACTORS, _MAX_DISTRACTORS = 2, 7
 _NUMERIC_DATE = re.compile(r"(\d\d?)[./](\d\d?)[./](\d{4})")
@@ -66,7 +66,7 @@ def _load_tools(user_tools: list[Source]) -> list[Tool]:
         try:
             if "tools" in fields:
                 raise ValueError("give a JSON list of tools, or one tool on each line")
-            definition = tool_of(fields)
+            definition = normalize_tool(fields)
             Draft202012Validator.check_schema(definition["parameters"])
             if definition["parameters"].get("type") != "object":
                 raise ValueError('its parameters need "type": "object", and "properties"')
@@ -134,13 +134,13 @@ async def _generate_conversation(
     opening = [{"role": "system", "content": system}, {"role": "user", "content": request}]
     row: Row = {"messages": [*opening, *turns]}
     if definitions:
-        row["tools"] = as_functions(definitions)
+        row["tools"] = as_openai_tools(definitions)
     return row
 
 
 def _check_reply_without_tool(reply: str, request: str) -> None:
     """Reject a reply that tries to call a tool, echoes the request, or loops."""
-    if tries_to_call(reply):
+    if attempts_tool_call(reply):
         raise RowRejected("call", "It calls a tool, though none is at hand or needed.", reply)
     if is_echo(reply, request):
         raise RowRejected("echo", "It only repeats the request.", reply)
@@ -149,11 +149,11 @@ def _check_reply_without_tool(reply: str, request: str) -> None:
 
 def _parse_call(reply: str, tool: Tool, sampled_arguments: Arguments) -> Arguments:
     """Return the arguments of the reply's one call. They must include the sampled ones."""
-    calls = calls_in(reply)
+    calls = parse_tool_calls(reply)
     if [call.name for call in calls] != [tool.name]:
         raise RowRejected("call", f"It is not one call of {tool.name}.", reply)
     arguments = calls[0].arguments
-    if error := schema_fault(arguments, tool.definition["parameters"]):
+    if error := schema_error(arguments, tool.definition["parameters"]):
         raise RowRejected("arguments", f"They break the schema: {error}.", reply)
     for name, value in sampled_arguments.items():
         if _normalize(arguments.get(name)) != _normalize(value):
@@ -162,7 +162,7 @@ def _parse_call(reply: str, tool: Tool, sampled_arguments: Arguments) -> Argumen
 
 
 def _normalize(value: Any) -> Any:
-    return as_written(value) if isinstance(value, str) else value
+    return normalize_verbatim(value) if isinstance(value, str) else value
 
 
 async def _tool_turns(
@@ -198,16 +198,16 @@ async def _tool_turns(
 def _check_answer(answer: str, case: dict[str, Any], language: str) -> None:
     """Reject an answer that omits the tool's result or invents a number. Rounding is allowed."""
     result = next(iter(case["result"].values()))
-    allowed, required = numbers_in(str(case), ENGLISH), numbers_in(str(result), ENGLISH)
+    allowed, required = find_numbers(str(case), ENGLISH), find_numbers(str(result), ENGLISH)
     text = _NUMERIC_DATE.sub(r"\1; \2; \3", answer)  # A date is three numbers, not a decimal.
     for number_format in (language, ENGLISH):
-        stated = numbers_in(text, number_format)
+        stated = find_numbers(text, number_format)
         invents_nothing = all(any(_rounds_to(exact, x) for exact in allowed) for x in stated)
         if required:
             gives_result = all(any(_rounds_to(exact, x) for x in stated) for exact in required)
         else:
             gives_result = mentions(answer, result)
-        if invents_nothing and gives_result and not tries_to_call(answer):
+        if invents_nothing and gives_result and not attempts_tool_call(answer):
             return
     raise RowRejected("result", f"It does not give {result}, or has other numbers.", answer)
 
@@ -229,10 +229,7 @@ async def _generate_refusal(context: GenerationContext, passage: Passage, rng: R
     reply = await teacher.generate_in_language(
         "refuse", request, expected=f"I cannot. {_EXPECTED_ANSWER}", phrases=phrases
     )
-    if phrases and not refuses(reply, phrases):
+    if phrases and not is_refusal(reply, phrases):
         raise RowRejected("no_refusal", "It does not begin by declining.", reply)
     await teacher.require_pass("refusal", request=request, reply=reply)
-    return exchange(request, reply)
-
-
-writers = tool_generators  # RENAMED
+    return single_turn_chat(request, reply)

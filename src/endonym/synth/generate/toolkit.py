@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import phonenumbers
 from babel.dates import format_date
 
-from endonym.checks.format_rules import length_in
+from endonym.checks.format_rules import text_length
 from endonym.text.languages import locale_of, weekday
 
 Arguments = dict[str, Any]
@@ -181,7 +181,7 @@ def _sample_word_count(scenario: ToolScenario) -> tuple[str, Arguments]:
 
 
 def _count_words(arguments: Arguments) -> dict[str, Any]:
-    return {"words": length_in(arguments["text"], "words")}
+    return {"words": text_length(arguments["text"], "words")}
 
 
 _DATE = {"type": "string", "format": "date", "description": "As YYYY-MM-DD."}

@@ -6,21 +6,21 @@ A script makes the rows where it can. Where a teacher is needed, a script checks
 import json
 from random import Random
 
-from endonym.checks.citation_sources import numbered, telling_word
+from endonym.checks.citation_sources import distinctive_word, format_numbered_sources
 from endonym.checks.format_rules import (
-    as_written,
-    citations,
     count_bullets,
-    json_values,
-    length_in,
-    quotes_truly,
+    extract_citations,
+    extract_json_values,
+    normalize_verbatim,
+    quotes_are_in_source,
+    text_length,
 )
-from endonym.data.conversations import exchange
+from endonym.data.conversations import single_turn_chat
 from endonym.synth.generate.driver import GenerationContext, RowGenerator
 from endonym.synth.generate.passages import Passage, sentence_runs, single_sentences
 from endonym.synth.rows import Row, RowRejected
 from endonym.text.char_folding import is_unspaced
-from endonym.text.sentences import sentences
+from endonym.text.sentences import split_sentences
 
 _ENTITY_TYPES = ("people", "places", "organisations")
 _SUMMARY_LENGTHS = {"bullets": (2, 4), "sentences": (1, 2), "words": (6, 15)}
@@ -32,20 +32,20 @@ async def generate_cite(context: GenerationContext, passage: Passage, rng: Rando
     sources = _sample_sentences(passage, rng)
     index, word = _pick_unique_word(sources, rng)
     request = await context.instructions.request("cite", rng, word=word)
-    return exchange(f"{numbered(sources)}\n\n{request}", f"[{index + 1}]")
+    return single_turn_chat(f"{format_numbered_sources(sources)}\n\n{request}", f"[{index + 1}]")
 
 
 async def generate_quote(context: GenerationContext, passage: Passage, rng: Random) -> Row:
     """Ask for an exact quotation of the sentence that contains a word."""
-    candidates = sentences(passage.text)
+    candidates = split_sentences(passage.text)
     index, word = _pick_unique_word(candidates, rng)
     request = await context.instructions.request("quote", rng, word=word)
-    return exchange(f"{passage.text}\n\n{request}", candidates[index])
+    return single_turn_chat(f"{passage.text}\n\n{request}", candidates[index])
 
 
 async def generate_format(context: GenerationContext, passage: Passage, rng: Random) -> Row:
     """Ask for the first sentences as a list in some format, or for the first few words."""
-    all_sentences = sentences(passage.text)
+    all_sentences = split_sentences(passage.text)
     count, word_count = rng.randint(2, len(all_sentences)), rng.randint(3, 6)
     items = all_sentences[:count]
     replies = {
@@ -54,12 +54,12 @@ async def generate_format(context: GenerationContext, passage: Passage, rng: Ran
         "json_list": json.dumps(items, ensure_ascii=False),
     }
     first_words = " ".join(items[0].split()[:word_count])
-    if not is_unspaced(first_words) and length_in(first_words, "words") == word_count:
+    if not is_unspaced(first_words) and text_length(first_words, "words") == word_count:
         replies["first_words"] = first_words
     name = rng.choice(list(replies))
     requested_count = word_count if name == "first_words" else count
     request = await context.instructions.request(name, rng, count=requested_count)
-    return exchange(f"{passage.text}\n\n{request}", replies[name])
+    return single_turn_chat(f"{passage.text}\n\n{request}", replies[name])
 
 
 async def generate_continue(context: GenerationContext, passage: Passage, rng: Random) -> Row:
@@ -67,14 +67,14 @@ async def generate_continue(context: GenerationContext, passage: Passage, rng: R
 
     Without a teacher, this is the only kind that answers a turn in the language with free text.
     """
-    first = sentences(passage.text)[0]
-    return exchange(first, passage.text.removeprefix(first).strip())
+    first = split_sentences(passage.text)[0]
+    return single_turn_chat(first, passage.text.removeprefix(first).strip())
 
 
 async def generate_correction(context: GenerationContext, passage: Passage, rng: Random) -> Row:
     """Plant one typo in a sentence, and ask for the corrected sentence with an explanation."""
     text = passage.text
-    typos = list(context.corruptor.slips(text, rng))
+    typos = list(context.corruptor.typos(text, rng))
     if not typos:
         raise RowRejected("passage", "No sure error could be planted in it.", text)
     # Choose the kind first, so that a kind with many possible positions is not favoured.
@@ -84,7 +84,9 @@ async def generate_correction(context: GenerationContext, passage: Passage, rng:
     request = await context.instructions.request("mend", rng)
     explanation = await context.instructions.reply(kind, rng, wrong=wrong, right=right)
     explanation = explanation or f"“{wrong}” → “{right}”"
-    return exchange(f"{request}\n\n{text[:start]}{wrong}{text[end:]}", f"{text}\n\n{explanation}")
+    return single_turn_chat(
+        f"{request}\n\n{text[:start]}{wrong}{text[end:]}", f"{text}\n\n{explanation}"
+    )
 
 
 async def generate_sourced(context: GenerationContext, passage: Passage, rng: Random) -> Row:
@@ -94,16 +96,16 @@ async def generate_sourced(context: GenerationContext, passage: Passage, rng: Ra
     source, number = sources[index], index + 1
     question = await teacher.generate_in_language("question", source, expected=source[:80])
     instruction = await context.instructions.request("sourced", rng)
-    request = f"{numbered(sources)}\n\n{question}\n{instruction}"
+    request = f"{format_numbered_sources(sources)}\n\n{question}\n{instruction}"
     answer = await teacher.generate_in_language(
         "sourced", request, expected=f"“{source}” [{number}]", temperature=0
     )
-    if set(citations(answer)) != {str(number)}:
+    if set(extract_citations(answer)) != {str(number)}:
         raise RowRejected("citation", f"It does not cite source {number} alone.", answer)
-    if not teacher.is_dry_run and not quotes_truly(answer, source):
+    if not teacher.is_dry_run and not quotes_are_in_source(answer, source):
         raise RowRejected("quote", "It has no quotation, or one that the source has not.", answer)
     await teacher.require_pass("grounding", passage=source, question=question, answer=answer)
-    return exchange(request, answer)
+    return single_turn_chat(request, answer)
 
 
 async def generate_summary(context: GenerationContext, passage: Passage, rng: Random) -> Row:
@@ -120,7 +122,7 @@ async def generate_summary(context: GenerationContext, passage: Passage, rng: Ra
     if not teacher.is_dry_run and not _has_length(reply, count, unit):
         raise RowRejected("form", f"It is not exactly {count} {unit}.", reply)
     await teacher.require_pass("grounding", passage=text, question=instruction, answer=reply)
-    return exchange(request, reply)
+    return single_turn_chat(request, reply)
 
 
 async def generate_entities(context: GenerationContext, passage: Passage, rng: Random) -> Row:
@@ -128,7 +130,7 @@ async def generate_entities(context: GenerationContext, passage: Passage, rng: R
     teacher, text = context.teacher, passage.text
     empty_form = json.dumps({entity_type: [] for entity_type in _ENTITY_TYPES})
     reply = await teacher.generate("entities", text, expected=empty_form, form=empty_form)
-    parsed = next(json_values(reply), None)
+    parsed = next(extract_json_values(reply), None)
     if not isinstance(parsed, dict) or parsed.keys() != set(_ENTITY_TYPES):
         raise RowRejected("form", f"It is not JSON of the form {empty_form}.", reply)
     for names in parsed.values():
@@ -137,30 +139,30 @@ async def generate_entities(context: GenerationContext, passage: Passage, rng: R
         ):
             raise RowRejected("form", "Its values are not lists of names.", reply)
         for name in names:
-            if as_written(name) not in as_written(text):
+            if normalize_verbatim(name) not in normalize_verbatim(text):
                 raise RowRejected("quote", "It lists a name that the passage has not.", name)
     entities = {key: list(dict.fromkeys(parsed[key])) for key in _ENTITY_TYPES}
     await teacher.require_pass("entities", passage=text, entities=entities)
     request = await context.instructions.request("entities", rng, form=empty_form)
-    return exchange(f"{text}\n\n{request}", json.dumps(entities, ensure_ascii=False))
+    return single_turn_chat(f"{text}\n\n{request}", json.dumps(entities, ensure_ascii=False))
 
 
 def _has_length(reply: str, count: int, unit: str) -> bool:
     if unit == "bullets":  # Every line must be a bullet.
-        return length_in(reply, "lines") == count_bullets(reply) == count
-    return length_in(reply, unit) == count
+        return text_length(reply, "lines") == count_bullets(reply) == count
+    return text_length(reply, unit) == count
 
 
 def _sample_sentences(passage: Passage, rng: Random) -> list[str]:
     """Return some of the passage's sentences, in random order."""
-    candidates = sentences(passage.text)
+    candidates = split_sentences(passage.text)
     return rng.sample(candidates, min(len(candidates), _MAX_SOURCES))
 
 
 def _pick_unique_word(candidates: list[str], rng: Random) -> tuple[int, str]:
     """Return the index of a random sentence, and a long word of it that no other one contains."""
     for index in rng.sample(range(len(candidates)), len(candidates)):
-        if word := telling_word(candidates, index):
+        if word := distinctive_word(candidates, index):
             return index, word
     raise RowRejected("passage", "No word tells its sentences apart.", " ".join(candidates))
 
@@ -176,5 +178,3 @@ GENERATORS = {
     "summary": RowGenerator(sentence_runs(3), generate_summary, _THREE_SENTENCES),
     "entities": RowGenerator(sentence_runs(1), generate_entities, "complete sentences"),
 }
-
-WRITERS = GENERATORS  # RENAMED

@@ -6,21 +6,21 @@ from typing import NamedTuple
 
 from endonym.checks.answers import (
     LETTERS,
-    chosen_letter,
-    ends_in_number,
-    last_box,
-    lettered,
-    normal,
-    same_maths,
+    extract_last_boxed,
+    extract_letter,
+    final_number_equals,
+    format_lettered_choices,
+    math_answer_equals,
 )
-from endonym.data.benchmark_items import CHOICES
-from endonym.data.chat_formats import from_json_text
+from endonym.checks.normalization import normalize_answer
+from endonym.data.benchmark_items import CHOICE_FIELD_PATTERN
+from endonym.data.chat_formats import parse_if_json_text
 from endonym.synth.filters.language import ENGLISH
 from endonym.synth.rows import Row, RowRejected
 from endonym.synth.steps import Translate
 from endonym.synth.teacher import TEACHER, Teacher
 from endonym.synth.translate.retry import check_meaning, translate_with_retries
-from endonym.text.numbers import one_number
+from endonym.text.numbers import parse_number
 
 _CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")  # as in GSM8K
 _LATEX_COMMAND = re.compile(r"\\(begin|end)\{\w+\}|\\[a-zA-Z]+")
@@ -43,12 +43,12 @@ class Problem(NamedTuple):
         question, solution = row.get("question") or row.get("problem"), str(row.get("solution", ""))
         if not isinstance(question, str) or not question.strip():
             raise ValueError(f"a problem needs a question, but its fields are {', '.join(row)}")
-        answer = row.get("answerkey", row.get("answer", last_box(solution)))
+        answer = row.get("answerkey", row.get("answer", extract_last_boxed(solution)))
         choice_columns = [row[letter] for letter in LETTERS[:5].lower() if letter in row]
         if choices := row.get("choices") or row.get("options") or choice_columns:
-            texts, letter = _parse_choices(from_json_text(choices), answer)
+            texts, letter = _parse_choices(parse_if_json_text(choices), answer)
             return cls(question.strip(), solution.strip(), letter, texts)
-        if unsupported := [name for name in row if CHOICES.fullmatch(name)]:
+        if unsupported := [name for name in row if CHOICE_FIELD_PATTERN.fullmatch(name)]:
             raise ValueError(
                 f"its choices are in {', '.join(unsupported)}, but must be one list named choices"
             )
@@ -84,7 +84,7 @@ class Problem(NamedTuple):
 
     def prompt(self) -> str:
         """Return the question, followed by its lettered choices if it has any."""
-        return f"{self.question}\n{lettered(self.choices)}".strip()
+        return f"{self.question}\n{format_lettered_choices(self.choices)}".strip()
 
     def to_row(self) -> Row:
         """Return the output fields. Without a worked solution, the answer serves as one."""
@@ -110,7 +110,7 @@ def _parse_choices(choices: object, answer: object) -> tuple[list[str], str]:
 
 def check_choices_distinct(english: Sequence[str], translated: Sequence[str]) -> None:
     """Reject the row if two different choices have the same translation."""
-    if len(set(map(normal, translated))) < len(set(map(normal, english))):
+    if len(set(map(normalize_answer, translated))) < len(set(map(normalize_answer, english))):
         problem = "Two of the choices have become the same."
         raise RowRejected("meaning", problem, "\n".join(translated))
 
@@ -163,7 +163,7 @@ def _picked_letter(reply: str, choices: Sequence[str]) -> str | None:
     """Return the letter that the reply's last line chooses, or else that the whole reply does."""
     letters = list(LETTERS[: len(choices)])
     for text in (reply.splitlines()[-1], reply):
-        if (index := chosen_letter(text, letters, choices)) is not None:
+        if (index := extract_letter(text, letters, choices)) is not None:
             return letters[index]
     return None
 
@@ -171,9 +171,9 @@ def _picked_letter(reply: str, choices: Sequence[str]) -> str | None:
 def _has_answer(reply: str, answer: str, language: str) -> bool:
     """Return whether a reply ends in the number or the LaTeX expression `answer`."""
     # The question keeps the English number format, and the solver may use that or the language's.
-    number = one_number(answer, ENGLISH)
+    number = parse_number(answer, ENGLISH)
     if number is not None and any(
-        ends_in_number(reply, number, number_format) for number_format in {language, ENGLISH}
+        final_number_equals(reply, number, number_format) for number_format in {language, ENGLISH}
     ):
         return True
-    return "\\" in reply and bool(same_maths(reply, answer, ENGLISH))
+    return "\\" in reply and bool(math_answer_equals(reply, answer, ENGLISH))

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
-from endonym.checks.loops import PARTLY
+from endonym.checks.loops import PROSE_LOOP_THRESHOLD
 from endonym.synth.filters.language import LanguageFilter
 from endonym.synth.filters.repetition import loop_rejection
 from endonym.synth.rows import REFUSED_BY_SERVER, Row, RowRejected
@@ -79,7 +79,9 @@ def _check_prose(language: LanguageFilter, english: list[str], translation: list
             raise RowRejected("cut_off", "It leaves out much of the text.", target)
     language.check_prose("\n".join(translation))  # Short parts can be identified only together.
     rejection = loop_rejection(" ".join(translation))
-    if rejection and not loop_rejection(" ".join(english), PARTLY):  # The English may repeat too.
+    if rejection and not loop_rejection(
+        " ".join(english), PROSE_LOOP_THRESHOLD
+    ):  # The English may repeat too.
         raise rejection
 
 

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from endonym.data.benchmark_items import read_rows
-from endonym.data.chat_formats import chat_of, is_chat
-from endonym.data.documents import SCHEMA
+from endonym.data.chat_formats import is_chat, to_openai_chat
+from endonym.data.documents import DOCUMENT_SCHEMA
 from endonym.data.shards import SHARD_BYTES, store
 from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome, Table
+from endonym.pipeline.manifest import StepResult, Table
 from endonym.pipeline.sources import distinct_names
 from endonym.synth.filters.language import ENGLISH, LanguageFilter
 from endonym.synth.filters.rows import FILTER_BATCH_SIZE, OverlapFilter
@@ -30,7 +30,7 @@ from endonym.synth.translate.structured import (
     translate_conversation,
     untranslated_text_fields,
 )
-from endonym.text.batching import by_size
+from endonym.text.batching import batch_by_size
 
 # The checks in the order of the summary's table, each with the rejection reasons that it covers.
 _FUNNEL = {
@@ -57,14 +57,14 @@ class _SourceItem(NamedTuple):
     translate: _Translator
 
 
-def translate_items(step: Translate, job: Job) -> Outcome:
+def translate_items(step: Translate, job: Job) -> StepResult:
     """Run `translate`. Training data is also written as two corpora, one for each language."""
     reader = _ItemReader(step, job)
     count = sum(1 for _ in reader.items())  # This finds an invalid row before any is paid for.
     counts: Counter[str] = Counter()
 
     def make_items(teacher: Teacher, overlap_filter: OverlapFilter) -> Iterator[WorkItem]:
-        for batch in by_size(reader.items(), lambda _: 1, FILTER_BATCH_SIZE):
+        for batch in batch_by_size(reader.items(), lambda _: 1, FILTER_BATCH_SIZE):
             english_rows = [item.metadata | item.english for item in batch]
             rejections = overlap_filter.check_batch(english_rows, is_source=True)
             for item, rejection in zip(batch, rejections, strict=True):
@@ -80,7 +80,7 @@ def translate_items(step: Translate, job: Job) -> Outcome:
             yield row
 
     def write_corpora(rows: Iterable[Row]) -> None:
-        shards = by_size(count_rows(rows), lambda row: len(str(row)), SHARD_BYTES // 8)
+        shards = batch_by_size(count_rows(rows), lambda row: len(str(row)), SHARD_BYTES // 8)
         for number, shard_rows in enumerate(shards):
             if step.parts():
                 _write_parallel_shards(shard_rows, job.out, number)
@@ -158,7 +158,7 @@ class _ItemReader:
             english = {name: row[name] for name in self.fields if name in row}
             return english, partial(translate_benchmark_item, row=item, fields=self.fields)
         if self._kind == "conversation":
-            chat = chat_of(row)
+            chat = to_openai_chat(row)
             return chat, partial(translate_conversation, chat=chat)
         problem = Problem.from_row(row)
         return problem.to_row(), partial(translate_problem, problem=problem, step=self._step)
@@ -173,7 +173,10 @@ def _write_parallel_shards(rows: list[Row], out: Path, number: int) -> None:
             | {"language": ENGLISH if is_english else row["language"]}
             for row in rows
         ]
-        store(pa.Table.from_pylist(documents, SCHEMA), out / part / f"data/{number:05}.parquet")
+        store(
+            pa.Table.from_pylist(documents, DOCUMENT_SCHEMA),
+            out / part / f"data/{number:05}.parquet",
+        )
 
 
 def _as_document(row: Row) -> str:
@@ -194,6 +197,3 @@ def _funnel_table(read: int, dropped: dict[str, int], counts: Counter[str]) -> T
         rows.append([check, failed, remaining])
     rows += [[f"of those, {name.replace('_', '-')}", None, count] for name, count in counts.items()]
     return Table(title="Funnel", columns=["check", "failed", "remaining"], rows=rows)
-
-
-translate = translate_items  # RENAMED

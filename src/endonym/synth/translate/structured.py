@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from typing import Any
 
-from endonym.data.benchmark_items import ABOUT_THE_ITEM, CHOICES
+from endonym.data.benchmark_items import CHOICE_FIELD_PATTERN, METADATA_FIELD_PATTERN
 from endonym.synth.filters.rows import content_texts
 from endonym.synth.rows import Row, RowRejected
 from endonym.synth.teacher import Teacher
@@ -113,11 +113,11 @@ def _is_name(argument: str) -> bool:
 
 
 def _is_label_field(name: str) -> bool:
-    return name.lower() in _LABEL_FIELDS or bool(ABOUT_THE_ITEM.fullmatch(name))
+    return name.lower() in _LABEL_FIELDS or bool(METADATA_FIELD_PATTERN.fullmatch(name))
 
 
 def _is_choice_field(name: str) -> bool:
-    return bool(CHOICES.fullmatch(name) or _OTHER_CHOICE_FIELDS.fullmatch(name))
+    return bool(CHOICE_FIELD_PATTERN.fullmatch(name) or _OTHER_CHOICE_FIELDS.fullmatch(name))
 
 
 def _fields_repeating_a_choice(row: Row, choices: list[str]) -> list[str]:

@@ -11,8 +11,9 @@ import numpy as np
 
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.manifest import Table
+from endonym.pipeline.mix_table import MixRow
 from endonym.train.data.sequences import Dataset, Sequences
-from endonym.train.steps import Train, read_phase
+from endonym.train.steps import Train, parse_phase
 
 Phases = Sequence[tuple[float, Sequence[float]]]
 """For each phase, the fraction of the run at which it begins, and its mixture weights."""
@@ -54,7 +55,7 @@ def plan_mix(
     step: Train, names: list[str], unique_tokens: list[int], flops_per_token: float
 ) -> np.ndarray:
     """Return the `(phases, sources)` sequence counts for the step's budget, or refuse the mix."""
-    phases = [(0.0, list(step.weights or [1])), *map(read_phase, step.phases)]
+    phases = [(0.0, list(step.weights or [1])), *map(parse_phase, step.phases)]
     if step.tokens:
         total = math.ceil(step.tokens / step.context)
     elif step.flops:
@@ -84,7 +85,7 @@ def plan_mix(
 def mix_table(names: list[str], unique_tokens: list[int], trained_tokens: list[int]) -> Table:
     """Tabulate each data source's size, tokens trained on, fraction of the mix and epochs."""
     rows: list[list[str | int | float | None]] = [
-        [name, unique, trained, trained / sum(trained_tokens), trained / unique]
+        list(MixRow(name, unique, trained, trained / sum(trained_tokens), trained / unique))
         for name, unique, trained in zip(names, unique_tokens, trained_tokens, strict=True)
     ]
     columns = ["data source", "tokens", "trained on", "fraction", "epochs"]
@@ -125,6 +126,3 @@ class DataMix:
     def _locate(self, index: int) -> tuple[Dataset, int]:
         """Return the dataset that a sequence of the run comes from, and its index there."""
         return self._datasets[self._sources[index]], int(self._indices[index])
-
-
-rows_for = plan_mix  # RENAMED

@@ -11,16 +11,21 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from endonym.checks.loops import MOSTLY, SHORTEST_LOOP, find_loop, has_varied_loop
-from endonym.data.conversations import Prompt, Reply, Sampling, exchange
-from endonym.data.corpus import GENERATED
-from endonym.data.documents import SCHEMA
-from endonym.data.jsonl_io import write_lines
+from endonym.checks.loops import (
+    MIN_LOOP_CHARS,
+    STRUCTURED_LOOP_THRESHOLD,
+    find_loop,
+    has_approximate_loop,
+)
+from endonym.data.conversations import Prompt, Reply, Sampling, single_turn_chat
+from endonym.data.corpus import GENERATED_ROWS_FILE
+from endonym.data.documents import DOCUMENT_SCHEMA
+from endonym.data.jsonl_io import write_json_lines
 from endonym.data.shards import store
-from endonym.model.inference.session import opened
+from endonym.model.inference.session import open_session
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome
+from endonym.pipeline.manifest import StepResult
 from endonym.pipeline.progress import progress
 from endonym.train.steps import Rehearse
 
@@ -34,7 +39,7 @@ class _Request(NamedTuple):
     topic: str
 
 
-def rehearse(step: Rehearse, job: Job) -> Outcome:
+def rehearse(step: Rehearse, job: Job) -> StepResult:
     """Generate replies, and save them both as a corpus and as conversations.
 
     A reply that was cut off is kept as text only. As a conversation, it would teach the model not
@@ -42,11 +47,11 @@ def rehearse(step: Rehearse, job: Job) -> Outcome:
     """
     (source,) = job.sources["model"]
     requests = _sample_requests(step)
-    with opened(source, job.workers, job.scratch) as session:
-        is_chat = session.writer.form.is_chat
+    with open_session(source, job.workers, job.scratch) as session:
+        is_chat = session.generator.renderer.is_chat
         prompts = [_prompt(step, n, request, is_chat) for n, request in enumerate(requests)]
         with progress("Generating", len(prompts)) as advance:
-            replies = session.writer.replies(prompts, advance)
+            replies = session.generator.generate_replies(prompts, advance)
 
     documents, chats, rejected = [], [], []
     for index, (request, prompt, reply) in enumerate(zip(requests, prompts, replies, strict=True)):
@@ -57,17 +62,17 @@ def rehearse(step: Rehearse, job: Job) -> Outcome:
             continue
         documents.append(common | {"text": f"{prompt.text} {reply.text}".strip()})
         if is_chat and not reply.cut_off:
-            chats.append(common | {"kind": "replay", **exchange(request.text, reply.text)})
+            chats.append(common | {"kind": "replay", **single_turn_chat(request.text, reply.text)})
     chats = chats[: step.conversations]
     if not documents:
         raise UserError(
             f"Every reply from {source.name} was empty or repeated itself in a loop. "
             "Use real English text for replay instead."
         )
-    store(pa.Table.from_pylist(documents, SCHEMA), job.out / "text/data/00000.parquet")
-    write_lines(job.out / GENERATED, chats)
-    write_lines(job.out / "rejected.jsonl", rejected)
-    return Outcome(
+    store(pa.Table.from_pylist(documents, DOCUMENT_SCHEMA), job.out / "text/data/00000.parquet")
+    write_json_lines(job.out / GENERATED_ROWS_FILE, chats)
+    write_json_lines(job.out / "rejected.jsonl", rejected)
+    return StepResult(
         summary=f"{source.name} wrote {len(documents):,} texts, of which {len(chats):,} are kept "
         f"as conversations; {len(rejected):,} were empty or looped",
     )
@@ -75,8 +80,9 @@ def rehearse(step: Rehearse, job: Job) -> Outcome:
 
 def _has_loop(reply: Reply) -> bool:
     """Return whether the reply repeats itself, exactly or with small changes."""
-    return len(reply.text) >= SHORTEST_LOOP and (
-        bool(find_loop(reply.text)) or has_varied_loop(reply.text, MOSTLY, reply.cut_off)
+    return len(reply.text) >= MIN_LOOP_CHARS and (
+        bool(find_loop(reply.text))
+        or has_approximate_loop(reply.text, STRUCTURED_LOOP_THRESHOLD, reply.cut_off)
     )
 
 

@@ -11,15 +11,20 @@ import numpy as np
 import orjson
 
 from endonym.data.benchmark_items import read_rows
-from endonym.data.chat_formats import chat_of
+from endonym.data.chat_formats import to_openai_chat
+from endonym.data.column_mapping import row_license
 from endonym.data.composition import Origin
-from endonym.data.documents import license_of
-from endonym.model.chat.loss_mask import Labelled, Transcript, labelled, transcripts
-from endonym.model.chat.renderer import Format
+from endonym.model.chat.loss_mask import (
+    MaskedTokens,
+    Transcript,
+    render_transcripts,
+    tokenize_with_loss_mask,
+)
+from endonym.model.chat.renderer import ChatRenderer
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.manifest import KEPT
 from endonym.pipeline.sources import Source, distinct_names
-from endonym.text.batching import by_size
+from endonym.text.batching import batch_by_size
 from endonym.text.languages import language_code
 from endonym.train.data.bin_packing import Example
 from endonym.train.data.sequences import IGNORE_INDEX
@@ -54,7 +59,7 @@ class ConversationReader:
     def __init__(
         self,
         sources: list[Source],
-        renderer: Format,
+        renderer: ChatRenderer,
         context: int,
         limit: int | None,
         rejected: BinaryIO,
@@ -75,9 +80,9 @@ class ConversationReader:
     def examples(self) -> Iterator[Example]:
         """Yield the examples of every conversation that has a reply within the context."""
         for name, source in zip(self.outcomes, self._sources, strict=True):
-            for batch in by_size(self._read(source, name), lambda _: 1, _TOKENIZER_BATCH):
+            for batch in batch_by_size(self._read(source, name), lambda _: 1, _TOKENIZER_BATCH):
                 texts = [text for conversation in batch for text in conversation.transcripts]
-                tokenized = labelled(self._renderer, texts)
+                tokenized = tokenize_with_loss_mask(self._renderer, texts)
                 for conversation in batch:
                     sequences = [next(tokenized) for _ in conversation.transcripts]
                     kept = self._keep_or_reject(conversation, sequences, name)
@@ -89,22 +94,22 @@ class ConversationReader:
         for number, (location, fields) in enumerate(islice(read_rows(source), self._limit), 1):
             template_error, rendered = "", []
             try:
-                rendered = list(transcripts(self._renderer, chat_of(fields)))
+                rendered = list(render_transcripts(self._renderer, to_openai_chat(fields)))
             except ValueError as error:
                 raise UserError(f"{location}: {error}.") from None
             except UserError as error:
                 self.last_template_error = template_error = str(error)
-            self.licenses |= {license_of(fields) or "unknown"} - {"unknown"}
+            self.licenses |= {row_license(fields) or "unknown"} - {"unknown"}
             with suppress(ValueError):
                 self.languages.add(language_code(str(fields.get("language", ""))))
             self.kinds[str(fields.get("kind", "conversation"))] += 1
-            origin = Origin.of_row(fields, name, "conversations")
+            origin = Origin.from_row(fields, name, "conversations")
             origin = interned.setdefault(origin, origin)
             yield _Conversation(fields.get("id", number), rendered, template_error, origin)
 
     def _keep_or_reject(
-        self, conversation: _Conversation, sequences: list[Labelled], source_name: str
-    ) -> list[Labelled]:
+        self, conversation: _Conversation, sequences: list[MaskedTokens], source_name: str
+    ) -> list[MaskedTokens]:
         """Return what fits of a conversation's sequences, and record what became of it."""
         kept = [part for sequence in sequences if (part := self._truncate(sequence))]
         if conversation.template_error:
@@ -128,19 +133,19 @@ class ConversationReader:
             self.previews.append(highlight_loss_mask(self._renderer, kept[-1]))
         return kept
 
-    def _truncate(self, sequence: Labelled) -> Labelled | None:
+    def _truncate(self, sequence: MaskedTokens) -> MaskedTokens | None:
         """Cut a sequence after the last reply that fits whole, or return None if none does.
 
         A reply without its end would teach the model not to stop.
         """
-        loss_mask = sequence.trained
+        loss_mask = sequence.loss_mask
         reply_ends = np.flatnonzero(loss_mask & ~np.append(loss_mask[1:], False)) + 1
         reply_ends = reply_ends[reply_ends <= self._context + 1]
         if not len(reply_ends):
             return None
-        return Labelled(sequence.ids[: reply_ends[-1]], loss_mask[: reply_ends[-1]])
+        return MaskedTokens(sequence.ids[: reply_ends[-1]], loss_mask[: reply_ends[-1]])
 
-    def _to_examples(self, sequences: list[Labelled], origin: Origin) -> Iterator[Example]:
+    def _to_examples(self, sequences: list[MaskedTokens], origin: Origin) -> Iterator[Example]:
         """Shift each sequence by one token, and apply its loss mask to the targets."""
         for index, (ids, loss_mask) in enumerate(sequences):
             targets = np.where(loss_mask[1:], ids[1:], IGNORE_INDEX)
@@ -149,14 +154,14 @@ class ConversationReader:
             yield Example(ids[:-1], targets, (reply_tokens,))
 
 
-def _total_tokens(sequences: list[Labelled]) -> int:
+def _total_tokens(sequences: list[MaskedTokens]) -> int:
     return sum(len(sequence.ids) for sequence in sequences)
 
 
-def highlight_loss_mask(renderer: Format, sequence: Labelled) -> str:
+def highlight_loss_mask(renderer: ChatRenderer, sequence: MaskedTokens) -> str:
     """Decode a sequence, with the trained tokens in green on a terminal, or else in brackets."""
     highlight = "\x1b[1;32m{}\x1b[0m" if sys.stdout.isatty() and sys.stderr.isatty() else "⟦{}⟧"
-    pairs = zip(sequence.trained, sequence.ids.tolist(), strict=True)
+    pairs = zip(sequence.loss_mask, sequence.ids.tolist(), strict=True)
     parts = []
     for is_trained, span in groupby(pairs, lambda pair: pair[0]):
         text = renderer.decode([token for _, token in span]).replace("\x1b", "␛")

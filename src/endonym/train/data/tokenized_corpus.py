@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from endonym.data.composition import COLUMNS, Composition
+from endonym.data.composition import COMPOSITION_COLUMNS, Composition
 from endonym.data.corpus import Corpus
 from endonym.data.shards import Shard
 from endonym.pipeline.digests import file_digest
 from endonym.pipeline.job import Job
-from endonym.pipeline.progress import say
+from endonym.pipeline.progress import print_status
 from endonym.text.fast_tokenize import BulkEncoder
 from endonym.text.ragged import Ragged, offsets_of
 from endonym.train.data.text_dataset import HeldOutTail, TextDataset
@@ -49,7 +49,7 @@ class TextSource(NamedTuple):
 
 def tokenize_corpus(job: Job, corpus: Corpus, encoder: BulkEncoder, eos_id: int) -> TokenizedCorpus:
     """Tokenise the shards in parallel, and join the results in the job's scratch folder."""
-    folder = job.place("tokens")
+    folder = job.scratch_dir("tokens")
     tasks = [(shard, encoder, eos_id, folder / str(n)) for n, shard in enumerate(corpus.shards)]
     token_files, size_files = zip(*_map_verified(job, "Tokenising", _tokenize, tasks), strict=True)
     if len(token_files) > 1:
@@ -66,7 +66,7 @@ def record_trained_documents(
     any of the text with `rehearse`.
     """
     for shard, tokens in split_by_shard(corpus, tokens_read):
-        table = shard.read(COLUMNS).append_column("tokens", pa.array(tokens))
+        table = shard.read(COMPOSITION_COLUMNS).append_column("tokens", pa.array(tokens))
         composition.add_documents(table.filter(tokens > 0), replay_models)
 
 
@@ -82,7 +82,7 @@ def _map_verified(
     results = job.map(label, task, arguments)
     for digests, task_arguments in zip(results, arguments, strict=True):
         if any(file_digest(path) != digest for path, digest in digests.items()):
-            say("A file of token ids is damaged, so it is being rebuilt.")
+            print_status("A file of token ids is damaged, so it is being rebuilt.")
             task(*task_arguments)
     return [tuple(digests) for digests in results]
 
@@ -101,6 +101,3 @@ def _join(files: tuple[Path, ...], path: Path) -> _FileDigests:
             with file.open("rb") as part:
                 shutil.copyfileobj(part, joined)
     return {path: file_digest(path)}
-
-
-pack = tokenize_corpus  # RENAMED

@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from endonym.checks.training_overlap import SeenTexts
-from endonym.data.chunking import PIECE
+from endonym.checks.training_overlap import TrainingOverlap
+from endonym.data.chunking import CHUNK_FIELD
 from endonym.data.corpus import Corpus
-from endonym.data.grouping import string_keys
+from endonym.data.grouping import hash_strings
 from endonym.data.shards import Shard
-from endonym.model.load import Vocabulary
-from endonym.pipeline.workers import threads
+from endonym.model.load import TokenizerBundle
+from endonym.pipeline.workers import thread_pool
 from endonym.train.data.text_dataset import HeldOutTail
 from endonym.train.data.tokenized_corpus import TextSource, TokenizedCorpus, split_by_shard
 
@@ -21,7 +21,7 @@ ValidationSets = dict[str, list[str]]
 
 _HELD_OUT_FRACTION = 0.01
 _MIN_HELD_OUT_TOKENS, _MAX_HELD_OUT_TOKENS = 200, 20_000
-_PARENT_PATTERN = rf'"{PIECE}":\s*\{{[^{{}}]*"of":\s*"(?P<of>[^"]+)"'
+_PARENT_PATTERN = rf'"{CHUNK_FIELD}":\s*\{{[^{{}}]*"of":\s*"(?P<of>[^"]+)"'
 """Finds, in the metadata of a piece, the hash of the document that it was cut from."""
 
 
@@ -65,20 +65,20 @@ def _parent_documents(corpus: Corpus) -> np.ndarray:
         matches = pc.extract_regex(shard.read(["metadata"])["metadata"], _PARENT_PATTERN)
         hashes = pc.struct_field(matches, "of")
         indices.append(start + np.flatnonzero(np.asarray(hashes.is_valid())))
-        keys.append(string_keys(hashes.drop_null()))
+        keys.append(hash_strings(hashes.drop_null()))
     pieces, parents = np.concatenate(indices), np.arange(corpus.starts()[-1])
     _, firsts, groups = np.unique(np.concatenate(keys), return_index=True, return_inverse=True)
     parents[pieces] = pieces[firsts[groups]]
     return parents
 
 
-def held_out_texts(source: TextSource, tokenizer: Vocabulary) -> list[str]:
+def held_out_texts(source: TextSource, tokenizer: TokenizerBundle) -> list[str]:
     """Decode what is held out of a data source, without the EOS tokens."""
     documents = source.corpus.documents()
     token_ids = [documents.row(index) for index in source.held_out]
     if source.tail:
         token_ids.append(documents.row(source.tail.document)[-source.tail.tokens :])
-    texts = tokenizer.plain.decode_batch([ids[:-1].tolist() for ids in token_ids])
+    texts = tokenizer.raw.decode_batch([ids[:-1].tolist() for ids in token_ids])
     return [text.lstrip("\ufffd") for text in texts]  # A tail may start inside a character.
 
 
@@ -86,7 +86,7 @@ def check_overlap(
     from_user: ValidationSets,
     held_out: ValidationSets,
     training: list[tuple[Corpus, TextSource]],
-    tokenizer: Vocabulary,
+    tokenizer: TokenizerBundle,
     workers: int,
 ) -> tuple[ValidationSets, list[str]]:
     """Search the training text for the validation texts, and return the sets to use and warnings.
@@ -96,9 +96,9 @@ def check_overlap(
     """
     if not training or not (from_user or held_out):
         return from_user | held_out, []
-    seen = SeenTexts(from_user | held_out)
+    seen = TrainingOverlap(from_user | held_out)
     _search_training_text(seen, training, tokenizer, workers)
-    is_seen, counts = seen.found(), seen.counts()
+    is_seen, counts = seen.seen_masks(), seen.seen_counts()
     unseen = {name: list(compress(texts, ~is_seen[name])) for name, texts in held_out.items()}
     warnings = [
         f"{counts[name]:,} of the {len(texts):,} validation texts from {name} are also in the "
@@ -111,7 +111,10 @@ def check_overlap(
 
 
 def _search_training_text(
-    seen: SeenTexts, training: list[tuple[Corpus, TextSource]], tokenizer: Vocabulary, workers: int
+    seen: TrainingOverlap,
+    training: list[tuple[Corpus, TextSource]],
+    tokenizer: TokenizerBundle,
+    workers: int,
 ) -> None:
     def search(shard_and_mask: tuple[Shard, np.ndarray]) -> None:
         shard, is_trained = shard_and_mask
@@ -119,13 +122,13 @@ def _search_training_text(
         seen.search(texts if is_trained.all() else texts.filter(is_trained))
 
     trained_beginnings = []  # Of the documents whose ends are held out.
-    with threads(workers) as pool:
+    with thread_pool(workers) as pool:
         for corpus, source in training:
             is_trained = ~np.isin(np.arange(corpus.starts()[-1]), source.held_out)
             if tail := source.tail:
                 is_trained[tail.document] = False
                 ids = source.corpus.documents().row(tail.document)[: -tail.tokens]
-                trained_beginnings.append(tokenizer.plain.decode(ids.tolist()))
+                trained_beginnings.append(tokenizer.raw.decode(ids.tolist()))
             list(pool.map(search, split_by_shard(corpus, is_trained)))
     if trained_beginnings:
         seen.search(pa.chunked_array([trained_beginnings], pa.large_string()))

@@ -140,8 +140,3 @@ if __name__ == "__main__":
     os.write(1, b"!")  # Tell the main process that the imports succeeded.
     os.dup2(2, 1)
     worker_loop()
-
-how_many = resolve_process_count  # RENAMED
-launched = torchrun_world_size  # RENAMED
-follow = worker_loop  # RENAMED
-dismiss = shutdown_workers  # RENAMED

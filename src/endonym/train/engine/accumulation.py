@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.progress import say
+from endonym.pipeline.progress import print_status
 from endonym.train.data.mix import DataMix
 from endonym.train.data.sequences import MicroBatch
 from endonym.train.distributed import fsdp
@@ -81,21 +81,23 @@ class GradientAccumulator:
                 self._stop_compiling(compile_error)
             else:
                 self._reduce_memory()
-                say(f"  Memory ran out, so the step is retried with {self.describe_plan()}.")
+                print_status(
+                    f"  Memory ran out, so the step is retried with {self.describe_plan()}."
+                )
 
     def prefetch(self, indices: range) -> None:
         """Build the first micro-batch of the next step, while the GPU is still busy."""
-        self._micro_batch(indices, indices.start, self.plan.rows)
+        self._micro_batch(indices, indices.start, self.plan.micro_batch_size)
 
     def describe_plan(self) -> str:
         """Describe the memory plan for the terminal."""
         return (
-            f"micro-batches of {self.plan.rows:,} sequences and activation checkpointing in "
-            f"{self.plan.recomputed} layers"
+            f"micro-batches of {self.plan.micro_batch_size:,} sequences and activation checkpointing in "
+            f"{self.plan.checkpointed_layers} layers"
         )
 
     def _accumulate(self, indices: range) -> BatchResult:
-        size = self.plan.rows
+        size = self.plan.micro_batch_size
         outputs = [
             self._model.forward_backward(*self._micro_batch(indices, start, size))
             for start in range(indices.start, indices.stop, size * world_size())
@@ -119,15 +121,15 @@ class GradientAccumulator:
         return self._model.collate(micro_batch), indices[0]
 
     def _plan_memory(self) -> None:
-        sequences = math.ceil(self._spec.hyperparams.rows_a_step / world_size())
+        sequences = math.ceil(self._spec.hyperparams.batch_size / world_size())
         self.plan: MemoryPlan = choose_memory_plan(
             self._sizes, self._spec.step, sequences, world_size(), self.compiled
         )
-        self._model.set_checkpointed_layers(self.plan.recomputed)
+        self._model.set_checkpointed_layers(self.plan.checkpointed_layers)
 
     def _reduce_memory(self) -> None:
         """Checkpoint more layers, or else halve the micro-batch, or else give up CUDA graphs."""
-        (size, checkpointed), layers, graphs = self.plan, self._sizes.layers, self._model.graphs
+        (size, checkpointed), layers, graphs = self.plan, self._sizes.num_layers, self._model.graphs
         if world_size() > 1 or (self.plan == MemoryPlan(1, layers) and not graphs.enabled):
             raise UserError("The GPU ran out of memory. Lower --micro-batch or --context.")
         if checkpointed < layers:
@@ -136,7 +138,7 @@ class GradientAccumulator:
             self.plan = MemoryPlan(size // 2, checkpointed)
         else:
             graphs.enabled = False
-        self._model.set_checkpointed_layers(self.plan.recomputed)
+        self._model.set_checkpointed_layers(self.plan.checkpointed_layers)
 
     def _stop_compiling(self, cause: str) -> None:
         """Run every compiled function as plain PyTorch from now on, which needs more memory."""
@@ -146,7 +148,7 @@ class GradientAccumulator:
         self._model.graphs.reset()
         self._plan_memory()
         if is_main_process():
-            say(
+            print_status(
                 f"  Compiling failed ({cause}). Training continues uncompiled, with "
                 f"{self.describe_plan()}."
             )

@@ -13,21 +13,21 @@ from torch.nn.functional import pad
 from endonym.model.adapters import (
     ADAPTER_CONFIG,
     ADAPTER_WEIGHTS,
-    PREFIX,
+    PEFT_PREFIX,
     Adapter,
     is_adapter,
-    stack_of,
+    resolve_adapter_stack,
 )
 from endonym.pipeline.sources import Source
 from endonym.train.kernels.lora import LoraLinear
-from endonym.train.steps import Training
+from endonym.train.steps import TrainingStep
 
 _Factors = dict[str, list[tuple[Tensor, Tensor]]]
 """For each adapted weight, the `(rank, in)` A and `(out, rank)` B of every adapter on it."""
 
 
 def save_adapter(
-    model: Any, trained: dict[str, Tensor], step: Training, base: Source, folder: Path
+    model: Any, trained: dict[str, Tensor], step: TrainingStep, base: Source, folder: Path
 ) -> None:
     """Write the `trained` weights to `folder` as a peft adapter.
 
@@ -37,7 +37,7 @@ def save_adapter(
     from peft import LoraConfig
 
     layers = {f"{n}.weight": m for n, m in model.named_modules() if isinstance(m, LoraLinear)}
-    root, earlier = stack_of(base)
+    root, earlier = resolve_adapter_stack(base)
     factors: _Factors = {}
     for name, layer in layers.items():
         stem = name.removesuffix("weight")
@@ -46,9 +46,9 @@ def save_adapter(
         factors[name] = [(lora_a, lora_b * layer.scale if earlier else lora_b)]
     replaced = _trained_embeddings(model, trained)
     for adapter in map(Adapter, reversed(earlier)):
-        for name in adapter.adapted:
-            factors.setdefault(name, []).append(adapter.factors(name))
-        replaced = {name: adapter.replacement(name) for name in adapter.replaced} | replaced
+        for name in adapter.adapted_names:
+            factors.setdefault(name, []).append(adapter.lora_factors(name))
+        replaced = {name: adapter.replacement(name) for name in adapter.replaced_names} | replaced
 
     rank = max(sum(len(lora_a) for lora_a, _ in pairs) for pairs in factors.values())
     LoraConfig(
@@ -87,7 +87,7 @@ def _peft_tensors(factors: _Factors, replaced: dict[str, Tensor], rank: int) -> 
         stem, padding = name.removesuffix("weight"), rank - len(lora_a)
         tensors[f"{stem}lora_A.weight"] = pad(lora_a, (0, 0, 0, padding))
         tensors[f"{stem}lora_B.weight"] = pad(lora_b, (0, padding))
-    return {PREFIX + name: tensor for name, tensor in tensors.items()}
+    return {PEFT_PREFIX + name: tensor for name, tensor in tensors.items()}
 
 
 def zero_adapter(folder: Path, base: Source) -> None:

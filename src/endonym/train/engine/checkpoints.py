@@ -14,11 +14,11 @@ from pathlib import Path
 import torch
 import torch.distributed.checkpoint as dcp
 
-from endonym.model.load import Vocabulary, ends_of
+from endonym.model.load import TokenizerBundle, stop_token_ids
 from endonym.pipeline.ancestry import RUN_RECORD
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.folder import latest_checkpoint, written_whole
-from endonym.pipeline.progress import say
+from endonym.pipeline.folder import atomic_write, latest_checkpoint
+from endonym.pipeline.progress import print_status
 from endonym.train.distributed.collectives import barrier, is_main_process, world_size
 from endonym.train.engine.adapter_io import save_adapter
 from endonym.train.engine.checksums import is_intact, write_checksums
@@ -32,7 +32,11 @@ class Checkpointer:
     """Saves, restores and exports one run. Every process must call each public method."""
 
     def __init__(
-        self, spec: RunSpec, model: TrainableModel, state: OptimizerState, tokenizer: Vocabulary
+        self,
+        spec: RunSpec,
+        model: TrainableModel,
+        state: OptimizerState,
+        tokenizer: TokenizerBundle,
     ) -> None:
         self._spec, self._model, self._state, self._tokenizer = spec, model, state, tokenizer
         self._folder = spec.checkpoint_dir
@@ -63,7 +67,9 @@ class Checkpointer:
             shutil.rmtree(checkpoint)
             has_earlier = latest_checkpoint(self._folder)
             fallback = "resumes from the one before" if has_earlier else "starts again"
-            say(f"The checkpoint {checkpoint} is truncated or damaged, so training {fallback}.")
+            print_status(
+                f"The checkpoint {checkpoint} is truncated or damaged, so training {fallback}."
+            )
 
     def keep_only_latest(self) -> None:
         """Delete all but the latest checkpoint, so that the disk never holds over two models."""
@@ -87,7 +93,7 @@ class Checkpointer:
         if is_main_process():
             provenance = json.dumps(self._spec.provenance.model_dump(), default=str)
             (partial / RUN_RECORD).write_text(provenance)
-            with written_whole(partial / "state/history.json", durable=True) as file:
+            with atomic_write(partial / "state/history.json", durable=True) as file:
                 file.write(history.to_json())
             write_checksums(partial)
             self._folder.mkdir(exist_ok=True)
@@ -104,9 +110,9 @@ class Checkpointer:
         if not is_main_process():
             return
         spec, model = self._spec, self._model.model
-        generation_config, eos_id = model.generation_config, self._tokenizer.end
-        if eos_id not in ends_of(model):  # A base model has been given a chat template.
-            generation_config.eos_token_id = [eos_id, *ends_of(model)]
+        generation_config, eos_id = model.generation_config, self._tokenizer.eos_id
+        if eos_id not in stop_token_ids(model):  # A base model has been given a chat template.
+            generation_config.eos_token_id = [eos_id, *stop_token_ids(model)]
         with _reporting_write_errors(folder):
             if spec.step.is_lora():
                 save_adapter(model, trained, spec.step, spec.base, folder)
@@ -119,7 +125,7 @@ class Checkpointer:
                     for name, tensor in model.state_dict(keep_vars=True).items()
                 }
                 model.save_pretrained(folder, state_dict=state_dict)
-            self._tokenizer.saved.save_pretrained(folder)
+            self._tokenizer.hf.save_pretrained(folder)
 
 
 @contextmanager

@@ -8,14 +8,14 @@ import torch.distributed.checkpoint as dcp
 
 from endonym.pipeline.ancestry import RUN_RECORD
 from endonym.pipeline.digests import file_digest
-from endonym.pipeline.folder import written_whole
+from endonym.pipeline.folder import atomic_write
 
 _CHECKSUMS_FILE = "state/checksums.json"
 
 
 def write_checksums(checkpoint: Path) -> None:
     """Record the hash of each file that resuming reads."""
-    with written_whole(checkpoint / _CHECKSUMS_FILE, durable=True) as file:
+    with atomic_write(checkpoint / _CHECKSUMS_FILE, durable=True) as file:
         file.write(json.dumps(_checksums(checkpoint)).encode())
 
 

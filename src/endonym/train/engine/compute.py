@@ -15,7 +15,7 @@ from endonym.train.modules import (
     language_model_weights,
     linear_layers,
 )
-from endonym.train.steps import Training
+from endonym.train.steps import TrainingStep
 
 _FLOAT8_MIN_HIDDEN_SIZE = 2048
 """In a narrower model, scaling the tensors for float8 costs more time than its matmuls save."""
@@ -27,17 +27,17 @@ class ModelSizes(NamedTuple):
     """The parameter counts and dimensions of a language model, without vision or audio towers."""
 
     parameters: int
-    matrices: int
+    projection_params: int
     """Parameters in the attention and MLP projections."""
-    embeddings: int
+    embedding_params: int
     """Parameters in the input embedding and the output head."""
-    table: int
+    per_layer_embedding_params: int
     """Parameters in Gemma 4's per-layer embedding, or 0."""
-    edges: int
+    lora_params_per_rank: int
     """LoRA's parameters at rank 1: the sum of all projections' input and output sizes. It is also
     roughly the number of activations that one token produces."""
-    layers: int
-    width: int
+    num_layers: int
+    hidden_size: int
     vocab_size: int
     full_logits: bool = False
     """Whether the loss cannot be chunked, so that all `(B, T, V)` logits are in memory at once."""
@@ -50,37 +50,41 @@ def model_sizes(model: Any) -> ModelSizes:
     vocab_size, hidden_size = model.get_output_embeddings().weight.shape
     return ModelSizes(
         parameters=sum(weight.numel() for weight in language_model_weights(model)),
-        matrices=sum(weight.numel() for weight in projections),
-        embeddings=sum(weight.numel() for weight in embedding_weights(model)),
-        table=per_layer.weight.numel() if per_layer else 0,
-        edges=sum(sum(weight.shape) for weight in projections),
-        layers=len(decoder_layers(model)),
-        width=hidden_size,
+        projection_params=sum(weight.numel() for weight in projections),
+        embedding_params=sum(weight.numel() for weight in embedding_weights(model)),
+        per_layer_embedding_params=per_layer.weight.numel() if per_layer else 0,
+        lora_params_per_rank=sum(sum(weight.shape) for weight in projections),
+        num_layers=len(decoder_layers(model)),
+        hidden_size=hidden_size,
         vocab_size=vocab_size,
     )
 
 
-def trainable_parameters(sizes: ModelSizes, step: Training) -> int:
+def trainable_parameters(sizes: ModelSizes, step: TrainingStep) -> int:
     """Return the number of parameters that the step trains."""
     if not step.is_lora():
         return sizes.parameters
-    return sizes.edges * step.rank + (sizes.embeddings if step.embedding_rate else 0)
+    return sizes.lora_params_per_rank * step.rank + (
+        sizes.embedding_params if step.embedding_rate else 0
+    )
 
 
-def training_flops_per_token(sizes: ModelSizes, step: Training) -> float:
+def training_flops_per_token(sizes: ModelSizes, step: TrainingStep) -> float:
     """Return the FLOPs of a forward and backward pass, without attention and recomputation.
 
     A weight that trains costs 6 FLOPs for each token, and a frozen one costs 4.
     """
-    head = sizes.vocab_size * sizes.width
-    matmul_params = sizes.parameters - sizes.table - sizes.embeddings + head
+    head = sizes.vocab_size * sizes.hidden_size
+    matmul_params = (
+        sizes.parameters - sizes.per_layer_embedding_params - sizes.embedding_params + head
+    )
     if not step.is_lora():
         return 6 * matmul_params
     head_grad = 2 * head if step.embedding_rate else 0
-    return 4 * matmul_params + 6 * sizes.edges * step.rank + head_grad
+    return 4 * matmul_params + 6 * sizes.lora_params_per_rank * step.rank + head_grad
 
 
-def choose_compute_dtype(step: Training, sizes: ModelSizes) -> str:
+def choose_compute_dtype(step: TrainingStep, sizes: ModelSizes) -> str:
     """Return "float32", "bfloat16" or "float8", and refuse a float8 setting that cannot work."""
     device = torch.device(device_kind())
     has_float8 = device.type == "cuda" and torch.cuda.get_device_capability() >= (8, 9)
@@ -97,14 +101,14 @@ def choose_compute_dtype(step: Training, sizes: ModelSizes) -> str:
         )
     if step.dtype != "auto":
         return step.dtype
-    is_wide = sizes.width >= _FLOAT8_MIN_HIDDEN_SIZE
+    is_wide = sizes.hidden_size >= _FLOAT8_MIN_HIDDEN_SIZE
     if has_float8 and is_wide and is_aligned and not step.is_lora():
         return "float8"
     return "bfloat16" if has_fast_bfloat16(device) else "float32"
 
 
 def should_compile(
-    sizes: ModelSizes, step: Training, hyperparams: Hyperparams, processes: int, suitable: bool
+    sizes: ModelSizes, step: TrainingStep, hyperparams: Hyperparams, processes: int, suitable: bool
 ) -> bool:
     """Return whether to use `torch.compile`. `suitable` says if the model and objective allow it.
 
@@ -114,7 +118,7 @@ def should_compile(
     if step.compile != "auto":
         return step.compile == "always"
     tokens = hyperparams.sequences * step.context
-    seconds = hyperparams.steps * sizes.layers * 0.005
+    seconds = hyperparams.steps * sizes.num_layers * 0.005
     seconds += tokens * training_flops_per_token(sizes, step) / 1e14 / processes
     worthwhile = seconds > _COMPILE_MIN_SECONDS or choose_compute_dtype(step, sizes) == "float8"
     return device_kind() == "cuda" and suitable and worthwhile

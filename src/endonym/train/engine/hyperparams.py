@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from endonym.pipeline.errors import UserError
-from endonym.train.steps import Training
+from endonym.train.steps import TrainingStep
 
 Number = TypeVar("Number", int, float)
-AnyTrainingStep = TypeVar("AnyTrainingStep", bound=Training)
+AnyTrainingStep = TypeVar("AnyTrainingStep", bound=TrainingStep)
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Hyperparams:
 
     sequences: int
     """The number of sequences in the whole run."""
-    rows_a_step: int
+    batch_size: int
     """The batch size: sequences in one optimizer step, over all processes."""
     muon: bool
     learning_rate: float
@@ -40,17 +40,17 @@ class Hyperparams:
 
     @property
     def steps(self) -> int:
-        return math.ceil(self.sequences / self.rows_a_step)
+        return math.ceil(self.sequences / self.batch_size)
 
     def batch_indices(self, step: int) -> range:
         """Return the indices of the sequences in this step's batch. The last may be smaller."""
-        return range(self.sequences)[step * self.rows_a_step :][: self.rows_a_step]
+        return range(self.sequences)[step * self.batch_size :][: self.batch_size]
 
     def as_results(self) -> dict[str, float]:
         """Return the values under the keys that the manifest stores."""
         return {
             "rows": self.sequences,
-            "rows_a_step": self.rows_a_step,
+            "rows_a_step": self.batch_size,
             "muon": self.muon,
             "learning_rate": self.learning_rate,
             "embedding_rate": self.embedding_learning_rate,
@@ -66,7 +66,7 @@ class Hyperparams:
 
 
 def resolve_hyperparams(
-    step: Training,
+    step: TrainingStep,
     sequences: int,
     hidden_size: int,
     epochs: float,
@@ -84,13 +84,13 @@ def resolve_hyperparams(
         step.learning_rate or default_learning_rate or _method_learning_rate(step, hidden_size)
     )
     linear_decay = step.schedule == "linear" or (step.schedule == "auto" and muon)
-    if not (muon and step.new_size()):
+    if not (muon and step.scratch_parameters()):
         epochs = 0
     default_final = _ramp(epochs, 8, 16, 0.1) if linear_decay else 0.1
     default_decay = _default_weight_decay(epochs, steps, learning_rate)
     return Hyperparams(
         sequences=sequences,
-        rows_a_step=batch_size,
+        batch_size=batch_size,
         muon=muon,
         learning_rate=learning_rate,
         embedding_learning_rate=step.embedding_rate or learning_rate,
@@ -105,7 +105,7 @@ def resolve_hyperparams(
     )
 
 
-def uses_muon(step: Training) -> bool:
+def uses_muon(step: TrainingStep) -> bool:
     """Return whether the run uses Muon, which by default it does only from scratch."""
     return step.optimizer == "muon" or (step.optimizer == "auto" and not step.base)
 
@@ -146,7 +146,7 @@ def _default_batch_tokens(total_tokens: int) -> int:
     return int(2 ** round(math.log2(max(2.5 * total_tokens**0.5, keeps_a_gpu_busy))))
 
 
-def _method_learning_rate(step: Training, hidden_size: int) -> float:
+def _method_learning_rate(step: TrainingStep, hidden_size: int) -> float:
     """Return the default peak learning rate for LoRA, full fine-tuning or a new model."""
     if step.is_lora():
         return _lora_learning_rate(step)
@@ -155,7 +155,7 @@ def _method_learning_rate(step: Training, hidden_size: int) -> float:
     return (4e-3 if uses_muon(step) else 3e-3) * min(1, math.sqrt(384 / hidden_size))
 
 
-def _lora_learning_rate(step: Training) -> float:
+def _lora_learning_rate(step: TrainingStep) -> float:
     return 1e-3 if uses_muon(step) else 2e-4
 
 
@@ -176,9 +176,3 @@ def _ramp(epochs: float, start: float, end: float, maximum: float) -> float:
 
 def _or_default(setting: Number | None, default: Number) -> Number:
     return default if setting is None else setting
-
-
-Tuning = AnyTrainingStep  # RENAMED
-regime_for = resolve_hyperparams  # RENAMED
-with_embeddings = with_trained_embeddings  # RENAMED
-within = clamp_context  # RENAMED

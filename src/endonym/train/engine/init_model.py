@@ -5,17 +5,25 @@ from typing import Any
 import torch
 import transformers
 
-from endonym.model.adapters import HEAD, Adapter, changed, rounded, stack_of
-from endonym.model.load import Vocabulary, load_config, load_model
+from endonym.model.adapters import (
+    LM_HEAD_KEY,
+    Adapter,
+    apply_adapters,
+    resolve_adapter_stack,
+    round_stochastically,
+)
+from endonym.model.load import TokenizerBundle, load_config, load_model
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.sources import Source
 from endonym.train.engine.scratch_config import choose_shape
-from endonym.train.steps import Training
+from endonym.train.steps import TrainingStep
 
 
-def meta_model(step: Training, base: Source, tokenizer: Vocabulary) -> Any:
+def meta_model(step: TrainingStep, base: Source, tokenizer: TokenizerBundle) -> Any:
     """Build the model without weights, so that a run can be refused before any are downloaded."""
-    config = _config_for_tokenizer(step, tokenizer) if step.new_size() else load_config(base)
+    config = (
+        _config_for_tokenizer(step, tokenizer) if step.scratch_parameters() else load_config(base)
+    )
     return meta_model_from_config(config)
 
 
@@ -25,15 +33,17 @@ def meta_model_from_config(config: Any) -> Any:
         return transformers.AutoModelForCausalLM.from_config(config)
 
 
-def initial_model(step: Training, base: Source, tokenizer: Vocabulary, use_bfloat16: bool) -> Any:
+def initial_model(
+    step: TrainingStep, base: Source, tokenizer: TokenizerBundle, use_bfloat16: bool
+) -> Any:
     """Initialise a new model or load the base, on the CPU.
 
     The weights are float32, except that a base that LoRA freezes may be bfloat16.
     """
     torch.manual_seed(step.seed)
-    if step.new_size():
+    if step.scratch_parameters():
         return transformers.Qwen3ForCausalLM(_config_for_tokenizer(step, tokenizer))
-    root, adapters = stack_of(base)
+    root, adapters = resolve_adapter_stack(base)
     model = load_model(root, torch.bfloat16 if use_bfloat16 and step.is_lora() else torch.float32)
     _merge_adapters(model, list(map(Adapter, adapters)), base.name)
     return model
@@ -47,26 +57,32 @@ def _merge_adapters(model: Any, adapters: list[Adapter], base_name: str) -> None
     """
     weights, generator = dict(model.named_parameters()), torch.Generator().manual_seed(0)
     embedding = next(n for n, w in weights.items() if w is model.get_input_embeddings().weight)
-    if HEAD not in weights and any(adapter.unties(embedding) for adapter in adapters):
+    if LM_HEAD_KEY not in weights and any(
+        adapter.unties_embeddings(embedding) for adapter in adapters
+    ):
         raise UserError(
             f"The adapter {base_name} unties the output head from the embeddings, so it cannot be "
             "trained further as it is. Merge it first, with `endonym merge`."
         )
-    names = {name for adapter in adapters for name in (*adapter.adapted, *adapter.replaced)}
+    names = {
+        name for adapter in adapters for name in (*adapter.adapted_names, *adapter.replaced_names)
+    }
     for name in sorted(names):
-        if name != HEAD or HEAD in weights:
+        if name != LM_HEAD_KEY or LM_HEAD_KEY in weights:
             weight = weights[name]
-            weight.data = rounded(changed(adapters, name, weight), weight.dtype, generator)
+            weight.data = round_stochastically(
+                apply_adapters(adapters, name, weight), weight.dtype, generator
+            )
 
 
-def _config_for_tokenizer(step: Training, tokenizer: Vocabulary) -> Any:
-    token_ids = {"bos_token_id": tokenizer.start, "eos_token_id": tokenizer.end}
-    return new_model_config(step, tokenizer.plain.get_vocab_size(), **token_ids)
+def _config_for_tokenizer(step: TrainingStep, tokenizer: TokenizerBundle) -> Any:
+    token_ids = {"bos_token_id": tokenizer.bos_id, "eos_token_id": tokenizer.eos_id}
+    return new_model_config(step, tokenizer.raw.get_vocab_size(), **token_ids)
 
 
-def new_model_config(step: Training, vocab_size: int, **token_ids: int) -> Any:
+def new_model_config(step: TrainingStep, vocab_size: int, **token_ids: int) -> Any:
     """Return the Qwen3 configuration of a model that is trained from scratch."""
-    shape = choose_shape(step.new_size() or 0, vocab_size)
+    shape = choose_shape(step.scratch_parameters() or 0, vocab_size)
     return transformers.Qwen3Config(
         vocab_size=shape.vocab_size,
         hidden_size=shape.hidden_size,
@@ -80,7 +96,3 @@ def new_model_config(step: Training, vocab_size: int, **token_ids: int) -> Any:
         tie_word_embeddings=True,
         **token_ids,
     )
-
-
-empty_from = meta_model_from_config  # RENAMED
-new_config = new_model_config  # RENAMED

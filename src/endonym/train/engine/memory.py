@@ -12,11 +12,9 @@ from endonym.train.engine.hyperparams import uses_muon
 from endonym.train.kernels.chunked_loss import LOGITS_PER_CHUNK
 from endonym.train.optim.muon import MUON_CHUNK_ELEMENTS
 from endonym.train.optim.state import CHUNK_ELEMENTS
-from endonym.train.steps import Training
+from endonym.train.steps import TrainingStep
 
 _GIB = 2**30
-PROCESS_BYTES = 0.9 * _GIB
-"""The CPU memory that torch and transformers use before a model is loaded."""
 _WORKSPACE_BYTES = {"cuda": 1.5 * _GIB, "cpu": 0}
 """For the GPU libraries, and for the compiler while it benchmarks kernels."""
 _NF4_BYTES = 0.53
@@ -28,13 +26,13 @@ _SATURATING_TOKENS = 4096
 class MemoryPlan(NamedTuple):
     """How a batch is made to fit. It changes the result only through rounding."""
 
-    rows: int
+    micro_batch_size: int
     """Sequences in one forward pass of one process."""
-    recomputed: int
+    checkpointed_layers: int
     """The number of layers that use activation checkpointing."""
 
 
-def available_memory(step: Training, processes: int) -> float:
+def available_memory(step: TrainingStep, processes: int) -> float:
     """Return the bytes that each process may use on its device."""
     if device_kind() == "cpu":
         import psutil
@@ -45,7 +43,7 @@ def available_memory(step: Training, processes: int) -> float:
 
 
 def estimate_peak_memory(
-    sizes: ModelSizes, step: Training, plan: MemoryPlan, processes: int, compiled: bool
+    sizes: ModelSizes, step: TrainingStep, plan: MemoryPlan, processes: int, compiled: bool
 ) -> float:
     """Return the most bytes that one process will use at once."""
     value_bytes = 4 if choose_compute_dtype(step, sizes) == "float32" else 2
@@ -59,65 +57,75 @@ def estimate_peak_memory(
     return persistent + temporary + _WORKSPACE_BYTES[device_kind()]
 
 
-def optimizer_workspace_bytes(step: Training, trainable: int) -> int:
+def optimizer_workspace_bytes(step: TrainingStep, trainable: int) -> int:
     """Return the temporary memory of one update of this many parameters."""
     muon = 16 * min(trainable, MUON_CHUNK_ELEMENTS) if uses_muon(step) else 0
     return max(48 * min(trainable, CHUNK_ELEMENTS), muon)
 
 
 def _weight_and_state_bytes(
-    sizes: ModelSizes, step: Training, processes: int, value_bytes: int
+    sizes: ModelSizes, step: TrainingStep, processes: int, value_bytes: int
 ) -> float:
     """Return one process's bytes of weights, gradients and optimizer state."""
     trainable = trainable_parameters(sizes, step)
-    average_bytes = 4 if step.average or step.new_size() else 0
+    average_bytes = 4 if step.average or step.scratch_parameters() else 0
     weight_and_grad_bytes = 8
     if step.is_lora():
-        embeddings = sizes.embeddings if step.embedding_rate else 0
-        total: float = value_bytes * (sizes.parameters - sizes.table - embeddings)  # Frozen.
+        embeddings = sizes.embedding_params if step.embedding_rate else 0
+        total: float = value_bytes * (
+            sizes.parameters - sizes.per_layer_embedding_params - embeddings
+        )  # Frozen.
         if step.four_bit:
-            total -= (value_bytes - _NF4_BYTES) * sizes.matrices
+            total -= (value_bytes - _NF4_BYTES) * sizes.projection_params
         total += trainable * (weight_and_grad_bytes + 2 * value_bytes + average_bytes) / processes
         total -= (4 - value_bytes) * embeddings / processes  # Their gradient has their own dtype.
         outside_layers = embeddings
     else:
         # Muon keeps one float32 moment for each weight, and AdamW keeps two.
-        moment_bytes = 8 - 4 * sizes.matrices / trainable if uses_muon(step) else 8
+        moment_bytes = 8 - 4 * sizes.projection_params / trainable if uses_muon(step) else 8
         total = trainable * (weight_and_grad_bytes + moment_bytes + average_bytes) / processes
-        outside_layers = sizes.embeddings + sizes.table
+        outside_layers = sizes.embedding_params + sizes.per_layer_embedding_params
     if processes > 1:  # FSDP keeps the weights outside the layers gathered for the whole pass.
         total += weight_and_grad_bytes * outside_layers
     return total
 
 
 def _activation_bytes(
-    sizes: ModelSizes, step: Training, plan: MemoryPlan, compiled: bool, value_bytes: int
+    sizes: ModelSizes, step: TrainingStep, plan: MemoryPlan, compiled: bool, value_bytes: int
 ) -> float:
     """Return the peak temporary memory of one forward and backward pass."""
-    tokens = plan.rows * step.context
+    tokens = plan.micro_batch_size * step.context
     # The backward pass also keeps the copies of the trained weights in the compute dtype.
-    cast_weights = value_bytes * sizes.edges * step.rank if step.is_lora() else 2 * sizes.matrices
-    activations = tokens * sizes.edges * value_bytes * (1 if compiled else 1.8)
-    per_layer = (activations + cast_weights) / sizes.layers
-    saved = (sizes.layers - plan.recomputed) * per_layer
+    cast_weights = (
+        value_bytes * sizes.lora_params_per_rank * step.rank
+        if step.is_lora()
+        else 2 * sizes.projection_params
+    )
+    activations = tokens * sizes.lora_params_per_rank * value_bytes * (1 if compiled else 1.8)
+    per_layer = (activations + cast_weights) / sizes.num_layers
+    saved = (sizes.num_layers - plan.checkpointed_layers) * per_layer
     # A checkpointed layer keeps its input, and under LoRA what `save_for_recompute` holds too.
-    checkpointed = plan.recomputed * sizes.width * (2.2 if step.is_lora() else 1)
-    saved += tokens * value_bytes * (checkpointed + 3 * sizes.table / sizes.vocab_size)
+    checkpointed = plan.checkpointed_layers * sizes.hidden_size * (2.2 if step.is_lora() else 1)
+    saved += (
+        tokens
+        * value_bytes
+        * (checkpointed + 3 * sizes.per_layer_embedding_params / sizes.vocab_size)
+    )
     if sizes.full_logits:
         logits = 24 * tokens * sizes.vocab_size
     else:
         chunk = min(tokens * sizes.vocab_size, LOGITS_PER_CHUNK[device_kind()])
         logits = chunk * (2 * value_bytes + (0 if compiled else 20))
-    cast_head = 0 if step.is_lora() else 2 * sizes.vocab_size * sizes.width
+    cast_head = 0 if step.is_lora() else 2 * sizes.vocab_size * sizes.hidden_size
     return saved + max(logits + cast_head, 2 * per_layer)
 
 
-def check_fits(sizes: ModelSizes, step: Training, processes: int) -> None:
+def check_fits(sizes: ModelSizes, step: TrainingStep, processes: int) -> None:
     """Refuse a run that cannot fit even one sequence at a time, and list settings that would."""
     available, on_gpu = available_memory(step, processes), device_kind() == "cuda"
 
     def minimum_bytes(changes: dict[str, Any], processes: int = processes) -> float:
-        smallest = MemoryPlan(1, sizes.layers)
+        smallest = MemoryPlan(1, sizes.num_layers)
         changed = step.model_copy(update=changes)
         return estimate_peak_memory(sizes, changed, smallest, processes, on_gpu)
 
@@ -139,7 +147,7 @@ def check_fits(sizes: ModelSizes, step: Training, processes: int) -> None:
     )
 
 
-def _smaller_settings(step: Training) -> dict[str, dict[str, Any]]:
+def _smaller_settings(step: TrainingStep) -> dict[str, dict[str, Any]]:
     """Return changes to the step that save memory, keyed by their command-line form."""
     contexts = [step.context // divisor for divisor in (8, 4, 2)]
     options: dict[str, dict[str, Any]] = {f"--context {n}": {"context": n} for n in contexts}
@@ -157,7 +165,7 @@ def _smaller_settings(step: Training) -> dict[str, dict[str, Any]]:
 
 
 def choose_memory_plan(
-    sizes: ModelSizes, step: Training, sequences: int, processes: int, compiled: bool
+    sizes: ModelSizes, step: TrainingStep, sequences: int, processes: int, compiled: bool
 ) -> MemoryPlan:
     """Return the fastest plan that fits, for a process that has `sequences` sequences in a step.
 
@@ -165,7 +173,7 @@ def choose_memory_plan(
     checkpointing. After that, as few layers are checkpointed as possible.
     """
     available = available_memory(step, processes)
-    max_tokens = min(2**25 // sizes.width, 2**16) if device_kind() == "cuda" else 2048
+    max_tokens = min(2**25 // sizes.hidden_size, 2**16) if device_kind() == "cuda" else 2048
     max_size = step.micro_batch or max(1, max_tokens // step.context)
     even_splits = {math.ceil(sequences / passes) for passes in range(1, sequences + 1)}
     candidates = sorted((size for size in even_splits if size <= max_size), reverse=True)
@@ -178,28 +186,11 @@ def choose_memory_plan(
         elif size in larger_than_needed:
             layer_counts = [0]
         else:
-            layer_counts = list(range(sizes.layers + 1))
+            layer_counts = list(range(sizes.num_layers + 1))
         for count in layer_counts:
             plan = MemoryPlan(size, count)
             if estimate_peak_memory(sizes, step, plan, processes, compiled) <= available:
                 return plan
-    return MemoryPlan(candidates[-1], sizes.layers if step.recompute is None else step.recompute)
-
-
-from endonym.train.engine.compute import model_sizes  # noqa: F401  # MOVED
-from endonym.train.engine.compute import should_compile  # noqa: F401  # MOVED
-from endonym.train.engine.compute import training_flops_per_token  # noqa: F401  # MOVED
-from endonym.train.engine.compute import ModelSizes  # noqa: F401  # MOVED
-from endonym.train.engine.compute import choose_compute_dtype  # noqa: F401  # MOVED
-from endonym.train.engine.compute import trainable_parameters  # noqa: F401  # MOVED
-
-Sizes = ModelSizes  # RENAMED
-Fit = MemoryPlan  # RENAMED
-sizes_of = model_sizes  # RENAMED
-dtype_for = choose_compute_dtype  # RENAMED
-flops_a_token = training_flops_per_token  # RENAMED
-compiles = should_compile  # RENAMED
-trained_in = trainable_parameters  # RENAMED
-room_for = available_memory  # RENAMED
-bytes_needed = estimate_peak_memory  # RENAMED
-choose_fit = choose_memory_plan  # RENAMED
+    return MemoryPlan(
+        candidates[-1], sizes.num_layers if step.recompute is None else step.recompute
+    )

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 import torch
 
-from endonym.pipeline.progress import say
+from endonym.pipeline.progress import print_status
 from endonym.train.objectives.base import Metrics
 
 _REGRESSION_RATIO = 1.03
@@ -160,10 +160,10 @@ class MetricsLogger:
         if scores:
             self.log(steps, bits_per_byte=scores)
             listed = ", ".join(f"{name} {bits:.3f}" for name, bits in scores.items())
-            say(f"  Step {steps:,}, bits per byte: {listed}")
+            print_status(f"  Step {steps:,}, bits per byte: {listed}")
         for regression in find_regressions(history, english_sets):
             if regression.name not in self._warned:
-                say(f"  Warning: {regression.message}")
+                print_status(f"  Warning: {regression.message}")
                 self._warned.add(regression.name)
 
     def close(self) -> None:

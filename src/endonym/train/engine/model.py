@@ -11,12 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from endonym.model.arch.gemma4 import offload_per_layer_embedding, unbind_per_layer_inputs
-from endonym.model.inference.attention import using_layouts
-from endonym.model.inference.score import Scorer, Scores
-from endonym.model.inference.wrapper import Network
-from endonym.model.load import Vocabulary
+from endonym.model.inference.attention import BACKEND_KWARG, use_attention_backends
+from endonym.model.inference.score import Scorer, TextScores
+from endonym.model.inference.wrapper import InferenceModel
+from endonym.model.load import TokenizerBundle
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.progress import unseen
+from endonym.pipeline.progress import no_progress
 from endonym.train.data.sequences import IGNORE_INDEX, MicroBatch
 from endonym.train.data.validation_sets import ValidationSets
 from endonym.train.distributed.collectives import world_size
@@ -30,7 +30,7 @@ from endonym.train.kernels.lora import add_lora, disable_adapter
 from endonym.train.kernels.packed_attention import CuSeqlens, PackedAttention
 from endonym.train.modules import decoder_layers, language_model_weights
 from endonym.train.objectives.base import LossOutput, LossTokens, ModelOutput, Objective
-from endonym.train.steps import Training
+from endonym.train.steps import TrainingStep
 
 _LOSS_TOKEN_BUCKETS = 8
 """The number of loss tokens is padded to one of this many sizes, each with its own CUDA graph."""
@@ -45,7 +45,7 @@ class TrainableModel(nn.Module):
     def __init__(
         self,
         model: Any,
-        step: Training,
+        step: TrainingStep,
         objective: Objective,
         dtype: str,
         dropout: DropoutRates,
@@ -92,7 +92,7 @@ class TrainableModel(nn.Module):
         weights = self.trainable_weights().values()
         self.graphs = GraphedForwardBackward(self._forward_backward, weights, device)
 
-    def _add_trainable_weights(self, step: Training) -> None:
+    def _add_trainable_weights(self, step: TrainingStep) -> None:
         """Add LoRA adapters, or unfreeze the whole language model."""
         if not step.is_lora():
             for weight in language_model_weights(self.model):
@@ -181,13 +181,16 @@ class TrainableModel(nn.Module):
         return self.graphs(batch)
 
     def evaluate(
-        self, validation_sets: ValidationSets, tokenizer: Vocabulary, context: int
-    ) -> dict[str, Scores]:
+        self, validation_sets: ValidationSets, tokenizer: TokenizerBundle, context: int
+    ) -> dict[str, TextScores]:
         """Score each validation set's texts, with no gradient and no compiled code."""
 
-        def score() -> dict[str, Scores]:
-            scorer = Scorer(Network(self.model.eval()), tokenizer, context)
-            return {name: scorer.texts(texts, unseen) for name, texts in validation_sets.items()}
+        def score() -> dict[str, TextScores]:
+            scorer = Scorer(InferenceModel(self.model.eval()), tokenizer, context)
+            return {
+                name: scorer.score_texts(texts, no_progress)
+                for name, texts in validation_sets.items()
+            }
 
         self.graphs.release()
         with torch.no_grad(), self._autocast(), torch.compiler.set_stance("force_eager"):
@@ -197,7 +200,7 @@ class TrainableModel(nn.Module):
         """Do the work that a CUDA graph captures, on a batch that is on the device."""
         if self._dropout:
             self._dropout.draws = batch["dropout_draws"]
-        with using_layouts(self.model, self.capabilities.custom_attention):
+        with use_attention_backends(self.model, self.capabilities.custom_attention):
             result: LossOutput = self(partial(self._compute_loss, batch))
             result.root.backward(result.root_grad)
         return {"loss": result.loss, **result.metrics}
@@ -216,7 +219,7 @@ class TrainableModel(nn.Module):
         attention = PackedAttention(batch["position_ids"], batch["cu_seqlens"])
         inputs: dict[str, Any] = {name: batch[name] for name in ("input_ids", "position_ids")}
         if self.capabilities.custom_attention:
-            inputs["layout"] = attention
+            inputs[BACKEND_KWARG] = attention
         if self._offloaded:
             self._offloaded.prefetched = batch["per_layer_embeddings"]
         with self._autocast():

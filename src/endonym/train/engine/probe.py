@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import sdpa_kernel
 
-from endonym.model.inference.wrapper import KERNELS, Network
+from endonym.model.inference.wrapper import SDPA_KERNELS, InferenceModel
 from endonym.train.modules import decoder_layers, linear_layers
 
 
@@ -44,8 +44,8 @@ class Capabilities(NamedTuple):
 @torch.no_grad()
 def probe_capabilities(model: Any) -> Capabilities:
     """Test a stock model, before LoRA or any other change is applied to it."""
-    wrapper, projections = Network(model.eval()), linear_layers(model)
-    input_ids, called = wrapper.tensor([[5, 9, 7, 3]]), set()
+    wrapper, projections = InferenceModel(model.eval()), linear_layers(model)
+    input_ids, called = wrapper.int_tensor([[5, 9, 7, 3]]), set()
 
     def record_call(module: nn.Module, _: Any, output: Any) -> None:
         if type(output) is Tensor:
@@ -54,12 +54,12 @@ def probe_capabilities(model: Any) -> Capabilities:
     with ExitStack() as hooks:
         for module in projections.values():
             hooks.enter_context(module.register_forward_hook(record_call))
-        head_input = wrapper.hidden(input_ids)
-    with sdpa_kernel(KERNELS):
+        head_input = wrapper.hidden_states(input_ids)
+    with sdpa_kernel(SDPA_KERNELS):
         decoder_output = model.get_decoder()(input_ids=input_ids, use_cache=False)
     hidden = getattr(decoder_output, "last_hidden_state", None)
-    is_matmul = wrapper.plain_head and model.get_output_embeddings().bias is None
-    custom_attention = bool(wrapper.layers)
+    is_matmul = wrapper.has_plain_head and model.get_output_embeddings().bias is None
+    custom_attention = bool(wrapper.kv_specs)
     layer_weights = decoder_layers(model).named_parameters()
     return Capabilities(
         custom_attention=custom_attention,
@@ -73,12 +73,12 @@ def probe_capabilities(model: Any) -> Capabilities:
     )
 
 
-def _sees_previous_document(model: Any, wrapper: Network) -> bool:
+def _sees_previous_document(model: Any, wrapper: InferenceModel) -> bool:
     """Pack one document after two different ones, and return whether its logits change."""
 
     def logits_after(first_document: list[int]) -> Tensor:
-        input_ids = wrapper.tensor([[*first_document, 7, 3]])
-        position_ids = wrapper.tensor([[0, 1, 0, 1]])
+        input_ids = wrapper.int_tensor([[*first_document, 7, 3]])
+        position_ids = wrapper.int_tensor([[0, 1, 0, 1]])
         return model(input_ids=input_ids, position_ids=position_ids, use_cache=False).logits[0, 2:]
 
-    return not wrapper.agree(logits_after([5, 9]), logits_after([4, 8]))
+    return not wrapper.is_close(logits_after([5, 9]), logits_after([4, 8]))

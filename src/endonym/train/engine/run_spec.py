@@ -12,14 +12,14 @@ from endonym.train.data.sequences import DataSource
 from endonym.train.data.validation_sets import ValidationSets
 from endonym.train.engine.hyperparams import Hyperparams
 from endonym.train.objectives.base import Objective
-from endonym.train.steps import Training
+from endonym.train.steps import TrainingStep
 
 
 @dataclass(frozen=True)
 class RunSpec:
     """Everything that a process needs to take part in a run."""
 
-    step: Training
+    step: TrainingStep
     """The user's settings."""
     base: Source
     """The model to start from. When training from scratch, this is the tokenizer."""
@@ -51,7 +51,7 @@ class RunSpec:
         return DataMix(datasets, self.sequence_counts, self.step.context)
 
 
-def shuffle_seed(step: Training, source_index: int) -> list[int]:
+def shuffle_seed(step: TrainingStep, source_index: int) -> list[int]:
     """Return the seed of one data source's order.
 
     It depends only on the run's seed and the source's index, so replacing one source leaves the

@@ -6,16 +6,16 @@ from pathlib import Path
 import numpy as np
 
 from endonym.checks.langid import load_identifier
-from endonym.data.composition import Composition, rehearsers_behind
+from endonym.data.composition import Composition, self_replay_models
 from endonym.data.corpus import Corpus, open_corpus
 from endonym.data.sampling import sampled_texts
 from endonym.model.device import device_kind
-from endonym.model.load import context_of, load_vocabulary
+from endonym.model.load import load_tokenizer, max_context_length
 from endonym.pipeline.ancestry import TrainingRun
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome, Table
-from endonym.pipeline.progress import say
+from endonym.pipeline.manifest import StepResult, Table
+from endonym.pipeline.progress import print_status
 from endonym.pipeline.sources import Source, distinct_names, printable
 from endonym.text.english import built_in_english
 from endonym.train.data.sequences import DataSource
@@ -29,7 +29,7 @@ from endonym.train.engine.memory import check_fits
 from endonym.train.engine.run_spec import RunSpec, shuffle_seed
 from endonym.train.engine.summary import summarize_run
 from endonym.train.objectives.base import Objective
-from endonym.train.steps import Training
+from endonym.train.steps import TrainingStep
 
 VALIDATION_BYTES = 100_000
 """The size of the sample that is drawn from each `--validation` corpus."""
@@ -43,12 +43,12 @@ class TrainSetup:
     A step then builds its data sources, and passes them to `train` with its objective.
     """
 
-    def __init__(self, step: Training, job: Job, single_process: bool = False) -> None:
+    def __init__(self, step: TrainingStep, job: Job, single_process: bool = False) -> None:
         self.job = job
         (self.base,) = job.sources["base"] or job.sources["tokenizer"]
-        self.tokenizer = load_vocabulary(self.base)
+        self.tokenizer = load_tokenizer(self.base)
         model = meta_model(step, self.base, self.tokenizer)
-        self.step = clamp_context(step, context_of(model), self.base.name)
+        self.step = clamp_context(step, max_context_length(model), self.base.name)
         self.sizes = model_sizes(model)
         self.composition = Composition()
         """What the run trains on, for the model card."""
@@ -58,21 +58,23 @@ class TrainSetup:
         check_fits(self.sizes, self.step, self._processes)
         sources = job.sources["validation"]
         self.validation_sets: ValidationSets = {
-            name: sampled_texts(open_corpus(job, [source], whole=True), VALIDATION_BYTES)
+            name: sampled_texts(open_corpus(job, [source], strict=True), VALIDATION_BYTES)
             for name, source in zip(distinct_names(sources), sources, strict=True)
         }
 
     def _check_settings(self, single_process: bool) -> None:
         """Refuse settings that would do nothing, with this model and on this machine."""
-        step, layers = self.step, self.sizes.layers
-        errors = step.lacks()
+        step, layers = self.step, self.sizes.num_layers
+        errors = step.missing_requirements()
         if step.gpu_memory and device_kind() != "cuda":
             errors.append("--gpu-memory does nothing here, since there is no GPU. Leave it out.")
         if step.recompute and step.recompute > layers:
             errors.append(
                 f"--recompute is {step.recompute}, but the model has only {layers} layers."
             )
-        if step.processes not in (None, self._processes) and not single_process:
+        if single_process and self._processes > 1:
+            errors.append(f"{step.kind} runs in one process. Start it without torchrun.")
+        elif step.processes not in (None, self._processes) and not single_process:
             errors.append(
                 "--processes does nothing under torchrun, which has already started "
                 f"{self._processes} processes. Leave it out."
@@ -92,9 +94,9 @@ class TrainSetup:
         first one's index among the run's data sources. `held_out` joins the validation sets.
         """
         inputs = self.job.sources
-        replay_models = rehearsers_behind([*inputs.get("corpus", ()), *inputs.get("replay", ())])
+        replay_models = self_replay_models([*inputs.get("corpus", ()), *inputs.get("replay", ())])
         for index, (corpus, source, sequences) in enumerate(corpora, first_index):
-            dataset = source.open(self.tokenizer.start, shuffle_seed(self.step, index))
+            dataset = source.open(self.tokenizer.bos_id, shuffle_seed(self.step, index))
             tokens_read = dataset.tokens_read_per_document(sequences * self.step.context)
             record_trained_documents(self.composition, corpus, tokens_read, replay_models)
         training = [(corpus, source) for corpus, source, _ in corpora]
@@ -112,7 +114,7 @@ class TrainSetup:
         licenses: list[str],
         epochs: float = 0,
         tokenizer: Source | None = None,
-    ) -> Outcome:
+    ) -> StepResult:
         """Run the training, and return the step's result.
 
         `sequence_counts` is `(phases, sources)`, and `mix` is its `mix_table`. `licenses` are the
@@ -120,14 +122,16 @@ class TrainSetup:
         """
         step, job, sequences = self.step, self.job, int(sequence_counts.sum())
         for name, size, tokens, fraction, passes in mix.cells():
-            say(f"{name}: {tokens} tokens ({fraction} of the mix), {passes} epochs of its {size}")
+            print_status(
+                f"{name}: {tokens} tokens ({fraction} of the mix), {passes} epochs of its {size}"
+            )
         if step.embeddings_first and step.is_lora() and not step.embedding_rate:
             raise UserError(
                 "--embeddings-first needs trainable embeddings, and LoRA freezes them. "
                 "Add --embedding-rate, such as 1e-5."
             )
         validation_sets = self._final_validation_sets(sequences * step.context)
-        hidden_size = self.sizes.width
+        hidden_size = self.sizes.hidden_size
         learning_rate = objective.default_learning_rate(hidden_size)
         spec = RunSpec(
             step=step,
@@ -176,7 +180,7 @@ class TrainSetup:
             kind=self.step.kind,
             settings=self.step.settings(),
             inputs=[source.record(name, folder) for name, source in sources],
-            results={"data": self.composition.stored()} | ({"globs": globs} if globs else {}),
+            results={"data": self.composition.to_manifest()} | ({"globs": globs} if globs else {}),
         )
 
 
@@ -188,6 +192,3 @@ def max_validation_bytes(trained_tokens: int) -> int:
 def _english_sets(validation_sets: ValidationSets) -> list[str]:
     identify = load_identifier(None).identify
     return [n for n, texts in validation_sets.items() if identify("\n".join(texts), "en") == "en"]
-
-
-watched_bytes = max_validation_bytes  # RENAMED

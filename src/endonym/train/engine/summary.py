@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from endonym.pipeline.manifest import Outcome, Table
+from endonym.pipeline.manifest import StepResult, Table
 from endonym.train.engine.metrics import History, find_regressions
 from endonym.train.engine.run_spec import RunSpec
 
@@ -10,12 +10,12 @@ _MAX_CURVE_POINTS = 500
 _MANY_EPOCHS = 32
 
 
-def summarize_run(spec: RunSpec, history: History, mix: Table) -> Outcome:
+def summarize_run(spec: RunSpec, history: History, mix: Table) -> StepResult:
     """Build the step's result. `mix` is the run's `mix_table`."""
     hyperparams, context = spec.hyperparams, spec.step.context
 
     def tokens_after(steps: int) -> int:
-        return min(steps * hyperparams.rows_a_step, hyperparams.sequences) * context
+        return min(steps * hyperparams.batch_size, hyperparams.sequences) * context
 
     steps, losses = len(history.losses), np.array(history.losses)
     spans = np.array_split(np.arange(steps), min(steps, _MAX_CURVE_POINTS))
@@ -40,7 +40,7 @@ def summarize_run(spec: RunSpec, history: History, mix: Table) -> Outcome:
         clauses.append(f"bits per byte {before:.3f} to {after:.3f} on {name}")
         columns = ["text", "before", "after"]
         tables.append(Table(title="Held-out bits per byte", columns=columns, rows=rows))
-    return Outcome(
+    return StepResult(
         summary="; ".join([*clauses, *objective_clauses]),
         warnings=[
             *history.warnings,
@@ -53,7 +53,7 @@ def summarize_run(spec: RunSpec, history: History, mix: Table) -> Outcome:
             **history.facts,
             "tokens": tokens,
             "steps": steps,
-            "batch_tokens": hyperparams.rows_a_step * context,
+            "batch_tokens": hyperparams.batch_size * context,
             "tokens_a_second": speed,
             "loss": loss_curve,
             "validation": validation,

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from endonym.model.device import pick_device
-from endonym.model.load import load_vocabulary
+from endonym.model.load import load_tokenizer
 from endonym.pipeline.environment import release_memory
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.folder import latest_checkpoint
-from endonym.pipeline.progress import progress, say, unseen
+from endonym.pipeline.progress import no_progress, print_status, progress
 from endonym.train.distributed import fsdp
 from endonym.train.distributed.collectives import all_reduce_mean, is_main_process, world_size
 from endonym.train.engine.accumulation import GradientAccumulator
@@ -63,8 +63,8 @@ class Trainer:
         self._started = time.monotonic()
         self.spec, self.device = spec, device
         step, hyperparams, use_bfloat16 = spec.step, spec.hyperparams, spec.dtype != "float32"
-        self.tokenizer = load_vocabulary(spec.tokenizer)
-        mix = spec.open_mix(self.tokenizer.start)
+        self.tokenizer = load_tokenizer(spec.tokenizer)
+        mix = spec.open_mix(self.tokenizer.bos_id)
         hf_model = initial_model(step, spec.base, self.tokenizer, use_bfloat16)
         sizes = model_sizes(hf_model)
         dropout = DropoutRates(hyperparams.embedding_dropout, hyperparams.dropout)
@@ -92,9 +92,9 @@ class Trainer:
         first_step = len(history.losses)
         model_warnings = self.model.capabilities.warnings(spec.step.is_lora())
         with ExitStack() as stack:
-            logger, advance = None, unseen
+            logger, advance = None, no_progress
             if is_main_process():
-                say("\n".join([self._describe_run(first_step), *model_warnings]))
+                print_status("\n".join([self._describe_run(first_step), *model_warnings]))
                 logger = stack.enter_context(closing(MetricsLogger(spec.log_dir, first_step)))
                 advance = stack.enter_context(progress("Training", steps, first_step))
             if not history.bits_by_text:
@@ -104,7 +104,7 @@ class Trainer:
             export_after = self._evenly_spaced_steps(spec.step.keep_checkpoints + 1) - {steps}
             self._checkpoint_due = time.monotonic() + _CHECKPOINT_SECONDS
             for step in range(first_step, steps):
-                metrics = self.take_step(step, history, step == first_step)
+                metrics = self.train_step(step, history, step == first_step)
                 if logger:
                     logger.log(step + 1, **metrics)
                     advance(note=_progress_note(metrics))
@@ -123,7 +123,7 @@ class Trainer:
         self.checkpointer.export(spec.out)
         return history
 
-    def take_step(self, step: int, history: History, is_first: bool) -> dict[str, float | None]:
+    def train_step(self, step: int, history: History, is_first: bool) -> dict[str, float | None]:
         """Take optimizer step number `step`, and return the metrics to log.
 
         A checkpoint is saved between the gradient and the update, when its weights are known to
@@ -249,8 +249,8 @@ class Trainer:
             "dtype": self.spec.dtype,
             "trained_parameters": self._trained_parameters,
             "flops_a_token": self._flops_per_token,
-            "micro_batch": self.accumulator.plan.rows,
-            "recomputed_layers": self.accumulator.plan.recomputed,
+            "micro_batch": self.accumulator.plan.micro_batch_size,
+            "recomputed_layers": self.accumulator.plan.checkpointed_layers,
             "compiled": self.accumulator.compiled,
             "cuda_graphs": self.model.graphs.enabled,
             "processes": world_size(),
@@ -262,7 +262,7 @@ class Trainer:
     def _describe_run(self, first_step: int) -> str:
         hyperparams = self.spec.hyperparams
         resuming = f"Resuming from step {first_step:,} of " if first_step else ""
-        batch_tokens = hyperparams.rows_a_step * self.spec.step.context
+        batch_tokens = hyperparams.batch_size * self.spec.step.context
         return (
             f"{resuming}{hyperparams.steps:,} steps of {batch_tokens:,} tokens in "
             f"{self.spec.dtype}; {'Muon' if hyperparams.muon else 'AdamW'} with learning rate "
@@ -275,6 +275,3 @@ class Trainer:
 def _progress_note(metrics: dict[str, float | None]) -> str:
     mfu = f", MFU {metrics['mfu']:.0%}" if metrics["mfu"] else ""
     return f"loss {metrics['loss']:.3f}, {metrics['tokens_a_second']:,.0f} tokens/s{mfu}"
-
-
-Run = Trainer  # RENAMED

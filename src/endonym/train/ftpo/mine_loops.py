@@ -8,24 +8,24 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from endonym.checks.benchmarks import Benchmarks, contaminated
+from endonym.checks.benchmarks import BenchmarkIndex, find_contaminated
 from endonym.checks.loops import Loop, find_loop, is_repetitive
 from endonym.data.benchmark_items import read_rows
-from endonym.data.chat_formats import chat_of, is_chat
+from endonym.data.chat_formats import is_chat, to_openai_chat
 from endonym.data.conversations import Prompt
-from endonym.data.corpus import GENERATED
-from endonym.data.jsonl_io import write_lines
-from endonym.model.chat.renderer import Format
-from endonym.model.inference.generate import Writer
-from endonym.model.inference.prefix_tree import last_states
-from endonym.model.inference.sampling import Draft
-from endonym.model.inference.session import opened
+from endonym.data.corpus import GENERATED_ROWS_FILE
+from endonym.data.jsonl_io import write_json_lines
+from endonym.model.chat.renderer import ChatRenderer
+from endonym.model.inference.generate import TextGenerator
+from endonym.model.inference.prefix_tree import last_hidden_states
+from endonym.model.inference.sampling import SequenceState
+from endonym.model.inference.session import open_session
 from endonym.pipeline.digests import digest
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome
+from endonym.pipeline.manifest import StepResult
 from endonym.pipeline.progress import progress
-from endonym.text.batching import by_size
+from endonym.text.batching import batch_by_size
 from endonym.train.ftpo.preference_pairs import (
     PreferenceRow,
     choose_alternatives,
@@ -54,7 +54,7 @@ class GreedyReply(NamedTuple):
         return {"loops": bool(self.loop), "repetitive": is_repetitive(self.text)}
 
 
-def mine(step: MineLoops, job: Job) -> Outcome:
+def mine(step: MineLoops, job: Job) -> StepResult:
     """Generate a reply to each prompt, and turn the loops in them into preference rows.
 
     A fifth of the prompts, up to 200, are held out so that `ftpo` can test its result on them.
@@ -62,9 +62,9 @@ def mine(step: MineLoops, job: Job) -> Outcome:
     prompts = _read_prompts(step, job)
     held_out = max(1, min(round(_HELD_OUT_FRACTION * len(prompts)), _MAX_HELD_OUT))
     (source,) = job.sources["model"]
-    with opened(source, job.workers, job.scratch) as session:
-        replies = generate_greedy(prompts, session.writer, step.max_tokens)
-        candidates = list(_preference_rows(session.writer, replies[held_out:]))
+    with open_session(source, job.workers, job.scratch) as session:
+        replies = generate_greedy(prompts, session.generator, step.max_tokens)
+        candidates = list(_preference_rows(session.generator, replies[held_out:]))
     looping = sum(bool(reply.loop) for reply in replies)
     rows = downsample_frequent(candidates, Random(step.seed))
     if not rows:
@@ -72,13 +72,13 @@ def mine(step: MineLoops, job: Job) -> Outcome:
             f"{looping:,} of {len(replies):,} replies loop, and none gives a training row for "
             "FTPO. Give more prompts, or skip the `loops` and `ftpo` steps."
         )
-    write_lines(job.out / GENERATED, [row._asdict() for row in rows])
+    write_json_lines(job.out / GENERATED_ROWS_FILE, [row._asdict() for row in rows])
     checks = [
         {"prompt": prompt, **reply.repetition_flags()}
         for prompt, reply in zip(prompts[:held_out], replies, strict=False)
     ]
-    write_lines(job.out / CHECK_FILE, checks)
-    return Outcome(
+    write_json_lines(job.out / CHECK_FILE, checks)
+    return StepResult(
         summary=f"{looping / len(replies):.0%} of {len(replies):,} greedy replies loop; "
         f"{len(candidates):,} give a training row, of which {len(rows):,} are kept; "
         f"{held_out:,} prompts are held out to test FTPO",
@@ -89,17 +89,19 @@ def mine(step: MineLoops, job: Job) -> Outcome:
     )
 
 
-def generate_greedy(texts: list[str], generator: Writer, max_tokens: int) -> list[GreedyReply]:
+def generate_greedy(
+    texts: list[str], generator: TextGenerator, max_tokens: int
+) -> list[GreedyReply]:
     """Generate a greedy reply to each text, and look for a loop in it."""
-    renderer = generator.form
+    renderer = generator.renderer
     prompts = [_to_prompt(text, renderer, max_tokens) for text in texts]
     with progress("Generating", len(prompts)) as advance:
-        tokens = generator._replace(until_a_loop=True).tokens(prompts, advance)
+        tokens = generator._replace(stop_on_loop=True).generate_tokens(prompts, advance)
     replies = list(map(renderer.decode, tokens))
     return list(map(GreedyReply, prompts, tokens, replies, map(find_loop, replies)))
 
 
-def _to_prompt(text: str, renderer: Format, max_tokens: int) -> Prompt:
+def _to_prompt(text: str, renderer: ChatRenderer, max_tokens: int) -> Prompt:
     if renderer.is_chat:
         return Prompt([{"role": "user", "content": text}], max_tokens=max_tokens)
     return Prompt(text=text, max_tokens=max_tokens)
@@ -114,10 +116,10 @@ def _read_prompts(step: MineLoops, job: Job) -> list[str]:
             by_hash[digest([step.seed, text])] = text
     texts = [by_hash[key] for key in sorted(by_hash)]
     if benchmarks := job.sources["against"]:
-        index_dir = job.place("benchmarks")
-        Benchmarks(benchmarks, _OVERLAP_WORDS, (), index_dir)  # This writes the index.
+        index_dir = job.scratch_dir("benchmarks")
+        BenchmarkIndex(benchmarks, _OVERLAP_WORDS, (), index_dir)  # This writes the index.
         column = pa.chunked_array([texts], pa.large_string())
-        overlaps = contaminated(column, index_dir, _OVERLAP_WORDS)[0]
+        overlaps = find_contaminated(column, index_dir, _OVERLAP_WORDS)[0]
         texts = list(np.delete(np.array(texts, object), [overlap.row for overlap in overlaps]))
     if len(texts) < 2:
         raise UserError(
@@ -129,7 +131,7 @@ def _read_prompts(step: MineLoops, job: Job) -> list[str]:
 def _prompt_text(fields: dict[str, Any], location: object) -> str:
     """Return a row's first user message, or else its `prompt`, `question` or `text` field."""
     try:
-        messages = chat_of(fields)["messages"] if is_chat(fields) else []
+        messages = to_openai_chat(fields)["messages"] if is_chat(fields) else []
     except ValueError as error:
         raise UserError(f"{location}: {error}.") from None
     first_message = next((m["content"] for m in messages if m["role"] == "user"), None)
@@ -140,21 +142,25 @@ def _prompt_text(fields: dict[str, Any], location: object) -> str:
     return text.strip()
 
 
-def _preference_rows(generator: Writer, replies: list[GreedyReply]) -> Iterator[PreferenceRow]:
+def _preference_rows(
+    generator: TextGenerator, replies: list[GreedyReply]
+) -> Iterator[PreferenceRow]:
     """Yield a row for each loop whose first repeated token has a likely alternative."""
-    renderer, model = generator.form, generator.network
+    renderer, model = generator.renderer, generator.model
     loop_starts = []  # Each is a context and its rejected token.
     for reply in replies:
         index = find_rejected_index(renderer, reply.tokens, reply.loop) if reply.loop else None
         if index is not None:
             # Use the prompt as generation saw it, which may have been truncated to the context.
             (encoded,) = renderer.encode([reply.prompt])
-            prompt_ids = Draft(reply.prompt, encoded, renderer, generator.context).ids.tolist()
+            prompt_ids = SequenceState(
+                reply.prompt, encoded, renderer, generator.context
+            ).prompt_ids.tolist()
             loop_starts.append((prompt_ids + reply.tokens[:index], reply.tokens[index]))
     with progress("Finding alternative tokens", len(loop_starts)) as advance:
-        for batch in by_size(loop_starts, lambda _: 1, _BATCH_SIZE):
+        for batch in batch_by_size(loop_starts, lambda _: 1, _BATCH_SIZE):
             with torch.inference_mode():
-                hidden = last_states(model, [np.array(context) for context, _ in batch])
+                hidden = last_hidden_states(model, [np.array(context) for context, _ in batch])
                 top_logits, top_tokens = model.logits(hidden).float().topk(_TOP_K)
             top = zip(batch, top_tokens.tolist(), top_logits.tolist(), strict=True)
             for (context, rejected), tokens, logits in top:

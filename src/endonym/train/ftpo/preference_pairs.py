@@ -10,7 +10,7 @@ from unicodedata import category
 import numpy as np
 
 from endonym.checks.loops import Loop
-from endonym.model.chat.renderer import Format
+from endonym.model.chat.renderer import ChatRenderer
 
 _TEMPERATURE, _MIN_P = 0.1, 0.01
 _KEPT_FRACTION = 0.7
@@ -27,13 +27,13 @@ class PreferenceRow(NamedTuple):
     chosen: list[int]
 
 
-def find_rejected_index(renderer: Format, tokens: list[int], loop: Loop) -> int | None:
+def find_rejected_index(renderer: ChatRenderer, tokens: list[int], loop: Loop) -> int | None:
     """Return the index of the token that starts the first word of the loop's second repetition.
 
     Rejecting a token in the middle of a word would teach the model to misspell.
     """
-    text, start = renderer.decode(tokens), loop.start + loop.unit
-    letters = [n for n in range(start, start + loop.unit) if text[n].isalnum()]
+    text, start = renderer.decode(tokens), loop.start + loop.period
+    letters = [n for n in range(start, start + loop.period) if text[n].isalnum()]
     word_starts = (n for n in letters if category(text[n - 1])[0] not in "LMN")
     start = next(word_starts, letters[0] if letters else start)
 
@@ -50,7 +50,9 @@ def find_rejected_index(renderer: Format, tokens: list[int], loop: Loop) -> int 
     return index if index < len(tokens) else None
 
 
-def choose_alternatives(renderer: Format, rejected: int, logits: dict[int, float]) -> list[int]:
+def choose_alternatives(
+    renderer: ChatRenderer, rejected: int, logits: dict[int, float]
+) -> list[int]:
     """Return the chosen tokens: the other tokens that pass min-p 0.01 at temperature 0.1.
 
     Blank tokens, and the rejected word with other case or spacing, are not alternatives.

@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from endonym.data.composition import Origin
-from endonym.data.corpus import GENERATED
-from endonym.data.jsonl_io import read_lines
-from endonym.model.inference.session import opened
+from endonym.data.corpus import GENERATED_ROWS_FILE
+from endonym.data.jsonl_io import read_json_lines
+from endonym.model.inference.session import open_session
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
-from endonym.pipeline.manifest import Outcome
+from endonym.pipeline.manifest import StepResult
 from endonym.pipeline.sources import Source
 from endonym.text.ragged import Ragged, offsets_of
 from endonym.train.data.bin_packing import pack_examples
@@ -25,7 +25,7 @@ _PREFERENCES_PER_STEP = 8
 _ADVICE = "Mine more prompts, or if most replies loop, train the model on more text first."
 
 
-def ftpo(step: Ftpo, job: Job) -> Outcome:
+def ftpo(step: Ftpo, job: Job) -> StepResult:
     """Train an adapter with FTPO, and undo it if it does not reduce loops on held-out prompts."""
     (mined,) = job.sources["loops"]
     if not mined.manifest or mined.manifest.kind != "loops":
@@ -50,8 +50,8 @@ def ftpo(step: Ftpo, job: Job) -> Outcome:
     return result
 
 
-def _train(setup: TrainSetup, step: Ftpo, mined: Source, licenses: list[str]) -> Outcome:
-    rows = list(read_lines(mined.path / GENERATED))
+def _train(setup: TrainSetup, step: Ftpo, mined: Source, licenses: list[str]) -> StepResult:
+    rows = list(read_json_lines(mined.path / GENERATED_ROWS_FILE))
     chosen = Ragged(
         np.concatenate([row["chosen"] for row in rows]),
         offsets_of(np.array([len(row["chosen"]) for row in rows])),
@@ -63,25 +63,27 @@ def _train(setup: TrainSetup, step: Ftpo, mined: Source, licenses: list[str]) ->
         objective.example(index, np.array(row["context"][-context:]), setup.sizes.vocab_size)
         for index, row in enumerate(rows)
     )
-    packed = pack_examples(examples, context, setup.job.place("examples") / "pairs")
+    packed = pack_examples(examples, context, setup.job.scratch_dir("examples") / "pairs")
     per_epoch = packed.sequence_count
     batch_size = max(1, round(_PREFERENCES_PER_STEP * per_epoch / len(rows)))
     batch_tokens = step.batch_tokens or context * batch_size
     setup.step = setup.step.model_copy(update={"context": context, "batch_tokens": batch_tokens})
     sequences = max(1, round(step.epochs * per_epoch))
     mix = mix_table(["loops"], [per_epoch * context], [sequences * context])
-    setup.composition.add(Origin.of_loops(mined, setup.base.name), len(rows))
+    setup.composition.add(Origin.from_mined_loops(mined, setup.base.name), len(rows))
     result = setup.train(objective, [packed], np.array([[sequences]]), mix, licenses)
     # The run may have stopped early.
     result.tables[0] = mix_table(["loops"], [per_epoch * context], [result.results["tokens"]])
     return result
 
 
-def _measure_loops(result: Outcome, job: Job, mined: Source, max_tokens: int) -> None:
+def _measure_loops(result: StepResult, job: Job, mined: Source, max_tokens: int) -> None:
     """Run the saved adapter on the held-out prompts, and add the change in loops to `result`."""
-    before = list(read_lines(mined.path / CHECK_FILE))
-    with opened(Source("", job.out, {}, ""), job.workers, job.place("check")) as session:
-        replies = generate_greedy([row["prompt"] for row in before], session.writer, max_tokens)
+    before = list(read_json_lines(mined.path / CHECK_FILE))
+    with open_session(
+        Source("", job.out, {}, ""), job.workers, job.scratch_dir("check")
+    ) as session:
+        replies = generate_greedy([row["prompt"] for row in before], session.generator, max_tokens)
     after, prompts = [reply.repetition_flags() for reply in replies], len(before)
     result.summary += f"; on {prompts:,} unseen prompts"
     for key, label in {"loops": "greedy loops", "repetitive": "repetitive replies"}.items():

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from endonym.train.kernels.activation_checkpointing import save_for_recompute
 from endonym.train.modules import embedding_weights
-from endonym.train.steps import Training
+from endonym.train.steps import TrainingStep
 
 _NF4_GROUP = 64 * 256
 """NF4 scales blocks of 64 weights, and quantises those scales in groups of 256."""
@@ -97,7 +97,7 @@ _scaled_matmul.register_fake(lambda a, b, scale: a @ b)
 _sum_of_matmuls.register_fake(lambda a, b, c, d, save: a @ b)
 
 
-def add_lora(model: Any, targets: list[str], step: Training, device: torch.device) -> None:
+def add_lora(model: Any, targets: list[str], step: TrainingStep, device: torch.device) -> None:
     """Replace the modules named in `targets` with LoRA layers, and unfreeze embeddings if asked."""
     scale = step.alpha / (math.sqrt(step.rank) if step.method == "rslora" else step.rank)
     for name in targets:

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from endonym.text.batching import by_size
+from endonym.text.batching import batch_by_size
 from endonym.train.distributed.fsdp import full_tensor, shard_like
 from endonym.train.kernels.cuda_graphs import GraphedFunction
 from endonym.train.optim.state import CHUNK_ELEMENTS, EXP_AVG, GRAD, WEIGHT, OptimizerState
@@ -52,7 +52,7 @@ class Muon:
         """Update every weight that has a gradient. The gradients are overwritten."""
         state = self._state
         for names in self._names_by_shape.values():
-            for chunk in by_size(state.with_grad(names), self._numel, MUON_CHUNK_ELEMENTS):
+            for chunk in batch_by_size(state.with_grad(names), self._numel, MUON_CHUNK_ELEMENTS):
                 self._update_stack(chunk, learning_rate)
 
     def _numel(self, name: str) -> int:

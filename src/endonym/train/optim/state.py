@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from endonym.text.batching import by_size
+from endonym.text.batching import batch_by_size
 from endonym.train.distributed.fsdp import full_tensor, is_sharded, local_shard
 from endonym.train.optim.master_weights import join_low_bits, split_low_bits
 
@@ -54,7 +54,7 @@ class OptimizerState:
                 yield from self._master_weight_chunks(name, kinds)
         names = [name for name in names if self._low_bits(name) is None]
         pieces = _split_large([self.shards(kind, names) for kind in (WEIGHT, *kinds)])
-        for chunk in by_size(pieces, lambda piece: piece[0].numel(), CHUNK_ELEMENTS):
+        for chunk in batch_by_size(pieces, lambda piece: piece[0].numel(), CHUNK_ELEMENTS):
             stored = [list(tensors) for tensors in zip(*chunk, strict=True)]
             upcast = [[tensor.float() for tensor in tensors] for tensors in stored]
             yield upcast
