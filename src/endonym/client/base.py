@@ -53,7 +53,7 @@ class ChatClient(Protocol):
         Up to `--concurrency` calls overlap on one event loop, so a client may gather them into a
         batch. Each `RequestScheduler.map` has its own loop: create queues and tasks on demand.
 
-        Raise `Unfinished` if this request failed, or `ClientUnusable` if every request will.
+        Raise `ResumableError` if this request failed, or `ClientUnusable` if every request will.
         A prompt that the model will never answer is no failure: return a reply marked `refused`.
         """
         ...

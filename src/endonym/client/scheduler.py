@@ -60,7 +60,7 @@ class RequestScheduler:
     ) -> Generator[Result, None, None]:
         """Yield `await procedure(item)` for each item, in order. `items` is read lazily.
 
-        An item whose request fails is skipped, and `Unfinished` is raised after the last result.
+        An item whose request fails is skipped, and `ResumableError` is raised at the end.
         Its message says how many of `count` are missing. On Ctrl-C, on an error, or when the
         generator is closed, requests in flight are still awaited and cached.
         """
@@ -86,7 +86,7 @@ class RequestScheduler:
     def replies(
         self, client: ChatClient, prompts: Sequence[Prompt], advance: ProgressCallback
     ) -> list[Reply]:
-        """Return a reply to each prompt, in order. Raise `Unfinished` if any request fails."""
+        """Return a reply to each prompt, in order. Raise `ResumableError` if any request fails."""
         complete = partial(self.complete, client)
         return list(self.map(complete, prompts, len(prompts), advance, "requests have no reply"))
 

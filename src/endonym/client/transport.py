@@ -49,7 +49,7 @@ class HttpTransport:
     def send(self, route: str, body: dict[str, Any] | None = None) -> Any:
         """POST `body`, or GET if there is none, and return the parsed JSON of the response.
 
-        Raise `ServerError` for an error status, and `Unfinished` if the server cannot be reached.
+        Raise `ServerError` for an error status, and `ResumableError` if the server is unreachable.
         """
         try:
             if body is None:

@@ -147,7 +147,11 @@ def infer_unmarked_chunks(
 
 
 def _chunk_marker(fields: dict[str, Any]) -> dict[str, Any] | None:
-    """Return the chunk marker in a row's metadata, or None if it is missing or invalid."""
+    """Return the metadata that says which chunk of which document a row is.
+
+    This chunk marker holds the document's hash (`of`), the chunk's index (`number`) and the number
+    of chunks (`count`). Return None if it is missing or invalid.
+    """
     chunk = fields.get(CHUNK_FIELD, {})
     is_valid = (
         is_chunk_marker(chunk) and _is_count(chunk["number"]) and _is_count(chunk.get("count"))

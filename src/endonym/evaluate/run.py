@@ -24,7 +24,7 @@ from endonym.text.languages import language_name
 
 
 def eval_key_parts(step: Eval, sources: Sequence[Source]) -> list[str]:
-    """Return what the step's key must cover besides its settings and inputs.
+    """Return what the step's cache key must cover besides its settings and inputs.
 
     That is each task's definition and files, and the models that the servers are running.
     """
@@ -119,8 +119,8 @@ def _prepare_tasks(
         warnings += _weak_language_check_warnings(prepared)
     if not by_name:
         raise UserError(
-            "There is nothing to score: all the tasks are texts, and a server gives no bits per "
-            "byte. Use a local model, or add a multiple-choice or generation task."
+            "There is nothing to score: all the tasks are scored in bits per byte, which a server "
+            "cannot give. Use a local model, or add a multiple-choice or generation task."
         )
     is_sampled = any(
         sampling_settings(prepared, step).temperature

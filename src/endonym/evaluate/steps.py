@@ -82,8 +82,8 @@ class Eval(EndpointSettings, Step):
     language_name: LanguageName = None
     """What prompts call the language, as in "Translate into NAME". Default: its ISO 639-3 name."""
     max_tokens: OptionalCount = None
-    """Maximum length of a reply, in tokens. A truncated reply fails. Default: the task's own
-    limit."""
+    """Maximum length of a reply, in tokens. A truncated reply fails, unless the task expects
+    truncation (`may_run_on`, or a very short limit). Default: the task's own limit."""
     temperature: Temperature = 0.0
     """Sampling temperature. 0 is greedy decoding. A task that sets its own sampling keeps it."""
     top_p: TopP = 1.0

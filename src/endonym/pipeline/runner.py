@@ -161,7 +161,7 @@ def _reusable_manifest(
     dependent_runs: Sequence[str],
     overwrite: bool = False,
 ) -> Manifest | None:
-    """Return the folder's manifest if its artifact is intact and has the step's key.
+    """Return the folder's manifest if its artifact is intact and has the step's cache key.
 
     A trained model, and any step that one was made from, is compared under the version that its
     manifest records. So a new version of a step never forces anyone to train again.

@@ -216,7 +216,7 @@ def _walk(path: Path, ancestors: set[Path]) -> Iterator[Path]:
     """
     if not path.is_dir():
         if not path.exists():
-            raise UserError(f"{path} is a link to nothing. Fix the link or remove it.")
+            raise UserError(f"{path} is a broken symbolic link. Fix it or remove it.")
         if path.is_file():
             yield path
     elif (real_path := path.resolve()) not in ancestors:

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 
 class Role(Enum):
-    """Marks a field that does not go into the step's key as a plain setting."""
+    """Marks a field that does not go into the step's cache key as a plain setting."""
 
     DATA = auto()  # files or artifacts: their content goes into the key, but their path does not
     MODEL = auto()  # like DATA, but it may also be a name on the Hugging Face Hub

@@ -111,7 +111,8 @@ class Export(Step):
     """Calibration text in the language, for the importance matrix and to measure each file's KL
     divergence. Without any, the divergence is measured on built-in English."""
     conversations: OptionalInputs = ()
-    """Conversations, to make up 30% of the calibration text."""
+    """Conversations to add to the calibration text. They make up 30% of its tokens, or all of them
+    if there is no `corpus`."""
     imatrix: bool = True
     """Use an importance matrix (imatrix) from the calibration text for types below 8 bits."""
     chunks: Count = 400

@@ -134,9 +134,10 @@ class Ladder(Study):
     sizes: Annotated[tuple[Count, ...], _ASCENDING]
     """Four or more model sizes to fit the law to, in parameters, as in ["1m", "2m", "4m", "8m"]."""
     predict: Count
-    """The larger size to predict, in parameters. It is left out of the fit."""
+    """Size of the larger model whose bits per byte to predict, in parameters. It is left out of the
+    fit."""
     check: bool = True
-    """Also train the predicted size, to measure the prediction's error."""
+    """Also train a model of the size in `predict`, to measure the prediction's error."""
     tokens_a_parameter: PositiveFloat | None = None
     """Training tokens per parameter, such as 20, which gives each size its own budget. Default: all
     sizes use the budget in `train`."""

@@ -58,7 +58,7 @@ class RowWriter:
                 self.counts = DropCounts.sum([self.counts, *batch_counts])
 
     def result(self, step: FilteredStep, language: LanguageFilter) -> StepResult:
-        """Summarise what was written. Raise `Unfinished` if no row was accepted."""
+        """Summarise what was written. Raise `ResumableError` if no row was accepted."""
         counts = self.counts
         dropped = ", ".join(f"{count:,} {reason}" for reason, count in counts.dropped.items())
         if not counts.kept:

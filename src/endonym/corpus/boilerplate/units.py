@@ -24,7 +24,7 @@ class Units(NamedTuple):
     end_line: np.ndarray
     """The index of the line after its last one."""
     weight: np.ndarray
-    """Its length, where one word counts as `WORD`."""
+    """Its length, where one word counts as `FULL_WORD_WEIGHT`."""
     key: np.ndarray
     """The hash of its normalised words, XORed with its scope."""
 

@@ -34,7 +34,7 @@ class _ShardScan(NamedTuple):
     """What the assignment needs to know about one shard."""
 
     path: Path
-    """An array `(6, num_rows)`: each row's source hash, its day, and the fields of `Origins`."""
+    """An array `(6, num_rows)`: each row's source hash, day and `DocumentOrigins` fields."""
     num_unparsed_dates: int
     unparsed_example: str | None
 

@@ -62,7 +62,7 @@ def detect_failures(
     shots: Sequence[GenerationQuestion],
     definition: TaskDefinition,
 ) -> list[str]:
-    """Return the reasons why the reply fails, as keys of `data.scores.FAILURES`: usually none."""
+    """Return the reasons why the reply fails, if any, as keys of `data.scores.FAILURE_LABELS`."""
     if reply.refused:
         return ["refused"]
     expected = _expectations(reply.text, question, definition)

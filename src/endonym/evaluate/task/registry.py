@@ -62,7 +62,7 @@ class Task:
         return digest(self.definition.model_dump(exclude={*PATH_KEYS, "language", "about"}))
 
     def content_digest(self) -> str:
-        """Hash the task's definition, language and file contents, for the step's key."""
+        """Hash the task's definition, language and file contents, for the step's cache key."""
         files = [
             [source.digest for source in sources]
             for sources in (self.data, self.examples, self.answers)

@@ -59,7 +59,8 @@ def merge(step: Merge, job: Job) -> StepResult:
             retained = check.retained_fraction()
         if retained < MIN_RETAINED:
             raise UserError(
-                f"The merged model keeps only {retained:.0%} of the gain. Use --dtype float32."
+                f"After rounding, the merged model keeps only {retained:.0%} of the adapter's "
+                "effect on log-likelihood. Use --dtype float32."
             )
         results["kept"], tables = retained, [check.table()]
         check_summary = f"it keeps {retained:.1%} of the adapter's {check.description}"

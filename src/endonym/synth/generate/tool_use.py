@@ -71,7 +71,9 @@ def _load_tools(user_tools: list[Source]) -> list[Tool]:
             if definition["parameters"].get("type") != "object":
                 raise ValueError('its parameters need "type": "object", and "properties"')
         except (ValueError, SchemaError) as error:
-            raise UserError(f"{location}: {getattr(error, 'message', error)}.") from None
+            raise UserError(
+                f"{location}: {getattr(error, 'message', error)}. Correct this tool definition."
+            ) from None
         tools[definition["name"]] = Tool(definition, partial(_sample_user_tool_goal, definition))
     return list(tools.values())
 
@@ -148,7 +150,11 @@ def _check_reply_without_tool(reply: str, request: str) -> None:
 
 
 def _parse_call(reply: str, tool: Tool, sampled_arguments: Arguments) -> Arguments:
-    """Return the arguments of the reply's one call. They must include the sampled ones."""
+    """Parse the teacher's reply as a single call of `tool`, and return the call's arguments.
+
+    Raise `RowRejected` unless they fit the tool's schema and match `sampled_arguments`, the values
+    that were drawn at random for this row.
+    """
     calls = parse_tool_calls(reply)
     if [call.name for call in calls] != [tool.name]:
         raise RowRejected("call", f"It is not one call of {tool.name}.", reply)

@@ -219,7 +219,10 @@ class Trainer:
         )
 
     def _check_finite(self, history: History) -> None:
-        """Check the weights after the last update, which no training step has used yet."""
+        """Raise if the final weights give a NaN or infinite loss.
+
+        No training step uses the last update, so a divergence there would otherwise go unnoticed.
+        """
         self.model.graphs.enabled = False
         result = self.accumulator.compute_gradient(range(1), self.optimizer.zero_grad)
         (loss,) = all_reduce_mean(result.loss.item())

@@ -17,7 +17,7 @@ _MAX_GRAD_NORM = 1.0
 
 
 class _AdamWGroup(NamedTuple):
-    """What the weights of one AdamW parameter group have in common."""
+    """The key of an AdamW parameter group: whether its weights are embeddings, and their decay."""
 
     is_embedding: bool
     weight_decay: float
