@@ -36,6 +36,12 @@ def do(tmp_path):
     return run_step
 
 
+@pytest.fixture(autouse=True)
+def no_earlier_secrets(monkeypatch):
+    """Forget the API keys that other tests registered, which would be masked in this one."""
+    monkeypatch.setattr("endonym.pipeline.privacy._secret_fragments", frozenset())
+
+
 @pytest.fixture
 def server(monkeypatch):
     """Start a mock chat server on localhost. Each test sets its replies."""

@@ -76,9 +76,8 @@ def test_the_server_generates_the_same_replies_as_the_local_model(do, model, url
         "max_tokens": 10,
         "format": "base",
     }
-    local, served = (
-        items(do(Eval, backend, dtype="float32", **settings)) for backend in (model, url)
-    )
+    local = items(do(Eval, model, dtype="float32", **settings))
+    served = items(do(Eval, url, **settings))
     assert all(item["reply"] for item in local)
     assert [(i["reply"], i["cut_off"]) for i in served] == [
         (i["reply"], i["cut_off"]) for i in local

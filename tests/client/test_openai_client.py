@@ -54,7 +54,7 @@ def evaluate(tmp_path):
 
 
 def client(server):
-    return OpenAIClient(ServerAddress.of(server.url, "teacher"), "MINE")
+    return OpenAIClient(ServerAddress.parse(server.url, "teacher"), "MINE")
 
 
 def test_each_provider_translates_and_its_refusal_is_counted(provider, do):
@@ -84,7 +84,7 @@ def test_each_provider_gives_a_digit_for_quality(provider):
     step = Quality(corpus="x", language="cym", endpoint=provider.url, model="teacher")
     provider.model = lambda request: "Score: 4"
     prompt = step.typical_prompt(step.servers()[0][0])
-    assert parse_score(client(provider).answer(prompt).reply) == 4
+    assert parse_score(client(provider).complete_blocking(prompt).reply) == 4
 
 
 def test_a_dropped_parameter_is_reported_once_and_recorded_even_from_the_cache(evaluate, capsys):
@@ -100,7 +100,7 @@ def test_only_the_refused_parameters_are_dropped():
     with Claude45() as server:
         prompt = PROMPT._replace(sampling=(0.7, 0.9, 1), stop=("\n",))
         server.model = lambda request: "Am ei fod.\nPam?"
-        assert client(server).answer(prompt).reply.text == "Am ei fod."
+        assert client(server).complete_blocking(prompt).reply.text == "Am ei fod."
         assert server.requests[-1].keys() == {
             "model",
             "messages",
@@ -117,7 +117,7 @@ def test_a_system_prompt_that_is_refused_begins_the_users_turn(server):
         else request["messages"][0]["content"]
     )
     prompt = Prompt([{"role": "system", "content": "Ateb."}, *PROMPT.messages])
-    assert client(server).answer(prompt).reply.text == "Ateb.\n\nPam?"
+    assert client(server).complete_blocking(prompt).reply.text == "Ateb.\n\nPam?"
 
 
 def test_extra_reasoning_tokens_never_exceed_the_budget(evaluate):
@@ -143,7 +143,7 @@ def test_extra_reasoning_tokens_never_exceed_the_budget(evaluate):
 def test_each_form_of_refusal_is_recognised(refusal, server):
     server.script = lambda text: refusal if text == "Pam?" else "OK"
     openai_client = client(server)
-    reply = openai_client.answer(PROMPT._replace(stop=("x",))).reply
+    reply = openai_client.complete_blocking(PROMPT._replace(stop=("x",))).reply
     assert (reply.text, reply.refused, openai_client.warnings()) == ("", True, [])
 
 
@@ -171,7 +171,7 @@ def test_an_error_on_every_request_stops_the_step_and_is_not_cached(response, se
 
 def test_a_transient_unexplained_error_is_not_a_refusal(server):
     server.script = lambda text: error("Oops") if len(server.requests) == 1 else "Am ei fod."
-    assert client(server).answer(PROMPT).reply == Reply("Am ei fod.")
+    assert client(server).complete_blocking(PROMPT).reply == Reply("Am ei fod.")
 
 
 def test_a_prompt_that_was_too_long_is_sent_again_when_the_context_grows(evaluate):
@@ -200,16 +200,15 @@ def test_a_key_that_a_server_quotes_is_in_no_file(server, evaluate, tmp_path):
 
 
 def test_a_placeholder_key_leaves_ordinary_words_alone(server, monkeypatch):
-    monkeypatch.setattr("endonym.pipeline.privacy._parts", frozenset())
     monkeypatch.setenv("MINE", "sk-no-key-required")
     server.script = lambda text: "None is required."
-    assert client(server).answer(PROMPT).reply.text == "None is required."
+    assert client(server).complete_blocking(PROMPT).reply.text == "None is required."
 
 
 @pytest.mark.parametrize("form", ["/{}/v1", "/v1#teacher?key={}", "/v1#{}", ":{}#x@host/v1"])
 def test_a_key_in_an_address_is_refused_without_being_repeated(form):
     with pytest.raises(ValueError) as raised:
-        ServerAddress.of("http://127.0.0.1" + form.format(KEY))
+        ServerAddress.parse("http://127.0.0.1" + form.format(KEY))
     assert KEY[3:11] not in str(raised.value)
 
 
@@ -224,12 +223,14 @@ def test_a_key_in_an_address_is_refused_without_being_repeated(form):
     ],
 )
 def test_reasoning_is_removed_from_a_reply(text, answer):
-    assert Reply.of(text, PROMPT, False).text == answer
+    assert Reply.from_text(text, PROMPT, False).text == answer
 
 
 def test_a_tag_that_the_prompt_asks_about_stays():
     request = Prompt([{"role": "user", "content": "What is </think>?"}])
-    assert Reply.of("It is </think>, a tag.", request, False).text == "It is </think>, a tag."
+    assert (
+        Reply.from_text("It is </think>, a tag.", request, False).text == "It is </think>, a tag."
+    )
 
 
 def test_each_provider_passes_the_health_check(provider):

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kit import kept, kept_ids, kept_texts, prose, rejected, write_jsonl
 
-from endonym import Dedup, Ingest, UserError
+from endonym import Dedup, Ingest, UserError, run
 from endonym.data.documents import read_documents
 from endonym.data.read_options import ReadOptions
 from endonym.data.records import FileSplit
@@ -148,6 +148,7 @@ def test_a_50_mb_document_needs_under_a_gigabyte_of_memory(tmp_path):
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
     line = [sys.executable, "-c", program, sys.executable, "-m", "endonym", "dedup", path]
+    run(Dedup(corpus=write_jsonl(tmp_path / "small.jsonl", ["a b"])), tmp_path / "compiled")
     peak = int(subprocess.check_output([*line, "--out", tmp_path / "out"]).split()[-1])
     assert path.stat().st_size > 50e6
     assert kept_texts(tmp_path / "out") == [text, "short"]

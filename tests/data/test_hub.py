@@ -132,7 +132,7 @@ def test_a_task_is_found_by_language_with_its_english_control(with_hub, server, 
     assert evaluate("ne").returncode == 0
     prompts = [request["messages"][0]["content"].split("\n")[0] for request in server.requests]
     assert prompts == ["npi_Deva 3", "npi_Deva 1", "eng_Latn 1", "eng_Latn 3"]
-    assert "no English item has its ids" in evaluate("npi_Latn").stdout
+    assert "has no English control" in evaluate("npi_Latn").stdout
     assert "has no Welsh (cy). It has: npi_Latn, npi_Deva, eng_Latn" in evaluate("cy").stderr
 
 

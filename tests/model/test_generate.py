@@ -33,7 +33,7 @@ def generate(renderer, tmp_path):
     def generate_replies(prompts, name="llama", context=512):
         cache = Cache(tmp_path / f"{next(numbers)}.sqlite")
         model = optimize_for_inference(random_model(name), DEVICE)
-        return TextGenerator(model, renderer, context, cache).replies(prompts, no_progress)
+        return TextGenerator(model, renderer, context, cache).generate_replies(prompts, no_progress)
 
     return generate_replies
 

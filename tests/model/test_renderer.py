@@ -56,10 +56,10 @@ def test_chat_and_text_prompts_get_exactly_one_bos(bundle, tmp_path):
     like_gemma = load_tokenizer(find_source(str(tmp_path)))
     prompts = [Prompt(user("ba")), Prompt(text="ba")]
     for ids in ChatRenderer(like_gemma, []).encode(prompts):
-        assert ids[0] == like_gemma.start and ids.tolist().count(like_gemma.start) == 1
+        assert ids[0] == like_gemma.bos_id and ids.tolist().count(like_gemma.bos_id) == 1
     assert (
         ChatRenderer(replace(like_gemma, needs_bos=False), []).encode(prompts)[1][0]
-        != like_gemma.start
+        != like_gemma.bos_id
     )
 
 
@@ -81,5 +81,5 @@ def test_system_prompt_joins_the_first_message_if_the_template_rejects_it(bundle
 
 
 def test_thinking_is_stripped_from_a_reply():
-    assert Reply.of("<think>A? C?</think>\nB", Prompt(), False).text == "B"
-    assert Reply.of("<think>A, surely", Prompt(), True) == Reply("", cut_off=True)
+    assert Reply.from_text("<think>A? C?</think>\nB", Prompt(), False).text == "B"
+    assert Reply.from_text("<think>A, surely", Prompt(), True) == Reply("", cut_off=True)

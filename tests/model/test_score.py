@@ -37,8 +37,8 @@ def questions():
 def test_prefix_sharing_gives_the_scores_of_each_sequence_alone(name, bundle, monkeypatch):
     monkeypatch.setattr("endonym.model.inference.score._MAX_LOGIT_ELEMENTS", {DEVICE.type: 400 * 7})
     model, reference = optimize_for_inference(random_model(name), DEVICE), random_model(name)
-    assert bool(model.layers) == (name not in CANNOT_SHARE)
-    scores = Scorer(model, bundle, 512).choices(questions(), no_progress)
+    assert bool(model.kv_specs) == (name not in CANNOT_SHARE)
+    scores = Scorer(model, bundle, 512).score_choices(questions(), no_progress)
     for (context, choices), (logprobs, _) in zip(questions(), scores, strict=True):
         prompt_length = len(bundle.hf.encode(context))
         expected = [
@@ -55,7 +55,7 @@ def test_a_token_that_spans_the_boundary_is_scored_for_every_choice(bundle):
     assert len(encode(context + choices[0])) <= len(encode(context))  # lm-eval would score nothing
 
     scorer = Scorer(optimize_for_inference(random_model("llama"), DEVICE), bundle, 512)
-    ((scores, _),) = scorer.choices([(context, choices)], no_progress)
+    ((scores, _),) = scorer.score_choices([(context, choices)], no_progress)
     full_logprobs = [
         reference_logprob(reference, encode(context + choice), 1) for choice in choices
     ]
@@ -65,7 +65,7 @@ def test_a_token_that_spans_the_boundary_is_scored_for_every_choice(bundle):
 
 def test_a_context_that_is_too_long_loses_its_start_and_is_flagged(bundle):
     scorer = Scorer(optimize_for_inference(random_model("llama"), DEVICE), bundle, 16)
-    long, short = scorer.choices([(sentences(1, 6), [" ~"]), ("ba", [" ~"])], no_progress)
+    long, short = scorer.score_choices([(sentences(1, 6), [" ~"]), ("ba", [" ~"])], no_progress)
     ids = bundle.hf.encode(sentences(1, 6) + " ~")[-17:]
     scored = len(bundle.hf.encode(" ~"))
     assert long.logprobs == pytest.approx(
@@ -77,7 +77,7 @@ def test_a_context_that_is_too_long_loses_its_start_and_is_flagged(bundle):
 def test_the_head_runs_only_at_scored_positions(bundle):
     model, head_sizes = optimize_for_inference(random_model("llama"), DEVICE), []
     model.hf_model.lm_head.register_forward_hook(lambda _, __, out: head_sizes.append(len(out)))
-    Scorer(model, bundle, 512).choices([(sentences(1, 9), ["~", "^", "|"])], no_progress)
+    Scorer(model, bundle, 512).score_choices([(sentences(1, 9), ["~", "^", "|"])], no_progress)
     assert head_sizes == [1]
 
 
@@ -99,4 +99,4 @@ def test_in_a_tree_each_token_sees_exactly_its_own_sequence(seed):
 
 def test_prefix_sharing_is_enabled_in_bfloat16(bundle):
     for name in ("llama", "gemma4"):
-        assert optimize_for_inference(random_model(name).to(torch.bfloat16), DEVICE).layers
+        assert optimize_for_inference(random_model(name).to(torch.bfloat16), DEVICE).kv_specs

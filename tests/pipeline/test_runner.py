@@ -186,7 +186,7 @@ def test_a_training_runs_input_is_kept_under_its_recorded_version(source, tmp_pa
 
 def test_a_trained_model_is_kept_under_its_recorded_version(source, tmp_path):
     class Protected(Ingest):
-        costly = True
+        protected = True
 
     class NextVersion(Protected):
         version = Ingest.version + 1

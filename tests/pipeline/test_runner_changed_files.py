@@ -69,7 +69,7 @@ def test_work_on_a_changed_input_is_not_resumed_after_a_kill(source, tmp_path):
 
 def test_a_training_run_survives_an_input_that_was_only_touched(source, tmp_path):
     class Protected(Ingest):
-        costly = True
+        protected = True
 
     def touch(job, work):
         os.utime(source, (1, 1))

@@ -131,8 +131,9 @@ def test_a_small_update_survives_in_a_bfloat16_base(
     assert (nearest * change).sum() < 0.5 * change.square().sum()  # Round-to-nearest loses half.
 
     # A model that is too large to run is checked by its weights.
-    monkeypatch.setattr("endonym.release.merge.run._MAX_CHECKED_PARAMETERS", 0)
+    monkeypatch.setattr("endonym.release.steps._MAX_VERIFIED_PARAMETERS", 0)
     monkeypatch.setattr(
-        "endonym.release.merge.tensors.rounded", lambda exact, dtype, _: exact.to(dtype)
+        "endonym.release.merge.tensors.round_stochastically",
+        lambda exact, dtype, _: exact.to(dtype),
     )
     assert torch.equal(weights(do(Merge, adapter))[UP], exact)

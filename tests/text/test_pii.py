@@ -95,7 +95,6 @@ def test_figures_dates_hashes_and_model_names_stay(text):
 
 
 def test_any_part_of_a_registered_secret_is_masked(monkeypatch):
-    monkeypatch.setattr(privacy, "_parts", frozenset())
     privacy.register_secret("Zq7CANARY0123456789WXYZ")
     privacy.register_secret("sk-no-key-required")
     assert privacy.mask_secrets("Zq7CANAR***6789WXYZ is required") == "[key]***[key] is required"

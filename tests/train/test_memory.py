@@ -42,7 +42,10 @@ def celtic_step(**changes):
 
 
 def test_parameter_counts_match_gemma_4_e4b(e4b):
-    assert (round(e4b.parameters / 1e9, 2), round(e4b.table / 1e9, 1)) == (7.46, 2.8)
+    assert (round(e4b.parameters / 1e9, 2), round(e4b.per_layer_embedding_params / 1e9, 1)) == (
+        7.46,
+        2.8,
+    )
 
 
 def test_a_larger_gpu_needs_less_activation_checkpointing(fake_gpu, e4b):
@@ -57,7 +60,7 @@ def test_a_larger_gpu_needs_less_activation_checkpointing(fake_gpu, e4b):
         >= plans[2].checkpointed_layers
         == 0
     )
-    assert plans[2].rows > plans[0].rows
+    assert plans[2].micro_batch_size > plans[0].micro_batch_size
 
 
 def test_a_run_that_cannot_fit_names_what_would(fake_gpu, e4b):

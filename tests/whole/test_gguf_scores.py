@@ -129,7 +129,7 @@ def test_a_quantization_that_diverges_too_much_is_replaced_by_one_with_more_bits
     assert "Q4_K" in {tensor.tensor_type.name for tensor in theirs}
     for tensor in theirs:
         expected = gguf.dequantize(tensor.data, tensor.tensor_type)
-        assert np.array_equal(ours.weights(tensor.name, torch.float32), expected)
+        assert np.array_equal(ours.dequantize(tensor.name, torch.float32), expected)
     assert math.isfinite(only_task(do(Eval, file, task=TEXTS))["bits_per_byte"])
 
 

@@ -70,7 +70,7 @@ def filter_corpus(
     """Run `shard_filter` on every shard in parallel, and write the resulting corpus.
 
     Return the step's result and the sum of the filter's `counts`. `label` names the progress bar.
-    Set `use_processes` if the filter holds the GIL, so that it runs in processes and not in threads.
+    Set `use_processes` if the filter holds the GIL, so that it runs in processes, not threads.
     For `remedies`, see `finish_corpus`.
     """
     tasks = [(shard, shard_filter, job.out, number) for number, shard in enumerate(corpus.shards)]

@@ -45,7 +45,7 @@ _PRIVATE_URL = (
     r"|[\w.-]+(?=:\d))(?::\d+)?(?:/[\w./-]*[\w/])?"
 )
 
-_parts: frozenset[str] = frozenset()
+_secret_fragments: frozenset[str] = frozenset()
 """Every substring of `SECRET_FRAGMENT_LENGTH` characters of every registered secret."""
 
 
@@ -54,10 +54,11 @@ def register_secret(secret: str) -> None:
 
     Placeholders, such as "none" or "sk-no-key-required", are ignored: they hold ordinary words.
     """
-    global _parts  # The set is replaced, never changed, so other threads can iterate over it.
+    # The set is replaced, never changed, so other threads can iterate over it.
+    global _secret_fragments
     if not re.search(_PLACEHOLDER, secret):
         starts = range(len(secret) - SECRET_FRAGMENT_LENGTH + 1)
-        _parts |= {secret[start : start + SECRET_FRAGMENT_LENGTH] for start in starts}
+        _secret_fragments |= {secret[start : start + SECRET_FRAGMENT_LENGTH] for start in starts}
 
 
 @cache
@@ -76,7 +77,7 @@ def mask_secrets(text: str) -> str:
     """
     _register_environment_secrets()
     hidden: set[int] = set()
-    for fragment in _parts:
+    for fragment in _secret_fragments:
         start = text.find(fragment)
         while start >= 0:
             hidden.update(range(start, start + SECRET_FRAGMENT_LENGTH))

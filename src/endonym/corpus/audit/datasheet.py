@@ -45,7 +45,8 @@ def _markdown_blocks(
         "Names and postal addresses were not sought."
     )
     if share_alike_names := share_alike(audit.licenses):
-        yield f"Share-alike terms carry forward from {escape_markdown(', '.join(share_alike_names))}."
+        names = escape_markdown(", ".join(share_alike_names))
+        yield f"Share-alike terms carry forward from {names}."
     if not results["benchmarks"]:
         yield "It was not checked against any benchmark."
     yield from (f"**Warning:** {escape_markdown(warning)}" for warning in audit.warnings)

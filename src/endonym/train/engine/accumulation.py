@@ -92,7 +92,8 @@ class GradientAccumulator:
     def describe_plan(self) -> str:
         """Describe the memory plan for the terminal."""
         return (
-            f"micro-batches of {self.plan.micro_batch_size:,} sequences and activation checkpointing in "
+            f"micro-batches of {self.plan.micro_batch_size:,} sequences and "
+            "activation checkpointing in "
             f"{self.plan.checkpointed_layers} layers"
         )
 
