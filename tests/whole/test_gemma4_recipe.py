@@ -97,7 +97,7 @@ def on_a_gpu(monkeypatch):
     )
     monkeypatch.setattr("endonym.plan.init.inventory._BENCHMARKS", ())
     monkeypatch.setattr(
-        "endonym.evaluate.scoring.bits_per_byte.sample",
+        "endonym.evaluate.scoring.bits_per_byte.sample_documents",
         lambda text, _: sample_documents(text, 6000),
     )
 

@@ -169,7 +169,9 @@ def test_the_celtic_recipe_improves_the_model_and_scores_what_it_ships(
         first_change(artifacts)["score"]["value"]
         < artifacts["before"].manifest.results["tasks"]["text"]["bits_per_byte"]
     )
-    (shipped,) = (table for table in artifacts["report"].manifest.tables if "ships" in table.title)
+    (shipped,) = (
+        table for table in artifacts["report"].manifest.tables if "exported" in table.title
+    )
     assert len(shipped.rows) == 4 and None not in [
         score for row in shipped.rows for score in row[3:]
     ]

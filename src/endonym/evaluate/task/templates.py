@@ -125,7 +125,8 @@ def translation_pair(row: Mapping[str, Any], lang: TaskLanguage) -> list[str]:
     ]
     if not all(pair):
         raise ValueError(
-            f"a pair needs the fields eng and {lang.code}, and this has {', '.join(row)}"
+            f"a translation pair needs the fields 'eng' and '{lang.code}', but this row has "
+            f"only: {', '.join(row)}"
         )
     return pair
 

@@ -6,7 +6,7 @@ from endonym.train.engine.hyperparams import Hyperparams
 
 
 def lr_multiplier(hyperparams: Hyperparams, step: int) -> float:
-    """Return the fraction of the peak learning rate to use at `step`, which counts from 0."""
+    """Return the learning rate schedule at `step` (from 0), as a fraction of the peak."""
     warmup, final = hyperparams.warmup_steps, hyperparams.final_lr_fraction
     if step < warmup:
         return (step + 1) / warmup
