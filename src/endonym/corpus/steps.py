@@ -138,7 +138,7 @@ class Redact(CorpusStep):
     """`mask` replaces them with [email] and [phone]. `count` leaves the text unchanged."""
     region: Regions = ()
     """Two-letter codes of the countries whose phone numbers to recognise, such as GB. Default:
-    those of each document's language."""
+    the one country where each document's language is most spoken."""
 
     def run(self, job: Job) -> StepResult:
         from endonym.corpus.redact import redact
@@ -268,7 +268,7 @@ class Split(CorpusStep):
     that set does not shift when documents are added or removed."""
     min_chars: OptionalCount = None
     """Minimum number of characters in the validation set and in the test set. If a set has fewer,
-    its fraction is raised. Default: one document."""
+    its fraction is raised, unless that fraction is 0. Default: one document."""
     threshold: Similarity = 0.72
     """Two documents in different sets are a leak if their Jaccard similarity is at least this."""
     copies: Literal["refuse", "drop"] = "refuse"
@@ -364,7 +364,7 @@ class Audit(CorpusStep):
     """Two documents count as duplicates if their Jaccard similarity is at least this."""
     region: Regions = ()
     """Two-letter codes of the countries whose phone numbers to recognise, such as GB. Default:
-    those of each document's language."""
+    the one country where each document's language is most spoken."""
     title: str = "Datasheet"
     """The datasheet's heading."""
 

@@ -64,8 +64,8 @@ class Eval(EndpointSettings, Step):
     """Score a random sample of this many items of each task. Every model gets the same sample.
     Default: all."""
     max_bytes: OptionalCount = None
-    """Score a random sample of this many bytes of each text. Every model gets the same sample.
-    Default: all."""
+    """Score a random sample of about this many bytes of each text, in whole documents. Every model
+    gets the same sample. Default: all."""
     shots: NonNegativeInt | None = None
     """Number of few-shot examples before each item. Default: the task's own number."""
     scoring: tuple[ScoringMode, ...] = ()
@@ -204,7 +204,8 @@ class Suite(Step):
     replies: Count = 100
     """Maximum number of items in each task that needs a generated reply, which is slower."""
     max_bytes: Count = 300_000
-    """Maximum bytes of text for the bits-per-byte task."""
+    """Bytes of text to sample for the bits-per-byte task. Documents are taken whole, so the sample
+    can be larger."""
     skills: bool = False
     """Add tasks on quoting, citing, length limits, bullet lists, error correction and repetition
     loops. Their instructions are in English."""

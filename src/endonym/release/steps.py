@@ -44,7 +44,7 @@ class Merge(Step):
     top of, are included automatically."""
     weights: tuple[float, ...] = ()
     """One weight for each model. It scales an adapter's own update, or is a full model's part in
-    the weighted average. Default: 1 for each."""
+    the weighted average. The full models' weights must add up to 1. Default: 1 for each."""
     average: bool = False
     """Take the uniform average of the models (a model soup), such as of runs with different
     seeds."""

@@ -84,7 +84,7 @@ class Study(Step):
     """Number of runs of each variant, each with its own seed. With 1, the variation between seeds
     cannot be measured."""
     max_bytes: Count = 300_000
-    """Score a random sample of this many bytes of each held-out text."""
+    """Score a random sample of about this many bytes of each held-out text, in whole documents."""
     limit: OptionalCount = None
     """Score a random sample of this many items of each task."""
     at_once: Annotated[int | None, Field(gt=0), Role.RUNTIME] = None

@@ -108,7 +108,8 @@ class TrainingStep(Step):
     cosine decay."""
     final_rate: Annotated[float, Field(ge=0, le=1)] | None = None
     """Final learning rate, as a fraction of the peak. Default: 0.1 for cosine decay and 0 for
-    linear decay. From scratch with Muon, the latter rises from 0 at 8 epochs to 0.1 at 16."""
+    linear decay. From scratch with Muon, the default for linear decay rises from 0 at 8 epochs to
+    0.1 at 16."""
     warmup: NonNegativeInt | None = None
     """Number of learning-rate warm-up steps. Default: 5% of the steps, up to 2,000."""
     weight_decay: NonNegativeFloat | None = None
@@ -121,8 +122,8 @@ class TrainingStep(Step):
     """Dropout probability on the input embeddings. Default: 0. From scratch with Muon, it rises
     from 0 at 4 epochs to 0.15 at 16."""
     average: Fraction | None = None
-    """Fraction of the final steps whose weights are averaged to give the saved model. Default:
-    0.25 from scratch with Muon and over 10 epochs, and otherwise 0."""
+    """Fraction of the steps, at the end, whose weights are averaged to give the saved model.
+    Default: 0.25 from scratch with Muon and over 10 epochs, and otherwise 0."""
     dtype: Literal["auto", "float32", "bfloat16", "float8"] = "auto"
     """The compute dtype for mixed-precision training. `auto` is bfloat16 if the hardware supports
     it, and otherwise float32. It is float8 for all the weights of a model with a hidden size of
@@ -426,8 +427,8 @@ class Ftpo(TrainingStep):
     batch_tokens: OptionalCount = None
     """Batch size, in tokens per optimizer step. Default: enough for about 8 preference rows."""
     average: Fraction | None = None
-    """Fraction of the final steps whose weights are averaged. It needs `stop_at` = 1, since the run
-    may otherwise stop before those steps. Default: 0."""
+    """Fraction of the steps, at the end, whose weights are averaged. It needs `stop_at` = 1, since
+    the run may otherwise stop before those steps. Default: 0."""
     processes: Processes = None
     """Only 1 is allowed: FTPO always runs in one process, on one GPU."""
     compile: CompileMode = "auto"
