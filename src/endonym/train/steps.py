@@ -214,7 +214,7 @@ class Train(TrainingStep):
     """Compute budget in FLOPs, such as 1e17. Use it to compare different models at equal
     compute."""
     size: OptionalCount = None
-    """From scratch: the number of parameters, including the embeddings, such as 14m."""
+    """From scratch: the approximate number of parameters, with the embeddings, such as 14m."""
     tokenizer: OptionalModel = None
     """From scratch: the tokenizer, as a folder or a name on the Hugging Face Hub."""
     weights: tuple[PositiveFloat, ...] = ()
