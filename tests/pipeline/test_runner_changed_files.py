@@ -5,7 +5,7 @@ import os
 import pytest
 from kit import kept, kept_texts, write_jsonl
 
-from endonym import Audit, Dedup, Ingest, UserError, run
+from endonym import Audit, Dedup, Ingest, Train, UserError, run
 
 
 @pytest.fixture
@@ -101,3 +101,10 @@ def test_a_name_that_starts_with_a_tilde_is_only_a_name(tmp_path, monkeypatch):
     assert kept_texts(run(Ingest(corpus="~nobody-here.jsonl"), "~out")) == ["Bore da"]
     with pytest.raises(UserError, match="not valid UTF-8"):
         run(Ingest(corpus="~nobody-here.jsonl"), os.fsdecode(b"out\xff"))
+
+
+def test_training_reads_a_file_whose_name_starts_with_a_tilde(text, tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "~nobody-here.jsonl").write_bytes(text.read_bytes())
+    model = run(Train(corpus="~nobody-here.jsonl", tokens=64, **tiny), "model")
+    assert model.manifest.inputs[0].name == "~nobody-here.jsonl"

@@ -13,6 +13,7 @@ from endonym.pipeline.errors import UserError
 from endonym.pipeline.hub import hub_errors
 from endonym.pipeline.lineage import lineage
 from endonym.pipeline.markdown import map_text
+from endonym.pipeline.paths import user_path
 from endonym.pipeline.progress import print_status
 from endonym.pipeline.sharing import PrivacyBoundary
 from endonym.pipeline.sources import Source, find_source
@@ -51,7 +52,7 @@ def publish(
     upload = prepare_upload(artifact, repository, scores, license)
     history = lineage([find_source(os.fspath(artifact))])
     # Masked copies go in the artifact's folder, because the temporary folder may be in memory.
-    folder = Path(artifact).expanduser()
+    folder = user_path(artifact)
     parent = folder if os.access(folder, os.W_OK) and folder.is_dir() else None
     with tempfile.TemporaryDirectory(prefix=".upload-", dir=parent) as copies:
         files = masked_files(upload.files, history, Path(copies))

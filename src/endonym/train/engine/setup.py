@@ -1,7 +1,6 @@
 """The setup that all training steps share: check the run, choose validation text, and launch."""
 
 import os
-from pathlib import Path
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from endonym.pipeline.ancestry import TrainingRun
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import StepResult, Table
+from endonym.pipeline.paths import user_path
 from endonym.pipeline.progress import print_status
 from endonym.pipeline.sources import Source, distinct_names, printable
 from endonym.text.english import built_in_english
@@ -168,7 +168,7 @@ class TrainSetup:
     def _provenance(self) -> TrainingRun:
         """Describe the run's inputs, with their glob patterns, which a manifest does not keep."""
         sources = [(name, source) for name, group in self.job.sources.items() for source in group]
-        paths = [Path(path).expanduser() for _, path in self.step.inputs()]
+        paths = [user_path(path) for _, path in self.step.inputs()]
         globs = {
             source.digest: printable(os.path.relpath(path, source.path))
             for (_, source), path in zip(sources, paths, strict=True)
