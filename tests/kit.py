@@ -5,6 +5,7 @@ import random
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -82,6 +83,23 @@ def only_task(evaluation):
 def values(task):
     """Return the value of each metric of a task."""
     return {name: metric["value"] for name, metric in task["metrics"].items()}
+
+
+@contextmanager
+def interrupted_at(step):
+    """Expect a training run that stops, as if by Ctrl-C, just before this optimiser step."""
+    from endonym.train.engine.trainer import Trainer
+
+    train_step = Trainer.train_step
+
+    def interrupted(trainer, number, *others):
+        if number == step:
+            raise KeyboardInterrupt
+        return train_step(trainer, number, *others)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Trainer, "train_step", interrupted)
+        yield
 
 
 def command(*arguments, **options):

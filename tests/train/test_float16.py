@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch._dynamo.testing
 from architectures import DEVICE, overflowing_model, random_model
-from kit import prose, sentences, write_jsonl
+from kit import interrupted_at, prose, sentences, write_jsonl
 from safetensors.torch import load_file
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -18,7 +18,6 @@ from endonym.text.ragged import Ragged
 from endonym.train.data.sequences import IGNORE_INDEX, MicroBatch, Sequences
 from endonym.train.engine import compute
 from endonym.train.engine.model import TrainableModel
-from endonym.train.engine.trainer import Trainer
 from endonym.train.kernels import packed_attention
 from endonym.train.kernels.dropout import DropoutRates
 from endonym.train.objectives.base import LossOutput
@@ -226,18 +225,11 @@ def test_a_run_with_probes_and_replay_resumes_with_its_loss_scale(
     new_text = write_jsonl(tmp_path / "new.jsonl", [prose(n, 12) for n in range(400)])
     settings = {"tokens": 2560, "dtype": "float16", "checkpoint_every": 3, **EMBEDDINGS, **QUICK}
     step = Train(corpus=new_text, base=model, replay=text, **settings)
-    whole, train_step = run(step, tmp_path / "whole"), Trainer.train_step
+    whole = run(step, tmp_path / "whole")
     scales = logged(whole, "loss_scale")
     assert len(whole.manifest.results["learning_rate_probes"]) >= 3
     assert scales[12] != 2**16 and scales[-1] < scales[0] * 2**9  # It has grown, and overflowed.
-
-    def interrupted(trainer, number, *others):
-        if number == 14:
-            raise KeyboardInterrupt
-        return train_step(trainer, number, *others)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Trainer, "train_step", interrupted)
+    with interrupted_at(14):
         run(step, tmp_path / "resumed")
     resumed = run(step, tmp_path / "resumed")
     assert logged(resumed, "loss_scale") == scales

@@ -8,8 +8,8 @@ from kit import sentences, write_jsonl
 
 from endonym import Train, UserError
 from endonym.data.conversations import single_turn_chat
+from endonym.data.model_languages import model_languages
 from endonym.model.chat.loss_mask import render_transcripts, tokenize_with_loss_mask
-from endonym.pipeline.model_languages import model_languages
 from endonym.pipeline.sources import find_source
 from endonym.text.ragged import Ragged
 from endonym.train.data.mix import plan_mix

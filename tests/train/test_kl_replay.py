@@ -5,7 +5,7 @@ import math
 
 import pytest
 import torch
-from kit import prose, write_jsonl
+from kit import interrupted_at, prose, write_jsonl
 from safetensors.torch import load_file
 
 from endonym import Train, run
@@ -14,7 +14,6 @@ from endonym.pipeline.sources import find_source
 from endonym.pipeline.step import Role
 from endonym.train.engine import forgetting
 from endonym.train.engine.lr_search import minimize_on_log_grid, probe_steps
-from endonym.train.engine.trainer import Trainer
 from endonym.train.objectives.kl_replay import kl_divergence_and_grad
 
 QUICK = {"context": 32, "batch_tokens": 128, "dtype": "float32", "workers": 1}
@@ -97,16 +96,7 @@ def test_probes_leave_no_trace_and_a_killed_run_resumes_to_the_same_weights(
     assert len(probed.manifest.results["learning_rate_probes"]) >= 3
     rate = probed.manifest.results["learning_rate"]
     given = run(step.model_copy(update={"learning_rate": rate}), tmp_path / "given")
-    train_step = Trainer.train_step
-
-    def interrupted(trainer, number, *others):
-        if number == 14:
-            monkeypatch.setattr(Trainer, "train_step", train_step)
-            raise KeyboardInterrupt
-        return train_step(trainer, number, *others)
-
-    monkeypatch.setattr(Trainer, "train_step", interrupted)
-    with pytest.raises(KeyboardInterrupt):
+    with interrupted_at(14):
         run(step, tmp_path / "killed")
     expected = load_file(probed / "adapter_model.safetensors")
     for other in (given, run(step, tmp_path / "killed")):

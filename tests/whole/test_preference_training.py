@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers as hf
 from architectures import random_model
-from kit import prose, sentences, write_jsonl
+from kit import interrupted_at, prose, sentences, write_jsonl
 from safetensors.torch import load_file
 
 from endonym import Dpo, Feedback, UserError, run
@@ -157,19 +157,11 @@ def test_a_reply_that_was_cut_off_is_not_taught_to_stop(chat, tmp_path):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="for two processes on a CPU")
-def test_a_run_resumed_on_two_processes_matches_one_that_never_stopped(chat, tmp_path, monkeypatch):
+def test_a_run_resumed_on_two_processes_matches_one_that_never_stopped(chat, tmp_path):
     rows = write_jsonl(tmp_path / "rows.jsonl", ROWS[:30])
     settings = {"method": "full", "learning_rate": 1e-4, "checkpoint_every": 1, **SMALL}
     whole = run(Dpo(preferences=rows, base=chat, **settings), tmp_path / "whole")
-    train_step = Trainer.train_step
-
-    def interrupted(self, step, *more):
-        if step == 3:
-            raise KeyboardInterrupt
-        return train_step(self, step, *more)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Trainer, "train_step", interrupted)
+    with interrupted_at(3):
         run(Dpo(preferences=rows, base=chat, **settings), tmp_path / "resumed")
     resumed = run(Dpo(preferences=rows, base=chat, processes=2, **settings), tmp_path / "resumed")
     weights = [load_file(each / "model.safetensors") for each in (whole, resumed)]

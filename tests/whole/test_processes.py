@@ -9,7 +9,7 @@ import time
 
 import pytest
 import torch
-from kit import prose, write_jsonl
+from kit import interrupted_at, prose, write_jsonl
 from safetensors.torch import load_file
 
 from endonym import Train, run
@@ -37,7 +37,7 @@ def as_options(settings):
 
 @pytest.mark.parametrize("lora", [False, True])
 def test_two_processes_match_one_and_resume_with_another_world_size(
-    tmp_path, tiny, model, text, held_out, lora, monkeypatch
+    tmp_path, tiny, model, text, held_out, lora
 ):
     start = tiny | {"dropout": 0.1, "average": 0.6}
     start = (
@@ -47,16 +47,8 @@ def test_two_processes_match_one_and_resume_with_another_world_size(
     )
     settings = {"corpus": text, "tokens": 1250, "batch_tokens": 96, "validation": held_out, **start}
     single = run(Train(**settings), tmp_path / "alone")
-    original_step = trainer.Trainer.train_step
     for stop, processes in ((4, 1), (10, 2)):
-
-        def interrupted(self, number, *more, stop=stop):
-            if number == stop:
-                raise KeyboardInterrupt
-            return original_step(self, number, *more)
-
-        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(trainer.Trainer, original_step.__name__, interrupted)
+        with interrupted_at(stop):
             run(Train(**settings, processes=processes, checkpoint_every=3), tmp_path / "mixed")
     assert (tmp_path / "mixed/.work/checkpoint/step-9/state/__1_0.distcp").exists()
     mixed = run(Train(**settings), tmp_path / "mixed")

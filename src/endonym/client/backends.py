@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 from endonym.client.openai_client import OpenAIClient
 from endonym.client.settings import ServerAddress, is_server_address
 from endonym.data.conversations import Prompt, Reply
+from endonym.data.model_languages import ModelLanguages, model_languages
+from endonym.data.pairs import ENGLISH
 from endonym.model.gguf.header import GgufHeader
 from endonym.model.gguf.llama_cpp import find_gguf, serve_gguf, server_slots, with_export_manifest
 from endonym.pipeline.environment import how_to_install, is_installed
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.model_languages import ENGLISH, ModelLanguages, model_languages
 from endonym.pipeline.sources import Source, find_source
 from endonym.pipeline.step import Role
 from endonym.text.languages import language_code

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from endonym.data.pairs import ENGLISH
 from endonym.data.scores import FORMAT_VERSION, Evaluation, write_evaluation
 from endonym.evaluate.backends import EvalModel, create_clients, open_models
 from endonym.evaluate.contamination import find_contamination
@@ -15,7 +16,7 @@ from endonym.evaluate.scoring.results import ItemScores
 from endonym.evaluate.steps import Eval
 from endonym.evaluate.summary import score_tables, summary_line
 from endonym.evaluate.task.fewshot import PreparedTask, prepare_task
-from endonym.evaluate.task.registry import ENGLISH, Task, find_tasks
+from endonym.evaluate.task.registry import Task, find_tasks
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import StepResult

@@ -14,7 +14,7 @@ from endonym.model.adapters import find_adapter_base, is_adapter, resolve_adapte
 from endonym.model.arch import gemma4_gguf
 from endonym.model.gguf.llama_cpp import TRANSFORMERS_FOLDER, find_gguf
 from endonym.model.gguf.reader import GgufFile
-from endonym.pipeline.errors import UserError
+from endonym.pipeline.errors import UserError, first_line
 from endonym.pipeline.sources import Source
 from endonym.text.tokens import plain_text_tokenizer
 
@@ -175,7 +175,7 @@ def explain_load_errors(source: Source) -> Iterator[None]:
     except MemoryError:
         raise
     except Exception as error:  # each file format raises its own exception types
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         raise UserError(f"{source.name} cannot be loaded: {cause}") from error
 
 

@@ -31,6 +31,17 @@ class RefusedPromptError(UserError):
     """A server will not answer this prompt, though it answers others."""
 
 
+def first_line(error: BaseException) -> str:
+    """Return the first line of an error's message. Some libraries add pages of detail to it."""
+    return str(error).strip().partition("\n")[0]
+
+
+def describe_error(error: Exception) -> str:
+    """Return an error's type and message in one line. For `torch.compile`, describe its cause."""
+    cause = getattr(error, "inner_exception", error)
+    return f"{type(cause).__name__}: {first_line(cause)[:200]}"
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """Return a sentence that offers the closest valid name, or all of them if none is close."""
     names = list(valid)

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from endonym.pipeline.errors import UserError
+from endonym.pipeline.errors import UserError, first_line
 
 HUB_SCHEME = "hf://"
 _TIMEOUT_SECONDS = 30
@@ -266,5 +266,5 @@ def _explain(error: Exception) -> str:
             "Access was refused. Either your network blocks the Hub, or the repository is gated: "
             "accept its terms on the Hub, and run `hf auth login`."
         )
-    cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+    cause = first_line(error).rstrip(".") or type(error).__name__
     return f"The request failed ({cause}). Check the name and the network."

@@ -10,7 +10,8 @@ from typing import Any
 from endonym.client.base import ChatClient, ExpectedReply
 from endonym.client.scheduler import RequestScheduler
 from endonym.data.conversations import Message, Prompt, Reply, Sampling, single_turn_chat
-from endonym.synth.filters.language import ENGLISH, LanguageFilter
+from endonym.data.pairs import ENGLISH
+from endonym.synth.filters.language import LanguageFilter
 from endonym.synth.filters.repetition import check_no_loop, copies_input, repeats_instructions
 from endonym.synth.rows import REFUSED_BY_SERVER, RowRejected, Skill
 from endonym.synth.steps import TeacherStep

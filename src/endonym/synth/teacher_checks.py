@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 
 from endonym.client.scheduler import RequestScheduler
+from endonym.data.pairs import ENGLISH
 from endonym.pipeline.ancestry import ancestry
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.progress import no_progress
-from endonym.synth.filters.language import ENGLISH
 from endonym.synth.rows import Skill
 from endonym.synth.steps import MIN_CHRF_FOR_REPLIES, MIN_CHRF_FOR_REQUESTS
 from endonym.synth.teacher import TEACHER, Teacher

@@ -17,6 +17,7 @@ from endonym.data.jsonl_io import write_json_lines
 from endonym.data.records import ReadError, Rejection
 from endonym.data.rejections import RejectionLog
 from endonym.data.shards import Shard, stage_shards
+from endonym.pipeline.errors import first_line
 from endonym.pipeline.hub import hub_failure
 from endonym.pipeline.manifest import DropCounts
 from endonym.text.batching import batch_by_size
@@ -157,7 +158,7 @@ class _HoldingReader:
             except Exception as error:  # The Hub's client and each file's parser raise many types.
                 if hub_failure(error):
                     raise DownloadFailed from error
-                problem = str(error).strip().partition("\n")[0].rstrip(".")
+                problem = first_line(error).rstrip(".")
                 yield self._rejection(file.name, ReadError("unreadable_file", problem))
 
     def _is_in_language(self, row: dict[str, object]) -> bool:

@@ -19,7 +19,7 @@ from endonym.corpus.gather.layout import (
 from endonym.corpus.gather.remote import CONNECTIONS, inspect_file
 from endonym.corpus.gather.steps import Gather, Kind
 from endonym.pipeline.digests import digest
-from endonym.pipeline.errors import UserError, suggest
+from endonym.pipeline.errors import UserError, first_line, suggest
 from endonym.pipeline.hub import HubFailure, HubFile, HubRevision, hub_failure, hub_revision
 from endonym.pipeline.licenses import CLOSED_TERMS, classify_license
 from endonym.text.languages import language_name
@@ -73,7 +73,7 @@ class Problem(NamedTuple):
     def from_error(cls, name: str, entry: Collection, error: Exception) -> "Problem":
         """Explain an error of the Hub's client, or of the reader of a file."""
         failure = hub_failure(error)
-        detail = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        detail = first_line(error).rstrip(".") or type(error).__name__
         causes = {
             HubFailure.UNREACHABLE: f"could not be reached ({detail}). Run the same command "
             "again to add it",

@@ -10,6 +10,7 @@ from jinja2 import TemplateError, UndefinedError
 
 from endonym.data.benchmark_items import read_field_names
 from endonym.data.corpus import is_corpus
+from endonym.data.pairs import ENGLISH
 from endonym.evaluate.steps import Eval
 from endonym.evaluate.task.configurations import find_configuration, variety_configurations
 from endonym.evaluate.task.schema import PATH_KEYS, TaskDefinition, read_definitions
@@ -24,8 +25,6 @@ from endonym.pipeline.digests import digest
 from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.hub import hub_splits, require_access
 from endonym.pipeline.sources import Source, distinct_names, find_source
-
-ENGLISH = "eng"
 
 
 class LanguageNotInBenchmark(UserError):

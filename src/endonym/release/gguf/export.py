@@ -9,6 +9,8 @@ from typing import Any
 
 from transformers import GenerationConfig
 
+from endonym.data.model_languages import model_languages
+from endonym.data.pairs import ENGLISH
 from endonym.model.adapters import is_adapter, weights_folder
 from endonym.model.chat.renderer import ChatRenderer
 from endonym.model.chat.template import is_wrapped_template
@@ -26,7 +28,6 @@ from endonym.model.sizes import meta_model_from_config, model_sizes
 from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import StepResult, Table
-from endonym.pipeline.model_languages import ENGLISH, model_languages
 from endonym.pipeline.progress import print_status
 from endonym.pipeline.sources import Source
 from endonym.release.gguf.calibration import CHUNK_TOKENS, CalibrationTexts, sample_calibration

@@ -9,11 +9,11 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from endonym.data.model_languages import ModelLanguages
 from endonym.forecast.units import format_bytes
 from endonym.pipeline.licenses import LicenseTerms, classify_license
 from endonym.pipeline.lineage import LineageEntry
 from endonym.pipeline.markdown import escape_markdown
-from endonym.pipeline.model_languages import ModelLanguages
 from endonym.pipeline.privacy import mask_for_sharing
 from endonym.release.gguf.naming import ollama_name
 from endonym.release.provenance import UNSTATED_LICENSE

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from endonym.checks.langid import identifier_file, load_identifier
 from endonym.checks.reply_language import ReplyLanguageCheck
 from endonym.data.corpus import Corpus, open_corpus
+from endonym.data.pairs import ENGLISH
 from endonym.data.sampling import sampled_texts
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
@@ -13,7 +14,6 @@ from endonym.synth.translate.placeholders import prose_only
 from endonym.text.languages import language_name
 from endonym.text.passages import split_passages
 
-ENGLISH = "eng"
 _REFERENCE_BYTES = 500_000
 
 

@@ -9,8 +9,7 @@ import orjson
 from endonym.checks.format_rules import extract_json_values, normalize_verbatim
 from endonym.checks.loops import PROSE_LOOP_THRESHOLD
 from endonym.data.conversations import single_turn_chat
-from endonym.data.pairs import OtherSide
-from endonym.synth.filters.language import ENGLISH
+from endonym.data.pairs import ENGLISH, OtherSide
 from endonym.synth.filters.repetition import check_no_loop, loop_rejection
 from endonym.synth.generate.driver import GenerationContext, RowGenerator
 from endonym.synth.generate.headings import paragraph_openings, question_headings

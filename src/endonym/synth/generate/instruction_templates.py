@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from random import Random
 
 from endonym.data.conversations import Message
-from endonym.synth.filters.language import ENGLISH
+from endonym.data.pairs import ENGLISH
 from endonym.synth.rows import Row, RowRejected, Skill
 from endonym.synth.teacher import Teacher, few_shot_turns
 from endonym.synth.templates import SLOT

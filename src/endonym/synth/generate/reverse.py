@@ -8,7 +8,7 @@ import re
 from random import Random
 
 from endonym.data.conversations import single_turn_chat
-from endonym.synth.filters.language import ENGLISH
+from endonym.data.pairs import ENGLISH
 from endonym.synth.filters.pairs import check_pair
 from endonym.synth.filters.repetition import check_no_loop, copies_input
 from endonym.synth.generate.driver import GenerationContext

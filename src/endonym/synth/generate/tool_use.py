@@ -23,9 +23,9 @@ from endonym.checks.tools import attempts_tool_call, parse_tool_calls, schema_er
 from endonym.data.benchmark_items import read_rows
 from endonym.data.chat_formats import normalize_tool, tool_call
 from endonym.data.conversations import Message, as_openai_tools, single_turn_chat
+from endonym.data.pairs import ENGLISH
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.sources import Source
-from endonym.synth.filters.language import ENGLISH
 from endonym.synth.filters.repetition import check_no_loop, is_echo
 from endonym.synth.generate.driver import GenerationContext, RowGenerator
 from endonym.synth.generate.passages import Passage, single_sentences

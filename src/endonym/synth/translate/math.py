@@ -15,7 +15,7 @@ from endonym.checks.answers import (
 from endonym.checks.normalization import normalize_answer
 from endonym.data.benchmark_items import CHOICE_FIELD_PATTERN
 from endonym.data.chat_formats import parse_if_json_text
-from endonym.synth.filters.language import ENGLISH
+from endonym.data.pairs import ENGLISH
 from endonym.synth.rows import Row, RowRejected
 from endonym.synth.steps import Translate
 from endonym.synth.teacher import TEACHER, Teacher

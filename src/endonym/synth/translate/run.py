@@ -13,12 +13,13 @@ import pyarrow as pa
 from endonym.data.benchmark_items import read_rows
 from endonym.data.chat_formats import is_chat, to_openai_chat
 from endonym.data.documents import DOCUMENT_SCHEMA
+from endonym.data.pairs import ENGLISH
 from endonym.data.shards import SHARD_BYTES, store
 from endonym.pipeline.errors import UserError, suggest
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import StepResult, Table
 from endonym.pipeline.sources import distinct_names
-from endonym.synth.filters.language import ENGLISH, LanguageFilter
+from endonym.synth.filters.language import LanguageFilter
 from endonym.synth.filters.rows import FILTER_BATCH_SIZE, OverlapFilter
 from endonym.synth.rows import Row, RowRejected, WorkItem, row_metadata
 from endonym.synth.runner import run_teacher_step

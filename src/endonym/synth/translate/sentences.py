@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from endonym.checks.loops import PROSE_LOOP_THRESHOLD
 from endonym.data.conversations import Prompt, Reply
-from endonym.synth.filters.language import ENGLISH, LanguageFilter
+from endonym.data.pairs import ENGLISH
+from endonym.synth.filters.language import LanguageFilter
 from endonym.synth.filters.pairs import check_no_preface
 from endonym.synth.filters.repetition import is_echo, loop_rejection
 from endonym.synth.rows import REFUSED_BY_SERVER, RowRejected

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from endonym.pipeline.errors import UserError
+from endonym.pipeline.errors import UserError, describe_error
 from endonym.pipeline.progress import print_status
 from endonym.train.data.mix import DataMix
 from endonym.train.data.sequences import MicroBatch
@@ -24,11 +24,7 @@ from endonym.train.engine.compute import ModelSizes, should_compile
 from endonym.train.engine.memory import MemoryPlan, choose_memory_plan
 from endonym.train.engine.model import TrainableModel
 from endonym.train.engine.run_spec import RunSpec
-from endonym.train.kernels.compile import (
-    COMPILE_FAILED_WARNING,
-    check_compiler,
-    describe_compile_error,
-)
+from endonym.train.kernels.compile import COMPILE_FAILED_WARNING, check_compiler
 from endonym.train.kernels.cuda_graphs import Tensors
 
 
@@ -72,7 +68,7 @@ class GradientAccumulator:
                     check_compiler(model.device)
                 model.enable_compile()
             except Exception as error:
-                self._stop_compiling(describe_compile_error(error))
+                self._stop_compiling(describe_error(error))
 
     def compute_gradient(
         self, batches: list[Batch], zero_grad: Callable[[], None]
@@ -87,7 +83,7 @@ class GradientAccumulator:
             except Exception as error:  # If the compiler is not the cause, the retry raises it too.
                 if not self.compiled or isinstance(error, torch.distributed.DistError):
                     raise
-                compile_error = describe_compile_error(error)
+                compile_error = describe_error(error)
             # Recover outside the handlers, where the traceback no longer keeps tensors alive.
             zero_grad()
             self._model.graphs.release()

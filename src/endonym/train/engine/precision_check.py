@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from endonym.model.modules import decoder_layers
+from endonym.pipeline.errors import describe_error
 from endonym.pipeline.progress import print_status
 from endonym.train.data.sequences import MicroBatch, Sequences
 from endonym.train.distributed.collectives import all_reduce_mean, is_main_process
@@ -70,12 +71,6 @@ class PrecisionCheckError(Exception):
         self.errors = errors
 
 
-def describe_crash(error: Exception) -> str:
-    """Give an exception as the reason for a fallback."""
-    first_line = str(error).strip().partition("\n")[0]
-    return f"it stopped with {type(error).__name__} ({first_line[:200]})"
-
-
 def needs_check(spec: RunSpec, device: torch.device) -> bool:
     """Return whether a run would use something that has not been tested on real hardware."""
     is_float8_lora = spec.dtype == "float8" and spec.step.is_lora()
@@ -90,7 +85,7 @@ def check_precision(spec: RunSpec, model: TrainableModel, sequences: Sequences) 
         passed = comparison.passes(spec.dtype)
         reason, errors = comparison.describe(), comparison.as_results()
     except RuntimeError as error:  # Such as a kernel that this device lacks.
-        passed, reason, errors = False, describe_crash(error), {}
+        passed, reason, errors = False, f"it stopped with {describe_error(error)}", {}
     (passed_fraction,) = all_reduce_mean(passed)
     if passed_fraction < 1:
         raise PrecisionCheckError("it failed in another process" if passed else reason, errors)

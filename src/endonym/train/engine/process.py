@@ -12,13 +12,13 @@ from endonym.model.device import has_apple_gpu, pick_device
 from endonym.model.load import load_tokenizer
 from endonym.model.sizes import model_sizes
 from endonym.pipeline.environment import release_memory
-from endonym.pipeline.errors import UserError
+from endonym.pipeline.errors import UserError, describe_error
 from endonym.pipeline.progress import print_status
 from endonym.train.distributed.collectives import is_main_process, world_size
 from endonym.train.engine.init_model import meta_model
 from endonym.train.engine.memory import check_fits
 from endonym.train.engine.metrics import History
-from endonym.train.engine.precision_check import PrecisionCheckError, describe_crash
+from endonym.train.engine.precision_check import PrecisionCheckError
 from endonym.train.engine.run_spec import RunSpec
 from endonym.train.engine.trainer import Trainer
 
@@ -58,7 +58,7 @@ def _train_or_fall_back(spec: RunSpec, device: torch.device) -> History:
     except (RuntimeError, TypeError) as error:  # MPS lacks an operation or a dtype, or memory.
         if device.type != "mps":
             raise
-        failed["reason"] = describe_crash(error)
+        failed["reason"] = f"it stopped with {describe_error(error)}"
     # Go on outside the handlers, where the traceback no longer keeps the model alive.
     release_memory()
     problem = (

@@ -54,10 +54,3 @@ def check_compiler(device: torch.device) -> None:
     (failed_fraction,) = collectives.all_reduce_mean(failure is not None)
     if failed_fraction:
         raise failure or RuntimeError("another process cannot compile")
-
-
-def describe_compile_error(error: Exception) -> str:
-    """Return one line that says why compiling failed."""
-    cause = getattr(error, "inner_exception", error)
-    first_line = str(cause).strip().partition("\n")[0]
-    return f"{type(cause).__name__}: {first_line[:200]}"

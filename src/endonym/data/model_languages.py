@@ -2,10 +2,9 @@
 
 from typing import NamedTuple
 
+from endonym.data.pairs import ENGLISH
 from endonym.pipeline.lineage import COMPARISON_FIELDS, lineage
 from endonym.pipeline.sources import Source
-
-ENGLISH = "eng"
 
 
 class ModelLanguages(NamedTuple):
