@@ -169,7 +169,7 @@ def test_float8_falls_back_to_bfloat16_on_an_8_bit_base(do, model, text, monkeyp
         )
     fallen = do(Train, text, base=model, dtype="float8", **QUICK)
     torch.testing.assert_close(weights(fallen), weights(expected), rtol=0, atol=0)
-    assert "(no kernel). The run uses bfloat16" in fallen.manifest.warnings[0]
+    assert "RuntimeError: no kernel. The run uses bfloat16" in fallen.manifest.warnings[0]
 
 
 @pytest.mark.slow
