@@ -103,14 +103,15 @@ def init(
     teacher: Annotated[
         str | None,
         Parameter(
-            help="A chat model on this machine that writes conversations: a folder, a name on the "
-            "Hugging Face Hub, or a GGUF file. Default: no teacher."
+            help="A chat model on this machine that back-translates your text and writes questions "
+            "for it: a folder, a name on the Hugging Face Hub, or a GGUF file. It can be the "
+            "`adapted` folder of an earlier run. Default: no teacher."
         ),
     ] = None,
     endpoint: Annotated[
         str | None,
         Parameter(
-            help="The OpenAI-compatible server of a teacher model that writes conversations, as "
+            help="The OpenAI-compatible server of a teacher model, instead of --teacher, as "
             "http://HOST:PORT/v1. Default: no teacher."
         ),
     ] = None,

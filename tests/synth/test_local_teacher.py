@@ -20,6 +20,7 @@ from sacrebleu import corpus_chrf
 from endonym import Backtranslate, Translate, UserError, WritePassages, WritePrecision
 from endonym.client.batching import BatchingClient
 from endonym.data.conversations import Reply
+from endonym.synth.teacher_checks import QUESTION_TEST_TEXTS
 from endonym.text.english import built_in_english
 from endonym.text.sentences import is_complete_sentence, split_sentences
 
@@ -126,12 +127,12 @@ def _asks(question):
     return respond
 
 
+def _fitting_question(text):
+    return f"What is there to know of {' and '.join(re.findall('[A-Za-z]{5,}', text)[:2])}?"
+
+
 def test_reverse_rows_reply_with_real_text_and_are_batched(do, local, judge_sanity_check):
-    local.respond = _asks(
-        lambda text: (
-            f"What is there to know of {' and '.join(re.findall('[A-Za-z]{5,}', text)[:2])}?"
-        )
-    )
+    local.respond = _asks(_fitting_question)
     settings = {"kinds": ("reverse", "segments"), "pairs": HELD_OUT, "count": 20}
     artifact = do(WritePassages, CORPUS, **settings, **local.settings)
     rows = output_rows(artifact)
@@ -150,13 +151,48 @@ def test_reverse_rows_reply_with_real_text_and_are_batched(do, local, judge_sani
     [("Which volcano erupted yesterday?", "unrelated"), ("It is a nice text.", "form")],
 )
 def test_a_question_that_does_not_fit_is_rejected(question, reason, do, local):
-    local.respond = _asks(lambda _: question)
+    local.respond = _asks(
+        lambda text: _fitting_question(text) if text in QUESTION_TEST_TEXTS else question
+    )
     artifact = do(WritePassages, CORPUS, kinds=("reverse",), count=4, **local.settings)
     assert artifact.manifest.documents.dropped == {reason: 4}
 
 
+def test_a_teacher_that_only_translates_is_given_no_passage(do, local):
+    local.respond = _asks(encipher)
+    artifact = do(WritePassages, CORPUS, kinds=("reverse",), pairs=HELD_OUT, **local.settings)
+    assert artifact.manifest.documents.dropped.keys() == {"weak_teacher"}
+    assert "question for 0 of 8" in artifact.manifest.warnings[0]
+    assert local.batches == [6, 6, 8]  # the pairs in each direction, and the test of questions
+
+
+def test_a_hopeless_teacher_is_tested_on_few_pairs_and_not_as_a_judge(
+    do, local, judge_sanity_check
+):
+    pairs = [{"text": text, "english": decipher(text)} for text in SENTENCES]
+    local.respond = lambda _: "Yes."
+    do(WritePassages, CORPUS, kinds=("segments",), pairs=pairs, **local.settings)
+    assert set(local.batches) == {20}
+    local.respond = _asks(_fitting_question)
+    artifact = do(WritePassages, CORPUS, kinds=("reverse",), pairs=pairs, count=1, **local.settings)
+    assert artifact.manifest.results["teacher_chrf"]["count"] == len(pairs) == 36
+
+
+def test_a_short_translation_that_is_held_out_is_dropped(do, local):
+    local.respond = lambda messages: (
+        "It rained heavily." if short in messages[-1]["content"] else translate(messages)
+    )
+    translate = _asks(None)
+    short = encipher("Yesterday it rained a lot there.")
+    against = [*HELD_OUT, {"text": encipher("Rain fell."), "english": "It rained heavily."}]
+    corpus = [*CORPUS, {"text": short}]
+    artifact = do(Backtranslate, corpus, pairs=HELD_OUT, against=against, **local.settings)
+    assert short not in pq.read_table(artifact / "data")["text"].to_pylist()
+    assert artifact.manifest.documents.dropped["benchmark"] == 1
+
+
 def test_text_that_points_at_its_own_page_is_no_reply(do, local):
-    local.respond = _asks(lambda _: "What are the rules on credited contributions?")
+    local.respond = _asks(_fitting_question)
     texts = [
         "This page explains the rules on credited contributions for students and carers.",
         "The rules say that credited contributions are given to students and carers.",

@@ -130,15 +130,6 @@ def test_documents_that_match_nothing_do_not_stop_the_run_and_later_files_are_re
     assert len(kept(run_until(recipe, "clean_pairs")["clean_pairs"])) > 400
 
 
-def test_a_local_teacher_is_measured_on_the_held_out_pairs(roomy, chatty, tmp_path):
-    table = write_table(tmp_path / "memory.csv", ["cym", "eng"], news("cym", "eng")[:900])
-    recipe = init("cym", table, tmp_path / "out", base=roomy, teacher=chatty)
-    written = steps_of(recipe)["written"]
-    assert (written["teacher"], written["pairs"]) == (str(chatty.path), "@split_pairs/test")
-    with pytest.raises(UserError, match="one teacher"):
-        init("cym", table, tmp_path / "b", teacher=chatty, endpoint="http://127.0.0.1:9/v1")
-
-
 def test_with_no_text_the_recipe_gathers(roomy, tmp_path, monkeypatch):
     monkeypatch.setattr("endonym.plan.init.intake.MIN_BYTES", 100)
     with CollectionsHub():

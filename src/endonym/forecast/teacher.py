@@ -18,7 +18,7 @@ from endonym.pipeline.step import Step
 DRY_RUN_ITEMS = 50
 _TOKENS_PER_SECOND = 40  # in each reply
 _SECONDS_PER_REQUEST = 0.25  # before its first token
-_UNCONTACTED_SERVER = "http://localhost/v1"
+_TEST_TOKENS_IN, _TEST_TOKENS_OUT = 55, 40  # to translate one sentence
 
 
 def forecast_without_teacher(items: float, output: TextStats) -> Forecast:
@@ -27,12 +27,18 @@ def forecast_without_teacher(items: float, output: TextStats) -> Forecast:
 
 
 def forecast_with_teacher(
-    small_step: Step, context: PlanContext, text: TextStats, items: float, output: TextStats
+    small_step: Step,
+    context: PlanContext,
+    text: TextStats,
+    items: float,
+    output: TextStats,
+    test_requests: int = 0,
 ) -> Forecast:
     """Forecast the requests, time and cost of `items` items.
 
     `small_step` is the step, cut down to a few items. It is given a dry run, in which the sample
-    of `text` replaces its corpus.
+    of `text` replaces its corpus. `test_requests` sentences are translated first, to measure the
+    teacher.
     """
     assert isinstance(small_step, TeacherSettings)
     forecast = forecast_without_teacher(items, output)
@@ -43,9 +49,9 @@ def forecast_with_teacher(
     except UnknownInput:
         return replace(forecast, seconds=None)
     scale = items / max(usage["items"], 1)
-    requests, tokens_in, tokens_out = (
-        scale * usage[key] for key in ("requests", "tokens_in", "tokens_out")
-    )
+    requests = scale * usage["requests"] + test_requests
+    tokens_in = scale * usage["tokens_in"] + test_requests * _TEST_TOKENS_IN
+    tokens_out = scale * usage["tokens_out"] + test_requests * _TEST_TOKENS_OUT
     serial_seconds = requests * _SECONDS_PER_REQUEST + tokens_out / _TOKENS_PER_SECOND
     forecast.seconds = serial_seconds / small_step.concurrency
     forecast.teacher_usage = (
@@ -68,9 +74,12 @@ def forecast_with_teacher(
 def _dry_run(step: Step, text: TextStats) -> dict[str, Any]:
     if not text.sample:  # the input is on the Hub, and was not read
         raise UnknownInput
-    if isinstance(step, TeacherSettings) and step.teacher:  # The model may not exist yet.
-        step = step.model_copy(update={"teacher": None, "endpoint": _UNCONTACTED_SERVER})
     with tempfile.TemporaryDirectory() as scratch:
+        if isinstance(step, TeacherSettings) and step.teacher:
+            # A dry run loads no model, and this one may not exist yet, or be slow to hash.
+            (stand_in := Path(scratch, "teacher")).mkdir()
+            (stand_in / "config.json").write_text("{}")
+            step = step.model_copy(update={"teacher": str(stand_in)})
         if "corpus" in type(step).model_fields:
             sample_file = Path(scratch, "sample.jsonl")
             write_json_lines(sample_file, ({"text": passage} for passage in text.sample))

@@ -86,4 +86,6 @@ def _forecast_requests(
     if not step.has_teacher:
         return forecast_without_teacher(output.rows, output)
     small_step = step.model_copy(update=_NO_FILTER_INPUTS | dry_run_settings)
-    return forecast_with_teacher(small_step, context, text, output.rows, output)
+    is_measured = step.pairs or step.teacher or isinstance(step, Backtranslate)
+    test_requests = 2 * step.test_size if is_measured and step.language != "eng" else 0
+    return forecast_with_teacher(small_step, context, text, output.rows, output, test_requests)

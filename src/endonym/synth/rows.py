@@ -40,7 +40,7 @@ class Skill(Enum):
     """What a row needs of the teacher. A row is skipped if the teacher is too weak for that."""
 
     NONE = auto()
-    TRANSLATES = auto()  # translates both ways, for text that the trained model only reads
+    ASKS = auto()  # writes an English question and translates both ways, for a request only
     READS = auto()  # translates into English, and a judge checks the row
     WRITES = auto()  # writes in the language, and a judge checks the row
 

@@ -1,6 +1,6 @@
 """Run a teacher step: generate each item's row, filter the rows and write them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 
@@ -19,8 +19,9 @@ from endonym.synth.output import RowWriter
 from endonym.synth.rows import WEAK_TEACHER, CheckedRow, Row, RowRejected, Skill, WorkItem
 from endonym.synth.steps import TeacherStep
 from endonym.synth.teacher import TEACHER, Teacher
-from endonym.synth.teacher_checks import check_judges, check_translation
+from endonym.synth.teacher_checks import check_judges, check_questions, check_translation
 from endonym.synth.templates import PromptLibrary
+from endonym.synth.translate.sentences import SentenceTranslator
 
 
 def _discard(rows: Iterable[Row]) -> None:
@@ -37,12 +38,13 @@ def run_teacher_step(
     consume_rows: Callable[[Iterable[Row]], None] = _discard,
     may_be_empty: bool = False,
     round_trip: Sequence[str] = (),
-    uses_judges: bool = True,
+    skills: Collection[Skill] = (Skill.WRITES,),
 ) -> StepResult:
     """Generate, filter and write the rows of `count` items. A dry run only estimates the cost.
 
     `consume_rows` gets the accepted rows as they are written, and must read them all. Without
-    `--pairs`, the teacher is measured by translating `round_trip` into English and back.
+    `--pairs`, the teacher is measured by translating `round_trip` into English and back. It is
+    also tested on the other `skills` that the items need.
     """
     prompts = PromptLibrary(job.sources["prompts"], language.name)
     dry_run = DryRunClient() if job.dry_run else None
@@ -54,13 +56,14 @@ def run_teacher_step(
         batch_size = max((client.batch_size for client in clients.values()), default=0)
         cache = stack.enter_context(closing(Cache(job.cache)))
         scheduler = RequestScheduler(step, cache, batch_size)
-        teacher = Teacher(step, prompts, language, scheduler, clients)
+        translator = SentenceTranslator.for_teacher(job, language, prompts)
+        teacher = Teacher(step, prompts, translator, scheduler, clients)
         scores = None
         if step.has_teacher and not dry_run:
             scores = check_translation(teacher, scheduler, job, round_trip)
-        judge_warnings = (
-            check_judges(teacher, scheduler) if step.has_teacher and uses_judges else []
-        )
+            if Skill.ASKS in skills and teacher.can(Skill.ASKS):
+                check_questions(teacher, scheduler)
+        judge_warnings = check_judges(teacher, scheduler, skills)
         for warning in judge_warnings:
             print_status(f"  Warning: {warning}")
 
@@ -83,14 +86,14 @@ def run_teacher_step(
     result.warnings[:0] = skip_warnings + judge_warnings + scheduler.warnings()
     result.licenses = sorted({*result.licenses, *inherited})
     if scores:
-        scores.add_to(result, job)
+        scores.add_to(result)
     elif step.teacher and step.language != "eng":
         result.warnings.append(
             f"How well the teacher knows {language.name} was not measured. Give human "
             "translations that it was not trained on as --pairs."
         )
     result.results |= {"usage": scheduler.usage(), **teacher.counts}
-    if step.has_teacher:
+    if step.servers():
         result.summary += f"; {scheduler.usage_summary()}"
     if untranslated := teacher.counts["wordings_in_english"]:
         result.warnings.append(

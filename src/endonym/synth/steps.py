@@ -169,7 +169,7 @@ class Translate(TeacherStep):
     """Translate English problems, conversations or a benchmark with a teacher, and verify each."""
 
     kind = "translate"
-    version = 4
+    version = 5
     trial_limits: ClassVar = {"limit": 4, "test_size": 4}
 
     items: Inputs
@@ -218,7 +218,7 @@ class Backtranslate(MeasuredTeacherStep):
     """Have a teacher translate real sentences, as pairs that teach a model to write their side."""
 
     kind = "backtranslate"
-    version = 2
+    version = 3
     output_type = OutputType.CORPUS
     accepts_multipart_input = False
     trial_limits: ClassVar = {"count": 8, "test_size": 4}
@@ -275,7 +275,7 @@ class WritePassages(GenerationStep):
     """Make conversations from real passages. Most kinds need a teacher, and a judge checks them."""
 
     kind = "write passages"
-    version = 4
+    version = 5
 
     kinds: Annotated[tuple[PassageKind, ...], Field(min_length=1)] = (
         "grounded",
@@ -314,7 +314,7 @@ class WritePrecision(GenerationStep):
     """Generate instruction-following rows whose answers are verified by code."""
 
     kind = "write precision"
-    version = 4
+    version = 5
 
     kinds: tuple[Literal[OfflineKind, TeacherKind, "continue"], ...] = ()
     """The kinds of rows. These need no teacher: `cite`, `quote`, `format`, `mend` (correct a typing
@@ -338,7 +338,7 @@ class WriteTools(GenerationStep):
     """Have a teacher write tool-calling conversations, including ones where no call is right."""
 
     kind = "write tools"
-    version = 4
+    version = 5
 
     kinds: Annotated[tuple[ToolKind, ...], Field(min_length=1)] = get_args(ToolKind)[:4]
     """The kinds of rows. `fits`: one of the tools is called. `none-fits`: the right tool is not

@@ -11,7 +11,6 @@ from endonym.client.base import ChatClient, ExpectedReply
 from endonym.client.scheduler import RequestScheduler
 from endonym.data.conversations import Message, Prompt, Reply, Sampling, single_turn_chat
 from endonym.data.pairs import ENGLISH
-from endonym.synth.filters.language import LanguageFilter
 from endonym.synth.filters.repetition import check_no_loop, copies_input, repeats_instructions
 from endonym.synth.rows import REFUSED_BY_SERVER, RowRejected, Skill
 from endonym.synth.steps import TeacherStep
@@ -56,12 +55,13 @@ class Teacher:
         self,
         step: TeacherStep,
         prompts: PromptLibrary,
-        language: LanguageFilter,
+        translator: SentenceTranslator,
         scheduler: RequestScheduler,
         clients: Mapping[str, ChatClient],
     ) -> None:
         """`clients` has a client for each of the step's models. It is empty without a teacher."""
-        self.step, self.prompts, self.language, self.clients = step, prompts, language, clients
+        self.step, self.prompts, self.clients = step, prompts, clients
+        self.translator, self.language = translator, translator.language
         self._scheduler = scheduler
         self.judges = list(step.judges) or [TEACHER]
         self.counts: Counter[str] = Counter()
@@ -69,9 +69,6 @@ class Teacher:
         self.is_dry_run = any(client.is_dry_run for client in clients.values())
         """Whether replies are placeholders. Checks of their content are then skipped, so that each
         item makes the requests that a successful one would."""
-        self.translator = SentenceTranslator(language, prompts.system_prompt("sentence"))
-        self.knows_translation_request = False
-        """Whether `train` taught the teacher to translate, so that it is asked in that wording."""
         self.weaknesses: dict[Skill, str] = {}
         """For each skill that the teacher was found to lack, the evidence."""
 
@@ -106,7 +103,7 @@ class Teacher:
             *examples,
             {"role": "user", "content": user_input},
         ]
-        if template == _SHORT_TRANSLATION and model == TEACHER and self.knows_translation_request:
+        if template == _SHORT_TRANSLATION and model == TEACHER and self.translator.is_trained:
             messages = messages[1:]  # It was trained without a system prompt.
         sampling = Sampling(temperature, 0.95 if temperature else 1)
         limit = self.step.max_tokens

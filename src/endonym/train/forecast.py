@@ -244,7 +244,9 @@ def _example_tokens(step: Train, path: str, model: ModelInfo, context: PlanConte
     """Estimate the tokens in one epoch of an input of pairs or of conversations."""
     try:
         if path in step.pairs:
-            return round(pair_tokens(model, context.corpus(path)))
+            producer = context.recipe.steps.get(context.recipe.producer_of(path) or "")
+            is_one_way = producer is not None and producer.kind == "backtranslate"
+            return round(pair_tokens(model, context.corpus(path)) / (2 if is_one_way else 1))
         rows = context.rows(step.model_copy(update={"conversations": (path,)}), "conversations")
     except UnknownInput:
         return None

@@ -26,7 +26,7 @@ def fit_to_hours(
     cache: InputCache = {}
     scale, allowed_seconds = 1.0, hours * 3600
     while True:
-        context = _forecast_candidate(render(scale), folder, cache, workers)
+        context = forecast_candidate(render(scale), folder, cache, workers)
         seconds = total_seconds(context)
         if seconds <= allowed_seconds:
             return scale, []
@@ -36,7 +36,7 @@ def fit_to_hours(
         scale = max(scale * factor, _MIN_SCALE)
 
 
-def _forecast_candidate(
+def forecast_candidate(
     recipe_text: str, folder: Path, cache: InputCache, workers: int | None
 ) -> PlanContext:
     """Forecast a recipe as if none of it had run."""

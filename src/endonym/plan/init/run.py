@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from endonym.client.settings import is_server_address, validate_address, validate_variable_name
 from endonym.corpus.sort.steps import KINDS
 from endonym.data.pairs import ENGLISH
 from endonym.forecast.measure import measure_text
@@ -22,12 +21,12 @@ from endonym.pipeline.paths import user_path
 from endonym.pipeline.progress import print_status
 from endonym.pipeline.recipe_parser import RawRecipe
 from endonym.pipeline.sources import RECIPE_FILE, find_source
-from endonym.pipeline.step import Role
 from endonym.pipeline.workers import check_workers
-from endonym.plan.init.hours import fit_to_hours
+from endonym.plan.init.hours import fit_to_hours, forecast_candidate
 from endonym.plan.init.intake import MAX_CHARS, check_enough_text, list_collections, take_inventory
 from endonym.plan.init.inventory import LanguageInventory
 from endonym.plan.init.inventory_table import inventory_table
+from endonym.plan.init.teacher import TeacherPlan, plan_teacher
 from endonym.text.english import built_in_english
 from endonym.text.languages import language_name, resolve_language
 
@@ -72,14 +71,15 @@ def init(
         raise UserError(how_to_install("init", "train"))
     from endonym.plan.init.budget import choose_base, make_budget  # this imports torch
 
-    teacher_settings = _teacher_settings(teacher, endpoint, model, key_variable)
+    teacher_plan = plan_teacher(teacher, endpoint, model, key_variable, path.parent)
     for name in path_list(english):  # refuse what cannot be read
         measure_text(find_source(name, hashed=False))
     findings = take_inventory(
         path_list(languages), path_list(text), path_list(test), other_language
     )
     inventories = [found.language for found in findings]
-    base_model = choose_base(os.fspath(base) if base else None, workers, bool(teacher_settings))
+    needs_long_context = bool(teacher_plan and teacher_plan.writes_replies)
+    base_model = choose_base(os.fspath(base) if base else None, workers, needs_long_context)
     if not text and all(language.text.bytes for language in inventories):
         seconds = make_budget(inventories, base_model, hours, bool(english)).hours * 3600
         for found in findings:
@@ -99,11 +99,13 @@ def init(
             budget,
             kept_languages,
             path_list(english),
-            teacher_settings,
+            teacher_plan and teacher_plan.within(scale * budget.hours * 3600),
             notes,
         )
 
     allowed_hours = make_budget(inventories, base_model, hours, bool(english)).hours
+    if teacher_plan:  # Until it is timed, its steps have their full size.
+        teacher_plan = teacher_plan.timed(forecast_candidate(render(1), path.parent, {}, workers))
     scale, overrun_warnings = fit_to_hours(render, path.parent, allowed_hours, workers)
     warnings += overrun_warnings
     with atomic_write(path) as file:
@@ -119,12 +121,13 @@ def render_recipe(
     budget: "Budget",
     kept_languages: Sequence[str],
     english: Sequence[str] = (),
-    teacher: dict[str, str] | None = None,
+    teacher: TeacherPlan | None = None,
     warnings: Sequence[str] = (),
 ) -> str:
     """Return the text of a recipe that will be written in `folder`."""
-    teacher, english_passages = teacher or {}, built_in_english(None)
-    return _load_template(folder, [budget.base, teacher.get("teacher", "")]).render(
+    english_passages = built_in_english(None)
+    models = [budget.base, teacher.settings.get("teacher", "") if teacher else ""]
+    return _load_template(folder, models).render(
         languages=languages,
         kinds=KINDS,
         max_chars=MAX_CHARS,
@@ -202,28 +205,6 @@ def _load_template(folder: Path, models: list[str]) -> Template:
         "duration": format_duration,
     }
     return environment.get_template("recipe.jinja")
-
-
-def _teacher_settings(
-    teacher: StrPath | None, endpoint: str | None, model: str | None, key_variable: str | None
-) -> dict[str, str]:
-    """Validate the teacher's settings, and return those that were given."""
-    if not endpoint and (model or key_variable):
-        raise UserError("--model and --key-variable describe a teacher. Give its --endpoint too.")
-    if teacher and (endpoint or is_server_address(os.fspath(teacher))):
-        raise UserError("Name one teacher: a local model as --teacher, or a server as --endpoint.")
-    if teacher:
-        find_source(os.fspath(teacher), Role.MODEL, hashed=False)  # refuse what does not exist
-        return {"teacher": os.fspath(teacher)}
-    try:
-        settings = {
-            "endpoint": endpoint and validate_address(endpoint),
-            "model": model,
-            "key_variable": key_variable and validate_variable_name(key_variable),
-        }
-    except ValueError as error:
-        raise UserError(f"The teacher's settings are not valid: {error}") from None
-    return {name: value for name, value in settings.items() if value}
 
 
 def path_list(paths: StrPath | Sequence[StrPath]) -> list[str]:

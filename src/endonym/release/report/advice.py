@@ -112,7 +112,7 @@ def _on_translation(results: list[TaskResult], entries: list[LineageEntry]) -> I
         if max(scores) >= MIN_DRAFT_CHRF and not any(with_kind(entries, "backtranslate")):
             yield (
                 "If you have text on other topics with no translation, `backtranslate` makes pairs "
-                "from it. Its `--teacher` can be this model, and is tested first."
+                "from it. Run `init` again with this model as `--teacher`. It is tested first."
             )
 
 

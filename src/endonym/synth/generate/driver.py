@@ -116,6 +116,8 @@ def generate_rows(
     count = sum(map(len, passages_by_kind.values()))
     is_optional = all(generator.is_optional for generator in generators.values())
     skills = {generator.skill for generator in generators.values()}
+    if skills != {Skill.ASKS}:  # The other kinds have instructions, which a teacher may translate.
+        skills.add(Skill.WRITES)
     # A local teacher is often small, so it is always measured, if only by a round trip.
     round_trip = [
         sentence
@@ -132,7 +134,7 @@ def generate_rows(
         count,
         may_be_empty=is_optional,
         round_trip=list(dict.fromkeys(round_trip)),
-        uses_judges=step.judges_reverse_rows or skills != {Skill.TRANSLATES},
+        skills=skills,
     )
     result.warnings += unread_warnings([corpus])
     result.warnings += [

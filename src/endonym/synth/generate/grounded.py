@@ -177,7 +177,7 @@ GENERATORS = {
     "grounded": RowGenerator(sentence_runs(2), generate_grounded, _TWO_SENTENCES),
     "backtranslated": RowGenerator(sentence_runs(2), generate_backtranslated, _TWO_SENTENCES),
     "reverse": RowGenerator(
-        paragraph_openings, generate_reverse, "paragraphs of prose", skill=Skill.TRANSLATES
+        paragraph_openings, generate_reverse, "paragraphs of prose", skill=Skill.ASKS
     ),
     "segments": RowGenerator(
         sentences_or_pairs,

@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import orjson
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
+from endonym.checks.benchmarks import BenchmarkIndex, find_contaminated
 from endonym.client.base import ExpectedReply
 from endonym.client.batching import GenerateFn
 from endonym.client.connect import open_teacher
@@ -23,7 +25,7 @@ from endonym.client.scheduler import RequestScheduler
 from endonym.data.corpus import Corpus, open_corpus
 from endonym.data.corpus_writer import Drop, FilterResult, finish_corpus, write_shard
 from endonym.data.documents import DOCUMENT_SCHEMA
-from endonym.data.pairs import OtherSide, other_sides
+from endonym.data.pairs import OtherSide, other_side, other_sides
 from endonym.data.sampling import sample_documents
 from endonym.data.shards import stage_shards
 from endonym.pipeline.cache import Cache
@@ -35,7 +37,6 @@ from endonym.pipeline.model_licenses import model_licenses, with_inherited
 from endonym.pipeline.progress import progress
 from endonym.synth.filters.language import LanguageFilter
 from endonym.synth.filters.pairs import check_pair, usual_length_ratio
-from endonym.synth.filters.rows import OverlapFilter
 from endonym.synth.generate.passages import machine_author, starts_mid_sentence
 from endonym.synth.output import EMPTY_WARNING
 from endonym.synth.rows import UNKNOWN_LICENSE, RowRejected
@@ -43,6 +44,7 @@ from endonym.synth.steps import MIN_CHRF_FOR_REQUESTS, Backtranslate
 from endonym.synth.templates import PromptLibrary
 from endonym.synth.translate.measure import held_out_pairs, measure_teacher
 from endonym.synth.translate.sentences import SentenceTranslator
+from endonym.synth.translate.teacher_history import without_trained_pairs
 from endonym.text.cleaning import clean_text
 from endonym.text.sentences import is_complete_sentence, split_sentences
 
@@ -60,8 +62,7 @@ def backtranslate(step: Backtranslate, job: Job) -> StepResult:
     language.allow(step.other_language)
     pairs = held_out_pairs(job, step.other_language)
     sentences = _choose_sentences(step, corpus, language, pairs)
-    system_prompt = PromptLibrary([], language.name).system_prompt("sentence")
-    translator = SentenceTranslator(language, system_prompt)
+    translator = SentenceTranslator.for_teacher(job, language, PromptLibrary([], language.name))
     if job.dry_run:
         dry_run = DryRunClient()
         for text in (sentence["text"] for sentence in sentences):
@@ -77,16 +78,15 @@ def backtranslate(step: Backtranslate, job: Job) -> StepResult:
         scheduler = RequestScheduler(step, cache)
         generate = partial(scheduler.replies, client)
         texts = [sentence["text"] for sentence in sentences]
-        scores = measure_teacher(
-            generate, translator, step.other_language, pairs, texts, step.test_size
-        )
+        unseen = without_trained_pairs(job, pairs)
+        scores = measure_teacher(step, generate, translator, step.other_language, unseen, texts)
         minimum = MIN_CHRF_FOR_REQUESTS if step.min_chrf is None else step.min_chrf
         if shortfall := scores.shortfall(0, minimum):
             result = _write_nothing(job, f"{client.name} is too weak to translate. {shortfall}")
         else:
             translate = partial(_translate, step, generate, scores.translator, client.name)
             result = _write_pairs(step, job, corpus, sentences, translate)
-    scores.add_to(result, job)
+    scores.add_to(result)
     result.warnings += scheduler.warnings() + language.warnings()
     if step.endpoint:
         result.summary += f"; {scheduler.usage_summary()}"
@@ -168,14 +168,16 @@ def _write_pairs(
         sentence["license"] = None if license == UNKNOWN_LICENSE else license
     shards = list(stage_shards(_tables(sentences), job.scratch / "sentences"))
     written = []
-    with closing(OverlapFilter(step, job)) as overlap_filter:
-        for number, shard in enumerate(shards):
-            table = shard.read()
-            texts = table["text"].to_pylist()
-            outcomes = translate(texts)
-            if step.against:
-                outcomes = _without_overlap(overlap_filter, table, outcomes)
-            written.append(write_shard(table, _as_filter_result(texts, outcomes), job.out, number))
+    index_dir = job.scratch_dir("benchmarks")
+    if step.against:  # This writes the index.
+        BenchmarkIndex(job.sources["against"], step.ngram, (), index_dir, for_pairs=True)
+    for number, shard in enumerate(shards):
+        table = shard.read()
+        texts = table["text"].to_pylist()
+        outcomes = translate(texts)
+        if step.against:
+            outcomes = _without_overlap(table, outcomes, index_dir, step.ngram)
+        written.append(write_shard(table, _as_filter_result(texts, outcomes), job.out, number))
     try:
         result = finish_corpus(job, Corpus(shards, corpus.unread, []), written)
     except EmptyResultError as error:
@@ -186,15 +188,18 @@ def _write_pairs(
 
 
 def _without_overlap(
-    overlap_filter: OverlapFilter, table: pa.Table, outcomes: list[Document | RowRejected]
+    table: pa.Table, outcomes: list[Document | RowRejected], index_dir: Path, ngram: int
 ) -> list[Document | RowRejected]:
-    """Replace by a rejection each pair of which either side overlaps a benchmark."""
-    rows = [
-        row | (outcome if isinstance(outcome, dict) else {})
-        for row, outcome in zip(table.select(["id", "text"]).to_pylist(), outcomes, strict=True)
-    ]
-    overlaps = overlap_filter.check_batch(rows)
-    return [overlap or outcome for overlap, outcome in zip(overlaps, outcomes, strict=True)]
+    """Replace by a rejection each pair that `decontaminate` would drop, for either of its sides."""
+    sides = {
+        row: side
+        for row, outcome in enumerate(outcomes)
+        if isinstance(outcome, dict) and (side := other_side(outcome))
+    }
+    checked = list(outcomes)
+    for row, _, evidence in find_contaminated(table["text"], index_dir, ngram, sides)[0]:
+        checked[row] = RowRejected("benchmark", "It overlaps a benchmark.", **evidence)
+    return checked
 
 
 def _tables(sentences: list[Document]) -> Iterator[pa.Table]:

@@ -10,17 +10,19 @@ from endonym.checks.mt_metrics import corpus_score, failed_segment_statistics, s
 from endonym.client.batching import GenerateFn
 from endonym.data.corpus import open_corpus
 from endonym.data.pairs import other_sides
-from endonym.pipeline.ancestry import ancestry
-from endonym.pipeline.errors import UserError
+from endonym.pipeline.errors import EmptyResultError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import StepResult
 from endonym.pipeline.progress import progress
 from endonym.synth.rows import RowRejected
+from endonym.synth.steps import MIN_CHRF_FOR_REQUESTS, MeasuredTeacherStep
 from endonym.synth.translate.sentences import SentenceTranslator
 from endonym.text.languages import language_name
 
 _MAX_PAIR_CHARS = 600
 _MAX_FAILED_FRACTION = 0.2  # With more failures, a system prompt is tried too.
+_FIRST_SAMPLE_SIZE = 20
+_FIRST_SAMPLE_MARGIN = 10  # in chrF, well above the sampling error on so few sentences
 
 
 class Measurement(NamedTuple):
@@ -59,7 +61,7 @@ class Measurement(NamedTuple):
                 return f"Its chrF {direction} is {score:.1f}, and this needs {minimum:g}."
         return ""
 
-    def add_to(self, result: StepResult, job: Job) -> None:
+    def add_to(self, result: StepResult) -> None:
         """Show the scores in a step's summary and results, with a warning if they may mislead."""
         result.summary += f"; {self.describe()}"
         scores: dict[str, Any] = self._asdict()
@@ -69,12 +71,6 @@ class Measurement(NamedTuple):
             result.warnings.append(
                 "The teacher was measured only by a round trip, which can hide a wrong "
                 "translation. Give human translations that it was not trained on as --pairs."
-            )
-        runs = ancestry(*job.sources["teacher"]).runs
-        trained = {record.digest for run in runs for record in run.trained_inputs()}
-        if any(source.digest in trained for source in job.sources["pairs"]):
-            result.warnings.append(
-                "The teacher was trained on --pairs, so its chrF is too good. Give held-out pairs."
             )
 
 
@@ -90,7 +86,7 @@ def held_out_pairs(job: Job, other_language: str) -> dict[str, str]:
             if other and is_human_prose and other.language == other_language and other.text.strip():
                 pairs[text.strip()] = other.text.strip()
     if not pairs:
-        raise UserError(
+        raise EmptyResultError(
             f"--pairs has no sentences that people translated to or from "
             f"{language_name(other_language)}. Give pairs from `ingest` or `align`."
         )
@@ -98,26 +94,33 @@ def held_out_pairs(job: Job, other_language: str) -> dict[str, str]:
 
 
 def measure_teacher(
+    step: MeasuredTeacherStep,
     generate: GenerateFn,
     translator: SentenceTranslator,
     other_language: str,
     pairs: dict[str, str],
     sentences: Sequence[str],
-    count: int,
 ) -> Measurement:
-    """Measure on `count` of `pairs`, or by a round trip of `sentences` if there are no pairs.
+    """Measure on `step.test_size` of `pairs`, or by a round trip of `sentences` if there are none.
 
-    The teacher is first asked without the translator's system prompt, as `train` teaches it.
+    A small first sample decides whether the translator's system prompt is used. If the teacher is
+    far below every limit on that sample, the test ends there, since its replies are often long.
     """
     texts = sorted(
         pairs or sentences,
         key=lambda text: (len(text) > _MAX_PAIR_CHARS, xxh3_64_intdigest(text.encode())),
-    )[:count]
-    plain = _measure(generate, translator._replace(system_prompt=""), other_language, texts, pairs)
-    if plain.failed_fraction <= _MAX_FAILED_FRACTION:
-        return plain
-    instructed = _measure(generate, translator, other_language, texts, pairs)
-    return max(plain, instructed, key=lambda scores: scores.into_language + scores.into_other)
+    )[: step.test_size]
+    sample = texts[:_FIRST_SAMPLE_SIZE]
+    best = _measure(generate, translator._replace(system_prompt=""), other_language, sample, pairs)
+    if best.failed_fraction > _MAX_FAILED_FRACTION and translator.system_prompt:
+        instructed = _measure(generate, translator, other_language, sample, pairs)
+        best = max(best, instructed, key=lambda scores: scores.into_language + scores.into_other)
+    lowest_limit = MIN_CHRF_FOR_REQUESTS if step.min_chrf is None else step.min_chrf
+    is_far_below = max(best.into_language, best.into_other) < lowest_limit - _FIRST_SAMPLE_MARGIN
+    if is_far_below or sample == texts:
+        return best
+    # The sample's replies come from the cache.
+    return _measure(generate, best.translator, other_language, texts, pairs)
 
 
 def _measure(

@@ -5,10 +5,13 @@ from typing import NamedTuple
 from endonym.checks.loops import PROSE_LOOP_THRESHOLD
 from endonym.data.conversations import Prompt, Reply
 from endonym.data.pairs import ENGLISH
+from endonym.pipeline.job import Job
 from endonym.synth.filters.language import LanguageFilter
 from endonym.synth.filters.pairs import check_no_preface
 from endonym.synth.filters.repetition import is_echo, loop_rejection
 from endonym.synth.rows import REFUSED_BY_SERVER, RowRejected
+from endonym.synth.templates import PromptLibrary
+from endonym.synth.translate.teacher_history import was_trained_on_pairs
 from endonym.text.languages import language_name
 from endonym.text.translation_prompt import translation_request
 
@@ -23,12 +26,23 @@ class SentenceTranslator(NamedTuple):
 
     language: LanguageFilter
     system_prompt: str = ""
-    """Empty for a model that `train` taught to translate. Others may chat without it."""
+    """Without it, some chat models add remarks to their translations."""
+    is_trained: bool = False
+    """Whether `train` taught the teacher to translate. It is then asked as it was taught."""
+
+    @classmethod
+    def for_teacher(
+        cls, job: Job, language: LanguageFilter, prompts: PromptLibrary
+    ) -> "SentenceTranslator":
+        """Return the translator that suits the job's teacher."""
+        if was_trained_on_pairs(job):
+            return cls(language, is_trained=True)
+        return cls(language, prompts.system_prompt("sentence"))
 
     def request(self, text: str, code: str) -> str:
         """Return the user's turn that asks for `text` in the language `code`."""
         request = translation_request(text, code)
-        if code != self.language.code:
+        if self.is_trained or code != self.language.code:
             return request
         return request.replace(language_name(code), self.language.name, 1)  # for --language-name
 
