@@ -158,6 +158,15 @@ def test_a_question_that_does_not_fit_is_rejected(question, reason, do, local):
     assert artifact.manifest.documents.dropped == {reason: 4}
 
 
+def test_one_shared_word_of_two_does_not_make_a_question_fit(do, local):
+    text = "Applicants will not be discriminated against on the basis of gender or age."
+    local.respond = _asks(
+        lambda given: "How can I apply for a visa?" if given == text else _fitting_question(given)
+    )
+    artifact = do(WritePassages, [text], **local.settings | {"language": "eng"}, kinds=("reverse",))
+    assert artifact.manifest.documents.dropped == {"unrelated": 1}
+
+
 def test_a_teacher_that_only_translates_is_given_no_passage(do, local):
     local.respond = _asks(encipher)
     artifact = do(WritePassages, CORPUS, kinds=("reverse",), pairs=HELD_OUT, **local.settings)
@@ -218,10 +227,23 @@ def test_without_pairs_a_teacher_is_measured_before_it_writes_replies(do, local)
     assert "on a round trip" in artifact.manifest.warnings[0]
 
 
-def test_machine_made_text_is_not_back_translated_as_real_text(do, local):
+def test_machine_made_text_is_never_taken_for_a_real_reply(do, local):
     made = [{"text": text, "kind": "problem", "teacher": "big"} for text in SENTENCES[12:]]
     artifact = do(Backtranslate, CORPUS[:12] + made, pairs=HELD_OUT, **local.settings)
     assert set(pq.read_table(artifact / "data")["text"].to_pylist()) == set(SENTENCES[6:12])
+    local.respond = _asks(_fitting_question)
+    artifact = do(WritePassages, CORPUS[:12] + made, kinds=("reverse",), **local.settings)
+    replies = {turn_texts(row)[1] for row in output_rows(artifact)}
+    assert replies and replies <= set(SENTENCES[:12])
+
+
+def test_a_sentence_of_any_pair_in_the_corpus_is_not_translated_again(do, local, monkeypatch):
+    monkeypatch.setattr("endonym.synth.translate.backtranslate._MIN_SAMPLE_BYTES", 0)
+    monkeypatch.setattr("endonym.synth.translate.backtranslate._SAMPLE_BYTES_PER_SENTENCE", 100)
+    paired = [f"{a} {b}" for a, b in zip(SENTENCES[:12], SENTENCES[12:24], strict=True)]
+    pairs = [{"text": text, "english": decipher(text)} for text in paired]
+    artifact = do(Backtranslate, CORPUS + pairs, count=30, test_size=4, **local.settings)
+    assert set(pq.read_table(artifact / "data")["text"].to_pylist()) <= set(SENTENCES[24:])
 
 
 @pytest.mark.parametrize("has_template", [True, False])

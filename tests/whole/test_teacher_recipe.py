@@ -122,6 +122,7 @@ def test_a_second_round_asks_the_first_model_only_what_it_was_taught(
     assert steps["continued"]["kinds"] == ["continue"]  # as without a teacher, in case it is weak
     for teacher, settings, message in (
         (first, {"out": tmp_path}, "replace its own teacher"),
+        (tmp_path / "second/out", {"out": tmp_path / "a"}, "out.adapted"),
         (roomy, {"out": tmp_path / "a"}, "not a chat model"),
         (first, {"out": tmp_path / "b", "endpoint": NO_SERVER}, "one teacher"),
     ):

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from endonym.client.settings import is_server_address, validate_address, validate_variable_name
 from endonym.forecast.context import PlanContext
+from endonym.model.gguf.llama_cpp import find_gguf
 from endonym.pipeline.ancestry import ancestry
 from endonym.pipeline.errors import UserError
-from endonym.pipeline.sources import find_source
+from endonym.pipeline.sources import RECIPE_FILE, find_source
 from endonym.pipeline.step import Role
 from endonym.synth.steps import Backtranslate, GenerationStep
 
@@ -99,6 +100,8 @@ def plan_teacher(
 def _plan_local_teacher(name: str, out: Path) -> TeacherPlan:
     from endonym.plan.read_model import read_model_info  # this imports torch
 
+    if Path(name, RECIPE_FILE).is_file():
+        raise UserError(f"{name} is a whole run. Give its model: --teacher {Path(name, 'adapted')}")
     source = find_source(name, Role.MODEL, hashed=False)
     runs = ancestry(source).runs
     if any(run.folder.parent == out.resolve() for run in runs):
@@ -106,7 +109,8 @@ def _plan_local_teacher(name: str, out: Path) -> TeacherPlan:
             f"{name} was trained in {out}, so this recipe would replace its own teacher. Give "
             "another folder as --out."
         )
-    if not read_model_info(source).is_chat:
+    # llama.cpp runs some models that transformers cannot read.
+    if not find_gguf(source) and not read_model_info(source).is_chat:
         raise UserError(
             f"{name} is not a chat model, so it cannot be a teacher. Chat models often have "
             "'Instruct' or '-it' in their names."

@@ -59,6 +59,8 @@ class RowGenerator(NamedTuple):
     """Whether a passage is only a source of variety, so that it can serve several rows."""
     is_optional: bool = False
     """Whether good text often has no such passage, so that finding none must not stop a recipe."""
+    needs_real_text: bool = False
+    """Whether the passage is the reply, so that one which a machine wrote must not be used."""
     skill: Skill = Skill.WRITES
 
 
@@ -84,7 +86,10 @@ def generate_rows(
     passages_by_kind = {}
     for kind, generator in generators.items():
         seed = f"{step.seed} {kind}"
-        passages = sample_passages(candidates[generator.splitter], seed, step.count, language)
+        passages = candidates[generator.splitter]
+        if generator.needs_real_text:
+            passages = [passage for passage in passages if not passage.teacher]
+        passages = sample_passages(passages, seed, step.count, language)
         if generator.reuses_passages:
             passages = list(islice(cycle(passages), step.count))
         passages_by_kind[kind] = passages

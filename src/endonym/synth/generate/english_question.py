@@ -31,7 +31,6 @@ _QUESTION_WORDS = frozenset(
     )
 )
 _STEM_CHARS = 4
-_MIN_SHARED_FRACTION = 0.5
 
 
 async def write_english_question(teacher: Teacher, english: str) -> str:
@@ -52,7 +51,7 @@ async def write_english_question(teacher: Teacher, english: str) -> str:
     if words & (_REFERS_TO_UNSEEN - set(split_words(english))):
         raise RowRejected("unrelated", "It refers to a text that the user has not seen.", question)
     asked, told = _stems(words - _QUESTION_WORDS), _stems(set(split_words(english)))
-    if not asked or len(asked & told) < _MIN_SHARED_FRACTION * len(asked):
+    if len(asked & told) <= len(asked - told):
         raise RowRejected("unrelated", "It has too few of its answer's words.", question)
     return question
 

@@ -175,9 +175,15 @@ async def generate_replay(context: GenerationContext, passage: Passage, rng: Ran
 _TWO_SENTENCES = "two sentences in a row"
 GENERATORS = {
     "grounded": RowGenerator(sentence_runs(2), generate_grounded, _TWO_SENTENCES),
-    "backtranslated": RowGenerator(sentence_runs(2), generate_backtranslated, _TWO_SENTENCES),
+    "backtranslated": RowGenerator(
+        sentence_runs(2), generate_backtranslated, _TWO_SENTENCES, needs_real_text=True
+    ),
     "reverse": RowGenerator(
-        paragraph_openings, generate_reverse, "paragraphs of prose", skill=Skill.ASKS
+        paragraph_openings,
+        generate_reverse,
+        "paragraphs of prose",
+        needs_real_text=True,
+        skill=Skill.ASKS,
     ),
     "segments": RowGenerator(
         sentences_or_pairs,

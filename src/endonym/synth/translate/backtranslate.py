@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
-from itertools import islice
+from itertools import chain, compress, islice
 from pathlib import Path
 from typing import Any
 
@@ -102,22 +102,21 @@ def _choose_sentences(
     Those that people have translated are left out, so no held-out pair becomes training data.
     So are those that a machine wrote, which would pass for real text.
     """
-    translated = {sentence for text in held_out for sentence in split_sentences(text)}
     found: dict[str, tuple[Document, int]] = {}
     max_bytes = max(_MIN_SAMPLE_BYTES, _SAMPLE_BYTES_PER_SENTENCE * step.count)
     for table in sample_documents(corpus, max_bytes):
         for document, other in zip(table.to_pylist(), other_sides(table), strict=True):
-            if other:
-                translated.update(split_sentences(document["text"]))
-                continue
-            if machine_author(document):
+            if other or machine_author(document):
                 continue
             prose = _BULLET.sub("", clean_text(document.pop("text")))
             for number, text in enumerate(split_sentences(prose), 1):
                 if text not in found and is_complete_sentence(text):
                     found[text] = document, number
+    for translated in chain(held_out, _texts_of_pairs(corpus)):
+        for text in split_sentences(translated):
+            found.pop(text, None)
     shuffled = sorted(
-        (text for text in found.keys() - translated if not starts_mid_sentence(text)),
+        (text for text in found if not starts_mid_sentence(text)),
         key=lambda text: xxh3_64_intdigest(text.encode(), step.seed),
     )
     return [
@@ -126,6 +125,14 @@ def _choose_sentences(
         | {"language": step.language}
         for text in islice(filter(language.accepts, shuffled), step.count)
     ]
+
+
+def _texts_of_pairs(corpus: Corpus) -> Iterator[str]:
+    """Yield the language's side of every pair, including those that a sample would leave out."""
+    for shard in corpus.shards:
+        table = shard.read(["text", "metadata"])
+        if any(others := other_sides(table)):
+            yield from compress(table["text"].to_pylist(), others)
 
 
 def _translate(
