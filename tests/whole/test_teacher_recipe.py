@@ -30,6 +30,13 @@ def no_benchmarks(monkeypatch):
     monkeypatch.setattr("endonym.plan.init.inventory._TRANSLATION_BENCHMARKS", ())
 
 
+@pytest.fixture(autouse=True)
+def fast_machine(monkeypatch):
+    """Fix the speeds, so that a busy machine does not make `init` shrink the recipe."""
+    monkeypatch.setattr("endonym.train.throughput.train_seconds_per_token", lambda *_: 1e-5)
+    monkeypatch.setattr("endonym.forecast.throughput.prefill_seconds_per_token", lambda *_: 1e-6)
+
+
 def news(code):
     return next((SHARED / "parallel/ntrex").glob(f"*.{code}.txt")).read_text("utf-8").splitlines()
 
