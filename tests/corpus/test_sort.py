@@ -1,9 +1,11 @@
 """`sort` divides mixed files into kinds, record by record."""
 
 import json
+from pathlib import Path
 
 import pyarrow as pa
 from kit import kept, kept_texts, prose, rejected
+from samples import SCOTS
 
 from endonym import Gate, Redact, Sort
 from endonym.data.benchmark_items import read_rows
@@ -105,3 +107,13 @@ def test_a_language_with_no_known_script_is_not_taken_for_english(do):
     out = do(Sort, [*ours, ENGLISH], language="qaa")
     assert kept_texts(out / "text") == ours
     assert kept_texts(out / "other") == [ENGLISH]
+
+
+def test_a_relative_of_english_with_no_known_script_is_not_taken_for_english(do):
+    udhr = json.loads(Path(__file__).with_name("udhr.json").read_text("utf-8"))
+    ours = [*udhr["pcm"], *SCOTS]
+    english = [*udhr["eng"], f"{lines(ENGLISH, 12)}\n{WELSH}"]  # a page with a Welsh footer
+    out = do(Sort, [*ours, *english], language="qaa")
+    assert kept_texts(out / "text") == ours
+    assert kept_texts(out / "other") == english
+    assert "identified as English" in out.manifest.warnings[0]

@@ -1,7 +1,7 @@
-"""Built-in English data: a list of common words, and sample passages. Both are model-written.
+"""Built-in English data: lists of common words, and sample passages. All are model-written.
 
 English is often mixed with text in small languages, and language identifiers mistake its close
-relatives for it. The word list helps to separate them.
+relatives for it. The word lists help to separate them.
 """
 
 import json
@@ -45,6 +45,29 @@ ENGLISH_WORD_FREQUENCIES = {
     word: 0.11 / (rank + 2) for rank, word in enumerate(dict.fromkeys(_WORDS.split()))
 }
 """The estimated relative frequency of each word, from its rough rank in the list by Zipf's law."""
+
+_SHORT_WORDS = """
+a ace act ad add ado ads age ago aid ail aim air ale all am amp an and ant any ape app apt arc are
+ark arm art as ash ask at ate awe axe bad bag ban bar bat bay be bed bee beg bet bib bid big bin
+bio bit boa bob bog boo bot bow box boy bra bud bug bum bun bus but buy by bye cab can cap car cat
+chi cod cog con cop cot cow coy cry cub cue cup cut dab dad dam day den dew did die dig dim din dip
+do dog dot dpi dry dub due dug duo dye ear eat ebb eco eel eg egg ego elf elk elm end era err etc
+eve ewe ex eye fad fan far fat fax fed fee few fig fin fir fit fix flu fly foe fog for fox fry fun
+fur gag gap gas gay gel gem get gig gin go god got gum gun gut guy gym had ham has hat hay he hem
+hen her hey hi hid him hip his hit hob hog hop hot how hub hue hug hum hut i ice icy id ie if ii
+iii ill in ink inn ion ire is it its iv ivy ix jab jam jar jaw jet job jog joy jug key kid kin kit
+lab lad lag lap law lax lay led leg let lid lie lip lit log lot low mad man map mat max may me men
+met mid min mix mob mom mop mow mud mug mum my nab nap net new nil no nod non nor not now nun nut
+oak oar oat odd of off oh oil ok old on one opt or orb ore our out owe owl own ox oz pad pal pan
+par pat paw pay pea peg pen per pet pi pie pig pin pit ply pod pop pot pro pry pub pun pup put rag
+ram ran rap rat raw ray red ref rib rid rig rim rip rob rod rot row rub rug rum run rye sad sap sat
+saw say sea sec see set sew sex she shy sin sip sir sit six ski sky sly so sob son sow soy spa spy
+sub sue sum sun tab tag tan tap tar tax tea ten the thy tie tin tip to toe ton too top tow toy try
+tub tug two up ups urn us use van vat vet vex vi via vie vii vow wag war was wax way we web wed wet
+who why wig win wit woe won wow xi xii yen yes yet you zip zoo
+"""
+ENGLISH_SHORT_WORDS = frozenset(_SHORT_WORDS.split())
+"""Nearly all the words of up to three letters, with a vowel, that modern English has in use."""
 
 
 def built_in_english(max_bytes: int | None = 5000) -> list[str]:

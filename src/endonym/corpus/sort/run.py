@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from endonym.corpus.removal.record import Removal, load_removals
 from endonym.corpus.sort.sorter import Sorter
-from endonym.corpus.sort.steps import CONVERSATIONS, DOCUMENTS, TEXT, Sort
+from endonym.corpus.sort.steps import CONVERSATIONS, DOCUMENTS, OTHER, TEXT, Sort
 from endonym.data.chunking import CHUNK_FIELD
 from endonym.data.corpus import open_corpus, with_unique_ids
 from endonym.data.corpus_writer import (
@@ -27,6 +27,8 @@ from endonym.forecast.units import format_size
 from endonym.pipeline.empty import mark_empty
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import StepResult, Table
+from endonym.text.languages import language_name
+from endonym.text.scripts import scripts_of
 
 _MIN_DOCUMENT_CHARS = 200
 
@@ -55,6 +57,12 @@ def sort(step: Sort, job: Job) -> StepResult:
     result.results = {"parts": records}
     unlisted = [key[0] for key in counts if key[1] == "records" and key[0] not in records]
     result.warnings += [unlisted_kind_warning(kind) for kind in unlisted]
+    if records.get(OTHER) and not scripts_of(step.language):
+        result.warnings.append(
+            f"{format_size(counts[OTHER, 'bytes'])} of text was identified as "
+            f"{language_name(step.other_language)}, and is in {OTHER}/. If some of it is in your "
+            f"language, take {OTHER} out of `kinds`, and give only text in your language."
+        )
     return result
 
 

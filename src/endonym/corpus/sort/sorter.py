@@ -10,6 +10,7 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from endonym.checks.english_relatives import is_english_relative
 from endonym.checks.langid import load_identifier
 from endonym.checks.language import TARGET, LanguageCheck
 from endonym.checks.profile import profile_from_code
@@ -24,7 +25,7 @@ from endonym.data.origins import (
     read_origins,
     record_originals,
 )
-from endonym.data.pairs import OtherSide, other_side
+from endonym.data.pairs import ENGLISH, OtherSide, other_side
 from endonym.text.languages import is_same_language, resolve_language
 
 _MIN_LETTER_BYTES = 20  # a shorter text is not given a language
@@ -91,13 +92,17 @@ class Sorter:
     def _labels_without_script(self, texts: list[str]) -> list[str | None]:
         """Label texts for a language with no known script, such as `qaa`.
 
-        Any text may be in it, unless the identifier recognises the other language.
+        Any text may be in it, unless the identifier recognises the other language. It takes the
+        close relatives of English for English, so that label is checked.
         """
         other = self._other_check
         if not other.profile.uses_identifier:
             return [TARGET] * len(texts)
-        labels = other.labels(texts, _MIN_LETTER_BYTES)
-        return [other.tag if label == TARGET else TARGET for label in labels]
+        is_english = self._step.other_language == ENGLISH
+        return [
+            TARGET if label != TARGET or (is_english and is_english_relative(text)) else other.tag
+            for text, label in zip(texts, other.labels(texts, _MIN_LETTER_BYTES), strict=True)
+        ]
 
     @cached_property
     def _check(self) -> LanguageCheck:

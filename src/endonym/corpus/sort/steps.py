@@ -27,7 +27,7 @@ class Sort(ReadOptions, CorpusStep):
     """Read mixed files, and sort them into text, translations, word lists and conversations."""
 
     kind = "sort"
-    version = 2
+    version = 3
     trial_limits: ClassVar = {"max_bytes": TRIAL_BYTES}
     limits_raw_input = True
     reads_conversations: ClassVar = True
