@@ -122,13 +122,25 @@ def test_only_the_sentences_shared_with_held_out_text_are_cut(do, small_shards):
         f"{first} {stock} {last}",
         f"{first}\n\n{stock[:34]}\n{stock[35:]}\n\n{last}",
         stock,
-        f"{stock} {embedded(prose(6, 8))}",  # a short item cannot be cut out
+        f"{stock} {embedded(prose(6, 8).replace(' ', '. ', 1))}",  # a short item in two sentences
         f"{stock} {first} {prose(7, 13).capitalize()}.",
     ]
     benchmark = write_jsonl(held_out.path.parent / "quiz.jsonl", [prose(7, 13)])
     corpus = do(Decontaminate, documents, against=(held_out, benchmark), cut_sentences=True)
     assert kept_texts(corpus) == [f"{first} {last}", f"{first}\n\n{last}"]
     assert corpus.manifest.passages.dropped == {"contaminated": 2}
+
+
+def test_a_short_held_out_sentence_is_cut_from_text_and_drops_a_pair(do):
+    short, first, last = (prose(n, 7).capitalize() + "." for n in range(3))
+    held_out = do(Ingest, [f"{prose(5)}. {short} {prose(6).capitalize()}."])
+    longer = f"{prose(7, 3).capitalize()} {short.lower()}"
+    documents = [f"{first} {short} {last}", f"{last}\n{longer}"]
+    cut = do(Decontaminate, documents, against=held_out, cut_sentences=True)
+    assert kept_texts(cut) == [f"{first} {last}", last]
+    assert kept_texts(do(Decontaminate, documents, against=held_out)) == documents
+    pairs = [{"text": text, "english": f"This is line {len(text)}."} for text in (longer, first)]
+    assert kept_texts(do(Decontaminate, pairs, against=held_out)) == [first]
 
 
 def test_shared_sentences_are_cut_in_a_script_without_spaces(do):

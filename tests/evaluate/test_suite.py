@@ -119,3 +119,12 @@ def test_items_are_whole_sentences_while_there_are_enough(do):
     suite = do(Suite, [*titles, *whole[:200]], language="gle", items=50)
     assert all(row["real"].endswith((".", "?", "!")) for row in rows_of(suite, "corrupted"))
     assert len(rows_of(suite, "corrupted")) == 50
+
+
+@pytest.mark.parametrize(("long", "expected"), [(20, 20), (19, 29)])
+def test_pairs_too_short_to_decontaminate_are_a_last_resort(do, unseen, long, expected):
+    sizes = [5] * long + [4] * 10
+    rows = [{"text": prose(n, k), "english": f"This is the line {n}."} for n, k in enumerate(sizes)]
+    suite = do(Suite, unseen, language="cym", parallel=rows)
+    assert len(rows_of(suite, "translation")) == expected
+    assert ("shorter ones" in str(suite.manifest.warnings)) == (expected > long)

@@ -33,6 +33,15 @@ def ngrams_13(corpus):
     return {tuple(words[i : i + 13]) for words in texts for i in range(len(words) - 12)}
 
 
+def short_sentences_in(held_out, training):
+    """Return the held-out sentences of 6 to 12 plain words that the training text has too."""
+    pattern = r"(?m)(?:^|(?<=[a-z]\. ))[A-Z][^\W\d]+(?: [^\W\d]+){5,11}\.$"
+    sentences = set(re.findall(pattern, "\n".join(kept_texts(held_out))))
+    assert sentences
+    trained = "\n".join(kept_texts(training))
+    return [sentence for sentence in sentences if sentence in trained]
+
+
 def num_bytes(corpus):
     return sum(len(text.encode()) for text in kept_texts(corpus))
 
@@ -44,6 +53,7 @@ def test_no_test_document_is_trained_on_and_little_is_lost(pages, roomy, tmp_pat
     )
     assert not documents(out / "split/test") & documents(out / "clean")
     assert not ngrams_13(out / "split/test") & ngrams_13(out / "clean")
+    assert not short_sentences_in(out / "split/test", out / "clean")
     assert num_bytes(out / "clean") > 0.97 * num_bytes(out / "unique")
     assert {row["license"] for row in kept(out / "clean")} == {"CC-BY-4.0"}
 

@@ -18,11 +18,13 @@ from endonym.checks.ngram_index import (
 )
 from endonym.checks.pair_overlap import PairMatches, pair_references, search_pairs
 from endonym.data.benchmark_items import ItemText, read_item_texts
+from endonym.data.corpus import is_corpus
 from endonym.data.corpus_writer import Drop
 from endonym.data.pairs import OtherSide
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.manifest import Table
 from endonym.pipeline.sources import Source, distinct_names
+from endonym.text.sentences import is_prose, split_sentences
 
 
 class ShardOverlap(NamedTuple):
@@ -38,6 +40,8 @@ class BenchmarkIndex:
     """Builds an n-gram index of benchmarks, and saves it in `folder` for `find_contaminated`.
 
     Set `for_pairs` if translation pairs will be checked, so that short sentences are indexed too.
+    With `by_sentence`, a sentence of a held-out corpus is found even if it is shorter than `n`
+    words, since `suite` makes test items of such sentences.
     """
 
     def __init__(
@@ -47,10 +51,12 @@ class BenchmarkIndex:
         fields: Sequence[str],
         folder: Path,
         for_pairs: bool = False,
+        by_sentence: bool = False,
     ) -> None:
         self.names = distinct_names(sources)
         self.items, self.ngrams, has_pairs = zip(
-            *(_read_benchmark(source, n, fields, for_pairs) for source in sources), strict=True
+            *(_read_benchmark(source, n, fields, for_pairs, by_sentence) for source in sources),
+            strict=True,
         )
         self.involves_pairs = for_pairs or any(has_pairs)
         ngram_counts = [len(ngrams.keys) for ngrams in self.ngrams]
@@ -131,7 +137,7 @@ def find_contaminated(
 
 
 def _read_benchmark(
-    source: Source, n: int, fields: Sequence[str], for_pairs: bool
+    source: Source, n: int, fields: Sequence[str], for_pairs: bool, by_sentence: bool
 ) -> tuple[list[str], Ngrams, bool]:
     """Return the item names, the n-grams (whose `rows` index them), and whether any is a pair."""
     texts = list(read_item_texts(source, fields))
@@ -139,6 +145,8 @@ def _read_benchmark(
     text_items = np.array([item_ids.setdefault(t.item, len(item_ids)) for t in texts], np.int64)
     has_pairs = any(text.pair_unit for text in texts)
     ngrams = _list_ngrams(texts, n, has_pairs, for_pairs)
+    if by_sentence and is_corpus(source):
+        ngrams = Ngrams.concatenate([ngrams, _sentence_ngrams(texts, n)])
     if not len(ngrams.keys):
         where = f" in {', '.join(fields)}" if fields else ""
         raise UserError(
@@ -146,6 +154,19 @@ def _read_benchmark(
             "it could be found. Check the file and --fields."
         )
     return list(item_ids), ngrams._replace(rows=text_items[ngrams.rows]), has_pairs
+
+
+def _sentence_ngrams(texts: list[ItemText], n: int) -> Ngrams:
+    """List the n-grams of each prose sentence of the documents. A short one is one n-gram."""
+    sentences = [
+        (row, sentence)
+        for row, text in enumerate(texts)
+        if not text.pair_unit
+        for sentence in filter(is_prose, split_sentences(text.text))
+    ]
+    strings = pa.array([sentence for _, sentence in sentences], pa.large_string())
+    ngrams = extract_ngrams(strings, n, np.ones(len(strings), bool))
+    return ngrams._replace(rows=np.array([row for row, _ in sentences], np.int64)[ngrams.rows])
 
 
 def _list_ngrams(texts: list[ItemText], n: int, has_pairs: bool, for_pairs: bool) -> Ngrams:

@@ -88,6 +88,14 @@ def extract_ngrams(references: pa.Array, n: int, whole_if_short: np.ndarray) -> 
     return Ngrams.concatenate(parts)
 
 
+def is_searchable(texts: Sequence[str]) -> np.ndarray:
+    """Return whether each text is long enough to be found inside another: `MIN_WORDS` words."""
+    ngrams = extract_ngrams(
+        pa.array(texts, pa.large_string()), MIN_WORDS, np.zeros(len(texts), bool)
+    )
+    return np.bincount(ngrams.rows, minlength=len(texts)) > 0
+
+
 def build_index(ngrams: Ngrams, groups: np.ndarray) -> tuple[NgramIndex, np.ndarray]:
     """Build an index that has one entry for each distinct pair of n-gram and group.
 

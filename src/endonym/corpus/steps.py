@@ -246,7 +246,7 @@ class Decontaminate(CorpusStep):
     """Remove documents that share n-grams with benchmarks or held-out sets."""
 
     kind = "decontaminate"
-    version = 2
+    version = 3
 
     corpus: Inputs
     """Files, folders, globs, corpora from earlier steps, or generated rows."""
@@ -259,7 +259,8 @@ class Decontaminate(CorpusStep):
     """The benchmark fields to search for. Default: all except ids, links, dates and licences."""
     cut_sentences: bool = False
     """Where a document overlaps a held-out corpus, remove only the shared sentences and keep the
-    rest. Overlap with a benchmark still drops the whole document."""
+    rest. A held-out sentence that is shorter than the n-gram is then removed too. Overlap
+    with a benchmark still drops the whole document."""
 
     def forecast(self, context: PlanContext) -> Forecast:
         from endonym.corpus.forecast import forecast_documents_or_rows

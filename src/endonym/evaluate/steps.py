@@ -192,7 +192,7 @@ class Suite(Step):
     """Build evaluation tasks from held-out text, for a language that has no benchmark."""
 
     kind = "suite"
-    version = 5
+    version = 6
     output_type = OutputType.SUITE
     trial_limits: ClassVar = {"items": 4, "replies": 4, "max_bytes": 1000}
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import regex
 
-from endonym.checks.ngram_index import NgramIndex, extract_ngrams
+from endonym.checks.ngram_index import NgramIndex, extract_ngrams, search_index
 from endonym.text.characters import iter_code_points
 from endonym.text.dedup_normalize import FULL_WORD_WEIGHT, hash_words, word_weight
 from endonym.text.ragged import Ragged, offsets_of
@@ -27,8 +27,8 @@ def cut_shared_sentences(
 ) -> Iterator[tuple[str, str]]:
     """For each text, yield what remains of it and the sentences that were cut.
 
-    Every sentence that a shared n-gram touches is cut. Only full n-grams are found, so an indexed
-    item of fewer than `n` words may remain; the caller must search the remainder again.
+    Every sentence that a shared n-gram touches is cut, and so is one that holds a shorter indexed
+    item. Such an item may remain if it spans two sentences; the caller must search again.
     """
     text_ngrams = extract_ngrams(
         texts, n, np.zeros(len(texts), bool)
@@ -53,6 +53,8 @@ def cut_shared_sentences(
         to_cut = {i for first, last in spans for i in range(first, last + 1)}
 
         sentences = [text[start:end] for start, end in pairwise(boundaries)]
+        matches = search_index(index, pa.chunked_array([sentences], pa.large_string()), n).first
+        to_cut.update(np.flatnonzero(matches[:, 0] >= 0).tolist())
         remainder = "".join(
             _trailing_newlines(sentence) if i in to_cut else sentence
             for i, sentence in enumerate(sentences)

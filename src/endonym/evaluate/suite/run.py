@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterable
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 
 import pyarrow as pa
@@ -76,11 +76,16 @@ def build_suite(step: Suite, job: Job) -> StepResult:
 
 
 def _usable_sentences(texts: list[str], lang: TaskLanguage) -> list[str]:
-    """Return the distinct prose sentences in the language: no headings, links, menus or English."""
+    """Return the distinct prose sentences in the language: no headings, links, menus or English.
+
+    Each is long enough for `decontaminate` to find, which matters in a script without spaces.
+    """
+    from endonym.checks.ngram_index import is_searchable
     from endonym.checks.reply_language import ReplyLanguageCheck
 
     distinct = dict.fromkeys(sentence for text in texts for sentence in split_sentences(text))
     prose = [sentence for sentence in distinct if is_prose(sentence)]
+    prose = list(compress(prose, is_searchable(prose)))
     check = ReplyLanguageCheck(lang.code, prose[:: 1 + len(prose) // 2000])
     return [sentence for sentence in prose if check.in_language(sentence)]
 
@@ -88,7 +93,7 @@ def _usable_sentences(texts: list[str], lang: TaskLanguage) -> list[str]:
 def _whole_sentences_first(pool: list[str], rng: random.Random) -> list[str]:
     """Shuffle the sentences, and put list items, captions and titles last.
 
-    Those are often stock phrases that the training text has too, and nobody sends one to a model.
+    Those are often stock phrases, and nobody sends one to a model.
     """
     return sorted(rng.sample(pool, len(pool)), key=is_complete_sentence, reverse=True)
 

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 from endonym.data.corpus import Corpus, open_corpus
@@ -58,7 +59,14 @@ def read_test_pairs(step: Suite, job: Job, rng: random.Random) -> TranslationIte
     if len(usable) < MIN_ITEMS:
         message = f"The parallel text has {len(usable)} usable pairs, and {MIN_ITEMS} are needed."
         raise UserError(" ".join([message, *warnings]))
-    shuffled = rng.sample(list(usable.values()), len(usable))
+    chosen = _searchable_pairs(list(usable.values()))
+    if len(chosen) < MIN_ITEMS:
+        chosen = list(usable.values())
+        warnings.append(
+            "Few pairs have five words on each side, so the translation tasks use shorter ones "
+            "too. The training data may have those as part of a longer text."
+        )
+    shuffled = rng.sample(chosen, len(chosen))
     shuffled.sort(
         key=lambda pair: (pair[1].unit != "sentence", not has_final_punctuation(pair[1].text))
     )
@@ -67,6 +75,14 @@ def read_test_pairs(step: Suite, job: Job, rng: random.Random) -> TranslationIte
         for text, side in shuffled[: step.replies]
     ]
     return TranslationItems(rows, language, warnings, corpus.licenses)
+
+
+def _searchable_pairs(pairs: list[tuple[str, OtherSide]]) -> list[tuple[str, OtherSide]]:
+    """Keep the pairs whose sides are long enough for `decontaminate` to find inside other text."""
+    from endonym.checks.ngram_index import is_searchable
+
+    ours, others = [text for text, _ in pairs], [side.text for _, side in pairs]
+    return list(compress(pairs, is_searchable(ours) & is_searchable(others)))
 
 
 def _read_pairs(corpus: Corpus, language: str) -> Iterator[tuple[str, OtherSide]]:
