@@ -134,6 +134,7 @@ def build_app() -> App:
     app.command(commands.run, sort_key=0)
     app.command(commands.update, sort_key=0.1)
     app.command(commands.trace, sort_key=0.2)
+    app.command(web_commands.erase, sort_key=0.25)
     for position, step_type in enumerate(STEPS, 1):
         group, _, name = step_type.kind.rpartition(" ")
         if group and group not in app:

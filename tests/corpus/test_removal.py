@@ -8,9 +8,22 @@ import pyarrow as pa
 import pytest
 from kit import kept_ids, prose, rejected, write_jsonl
 
-from endonym import Decontaminate, Dedup, Ingest, Remove, Report, Sort, UserError, run, trace
-from endonym.corpus.removal.record import Removal, word_ngrams
+from endonym import (
+    Decontaminate,
+    Dedup,
+    Feedback,
+    Ingest,
+    Remove,
+    Report,
+    Sort,
+    UserError,
+    run,
+    trace,
+)
+from endonym.checks.removal.record import Removal, word_ngrams
+from endonym.data.feedback_store import FeedbackStore
 from endonym.data.jsonl_io import read_json_lines
+from endonym.web.commands import erase
 
 FOOTER = prose("footer", 45)
 POEM, BOOK = prose("poem", 20), "\n\n".join(prose(f"page {n}", 50) for n in range(4))
@@ -161,3 +174,36 @@ def test_trace_finds_copies_and_never_calls_clean_what_it_cannot_check(tmp_path)
     shutil.rmtree(text.path)
     found = trace(tmp_path / "run", where=f"author={NAME}").results
     assert (found["unknown"], found["clean"]) == (["copied", "unique"], ["allowed"])
+
+
+def test_removed_text_in_votes_gives_no_row_and_is_traced_until_it_is_erased(tmp_path):
+    work, plain = tmp_path / "work", [prose(f"plain {n}", 8) for n in range(4)]
+    with FeedbackStore(votes := tmp_path / "votes") as store:
+        rater = store.add_rater("Huw").id
+        for place in range(5):  # the prompt, each reply, the correction, and nowhere
+            prompt, *replies, correction = (POEM if n == place else plain[n] for n in range(4))
+            shown = store.add_comparison(rater, prompt, ("a", "b"), replies)
+            unrelated = store.add_vote(shown.id, "first", correction)
+        store.add_comparison(rater, f"Explain: {POEM}", ("a", "b"), plain[:2])  # never voted on
+        store.add_review(rater, "row 1", False, POEM)
+        review = store.add_review(rater, "row 2", True, plain[0])
+    text = run(Ingest(corpus=write_jsonl(tmp_path / "a.jsonl", works() + others())), work / "text")
+    allowed = run(Remove(corpus=text, id="poem"), work / "allowed")
+    step = Feedback(votes=votes, removals=allowed / "removed.npz", test_fraction=0)
+    feedback = run(step, work / "feedback")
+    assert row_ids(feedback / "conversations") == [unrelated.comparison.id]
+    assert not [f for f in feedback.path.rglob("*.json*") if POEM in f.read_text("utf-8")]
+    assert trace(work, id="poem").results["contains"] == ["../votes", "text"]
+    assert "../votes" in trace(work, id="o1").results["clean"]
+
+    shutil.rmtree(text.path)
+    assert trace(tmp_path, id="poem").tables[0].rows == [
+        ["votes", "votes", "5 of its comparisons and 1 of its review comments"]
+    ]
+    erase(votes, removals=allowed.path)
+    assert POEM.encode() not in store.path.read_bytes()
+    assert not trace(work, id="poem").results["contains"]
+    with FeedbackStore(votes) as store:
+        assert len(store.votes()) == 5 and store.votes()[-1] == unrelated
+        assert store.reviews()[-1] == review
+    assert row_ids(run(step, work / "feedback") / "conversations") == [unrelated.comparison.id]

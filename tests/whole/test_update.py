@@ -12,7 +12,7 @@ import pytest
 from kit import kept, kept_texts, needs_llama, prose, write_jsonl
 
 from endonym import UserError, trace, update
-from endonym.corpus.removal.request import Request
+from endonym.checks.removal.request import Request
 from endonym.data.feedback_store import FeedbackStore
 from endonym.data.jsonl_io import read_json_lines
 from endonym.plan.update.removals import resolve_removals
@@ -79,6 +79,20 @@ def test_each_vote_is_new_once_and_an_erased_rater_leaves_the_next_version(first
     written = b"".join(path.read_bytes() for path in (tmp_path / "fourth").rglob("data.jsonl"))
     assert not [vote for vote in erased if vote.encode() in written]
     assert all(vote.encode() in written for vote in later)
+
+
+def test_removed_text_that_a_rater_pasted_is_not_in_the_next_version(first, tmp_path):
+    withdrawn, others = kept(first / "clean")[0], cast(votes := tmp_path / "votes", "Huw Puw", 10)
+    with FeedbackStore(votes) as store:
+        shown = store.add_comparison(1, withdrawn["text"], ("a", "b"), ("Da.", "Gwael."))
+        store.add_vote(shown.id, "first")
+    request = {"id": withdrawn["id"]}
+    second = update(
+        first, tmp_path / "second", feedback=votes, until="feedback", **request, **QUICK
+    )
+    assert votes_in(second["feedback"] / "preferences", second["feedback"] / "test") == others
+    found = trace(tmp_path / "second", **request).results["contains"]
+    assert [name for name in found if not name.startswith("../out/")] == ["../votes"]
 
 
 def test_a_removed_author_s_new_work_is_known_later_under_another_name(first, tmp_path):

@@ -81,6 +81,10 @@ class Comparison(NamedTuple):
     """Whether each reply reached the length limit before it ended."""
     time: str
 
+    def texts(self, correction: str | None) -> list[str]:
+        """Return the prompt and the replies, with the vote's correction if there is one."""
+        return [self.prompt, *self.replies, *filter(None, [correction])]
+
 
 class Vote(NamedTuple):
     """The one vote on a comparison, with the reply that the rater wrote instead, if any."""
@@ -213,6 +217,21 @@ class FeedbackStore:
             ):
                 connection.execute(statement, [rater])
 
+    def erase_texts(self, comparison_ids: Sequence[str], reviews: Sequence[Review]) -> None:
+        """Delete all the text of these comparisons and reviews. The raters' verdicts stay."""
+        ids = [[comparison_id] for comparison_id in comparison_ids]
+        with self.transaction() as connection:
+            connection.executemany(
+                "UPDATE comparisons SET prompt = '', first_reply = '', second_reply = '' "
+                "WHERE id = ?",
+                ids,
+            )
+            connection.executemany("UPDATE votes SET correction = NULL WHERE comparison = ?", ids)
+            connection.executemany(
+                "UPDATE reviews SET comment = '' WHERE rater = ? AND row = ?",
+                [(review.rater, review.row) for review in reviews],
+            )
+
     def erased_votes(self) -> set[str]:
         """Return the comparison id of each vote that `erase_rater` deleted."""
         return {comparison for (comparison,) in self._select("SELECT * FROM erased")}
@@ -248,6 +267,10 @@ class FeedbackStore:
     def comparison(self, comparison_id: str) -> Comparison | None:
         rows = self._select("SELECT * FROM comparisons WHERE id = ?", comparison_id)
         return _comparison(rows[0]) if rows else None
+
+    def comparisons(self) -> list[Comparison]:
+        """Return every comparison, with or without a vote."""
+        return [_comparison(row) for row in self._select("SELECT * FROM comparisons")]
 
     def add_vote(self, comparison_id: str, choice: Choice, correction: str | None = None) -> Vote:
         """Store a vote, and return the vote that the comparison now has. Raise KeyError if unknown.

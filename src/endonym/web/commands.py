@@ -1,4 +1,4 @@
-"""The `serve` and `link` commands. This module imports little, so that `--help` stays fast."""
+"""The `serve`, `link` and `erase` commands. This module imports little, to keep `--help` fast."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -190,6 +190,29 @@ def revoke_link(
             "them, and so do models trained on those. `endonym update` with this folder as "
             "--feedback makes a version without them. Then delete the others."
         )
+
+
+def erase(
+    votes: VotesFolder,
+    /,
+    *,
+    removals: Annotated[
+        Path, Parameter(help="The --out of `update` or `remove`, or the removed.npz in it.")
+    ],
+) -> None:
+    """Delete removed text from a folder of votes, for good. The votes still count."""
+    from endonym.checks.removal.record import Removal
+    from endonym.checks.removal.votes import search_store
+    from endonym.data.feedback_store import FeedbackStore
+
+    removal = Removal.load(user_path(removals))
+    with FeedbackStore(user_path(votes), create=False) as store, store.transaction():
+        found = search_store(removal, store)
+        store.erase_texts(found.comparisons, found.reviews)
+    if counts := found.describe():
+        print(f"{votes}: deleted the text of {counts}. Any backup of it still holds that text.")
+    else:
+        print(f"{votes} holds no removed text.")
 
 
 LINK_COMMANDS: dict[str, Callable[..., None]] = {

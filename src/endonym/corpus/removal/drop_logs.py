@@ -3,22 +3,15 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import pyarrow as pa
+import orjson
 import pyarrow.parquet as pq
 
-from endonym.corpus.removal.record import Removal
-from endonym.data.documents import DOCUMENT_SCHEMA
-from endonym.text.batching import batch_by_size
-
-_BATCH_ROWS = 4096
+from endonym.checks.removal.record import Removal
 
 
 def count_quotations(removal: Removal, artifact: Path) -> int:
     """Return how many entries of an artifact's logs quote removed text."""
-    rows = ({"text": "", "metadata": entry} for entry in _entries(artifact))
-    batches = batch_by_size(rows, lambda _: 1, _BATCH_ROWS)
-    tables = (pa.Table.from_pylist(batch, DOCUMENT_SCHEMA) for batch in batches)
-    return sum(int(removal.copies(table).sum()) for table in tables)
+    return sum(removal.copies_among(map(orjson.loads, _entries(artifact))))
 
 
 def _entries(artifact: Path) -> Iterator[str]:

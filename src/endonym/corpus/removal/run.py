@@ -7,10 +7,10 @@ from functools import partial
 
 import pyarrow as pa
 
-from endonym.corpus.removal.blocklist import find_blocked, read_blocklists
+from endonym.checks.removal.blocklist import find_blocked, read_blocklists
+from endonym.checks.removal.record import RECORD_FILE, REMOVED, Removal, load_removals
+from endonym.checks.removal.request import Request
 from endonym.corpus.removal.provenance import Missing, earliest_data
-from endonym.corpus.removal.record import RECORD_FILE, REMOVED, Removal, load_removals
-from endonym.corpus.removal.request import Request
 from endonym.corpus.removal.search import Dataset, Search, open_dataset, search
 from endonym.corpus.steps import Remove
 from endonym.data.corpus import open_corpus, with_unique_ids

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from endonym.corpus.removal.record import (
+from endonym.checks.removal.record import (
     Hashes,
     Removal,
     content_hashes,
@@ -18,7 +18,7 @@ from endonym.corpus.removal.record import (
     origin_hashes,
     word_ngrams,
 )
-from endonym.corpus.removal.request import Entry, Request
+from endonym.checks.removal.request import Entry, Request
 from endonym.data.corpus import Corpus, open_corpus
 from endonym.data.origins import unmarked_chunk_size
 from endonym.data.pairs import find_pairs

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from endonym.corpus.removal.blocklist import read_blocklists
+from endonym.checks.removal.blocklist import read_blocklists
+from endonym.checks.removal.request import Request
 from endonym.corpus.removal.drop_logs import count_quotations
-from endonym.corpus.removal.request import Request
 from endonym.corpus.removal.tracer import (
     Status,
     Tracer,
@@ -16,6 +16,7 @@ from endonym.corpus.removal.tracer import (
     is_data,
     scratch_job,
 )
+from endonym.corpus.removal.vote_folders import judge_vote_folders
 from endonym.data.corpus import GENERATED_ROWS_FILE
 from endonym.pipeline.errors import UserError
 from endonym.pipeline.manifest import StepResult, Table
@@ -25,6 +26,7 @@ from endonym.pipeline.step import OutputType, step_class
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
+_VOTES = "votes"
 _KINDS = {
     OutputType.CORPUS: "corpus",
     OutputType.GENERATED_ROWS: "data set",
@@ -73,6 +75,7 @@ def trace(
         tracer = Tracer(job, roots, request)
         findings = _findings(tracer)
     findings = [found for found in findings if found.path not in untraceable]
+    findings += [Finding(p, _VOTES, v) for p, v in judge_vote_folders(tracer, top).items()]
     findings += [Finding(p, "", Verdict(Status.UNKNOWN, why)) for p, why in untraceable.items()]
     result = _summarise(findings, top)
     if mistakes := tracer.found.mistakes(tracer.earlier_requests()):
@@ -125,7 +128,7 @@ def _summarise(findings: list[Finding], top: Path) -> StepResult:
         return Path(os.path.relpath(found.path, top)).as_posix()
 
     # Other results, such as reports, are not searched, so they are never called clean.
-    searched = {*_KINDS.values(), "input files"}
+    searched = {*_KINDS.values(), "input files", _VOTES}
     findings = [
         found
         for found in sorted(findings, key=name)
@@ -155,6 +158,11 @@ def _summarise(findings: list[Finding], top: Path) -> StepResult:
         warnings.append(
             "Treat those under 'Cannot tell' as if they contained the documents, or put the "
             "missing inputs back and trace again."
+        )
+    if votes := [name(f) for f in by_status[Status.CONTAINS] if f.kind == _VOTES]:
+        warnings.append(
+            f"Do not delete {', '.join(votes)}. After the removal, `endonym erase` deletes only "
+            "this text there, and keeps the votes."
         )
     if retrain:
         warnings.append(

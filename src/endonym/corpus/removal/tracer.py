@@ -8,9 +8,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+from endonym.checks.removal.record import RECORD_FILE, Removal
+from endonym.checks.removal.request import Request
 from endonym.corpus.removal.provenance import Missing, data_parents, find_input
-from endonym.corpus.removal.record import RECORD_FILE, Removal
-from endonym.corpus.removal.request import Request
 from endonym.corpus.removal.search import Dataset, open_dataset, search
 from endonym.data.corpus import GENERATED_ROWS_FILE
 from endonym.pipeline.ancestry import PARENT_MODEL_FIELDS

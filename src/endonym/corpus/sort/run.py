@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from endonym.corpus.removal.record import Removal, load_removals
+from endonym.checks.removal.record import Removal, load_removals
 from endonym.corpus.sort.sorter import Sorter
 from endonym.corpus.sort.steps import CONVERSATIONS, DOCUMENTS, OTHER, TEXT, Sort
 from endonym.data.chunking import CHUNK_FIELD

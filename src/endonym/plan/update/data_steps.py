@@ -3,7 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
-from endonym.corpus.removal.record import word_ngrams
+from endonym.checks.removal.record import word_ngrams
 from endonym.data.feedback_store import FeedbackStore
 from endonym.data.row_sets import all_texts, row_tables
 from endonym.pipeline.sources import find_source
@@ -68,10 +68,10 @@ class DataSteps:
         It is limited to the votes so far, so that the update can resume while raters go on voting.
         """
         with FeedbackStore(votes, create=False) as store:
-            table = {"use": "feedback", "votes": str(votes), "limit": len(store.votes())}
+            table: Table = {"use": "feedback", "votes": str(votes), "limit": len(store.votes())}
         self._recipe.section("Feedback from speakers")
-        earlier = self._previous.feedback_rows()
-        self._recipe.add(FEEDBACK, table | {"earlier": earlier, "optional": True})
+        table |= {"earlier": self._previous.feedback_rows(), "removals": self._removals}
+        self._recipe.add(FEEDBACK, table | {"optional": True})
 
     def hold_back_feedback(self) -> None:
         """Keep the feedback's test part out of the data, if it has enough words to search for."""

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from endonym.corpus.removal.record import RECORD_FILE, Removal
-from endonym.corpus.removal.request import Request
+from endonym.checks.removal.record import RECORD_FILE, Removal
+from endonym.checks.removal.request import Request
 from endonym.corpus.removal.search import Search, open_dataset, search
 from endonym.corpus.removal.trace import make_request
 from endonym.corpus.removal.tracer import Status, Tracer, find_artifacts, scratch_job

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from endonym.corpus.removal.record import RECORD_FILE
-from endonym.corpus.removal.request import Request
+from endonym.checks.removal.record import RECORD_FILE
+from endonym.checks.removal.request import Request
 from endonym.corpus.removal.trace import make_request
 from endonym.data.feedback_store import FeedbackStore
 from endonym.model.gguf.llama_cpp import missing_llama_programs

@@ -34,6 +34,9 @@ class Feedback(Step):
     earlier: OptionalInputs = ()
     """Rows from an earlier `feedback` that a model has already trained on. Their votes still count
     in the ranking, but give no rows again."""
+    removals: OptionalInputs = ()
+    """The removed.npz that `remove` or `update` wrote. A vote that holds removed text still counts
+    in the ranking, but gives no rows."""
     limit: Annotated[int | None, Field(ge=0)] = None
     """Use only this many votes, the oldest first, so that later ones do not change the result.
     Default: all."""

@@ -1,6 +1,6 @@
 """Turn votes into preference pairs and conversations, and hold some back by their prompt."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -81,12 +81,13 @@ def mask_vote(vote: Vote, anonymizer: Anonymizer) -> MaskedVote:
 
 
 def build_rows(
-    step: Feedback, votes: list[Vote], anonymizer: Anonymizer, used: Collection[str] = ()
+    step: Feedback, votes: list[Vote], anonymizer: Anonymizer, left_out: Mapping[str, str]
 ) -> VoteRows:
-    """Send the rows of each vote to training or to the test set. Votes in `used` are left out.
+    """Send the rows of each vote to training or to the test set.
 
     The side depends on the prompt as it was typed, so that it never changes. A prompt that equals
-    a test prompt only once it is masked is dropped.
+    a test prompt only once it is masked is dropped. `left_out` holds the votes that are to give no
+    rows, each with the reason.
     """
     masked = [mask_vote(vote, anonymizer) for vote in votes]
     test_ids = {
@@ -97,8 +98,8 @@ def build_rows(
     test_prompts = {prompt_key(vote.prompt) for vote in masked if vote.id in test_ids}
     training, test, outcomes = Rows(), Rows(), {}
     for vote in masked:
-        if vote.id in used:
-            outcomes[vote.id] = "already_used"
+        if vote.id in left_out:
+            outcomes[vote.id] = left_out[vote.id]
         elif vote.id in test_ids:
             outcomes[vote.id] = _add_rows(test, vote, step.license)
         elif prompt_key(vote.prompt) in test_prompts:

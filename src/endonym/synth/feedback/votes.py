@@ -4,6 +4,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from endonym.checks.removal.record import COPY, load_removals
+from endonym.checks.removal.votes import removed_votes
 from endonym.data.corpus import GENERATED_ROWS_FILE
 from endonym.data.feedback_store import (
     ANONYMOUS_PREFIX,
@@ -80,7 +82,9 @@ def write_feedback(step: Feedback, job: Job) -> StepResult:
             f"{step.votes} has no votes{' from other raters' if votes else ' yet'}. Raters cast "
             "them on the Compare page of `endonym serve`."
         )
-    rows = build_rows(step, counted, _anonymizer(raters), comparison_ids(job.sources["earlier"]))
+    removed = removed_votes(load_removals(job.sources["removals"]), counted)
+    left_out = dict.fromkeys(comparison_ids(job.sources["earlier"]), "already_used")
+    rows = build_rows(step, counted, _anonymizer(raters), left_out | dict.fromkeys(removed, COPY))
     outcomes = {vote.comparison.id: "excluded_rater" for vote in votes} | rows.outcomes
     _write_files(job.out, rows, outcomes)
 
@@ -98,6 +102,11 @@ def write_feedback(step: Feedback, job: Job) -> StepResult:
     result.results |= sizes | {"test_conversations": len(rows.test.conversations)}
     result.documents = DropCounts(sources={SOURCE: dict(Counter(outcomes.values()))})
     result.licenses = [step.license] if step.license else []
+    if removed:
+        result.warnings.append(
+            f"{len(removed):,} of the votes hold removed text, so they gave no rows. To delete "
+            "that text from the folder of votes too, run `endonym erase`."
+        )
     if rows.masked:
         result.warnings.append(
             f"In {rows.masked:,} of the votes, a rater's name or a contact detail was replaced by "
@@ -139,7 +148,7 @@ def forecast_feedback(step: Feedback, context: PlanContext) -> Forecast:
     if step.votes in context.recipe.missing_inputs:
         return forecast
     votes, _ = _read_store(absolute_path(step.votes), step.limit)
-    for part, rows in _parts(build_rows(step, votes, Anonymizer(()))).items():
+    for part, rows in _parts(build_rows(step, votes, Anonymizer(()), {})).items():
         fields = ("prompt", "chosen", "rejected", "messages")
         texts = [turn["content"] for row in rows for name in fields for turn in row.get(name, ())]
         forecast.part_outputs[part] = TextStats(

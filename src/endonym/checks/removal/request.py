@@ -13,7 +13,7 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from endonym.corpus.removal.blocklist import Blocklist, find_blocked, parse_blocklist
+from endonym.checks.removal.blocklist import Blocklist, find_blocked, parse_blocklist
 from endonym.data.chunking import CHUNK_FIELD
 from endonym.data.origins import ALIGNED_FIELD
 from endonym.data.preferences import COMPARISON_FIELD

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field
 from functools import reduce
 from operator import or_
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
@@ -18,8 +18,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from endonym.checks.ngram_index import MIN_WORDS, Ngrams, extract_ngrams
-from endonym.corpus.removal.request import Request, document_ids, fold
+from endonym.checks.removal.request import Request, document_ids, fold
 from endonym.data.corpus_writer import Drop
+from endonym.data.documents import DOCUMENT_SCHEMA
 from endonym.data.grouping import hash_strings
 from endonym.data.origins import ALIGNED_FIELD, read_origins
 from endonym.data.pairs import find_pairs
@@ -28,11 +29,13 @@ from endonym.pipeline.errors import UserError
 from endonym.pipeline.folder import atomic_write
 from endonym.pipeline.manifest import check_format_version
 from endonym.pipeline.sources import Source
+from endonym.text.batching import batch_by_size
 
 RECORD_FILE = "removed.npz"
 REMOVED, DERIVED, COPY = "removed", "removed_derived", "removed_copy"
 
 _FORMAT_VERSION = 1
+_BATCH_ROWS = 4096
 _COPY_FRACTION, _MIN_NGRAMS = 0.5, 9
 """A text is a copy if this fraction of its 5-grams were removed, and this many, or else all."""
 _QUOTED_NGRAMS = 36  # A passage of 40 words in a row makes a copy of any text.
@@ -120,6 +123,13 @@ class Removal:
         is_quote = (length >= _QUOTED_NGRAMS) | (has_start & has_end & (length >= _MIN_NGRAMS))
         is_copy[rows[owners[known[starts_run]][is_quote]]] = True
         return is_copy
+
+    def copies_among(self, rows: Iterable[Any]) -> list[bool]:
+        """Return whether each row repeats removed text. A row is any JSON object or list."""
+        documents = ({"text": "", "metadata": orjson.dumps(row)} for row in rows)
+        batches = batch_by_size(documents, lambda _: 1, _BATCH_ROWS)
+        tables = (pa.Table.from_pylist(batch, DOCUMENT_SCHEMA) for batch in batches)
+        return [is_copy for table in tables for is_copy in self.copies(table).tolist()]
 
     def _derived_rows(self, table: pa.Table) -> list[int]:
         """Return the chunks of the documents, and the rows that say they were made from them."""
