@@ -1,12 +1,15 @@
 """Tests of `align`, on documents in an invented language whose translations are known."""
 
+import gzip
 import json
 import math
 import random
+import re
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from kit import SHARED, needs_shared
 from xxhash import xxh3_64_hexdigest
 
 from endonym import Align, Filter, Gate, Ingest, Split
@@ -262,3 +265,13 @@ def test_doubtful_sentence_ends_are_marked_and_plain_text_is_not_changed():
     assert segments.texts[1] == "Giles , at 5 a.m. Eastern time in Roe v. Wade now. "
     names = [Boundary(kind).name for kind in segments.boundaries[:4]]
     assert names == ["POINT", "SENTENCE", "PARAGRAPH", "SPACE"]
+
+
+@needs_shared
+def test_long_unrelated_pages_of_one_site_give_nothing(do):
+    with gzip.open(SHARED / "corpus/gle/citizens-information.jsonl.gz") as file:
+        pages = [json.loads(line) for line in file]
+    budgets = [page for page in pages if re.search("budget_202[01]$", page["id"])]  # in English
+    irish = [page for page in pages if "birth_family" in page["id"] and len(page["text"]) > 12_000]
+    assert len(budgets) == 2 and len(irish) >= 4
+    assert not rows(do(Align, irish[:4], english=budgets, language="gle").path)

@@ -31,6 +31,8 @@ _BY_WORDS, _BY_SHAPE = 4, 16  # candidates for each document
 _MIN_LOG_ODDS, _CERTAIN_LOG_ODDS = 2.0, 20.0  # that two documents are translations
 # Two reports of one event match in a few sentences, by their names and numbers alone.
 _MIN_PAIRED_SHARE, _SAME_TOPIC_EVIDENCE = 0.5, 12.0
+# Long unrelated documents match here and there, so each unpaired segment counts against them.
+_CHANCE_EVIDENCE, _SHORT_SEGMENTS = 2.0, 10
 _SHAPE_CELLS = 4_000_000  # the work that one round may spend on candidates by shape
 _MIN_CELLS = 400  # what any alignment costs, however short its documents are
 _MIN_TRANSLATED_SHARE = 0.2
@@ -153,6 +155,8 @@ class Aligner:
                 paired, lengths = beads["confidence"].sum(), (sizes[0][number], sizes[1][other])
                 if other not in named and paired < _MIN_PAIRED_SHARE * min(lengths):
                     log_odds -= _SAME_TOPIC_EVIDENCE
+                    chance = _CHANCE_EVIDENCE * max(min(lengths) - paired - _SHORT_SEGMENTS, 0)
+                    evidence, log_odds = evidence - chance, log_odds - chance
                 if max(evidence, log_odds) > 0:
                     found.append(DocumentPair(number, other, log_odds, beads))
                 if log_odds > _CERTAIN_LOG_ODDS and paired > max(lengths) / 2:

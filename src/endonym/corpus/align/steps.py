@@ -26,7 +26,7 @@ class Align(Step):
     """
 
     kind = "align"
-    version = 1
+    version = 2
     output_type = OutputType.CORPUS
     has_main_part = True
     trial_limits: ClassVar = {"max_documents": 50}
