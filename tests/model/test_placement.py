@@ -17,6 +17,7 @@ from shapes import SHAPES
 
 from endonym import Compare, Eval, UserError
 from endonym.model import memory
+from endonym.model.arch.gemma4 import offload_per_layer_embedding, per_layer_embedding
 from endonym.model.inference.footprint import choose_footprint
 from endonym.model.inference.kv_cache import KVCache
 from endonym.model.inference.optimize import optimize_for_inference
@@ -146,8 +147,8 @@ def test_decoding_gives_the_offloaded_table_its_vectors_in_advance(gemma, monkey
 def test_an_adapter_runs_on_a_quantised_base(gemma, kind, dtype, tolerance, tmp_path):
     base = load_model(gemma, torch.float32)
     for layer in linear_layers(base).values():
-        weight = layer.weight.data.to(getattr(torch, dtype))
-        layer.weight.data = QuantizedLinear(weight, None, kind).weight.float()
+        weight = layer.weight.data.to(DEVICE, getattr(torch, dtype))  # Devices round differently.
+        layer.weight.data = QuantizedLinear(weight, None, kind).weight.float().cpu()
     config = LoraConfig(r=2, target_modules=".*language_model.*up_proj", init_lora_weights=False)
     expected = get_peft_model(base, config)
     adapter = saved(expected, tmp_path / "adapter")
@@ -204,3 +205,12 @@ def test_a_loss_that_quantisation_could_explain_gets_no_verdict(do, model, text)
         manifest = do(Compare, pair).manifest
         assert manifest.results["contrasts"][0]["changes"][1]["verdict"] == "precisions differ"
         assert "give each eval --quantize nf4" in " ".join(manifest.warnings)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_offloaded_embedding_stays_on_the_host_when_the_model_moves(dtype):
+    model = random_model("gemma4")
+    expected = per_layer_embedding(model)(torch.tensor([IDS])).to(dtype)
+    offloaded = offload_per_layer_embedding(model, dtype)
+    model.to("meta")
+    torch.testing.assert_close(offloaded.look_up(torch.tensor([IDS])), expected)

@@ -27,7 +27,7 @@ class OffloadedEmbedding(nn.Module):
         super().__init__()
         # Plain tensors are not parameters or buffers, so `model.to(device)` leaves them here.
         self.weight: Tensor = table.weight.data
-        self._scale: Tensor = table.embed_scale.to(dtype)
+        self._scale: Tensor = table.embed_scale.data.to(dtype)
         self.prefetched: Tensor | None = None
         """The result of the next call, if it was looked up in advance. Copying the ids back from
         the GPU would stall it, and cannot be part of a CUDA graph."""
