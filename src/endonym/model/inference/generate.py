@@ -107,7 +107,7 @@ def _generate_with_kv_cache(
     kv_cache = KVCache(model, num_slots, max_length)
     waiting = deque(sequences)
     running: list[SequenceState] = []  # running[i] occupies slot i
-    finished: list[SequenceState] = []  # and not yet yielded
+    finished: deque[SequenceState] = deque()  # and not yet yielded
     num_done = 0  # of those in `running`
     while True:
         # A prefill stalls the other sequences, so refill only once a quarter of them are done.
@@ -126,14 +126,16 @@ def _generate_with_kv_cache(
             batch = running
             hidden = decode_step(kv_cache, batch)
         logits = model.logits(hidden)  # (B, C) -> (B, V)
-        yield from finished  # A GPU is busy with this step now, so the caller's work overlaps it.
-        finished = []
+        # A GPU is busy with this step now, so the caller's work overlaps it. Sequences that reach
+        # the length limit together are handed over in several steps, or the GPU would wait.
+        for _ in range(min(len(finished), 1 + max(num_slots // 128, len(finished) // 32))):
+            yield finished.popleft()
         for sequence, token in zip(batch, sample_next_token(logits, batch), strict=True):
             if not sequence.done:
                 sequence.append(token)
                 if sequence.done:
                     finished.append(sequence)
-        num_done += len(finished)
+                    num_done += 1
 
 
 def decode_step(kv_cache: KVCache, running: Sequence[SequenceState]) -> torch.Tensor:

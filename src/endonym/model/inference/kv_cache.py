@@ -22,7 +22,7 @@ from endonym.model.memory import spare_gpu_memory
 KVBuffers = dict[Any, tuple[Tensor, Tensor]]
 """The cached keys and values of each attention layer, both `(slots, H_kv, capacity, D)`."""
 
-_MAX_BATCH_SIZE = {"cpu": 64, "cuda": 1024}
+_MAX_BATCH_SIZE = {"cpu": 64, "cuda": 2048}
 _CPU_BUDGET_BYTES = 2**31
 
 
