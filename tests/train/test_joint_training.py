@@ -1,6 +1,8 @@
 """`train` on text, pairs and conversations together."""
 
 import json
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,10 +14,13 @@ from endonym.data.model_languages import model_languages
 from endonym.model.chat.loss_mask import render_transcripts, tokenize_with_loss_mask
 from endonym.pipeline.sources import find_source
 from endonym.text.ragged import Ragged
+from endonym.train.data.bin_packing import Example, pack_examples
 from endonym.train.data.mix import plan_mix
 from endonym.train.data.pair_examples import PairReader
+from endonym.train.data.sequences import IGNORE_INDEX
 from endonym.train.data.sft_examples import to_example
 from endonym.train.data.text_dataset import TextDataset
+from endonym.train.data.token_noise import NoisySource
 from endonym.train.engine import setup
 
 QUICK = {"rank": 4, "context": 256, "dtype": "float32", "workers": 1}
@@ -161,9 +166,20 @@ def test_without_weights_epochs_are_equal_and_a_short_run_upsamples_small_source
 
 def test_token_noise_changes_that_fraction_of_the_inputs_and_no_target():
     documents = Ragged(np.arange(10, 20_010), np.arange(0, 20_001, 500))
-    clean, noisy = (
-        TextDataset(documents, 1, [0], token_noise=noise).sequence(0, 20_000) for noise in (0, 0.1)
-    )
+    source = SimpleNamespace(open=partial(TextDataset, documents))
+    datasets = source.open(1, [0]), NoisySource(source, 0.1, sequences=5).open(1, [0])
+    assert np.array_equal(*(dataset.sequence(4, 20_000).inputs for dataset in datasets))
+    clean, noisy = (dataset.sequence(3, 20_000) for dataset in datasets)
     assert np.array_equal(clean.targets, noisy.targets)
     assert (clean.inputs != noisy.inputs).mean() == pytest.approx(0.1, abs=0.01)
     assert (noisy.inputs[noisy.positions == 0] == 1).all()
+
+
+def test_token_noise_leaves_prompts_and_padding_alone(tmp_path):
+    ids = np.arange(10, 31)  # The reply is 20 to 30.
+    example = Example(ids[:-1], np.where(ids[1:] < 20, IGNORE_INDEX, ids[1:]), (11,))
+    packed = pack_examples([example] * 3, 64, tmp_path / "tokens")
+    clean = packed.open(1, [0]).sequence(0, 64).inputs
+    noisy = NoisySource(packed, 1, sequences=1).open(1, [0]).sequence(0, 64).inputs
+    assert np.array_equal(clean[clean < 20], noisy[clean < 20])
+    assert (noisy[clean >= 20] >= 20).all() and (clean != noisy).sum() > 20

@@ -2,6 +2,7 @@
 
 import json
 import math
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -13,7 +14,10 @@ from endonym.model.load import load_model, load_tokenizer
 from endonym.pipeline.sources import find_source
 from endonym.pipeline.step import Role
 from endonym.train.engine import forgetting
+from endonym.train.engine.hyperparams import resolve_hyperparams
 from endonym.train.engine.lr_search import minimize_on_log_grid, probe_steps
+from endonym.train.engine.metrics import History
+from endonym.train.engine.validator import Validator
 from endonym.train.objectives.kl_replay import kl_divergence_and_grad
 
 QUICK = {"context": 32, "batch_tokens": 128, "dtype": "float32", "workers": 1}
@@ -74,15 +78,39 @@ def test_the_saved_model_keeps_to_the_budget(do, model, text, held_out, new_text
 def test_a_tighter_budget_raises_the_kl_weight_and_then_lowers_the_learning_rate(
     do, model, text, new_text
 ):
-    def last_step(max_kl):
+    def steps(max_kl):
         settings = {"tokens": 3000, "learning_rate": 1e-2, "rank": 8, **QUICK}
         trained = do(Train, new_text, base=model, replay=text, max_kl=max_kl, **settings)
         entries = map(json.loads, (trained / "logs/metrics.jsonl").read_text().splitlines())
-        return [entry for entry in entries if "kl_weight" in entry][-1]
+        return [entry for entry in entries if "kl_weight" in entry]
 
-    loose, tight = last_step(10), last_step(0.001)
-    assert loose["kl_weight"] < forgetting.INITIAL_KL_WEIGHT < tight["kl_weight"]
-    assert tight["learning_rate"] < loose["learning_rate"] / 4
+    loose, tight = steps(10), steps(0.001)
+    assert loose[-1]["kl_weight"] < forgetting.INITIAL_KL_WEIGHT < tight[-1]["kl_weight"]
+    scales = [t["learning_rate"] / s["learning_rate"] for s, t in zip(loose, tight, strict=True)]
+    assert scales[0] == 1 and scales[-1] < 0.75
+    assert scales[-1] == pytest.approx(scales[len(scales) // 2 + 1])  # It is not lowered late.
+
+
+@pytest.mark.parametrize(
+    ("steps", "epochs", "decay"), [(100, 0.1, 1), (1000, 2, 2), (1000, 8, 3), (30_000, 1, 0.1)]
+)
+def test_the_decay_to_the_base_follows_the_run_and_its_learning_rate(steps, epochs, decay):
+    step = Train(corpus="x", base="x", replay="x", tokens=1, batch_tokens=64, context=64)
+    probed = resolve_hyperparams(step, steps, 576, epochs).with_learning_rate(1e-3)
+    assert probed.weight_decay == decay
+    given = resolve_hyperparams(step.model_copy(update={"weight_decay": 0.5}), steps, 576, epochs)
+    assert given.with_learning_rate(1e-3).weight_decay == 0.5
+
+
+@pytest.mark.parametrize(("best_kl", "goes_back"), [(0.08, True), (0.13, False)])
+def test_early_stopping_never_goes_back_to_weights_over_the_budget(best_kl, goes_back, monkeypatch):
+    history = History(validation=[(0, {"text": 3}), (5, {"text": 1}), (10, {"text": 1.1})])
+    history.held_out_kl = [{}, {"chats": best_kl}, {"chats": 0.07}]
+    monkeypatch.setattr("endonym.train.engine.validator.load_snapshot", Mock())
+    monkeypatch.setattr(Validator, "_validate_again", Mock())
+    spec = Mock(english_sets=[], replay=Mock(max_kl=0.09), open_samples=lambda *_: {})
+    Validator(spec, Mock(), Mock(), Mock(), Mock()).choose_final_weights(history, None)
+    assert history.facts.get("kept_step") == (5 if goes_back else None)
 
 
 def test_probes_leave_no_trace_and_a_killed_run_resumes_to_the_same_weights(

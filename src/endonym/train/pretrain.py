@@ -14,6 +14,8 @@ from endonym.train.data.held_out_sentences import HeldOutSentences
 from endonym.train.data.inputs import InputReader, TrainingInput, input_warnings
 from endonym.train.data.mix import mix_table, plan_mix
 from endonym.train.data.replay import Replay, plan_replay
+from endonym.train.data.sequences import DataSource
+from endonym.train.data.token_noise import NoisySource
 from endonym.train.data.tokenized_corpus import TextSource
 from endonym.train.data.validation_sets import held_out_texts
 from endonym.train.engine.compute import training_flops_per_token
@@ -25,8 +27,6 @@ from endonym.train.engine.memory import MemoryPlan, estimate_peak_memory
 from endonym.train.engine.setup import TrainSetup, save_tokenizer
 from endonym.train.objectives.cross_entropy import CrossEntropy
 from endonym.train.steps import Train
-
-_TOKEN_NOISE = 0.05
 
 
 def pretrain(step: Train, job: Job) -> StepResult:
@@ -43,10 +43,6 @@ def pretrain(step: Train, job: Job) -> StepResult:
     names, unique_tokens = [data.name for data in inputs], [data.tokens for data in inputs]
     counts = plan_mix(step, names, unique_tokens, training_flops_per_token(setup.sizes, step))
     inputs, counts = list(compress(inputs, unique_tokens)), counts[:, np.flatnonzero(unique_tokens)]
-    for data, count in zip(inputs, counts.sum(0), strict=True):
-        if isinstance(data.source, TextSource):
-            noise = _token_noise(step, epochs=count * step.context / data.tokens)
-            data.source = data.source._replace(token_noise=noise)
     replay = [(data, held_out) for data, held_out in replay if data.tokens]
     replay_spec = plan_replay(step, setup, replay, int(counts.sum())) if step.replay else None
     all_inputs = [*inputs, *(data for data, _ in replay)]
@@ -64,7 +60,7 @@ def pretrain(step: Train, job: Job) -> StepResult:
         data.register(index, count)
     result = setup.train(
         CrossEntropy(),
-        [data.source for data in inputs],
+        [_with_noise(step, data, count) for data, count in zip(inputs, sequences, strict=False)],
         counts,
         mix,
         licenses=[name for data in all_inputs for name in data.licenses],
@@ -122,8 +118,9 @@ def _choose_validation_sets(setup: TrainSetup, texts: list[TrainingInput]) -> No
     setup.check_validation(training, held_out)
 
 
-def _token_noise(step: Train, epochs: float) -> float:
-    """Return the fraction of a text's input tokens to replace, against memorising it."""
-    if step.token_noise is not None:
-        return step.token_noise
-    return _TOKEN_NOISE if step.replay and epochs > 1 else 0
+def _with_noise(step: Train, data: TrainingInput, sequences: int) -> DataSource:
+    """Return an input's data source, with any token noise. Conversations never get any."""
+    rate = step.token_noise
+    if rate is None:
+        rate = data.token_noise if step.replay and sequences * step.context > data.tokens else 0
+    return NoisySource(data.source, rate, sequences) if rate and data.token_noise else data.source

@@ -74,7 +74,7 @@ class Train(TrainingStep):
     """Train on text, translation pairs and conversations: adapt a base, or start from scratch."""
 
     kind = "train"
-    version = 5
+    version = 6
     trained_fields = ("corpus", "pairs", "conversations", "replay")
     supports_dry_run = True
 
@@ -95,8 +95,9 @@ class Train(TrainingStep):
     """The forgetting budget: the largest KL divergence from the base, in nats per token, on
     held-out data of each `replay` input. A higher limit learns more and forgets more."""
     token_noise: Fraction | None = None
-    """Fraction of the text's input tokens to replace with random ones, against memorising it.
-    Default: 0.05 with `replay`, for text that is read more than once, and otherwise 0."""
+    """Fraction of the input tokens of text and translations to replace with random ones, in the
+    first 80% of the run, against memorising them. Default: with `replay`, 0.05 for text and 0.1 for
+    pairs that are read more than once, and otherwise 0."""
     early_stopping: bool | None = None
     """Whether to keep the best checkpoint, and end the run once held-out data stops improving.
     Default: only with `replay`."""

@@ -90,8 +90,8 @@ class TrainingStep(Step):
     """Number of learning-rate warm-up steps. Default: 5% of the steps, up to 2,000."""
     weight_decay: NonNegativeFloat | None = None
     """Weight decay, on matrices only. Default: 0.1. From scratch with Muon, it rises with the
-    number of epochs, up to 5. With `train --replay` it is 1, and all the weights decay towards the
-    base's."""
+    number of epochs, up to 5. With `train --replay`, all the weights decay towards the base's, with
+    a timescale of a third of the run. It is then at most 1 for each epoch, up to 3."""
     dropout: Fraction | None = None
     """Dropout probability on the output of each attention and MLP block. Default: 0. From scratch
     with Muon, it rises from 0 at 4 epochs to 0.05 at 16."""

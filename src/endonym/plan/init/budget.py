@@ -45,6 +45,7 @@ _MAX_FULL_PARAMETERS = 500e6  # on a GPU, a model up to this size trains all its
 _QUANTIZATION_FLAGS = "eight_bit", "four_bit"
 _SHORT_RUN_TOKENS = 1_000_000
 _REPLAY_EPOCHS = 4
+_GENERATED_EPOCHS = 2  # With more, the KL falls on the replayed rows but not on held-out ones.
 _MAX_GENERATED_FRACTION = 0.07  # of the capacity, since generating a token is slower than training
 _MAX_GENERATED_TOKENS = 8_000_000
 _MIN_CONVERSATION_BYTES = 100_000
@@ -128,8 +129,7 @@ class Budget:
     def generated_replies(self) -> int:
         """The number of conversations that `rehearse` writes, and also of texts."""
         affordable = min(_MAX_GENERATED_FRACTION * self.token_capacity, _MAX_GENERATED_TOKENS)
-        epochs = _REPLAY_EPOCHS if self.is_data_limited else 2
-        count = min(self.replay_tokens / epochs, affordable) / (2 * self.reply_tokens)
+        count = min(self.replay_tokens / _GENERATED_EPOCHS, affordable) / (2 * self.reply_tokens)
         return int(float(f"{max(count, 40):.2g}"))
 
     def needs_more_conversations(self, language: LanguageInventory) -> bool:

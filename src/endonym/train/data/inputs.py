@@ -31,6 +31,7 @@ _HELD_OUT_EVERY = 20
 """One replay example in so many is held out, until the sample is large enough."""
 _HELD_OUT_SEQUENCES = 24
 _MIN_HELD_OUT_TOKENS = 1000
+_TEXT_NOISE, _PAIR_NOISE = 0.05, 0.1
 
 
 @dataclass
@@ -45,6 +46,8 @@ class TrainingInput:
     register: Callable[[int, int], None]
     """Records what is trained on, given the source's index and its number of sequences."""
     corpus: Corpus | None = None
+    token_noise: float = 0
+    """The noise that suits this kind of data, if it is read more than once."""
     languages: set[str] = field(default_factory=set)
     other_languages: Counter[str] = field(default_factory=Counter)
     """How many of the pairs have each language on their other side."""
@@ -99,6 +102,7 @@ class InputReader:
         reader = PairReader(corpus, name, self.renderer, self._context, held_out, min_tokens)
         prepared = self._examples_input(name, reader.examples(), reader.origins, reader.outcomes)
         prepared.corpus, prepared.licenses = corpus, corpus.licenses
+        prepared.token_noise = _PAIR_NOISE
         prepared.languages, prepared.other_languages = reader.languages, reader.other_languages
         ends = np.cumsum([len(example.inputs) for example in reader.validation])
         if stops_early and ends[-1:].sum() >= _MIN_HELD_OUT_TOKENS:
@@ -166,7 +170,7 @@ class InputReader:
     def _text_input(self, name: str, corpus: Corpus, source: TextSource) -> TrainingInput:
         tokens = source.open(self._tokenizer.bos_id, []).tokens_per_epoch
         register = partial(self._setup.register_text, corpus, source)
-        return TrainingInput(name, source, tokens, corpus.licenses, register, corpus)
+        return TrainingInput(name, source, tokens, corpus.licenses, register, corpus, _TEXT_NOISE)
 
     def _examples_input(
         self,

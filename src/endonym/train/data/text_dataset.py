@@ -20,8 +20,7 @@ class TextDataset:
     """Documents laid end to end, in a new order for each epoch.
 
     Every token of a document is a target, from the first (predicted from BOS) to its EOS. A
-    document that does not fit continues in the next sequence. `token_noise` is the fraction of the
-    input tokens that are replaced by others from the same sequence. The targets stay as they are.
+    document that does not fit continues in the next sequence.
     """
 
     def __init__(
@@ -31,9 +30,7 @@ class TextDataset:
         seed: list[int],
         held_out: Sequence[int] | np.ndarray = (),
         tail: HeldOutTail | None = None,
-        token_noise: float = 0,
     ) -> None:
-        self._token_noise = token_noise
         self._documents, self._bos_id, self._seed = documents, bos_id, seed
         self._sizes = documents.sizes().copy()
         self._trained = np.delete(np.arange(len(self._sizes)), np.asarray(held_out, int))
@@ -51,12 +48,7 @@ class TextDataset:
             targets.append(document[begin:end])
             positions.append(np.arange(end - begin))
         fields = inputs, targets, positions
-        sequence = Sequences(*(np.concatenate(parts, dtype=np.int64) for parts in fields))
-        if self._token_noise:
-            rng = np.random.default_rng([*self._seed, index])
-            is_replaced = (rng.random(context) < self._token_noise) & (sequence.positions > 0)
-            sequence.inputs[is_replaced] = rng.choice(sequence.targets, is_replaced.sum())
-        return sequence
+        return Sequences(*(np.concatenate(parts, dtype=np.int64) for parts in fields))
 
     def loss_counts(self, index: int, context: int) -> np.ndarray:
         """Return the number of tokens that have a loss, which is all of them."""

@@ -41,12 +41,10 @@ class TextSource(NamedTuple):
     held_out: np.ndarray = np.empty(0, int)
     """The indices of the documents that are held out whole."""
     tail: HeldOutTail | None = None
-    token_noise: float = 0
 
     def open(self, bos_id: int, seed: list[int]) -> TextDataset:
         """Memory-map the corpus. `seed` sets the order of each epoch."""
-        documents = self.corpus.documents()
-        return TextDataset(documents, bos_id, seed, self.held_out, self.tail, self.token_noise)
+        return TextDataset(self.corpus.documents(), bos_id, seed, self.held_out, self.tail)
 
 
 def tokenize_corpus(job: Job, corpus: Corpus, encoder: BulkEncoder, eos_id: int) -> TokenizedCorpus:

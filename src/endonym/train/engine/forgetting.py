@@ -2,7 +2,7 @@
 
 During the run, a controller adapts the weight of the KL penalty, as in Ziegler et al. (2019). Past
 a certain weight the KL stops falling, because what is left is the optimizer's own noise. From there
-on, the controller lowers the learning rate instead.
+on, the controller lowers the learning rate instead, early in the run.
 
 If the finished model still exceeds the limit on held-out replay data, its update is scaled back
 towards the base (WiSE-FT, Wortsman et al. 2022). That costs much of what was learned, so the
@@ -13,15 +13,20 @@ import math
 from collections.abc import Callable
 from statistics import fmean
 
+from endonym.train.engine.hyperparams import Hyperparams
 from endonym.train.engine.metrics import History
+from endonym.train.optim.lr_schedule import lr_multiplier
 
 INITIAL_KL_WEIGHT = 2.0
 _MIN_KL_WEIGHT, _MAX_KL_WEIGHT = 1.5, 6.0
 _MIN_LEARNING_RATE_SCALE = 0.05
 _TARGET_FRACTION = 0.9
-_NOISE_ALLOWANCE = 0.5
-"""At the peak learning rate, the KL may exceed its target by this fraction. That part of it goes
-away by itself as the learning rate decays."""
+_NOISE_ALLOWANCE = 1.5
+"""At the peak learning rate, the KL may exceed its target by this multiple of it. That part
+goes away by itself as the learning rate decays."""
+_SLOWING_FRACTION = 0.5
+"""The learning rate is lowered only in this first part of the run. A lower rate prevents drift, but
+it also slows the repair of drift that is already there."""
 _GAIN_PER_RUN, _MAX_GAIN = 40, 0.3
 _MAX_ERROR = 0.5
 _RECENT_STEPS = 8
@@ -39,15 +44,18 @@ def learning_rate_scale(history: History) -> float:
     return _MAX_KL_WEIGHT / max(history.kl_control, _MAX_KL_WEIGHT)
 
 
-def update_control(history: History, max_kl: float, lr_fraction: float, steps: int) -> None:
-    """Move the controller's output after a step. `lr_fraction` is that step's part of the peak."""
-    target = max_kl * _TARGET_FRACTION * (1 + _NOISE_ALLOWANCE * lr_fraction)
+def update_control(history: History, max_kl: float, hyperparams: Hyperparams) -> None:
+    """Move the controller's output after a step."""
+    step, steps = len(history.replay_kl) - 1, hyperparams.steps
+    allowance = _NOISE_ALLOWANCE * lr_multiplier(hyperparams, step)
+    target = max_kl * _TARGET_FRACTION * (1 + allowance)
     estimate = max(recent_kl(history) * history.held_out_kl_ratio, 1e-9)
     error = min(max(math.log(estimate / target), -_MAX_ERROR), _MAX_ERROR)
     control = history.kl_control * math.exp(min(_GAIN_PER_RUN / steps, _MAX_GAIN) * error)
-    history.kl_control = min(
-        max(control, _MIN_KL_WEIGHT), _MAX_KL_WEIGHT / _MIN_LEARNING_RATE_SCALE
-    )
+    ceiling = _MAX_KL_WEIGHT / _MIN_LEARNING_RATE_SCALE
+    if step > _SLOWING_FRACTION * steps:
+        ceiling = max(history.kl_control, _MAX_KL_WEIGHT)
+    history.kl_control = min(max(control, _MIN_KL_WEIGHT), ceiling)
 
 
 def recent_kl(history: History) -> float:

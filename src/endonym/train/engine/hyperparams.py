@@ -12,7 +12,8 @@ from endonym.train.steps import TrainingStep
 
 Number = TypeVar("Number", int, float)
 AnyTrainingStep = TypeVar("AnyTrainingStep", bound=TrainingStep)
-_DECAY_TO_BASE = 1.0
+_DECAY_TIMESCALES = 3
+"""With replay, the run lasts this many timescales of the weights' decay towards the base."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Hyperparams:
     """The number of final steps whose weights are averaged."""
     decays_to_base: bool = False
     """Whether weight decay pulls towards the base's weights (L2-SP), and not towards zero."""
+    max_weight_decay: float | None = None
+    """If this is set, the weight decay follows the learning rate, up to this limit."""
     cooldown_from: int | None = None
     """The step from which the learning rate falls quickly to zero, to end the run early."""
 
@@ -55,9 +58,13 @@ class Hyperparams:
         return min(self.steps, self.cooldown_from + math.ceil(self.steps / 10))
 
     def with_learning_rate(self, learning_rate: float) -> "Hyperparams":
-        """Return a copy with another peak learning rate. That of the embeddings follows it."""
+        """Return a copy with another peak learning rate, and with the settings that follow it."""
         embedding = self.embedding_learning_rate * learning_rate / self.learning_rate
-        return replace(self, learning_rate=learning_rate, embedding_learning_rate=embedding)
+        changed = replace(self, learning_rate=learning_rate, embedding_learning_rate=embedding)
+        if self.max_weight_decay is None:
+            return changed
+        decay = _decay_to_base(self.steps, learning_rate, self.max_weight_decay)
+        return replace(changed, weight_decay=decay)
 
     def for_probe(self, steps: int) -> "Hyperparams":
         """Return the hyperparameters of a short run with the same schedule."""
@@ -101,7 +108,8 @@ def resolve_hyperparams(
 ) -> Hyperparams:
     """Fill in the hyperparameters that the user did not set.
 
-    From scratch with Muon, regularisation grows with `epochs`, the result of `effective_epochs`.
+    With replay, or from scratch with Muon, regularisation grows with `epochs`, the result of
+    `effective_epochs`.
     `default_learning_rate` is the objective's, and replaces that of the training method.
     """
     batch_tokens = step.batch_tokens or _default_batch_tokens(sequences * step.context)
@@ -111,13 +119,14 @@ def resolve_hyperparams(
         step.learning_rate or default_learning_rate or _method_learning_rate(step, hidden_size)
     )
     linear_decay = step.schedule == "linear" or (step.schedule == "auto" and muon)
+    max_decay = min(max(1, epochs), _DECAY_TIMESCALES)
     if not (muon and step.scratch_parameters()):
         epochs = 0
     default_final = _ramp(epochs, 8, 16, 0.1) if linear_decay else 0.1
     default_decay = _default_weight_decay(epochs, steps, learning_rate)
     embedding_lr = step.embedding_rate or learning_rate
     if step.uses_kl_replay():
-        default_decay = _DECAY_TO_BASE
+        default_decay = _decay_to_base(steps, learning_rate, max_decay)
         embedding_lr = step.embedding_rate or learning_rate / 2
     return Hyperparams(
         sequences=sequences,
@@ -134,6 +143,7 @@ def resolve_hyperparams(
         embedding_dropout=_or_default(step.embedding_dropout, _ramp(epochs, 4, 16, 0.15)),
         averaged_steps=round(steps * _or_default(step.average, 0.25 if epochs > 10 else 0)),
         decays_to_base=step.uses_kl_replay(),
+        max_weight_decay=max_decay if step.uses_kl_replay() and step.weight_decay is None else None,
     )
 
 
@@ -206,6 +216,14 @@ def _default_weight_decay(epochs: float, steps: int, learning_rate: float) -> fl
     """
     timescales_per_epoch = 1.3 * _ramp(epochs, 1, 16, 1) ** 1.5
     return round(min(max(0.1, timescales_per_epoch * epochs / steps / learning_rate), 5.0), 3)
+
+
+def _decay_to_base(steps: int, learning_rate: float, maximum: float) -> float:
+    """Return the weight decay of a run with replay.
+
+    It lets the optimizer's noise fade, and with it drift that the new data does not keep up.
+    """
+    return round(min(_DECAY_TIMESCALES / (steps * learning_rate), maximum), 3)
 
 
 def _ramp(epochs: float, start: float, end: float, maximum: float) -> float:

@@ -156,7 +156,7 @@ class Trainer:
         if replay := self.spec.replay:
             history.replay_kl += replay_kl
             replay_metrics = {"kl": replay_kl[0], "kl_weight": kl_weight}
-            forgetting.update_control(history, replay.max_kl, lr_fraction, hyperparams.steps)
+            forgetting.update_control(history, replay.max_kl, hyperparams)
         for name, values in results[0].metrics.items():
             recent = history.objective_metrics.get(name, []) + values.tolist()
             history.objective_metrics[name] = recent[-self.spec.objective.metric_window :]

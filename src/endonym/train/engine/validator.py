@@ -76,8 +76,10 @@ class Validator:
         """Go back to the best checkpoint if the last is worse, and keep to the KL limit."""
         spec, state = self._spec, self._optimizer.state
         scores = early_stopping.validation_scores(history, spec.english_sets)
-        if spec.step.stops_early() and early_stopping.is_overfitting(scores):
-            history.facts["kept_step"] = early_stopping.best_step(scores)
+        best = early_stopping.best_step(scores)
+        is_overfitted = spec.step.stops_early() and early_stopping.is_overfitting(scores)
+        if best and is_overfitted and not self._forgets_too_much(history, best):
+            history.facts["kept_step"] = best
             load_snapshot(state, BEST)
             self._validate_again(history, logger)
         if spec.replay:
@@ -89,6 +91,16 @@ class Validator:
             )
             if history.facts["update_scale"] < 1:
                 self._validate_again(history, logger)
+
+    def _forgets_too_much(self, history: History, step: int) -> bool:
+        """Return whether a checkpoint's KL is over the limit, and over that of the last weights.
+
+        Scaling it back to the limit would cost more than the last weights' overfitting does.
+        """
+        if not self._spec.replay:
+            return False
+        kl = history.held_out_kl[[at for at, _ in history.validation].index(step)]
+        return max(kl.values()) > max(self._spec.replay.max_kl, *history.held_out_kl[-1].values())
 
     def _validate_again(self, history: History, logger: MetricsLogger | None) -> None:
         """Replace the last validation, so that it describes the weights that will be saved."""
