@@ -9,7 +9,7 @@ import pytest
 from hub_collections import CollectionsHub
 from hypothesis import given
 from hypothesis import strategies as st
-from kit import SHARED, kept_texts, needs_shared, prose, write_jsonl
+from kit import SHARED, kept_texts, needs_shared, prose, sentences, write_jsonl
 
 from endonym import Rehearse, UserError, init, plan_recipe, run_recipe
 from endonym.data.jsonl_io import read_json_lines
@@ -106,6 +106,26 @@ def test_init_fits_the_hours_or_warns_that_it_cannot(
     assert "takes about" not in capsys.readouterr().err
     recipe = init("qaa", qaa_text, tmp_path / "b", base=model, hours=0.01)
     assert "not 36 s" in capsys.readouterr().err and "_scores (" in recipe.read_text()
+
+
+def test_a_short_run_on_a_cpu_goes_to_replies_and_skips_slow_benchmarks(
+    chatty, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("endonym.train.throughput.train_seconds_per_token", lambda *_: 3e-3)
+    benchmark = str(write_jsonl(tmp_path / "items.jsonl", [prose(-1, 30)]))
+    monkeypatch.setattr("endonym.plan.init.inventory.benchmark_files", lambda _: (benchmark,))
+    text = write_jsonl(tmp_path / "text.jsonl", [sentences(n, 20) for n in range(600)])
+    short, long = (
+        init("cym", f"cym={text}", tmp_path / name, base=chatty, hours=hours)
+        for name, hours in (("short", None), ("long", 50))
+    )
+    (*_, text_part, _), (*_, reply_part, _) = plan_recipe(short, short.parent).tables[1].rows
+    assert reply_part / text_part == pytest.approx(0.3 / 0.65, rel=0.05)
+    short, long = steps_of(short), steps_of(long)
+    assert short["base_scores"]["task"] == ["@suite", "multiblimp:cym", "english-prose"]
+    assert benchmark in short["clean"]["against"] and "base_translation" not in short
+    assert "belebele:cym" in long["base_scores"]["task"] and "base_translation" in long
+    assert not {"kind_weights", "learning_rate", "rank"} & long["adapted"].keys()
 
 
 @pytest.mark.parametrize("error", [UserError, LanguageNotInBenchmark])

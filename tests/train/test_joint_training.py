@@ -164,6 +164,21 @@ def test_without_weights_epochs_are_equal_and_a_short_run_upsamples_small_source
     assert text == pytest.approx(2 / 3 * 0.496, rel=0.01)  # The square roots are as 2 to 1.
 
 
+def test_kind_weights_set_each_kinds_part_and_a_small_input_is_not_repeated_past_four_epochs():
+    def tokens(sizes, **inputs):
+        step = Train(base="e", context=10, tokens=100_000, kind_weights=[6, 1, 3], **inputs)
+        return (plan_mix(step, list("abcd"), sizes, 1)[0] * 10).tolist()
+
+    inputs = {"corpus": ["a", "b"], "pairs": "c", "conversations": "d"}
+    expected = [40_000, 20_000, 10_000, 30_000]  # The square roots of the texts are as 2 to 1.
+    assert tokens([4_000_000, 1_000_000, 9_000_000, 50_000], **inputs) == pytest.approx(
+        expected, rel=0.01
+    )
+    assert tokens([4_000_000, 1_000_000, 0, 2500], **inputs) == pytest.approx(
+        [60_000, 30_000, 0, 10_000], rel=0.01
+    )
+
+
 def test_token_noise_changes_that_fraction_of_the_inputs_and_no_target():
     documents = Ragged(np.arange(10, 20_010), np.arange(0, 20_001, 500))
     source = SimpleNamespace(open=partial(TextDataset, documents))

@@ -74,6 +74,9 @@ def _task_stats(task: str, step: Eval, context: PlanContext) -> TextStats:
     if step.limit:
         fraction = min(1, step.limit / (stats.rows or 100))
         stats = replace(stats.scaled(fraction), generated_tokens=stats.generated_tokens * fraction)
+    if step.max_tokens:  # A suite's forecast assumes its tasks' own limits.
+        fraction = min(1, _REPLY_FRACTION * step.max_tokens / _SUITE_REPLY_TOKENS)
+        stats = replace(stats, generated_tokens=stats.generated_tokens * fraction)
     if all(definition.kind == "bits" for definition in definitions) and stats.rows:
         return stats.up_to(step.max_bytes)
 

@@ -6,8 +6,9 @@ from endonym.forecast import throughput
 from endonym.forecast.context import PlanContext
 from endonym.forecast.result import Forecast
 from endonym.forecast.text_stats import BUILT_IN_ENGLISH
-from endonym.release.gguf.calibration import CHUNK_TOKENS, HELD_OUT_CHUNKS
+from endonym.release.gguf.calibration import CHUNK_TOKENS
 from endonym.release.gguf.host_memory import check_export_fits, export_memory
+from endonym.release.gguf.quantize import measured_chunks
 from endonym.release.merge.verify import CHECKED_BYTES
 from endonym.release.steps import Export, Merge
 
@@ -41,7 +42,7 @@ def forecast_export(step: Export, context: PlanContext) -> Forecast:
     files = 1 + len(bits)  # the unquantised file comes first
     if step.corpus or step.conversations:
         imatrix_chunks = step.chunks if step.imatrix and min(bits) < 8 else 0
-        tokens: float = CHUNK_TOKENS * (HELD_OUT_CHUNKS * files + imatrix_chunks)
+        tokens: float = CHUNK_TOKENS * (measured_chunks(step.quant) * files + imatrix_chunks)
     else:
         tokens = model.count_tokens(BUILT_IN_ENGLISH) * files
     scoring_seconds = tokens * throughput.prefill_seconds_per_token(sizes, step.workers)

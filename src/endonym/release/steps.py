@@ -98,7 +98,7 @@ class Export(Step):
     """Convert a model to quantised GGUF files for llama.cpp and Ollama."""
 
     kind = "export"
-    version = 3
+    version = 4
     output_type = OutputType.GGUF
     accepts_multipart_input = True
     trial_limits: ClassVar = {"chunks": 1}

@@ -27,6 +27,7 @@ from endonym.train.engine.compute import (
 from endonym.train.engine.hyperparams import AnyTrainingStep, clamp_context, with_trained_embeddings
 from endonym.train.engine.init_model import new_model_config
 from endonym.train.engine.setup import VALIDATION_BYTES, max_validation_bytes
+from endonym.train.engine.validator import validation_count
 from endonym.train.steps import Dpo, Ftpo, MineLoops, Rehearse, Sft, Train, TrainingStep
 from endonym.train.throughput import estimate_throughput, replay_cost_factor
 
@@ -39,6 +40,7 @@ _UNLIMITED_TOKENS = 10**15  # assumed of a corpus whose size is unknown
 _DISK_BYTES_PER_TRAINED_PARAMETER = 16  # the result and a checkpoint
 _REFERENCE_RELATIVE_TIME = 0.4  # of a forward pass with no gradient, to a training pass
 _LONGEST_TO_MEAN = 3  # of the lengths of preference pairs
+_SAMPLE_SEQUENCES = 12  # in a typical held-out sample of pairs or replay data
 _COMPILE_SECONDS = 18
 _GRAPH_CAPTURE_SECONDS = 0.05  # for each layer, after each validation
 
@@ -200,11 +202,16 @@ def _validation_seconds(
     step: TrainingStep, sizes: ModelSizes, tokens: float, data_sources: int
 ) -> float:
     """Estimate the time for validation, which runs at the start and one to eight times after."""
+    sample_tokens = 0
+    if isinstance(step, Train):
+        tokens /= replay_cost_factor(step)
+        samples = len(step.replay) + step.stops_early() * len(step.pairs)
+        sample_tokens = samples * _SAMPLE_SEQUENCES * step.context
     bytes_per_set = min(VALIDATION_BYTES, max_validation_bytes(round(tokens)))
     total_bytes = max(data_sources, len(step.validation)) * bytes_per_set
     if step.base:
         total_bytes += min(bytes_per_set, len("".join(built_in_english(None)).encode()))
-    runs = 1 + min(max(1, tokens // max(total_bytes, 1)), 8)
+    runs = 1 + validation_count(tokens, total_bytes, sample_tokens)
     validation_tokens = total_bytes / 3
     seconds = validation_tokens * throughput.prefill_seconds_per_token(sizes, step.workers)
     if device_kind() == "cuda":

@@ -117,6 +117,9 @@ class Train(TrainingStep):
     """The data mix: each input's relative amount of the training tokens, in the order `corpus`,
     `pairs`, `conversations`. Default: text alone is pooled into one data source. With other
     inputs, all get the same `epochs`; or, with `tokens`, text and small inputs are upsampled."""
+    kind_weights: tuple[PositiveFloat, ...] = ()
+    """Instead of `weights`: three relative amounts of the tokens, for all of `corpus`, of `pairs`
+    and of `conversations`. The inputs of one kind share its amount as in the default mix."""
     phases: Annotated[Strings, AfterValidator(_sort_phases)] = ()
     """Changes to the mix during the run, each as START:WEIGHTS. For example, 0.8:1,0 uses only the
     first of two inputs after 80% of the run."""
@@ -134,6 +137,8 @@ class Train(TrainingStep):
         inputs = len(self.corpus) + len(self.pairs) + len(self.conversations)
         if any(mixes) and any(len(weights) != inputs for weights in mixes):
             raise ValueError(f"give one weight for each of the {inputs} inputs.")
+        if len(self.kind_weights) not in (0, 3):
+            raise ValueError("give three --kind-weights: for text, pairs and conversations.")
         if self.replay and not self.base:
             raise ValueError("--replay keeps a model close to its base, so it needs a --base.")
         return self
@@ -162,6 +167,8 @@ class Train(TrainingStep):
         reasons = super().unused_settings()
         if not self.replay:
             reasons |= dict.fromkeys(("replay_share", "max_kl"), "without --replay")
+        if self.weights or self.epochs:
+            reasons["kind_weights"] = "with --weights or --epochs, which set the mix themselves"
         return reasons
 
     def _phase_weights(self) -> list[list[float]]:

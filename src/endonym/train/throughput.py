@@ -97,9 +97,8 @@ def train_seconds_per_token(
     elementwise = cost.per_activation * sizes.lora_params_per_rank * (1 + recomputed / 3)
     elementwise += cost.per_logit * sizes.vocab_size
     elementwise += cost.per_weight * trainable_parameters(sizes, step) / batch_tokens
-    launching = (
-        _LAUNCH_SECONDS_PER_LAYER[device]
-        * sizes.num_layers
-        / (memory_plan.micro_batch_size * step.context)
-    )
+    micro_batch_tokens = memory_plan.micro_batch_size * step.context
+    if device == "cpu":  # The matmuls repack every weight, in the forward and the backward pass.
+        elementwise += 2 * (sizes.projection_params + sizes.embedding_params) / micro_batch_tokens
+    launching = _LAUNCH_SECONDS_PER_LAYER[device] * sizes.num_layers / micro_batch_tokens
     return flops / speed.matmul_flops + elementwise / speed.elementwise_ops + launching

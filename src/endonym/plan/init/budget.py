@@ -40,7 +40,7 @@ _CONTEXT_LENGTH = {"cuda": 1024, "cpu": 256}
 _TEACHER_CONTEXT = 2048  # A teacher's conversations are longer.
 _UNLIMITED_CONTEXT = 2**20  # for a model that states no limit
 _TYPICAL_RUN_TOKENS = {"cuda": 10**8, "cpu": 10**6}
-_TRAINING_TIME_FRACTION = 0.55
+_TRAINING_TIME_FRACTION = {"cuda": 0.55, "cpu": 0.75}
 _MAX_FULL_PARAMETERS = 500e6  # on a GPU, a model up to this size trains all its weights
 _QUANTIZATION_FLAGS = "eight_bit", "four_bit"
 _SHORT_RUN_TOKENS = 1_000_000
@@ -100,6 +100,14 @@ class Budget:
         return not self.is_data_limited and self.tokens < _SHORT_RUN_TOKENS
 
     @property
+    def is_short_cpu_run(self) -> bool:
+        """Whether the run is too short, on too small a model, to teach translation or knowledge.
+
+        Its time then goes to text and replies, in small batches, and it is scored on little.
+        """
+        return self.is_very_short and device_kind() == "cpu"
+
+    @property
     def teacher_context(self) -> int:
         """The sequence length for training on a teacher's conversations."""
         return min(_TEACHER_CONTEXT, self.max_context)
@@ -134,7 +142,7 @@ class Budget:
 
     def needs_more_conversations(self, language: LanguageInventory) -> bool:
         """Return whether a language has too few conversations to learn to reply from."""
-        wanted = min(_MIN_CONVERSATION_BYTES, self.tokens / 10)
+        wanted = min(_MIN_CONVERSATION_BYTES, self.tokens / (3 if self.is_short_cpu_run else 10))
         return language.conversation_bytes + language.question_bytes < wanted
 
     def scaled(self, tokens_per_item: float, maximum: int, minimum: int = 20) -> int:
@@ -154,7 +162,7 @@ def make_budget(
     hours = hours or _DEFAULT_HOURS[device_kind()]
     capacity = scale * hours * 3600 / base.seconds_per_token
     one_epoch = max(1, sum(epoch_tokens(language, base.model) for language in languages))
-    tokens = min(EPOCHS * one_epoch, _TRAINING_TIME_FRACTION * capacity)
+    tokens = min(EPOCHS * one_epoch, _TRAINING_TIME_FRACTION[device_kind()] * capacity)
     return Budget(
         machine=describe_machine(base.workers),
         hours=hours,

@@ -11,8 +11,8 @@ from endonym.plan.render import total_seconds
 from endonym.steps import open_recipe
 
 _MIN_SCALE = 0.1  # with less, the model would learn too little to be worth scoring
-_MARGIN = 0.95
-_MAX_SHRINK_FACTOR = 0.85  # every round shrinks the recipe at least this much
+_MARGIN = 0.98
+_MAX_SHRINK_FACTOR = 0.96  # every round shrinks the recipe at least this much
 
 
 def fit_to_hours(

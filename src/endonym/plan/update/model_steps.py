@@ -29,6 +29,8 @@ from endonym.text.languages import language_name
 
 _FIELDS = {"corpus": (TEXT,), "pairs": (PAIRS,), "conversations": (CONVERSATIONS, CORRECTIONS)}
 _MIN_SEQUENCES = 3  # of each input, so that rounding leaves it at least one
+_FIRST_RUN_SETTINGS = "kind_weights", "batch_tokens", "replay_share", "rank", "learning_rate"
+"""What `init` may set for learning a language quickly. A small change uses the defaults."""
 _STAGE_SHARE = 0.25
 """Each of two stages gets this part of the KL budget. The KL grows with the square of a change, so
 two changes in the same direction then stay within it."""
@@ -84,6 +86,7 @@ def add_training(
         # From the base, it needs the whole budget to learn the language, as the first version did.
         table["max_kl"] = version.max_kl if restarts else max_kl
         if not restarts:
+            table |= dict.fromkeys(_FIRST_RUN_SETTINGS)
             # Held-out text cannot show what the corrections teach, so it must not end the run.
             table |= {
                 "epochs": None,
@@ -98,9 +101,8 @@ def add_training(
         table["test_fraction"] = 0  # `feedback` holds prompts back. The others were corrected too.
         table |= {key: template["adapted"].get(key) for key in ("eight_bit", "four_bit")}
         model = recipe.add("preferred", table | {"replay": replay, "max_kl": max_kl})
-    recipe.add(
-        "merged", template["merged"] | {"models": model, "validation": _test_texts(recipe, data)}
-    )
+    # Rounding can erase a small change, so the merge is always checked on text.
+    recipe.add("merged", {"use": "merge", "models": model, "validation": _test_texts(recipe, data)})
     return template
 
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ ORIGINAL_FILE = "original.gguf"
 _QUANTIZED_FILE, _IMATRIX_FILE, _LOGITS_FILE = "quantised.gguf", "imatrix.gguf", "logits"
 _FALLBACK_TYPES = ("Q4_K_M", "Q5_K_M", "Q6_K", "Q8_0")
 _SMALLEST_BLOCK = 32  # weights
+_EIGHT_BIT_CHUNKS = 4
 # A row of llama-perplexity's table: the mean KL divergence and top-token agreement so far.
 _RUNNING_MEANS = re.compile(r"(?m)^ *\d+(?: +\S+ ± +\S+){2} +(\S+) ±.*% +(\S+) ± +\S+ %\r?$")
 
@@ -31,6 +32,14 @@ def nominal_bits(quant: str) -> int:
     """Return the bits per weight in the name of a llama.cpp type, such as 4 for Q4_K_M."""
     match = re.search(r"\d+", quant)
     return int(match[0]) if match else 32
+
+
+def measured_chunks(quants: Iterable[str]) -> int:
+    """Return the number of held-out chunks to measure the KL divergence of these types on.
+
+    With 8 bits it is normally far below the limit, and a few chunks show that.
+    """
+    return HELD_OUT_CHUNKS if min(map(nominal_bits, quants)) < 8 else _EIGHT_BIT_CHUNKS
 
 
 class Quantizer:
@@ -101,7 +110,8 @@ class Quantizer:
         """Measure KL divergence from the original, on text that the matrix has not seen."""
         options = "--kl-divergence-base", _LOGITS_FILE, *self._runtime_options(self._texts.context)
         if not self._has_logits:  # The original's logits are saved once, for all types.
-            text = self._text_options("held.txt", self._texts.held_out, HELD_OUT_CHUNKS)
+            chunks = measured_chunks(self._step.quant)
+            text = self._text_options("held.txt", self._texts.held_out, chunks)
             self._run("llama-perplexity", "-m", ORIGINAL_FILE, *text, *options)
             self._has_logits = True
         for _ in range(3):  # On a busy machine it may exit before it prints its last lines.

@@ -95,11 +95,17 @@ def _default_sequences(unique_sequences: np.ndarray, total: int, step: Train) ->
     """Divide `total` sequences among sources that have no weights. Each gets at least one.
 
     Sources are weighted by the square root of their size (temperature sampling), up to a limit on
-    their epochs. Text gets the larger part, since every one of its tokens teaches the language.
+    their epochs. Text gets the larger part, since every one of its tokens teaches the language,
+    unless `kind_weights` sets each kind's part.
     """
-    weights, texts = np.sqrt(unique_sequences), len(step.corpus)
-    text_weight = _TEXT_TO_OTHERS * weights[texts:].sum()
-    weights[:texts] *= max(1, text_weight / weights[:texts].sum())
+    weights = np.sqrt(unique_sequences)
+    kinds = np.split(weights, np.cumsum([len(step.corpus), len(step.pairs)]))  # views of `weights`
+    text, pairs, conversations = (kind.sum() for kind in kinds)
+    text = max(text, _TEXT_TO_OTHERS * (pairs + conversations))
+    for kind, total_weight in zip(
+        kinds, step.kind_weights or (text, pairs, conversations), strict=True
+    ):
+        kind *= total_weight / (kind.sum() or 1)
     epochs = step.epochs or max(total / unique_sequences.sum(), _UPSAMPLED_EPOCHS)
     fractions = capped_fractions(weights, epochs * unique_sequences / total)
     has_data = unique_sequences > 0

@@ -18,6 +18,15 @@ from endonym.train.optim.state import BEST
 _MAX_VALIDATIONS = 8
 
 
+def validation_count(trained_tokens: float, text_bytes: float, sample_tokens: float) -> int:
+    """Return the number of validation runs (1-8), limited to about 10% of training time.
+
+    `sample_tokens` are those of held-out pairs and replay data, which need a whole training pass.
+    """
+    affordable = int(trained_tokens // max(text_bytes + 10 * sample_tokens, 1))
+    return min(max(1, affordable), _MAX_VALIDATIONS)
+
+
 class Validator:
     """Measures held-out text, pairs and replay data. Every process must call each method."""
 
@@ -37,12 +46,11 @@ class Validator:
         )
 
     def count(self) -> int:
-        """Return the number of validation runs (1-8), limited to about 10% of training time."""
-        spec = self._spec
+        """Return the number of times to validate after training has started."""
+        spec, context = self._spec, self._spec.step.context
         size = sum(len(text) for texts in spec.validation_sets.values() for text in texts)
-        size += spec.step.context * sum(map(len, (self._pairs | self._replay).values())) * 10
-        affordable = spec.hyperparams.sequences * spec.step.context // max(size, 1)
-        return min(max(1, affordable), _MAX_VALIDATIONS)
+        sequences = sum(map(len, (self._pairs | self._replay).values()))
+        return validation_count(spec.hyperparams.sequences * context, size, sequences * context)
 
     def validate(self, history: History, logger: MetricsLogger | None) -> None:
         """Add the present weights' scores to the history. Before step 1, only text is scored."""
