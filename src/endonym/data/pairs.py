@@ -6,6 +6,7 @@ holds the other side: in `english`, or in `translation` with `translation_langua
 
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -76,7 +77,7 @@ def _may_be_pair(metadata: str) -> bool:
 def find_pairs(table: pa.Table) -> dict[int, OtherSide]:
     """Return the other side of each pair in a corpus, by row. Plain documents cost very little."""
     may_be_pair = _pair_candidates(table)
-    rows = pc.indices_nonzero(may_be_pair).to_pylist()
+    rows = np.flatnonzero(may_be_pair).tolist()
     sides = (other_side(orjson.loads(m)) for m in table["metadata"].filter(may_be_pair).to_pylist())
     return {row: side for row, side in zip(rows, sides, strict=True) if side}
 

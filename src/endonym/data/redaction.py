@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
+import numpy as np
 import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -41,7 +42,7 @@ def mask_columns(
     for name in names:
         pattern = "@" if name in ("date", "language") else _MAYBE_CONTACT
         candidates = pc.match_substring_regex(table[name], pattern).fill_null(False)
-        rows, values = pc.indices_nonzero(candidates).to_pylist(), table[name].filter(candidates)
+        rows, values = np.flatnonzero(candidates).tolist(), table[name].filter(candidates)
         masked, is_changed = [], False
         for row, value in zip(rows, values.to_pylist(), strict=True):
             row_regions = regions or regions_of(languages[row] or "und")
