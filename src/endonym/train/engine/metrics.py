@@ -100,11 +100,10 @@ def find_regressions(history: History, english_sets: list[str]) -> Iterator[Regr
         change = f"{name} went from {curve[0]:.3f} to {curve[-1]:.3f} bits per byte"
         worse_than_start = is_clearly_worse(by_text[0], by_text[-1])
         if worse_than_start and name in english_sets:
-            message = (
-                f"English is being forgotten: {change}. Add more English to the mix, or lower "
-                "the learning rate."
-            )
-            yield Regression(name, "forgetting", message)
+            remedy = "Add more English to the mix, or lower the learning rate."
+            if history.held_out_kl:
+                remedy = "To forget less, and also learn less, lower --max-kl."
+            yield Regression(name, "forgetting", f"English is being forgotten: {change}. {remedy}")
         elif worse_than_start:
             yield Regression(name, "worse", f"{change}, so training has made it worse.")
         elif name not in english_sets and is_clearly_worse(by_text[best], by_text[-1]):
@@ -188,7 +187,9 @@ class MetricsLogger:
                 listed = ", ".join(f"{name} {value:.3f}" for name, value in entries[-1].items())
                 print_status(f"    {label}: {listed}")
         for regression in find_regressions(history, english_sets):
-            if regression.name not in self._warned:
+            # With replay, much of the forgetting is undone by the end, so only the result warns.
+            may_recover = regression.kind == "forgetting" and history.held_out_kl
+            if regression.name not in self._warned and not may_recover:
                 print_status(f"  Warning: {regression.message}")
                 self._warned.add(regression.name)
 
