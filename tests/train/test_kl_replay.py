@@ -2,6 +2,7 @@
 
 import json
 import math
+from contextlib import closing
 from unittest.mock import Mock
 
 import pytest
@@ -16,7 +17,7 @@ from endonym.pipeline.step import Role
 from endonym.train.engine import forgetting
 from endonym.train.engine.hyperparams import resolve_hyperparams
 from endonym.train.engine.lr_search import minimize_on_log_grid, probe_steps
-from endonym.train.engine.metrics import History
+from endonym.train.engine.metrics import History, MetricsLogger, find_regressions
 from endonym.train.engine.validator import Validator
 from endonym.train.objectives.kl_replay import kl_divergence_and_grad
 
@@ -100,6 +101,25 @@ def test_the_decay_to_the_base_follows_the_run_and_its_learning_rate(steps, epoc
     assert probed.weight_decay == decay
     given = resolve_hyperparams(step.model_copy(update={"weight_decay": 0.5}), steps, 576, epochs)
     assert given.with_learning_rate(1e-3).weight_decay == 0.5
+
+
+@pytest.mark.parametrize(("steps", "momentum"), [(20, 0.8), (200, 0.9), (5000, 0.95)])
+def test_only_a_short_run_with_replay_has_a_lower_momentum(steps, momentum):
+    step = Train(corpus="x", base="x", tokens=1, batch_tokens=64, context=64)
+    assert resolve_hyperparams(step, steps, 576, 1).muon_momentum == 0.95
+    replayed = resolve_hyperparams(step.model_copy(update={"replay": ("x",)}), steps, 576, 1)
+    assert replayed.muon_momentum == replayed.for_probe(10).muon_momentum == momentum
+
+
+@pytest.mark.parametrize("held_out_kl", [[], [{}, {"chats": 0.1}]])
+def test_with_replay_only_the_result_warns_of_forgetting(held_out_kl, tmp_path, capsys):
+    history = History(validation=[(0, {"en": 1}), (5, {"en": 2})], held_out_kl=held_out_kl)
+    history.bits_by_text = [{"en": [10, 11, 12]}, {"en": [20, 23, 24]}]
+    with closing(MetricsLogger(tmp_path, 0)) as logger:
+        logger.log_validation(history, ["en"])
+    assert ("forgotten" in capsys.readouterr().err) == (not held_out_kl)
+    (regression,) = find_regressions(history, ["en"])
+    assert ("--max-kl" in regression.message) == bool(held_out_kl)
 
 
 @pytest.mark.parametrize(("best_kl", "goes_back"), [(0.08, True), (0.13, False)])

@@ -77,11 +77,15 @@ def test_a_bfloat16_weight_with_low_bits_is_updated_exactly_like_a_float32_one()
     assert torch.equal(half, full.bfloat16())
 
 
-def test_muon_matches_torch():
+@pytest.mark.parametrize("momentum", [0.95, 0.8])
+def test_muon_matches_torch(momentum):
     def torch_muon(weights):
-        return torch.optim.Muon(weights, weight_decay=0.3, adjust_lr_fn="match_rms_adamw")
+        return torch.optim.Muon(
+            weights, weight_decay=0.3, momentum=momentum, adjust_lr_fn="match_rms_adamw"
+        )
 
-    weights, trajectory = run_both(replace(HYPERPARAMS, muon=True), torch_muon)
+    hyperparams = replace(HYPERPARAMS, muon=True, muon_momentum=momentum)
+    weights, trajectory = run_both(hyperparams, torch_muon)
     distance_moved = (trajectory[0] - trajectory[-1]).norm()
     assert (weights - trajectory[-1]).norm() < 0.04 * distance_moved  # torch's uses bfloat16.
 

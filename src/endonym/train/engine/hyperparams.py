@@ -14,6 +14,9 @@ Number = TypeVar("Number", int, float)
 AnyTrainingStep = TypeVar("AnyTrainingStep", bound=TrainingStep)
 _DECAY_TIMESCALES = 3
 """With replay, the run lasts this many timescales of the weights' decay towards the base."""
+_MIN_MOMENTUM, _MAX_MOMENTUM = 0.8, 0.95
+_MOMENTUM_TIMESCALES = 20
+"""With replay, the run lasts at least this many timescales of Muon's momentum, if it can."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Hyperparams:
     embedding_dropout: float
     averaged_steps: int
     """The number of final steps whose weights are averaged."""
+    muon_momentum: float = _MAX_MOMENTUM
     decays_to_base: bool = False
     """Whether weight decay pulls towards the base's weights (L2-SP), and not towards zero."""
     max_weight_decay: float | None = None
@@ -142,6 +146,7 @@ def resolve_hyperparams(
         dropout=_or_default(step.dropout, _ramp(epochs, 4, 16, 0.05)),
         embedding_dropout=_or_default(step.embedding_dropout, _ramp(epochs, 4, 16, 0.15)),
         averaged_steps=round(steps * _or_default(step.average, 0.25 if epochs > 10 else 0)),
+        muon_momentum=_momentum_with_replay(steps) if step.uses_kl_replay() else _MAX_MOMENTUM,
         decays_to_base=step.uses_kl_replay(),
         max_weight_decay=max_decay if step.uses_kl_replay() and step.weight_decay is None else None,
     )
@@ -224,6 +229,11 @@ def _decay_to_base(steps: int, learning_rate: float, maximum: float) -> float:
     It lets the optimizer's noise fade, and with it drift that the new data does not keep up.
     """
     return round(min(_DECAY_TIMESCALES / (steps * learning_rate), maximum), 3)
+
+
+def _momentum_with_replay(steps: int) -> float:
+    """Return Muon's momentum. It is lower in a short run, which then forgets less."""
+    return min(max(_MIN_MOMENTUM, 1 - _MOMENTUM_TIMESCALES / steps), _MAX_MOMENTUM)
 
 
 def _ramp(epochs: float, start: float, end: float, maximum: float) -> float:

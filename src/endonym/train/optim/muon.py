@@ -12,7 +12,6 @@ from endonym.train.optim.state import CHUNK_ELEMENTS, EXP_AVG, GRAD, WEIGHT, Opt
 
 MUON_CHUNK_ELEMENTS = 16 * CHUNK_ELEMENTS
 """How many values are stacked and orthogonalised at once."""
-_MOMENTUM = 0.95
 _NEWTON_SCHULZ_COEFFICIENTS = 3.4445, -4.7750, 2.0315
 
 
@@ -37,8 +36,11 @@ class Muon:
     Updates are scaled to the RMS of AdamW's (Liu et al. 2025), so one learning rate serves both.
     """
 
-    def __init__(self, state: OptimizerState, weight_decay: float, dtype: torch.dtype) -> None:
-        self._state, self._weight_decay, self._dtype = state, weight_decay, dtype
+    def __init__(
+        self, state: OptimizerState, momentum: float, weight_decay: float, dtype: torch.dtype
+    ) -> None:
+        self._state, self._dtype = state, dtype
+        self._momentum, self._weight_decay = momentum, weight_decay
         self._names_by_shape: dict[tuple[int, ...], list[str]] = {}
         self._orthogonalize_graphed = GraphedFunction(self._orthogonalize)
 
@@ -61,8 +63,8 @@ class Muon:
     def _update_stack(self, names: list[str], learning_rate: float) -> None:
         state = self._state
         shards, grads, momenta = (state.shards(kind, names) for kind in (WEIGHT, GRAD, EXP_AVG))
-        torch._foreach_lerp_(momenta, grads, 1 - _MOMENTUM)
-        torch._foreach_lerp_(grads, momenta, _MOMENTUM)  # Nesterov's look-ahead, in place.
+        torch._foreach_lerp_(momenta, grads, 1 - self._momentum)
+        torch._foreach_lerp_(grads, momenta, self._momentum)  # Nesterov's look-ahead, in place.
         weights = [state.weights[name] for name in names]
         stack = torch.stack([full_tensor(weight.grad) for weight in weights])
         # For a small stack on a GPU, launching the kernels takes longer than running them.

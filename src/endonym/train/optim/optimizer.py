@@ -53,7 +53,7 @@ class Optimizer:
         decay_to_zero = 0.0 if hyperparams.decays_to_base else hyperparams.weight_decay
         # float16 has too small a range for moments and updates, so its runs use float32 for them.
         update_dtype = torch.bfloat16 if compute_dtype == torch.bfloat16 else torch.float32
-        self._muon = Muon(self.state, decay_to_zero, update_dtype)
+        self._muon = Muon(self.state, hyperparams.muon_momentum, decay_to_zero, update_dtype)
         self._adamw_groups: dict[_AdamWGroup, list[str]] = {}
         moment_dtype = update_dtype if is_lora else torch.float32
         for name, weight in weights.items():
