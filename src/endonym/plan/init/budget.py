@@ -1,5 +1,6 @@
 """Chooses a base model for this machine, and divides the user's time between the steps."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -106,6 +107,11 @@ class Budget:
         Its time then goes to text and replies, in small batches, and it is scored on little.
         """
         return self.is_very_short and device_kind() == "cpu"
+
+    @property
+    def short_run_learning_rate(self) -> float:
+        """The learning rate of a short run on a CPU. The best one falls as the run gets longer."""
+        return min(0.0035, 0.75 / math.sqrt(self.tokens))
 
     @property
     def teacher_context(self) -> int:
