@@ -9,7 +9,7 @@ import pytest
 from hub_collections import CollectionsHub
 from hypothesis import given
 from hypothesis import strategies as st
-from kit import SHARED, kept_texts, needs_shared, prose, sentences, write_jsonl
+from kit import SHARED, kept_texts, needs_shared, prose, write_jsonl
 
 from endonym import Rehearse, UserError, init, plan_recipe, run_recipe
 from endonym.data.jsonl_io import read_json_lines
@@ -114,7 +114,11 @@ def test_a_short_run_on_a_cpu_goes_to_replies_and_skips_slow_benchmarks(
     monkeypatch.setattr("endonym.train.throughput.train_seconds_per_token", lambda *_: 3e-3)
     benchmark = str(write_jsonl(tmp_path / "items.jsonl", [prose(-1, 30)]))
     monkeypatch.setattr("endonym.plan.init.inventory.benchmark_files", lambda _: (benchmark,))
-    text = write_jsonl(tmp_path / "text.jsonl", [sentences(n, 20) for n in range(600)])
+    documents = [
+        " ".join(f"{prose(20 * document + n, 9).capitalize()}." for n in range(20))
+        for document in range(600)
+    ]
+    text = write_jsonl(tmp_path / "text.jsonl", documents)
     short, long = (
         init("cym", f"cym={text}", tmp_path / name, base=chatty, hours=hours)
         for name, hours in (("short", None), ("long", 50))
