@@ -73,7 +73,9 @@ def plan_mix(
     if not step.weights and len(unique_tokens) > 1:
         total = max(total, int(np.count_nonzero(unique_tokens)))
         phases = [(0.0, _default_sequences(np.array(unique_tokens) / step.context, total, step))]
-    limits = np.floor(np.array(unique_tokens) * (step.max_epochs or math.inf) / step.context)
+    limits = np.full(len(unique_tokens), math.inf)
+    if step.max_epochs:
+        limits = np.floor(np.array(unique_tokens) * step.max_epochs / step.context)
     counts = allocate_sequences(phases, total, limits)
     if counts is None:
         sizes = ", ".join(
