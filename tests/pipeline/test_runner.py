@@ -139,7 +139,13 @@ def test_a_commit_cut_at_any_move_is_finished_by_the_next_run(source, tmp_path, 
 @pytest.mark.parametrize("sent", ["SIGINT", "SIGKILL"])
 def test_a_killed_command_resumes(source, tmp_path, sent):
     arguments = [sys.executable, "-m", "endonym", "dedup", source, "--out", out := tmp_path / "out"]
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        arguments,
+        stderr=subprocess.PIPE,
+        text=True,
+        # When the tests run as a shell's background job, their children would ignore SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
         while not list(out.glob(".work/scratch/receipts-1/0")):
             time.sleep(0.005)
         process.send_signal(getattr(signal, sent))
