@@ -74,7 +74,8 @@ def test_from_a_language_to_a_gguf_file_with_a_disconnect(roomy, my_drive, tmp_p
     def before_cell(cell, cell_index):
         if cell.id == "train":  # A user may edit the recipe on Drive.
             length = "tokens = 30720\nbatch_tokens = 512\ncheckpoint_every = 5\nworkers = 1"
-            recipe.write_text(re.sub(r"(?m)^(tokens|epochs) = .*", length, recipe.read_text()))
+            text = re.sub(r"(?m)^batch_tokens = .*\n", "", recipe.read_text())
+            recipe.write_text(re.sub(r"(?m)^(tokens|epochs) = .*", length, text))
             arguments = psutil.Process(first.km.provisioner.pid), project / "backup", has_ended
             threading.Thread(target=kill_after_a_checkpoint, args=arguments).start()
 
