@@ -47,6 +47,9 @@ def test_redact_masks_every_column_and_ids_stay_unique(do, small_shards):
         "user_id": "+44 7700 900123",
         "phone": 5550123,
         "page_id": "0012345678",
+        "doc_id": "help:03020000.xhp",
+        "articleId": "chat_9841234567",
+        "contact_id": "tel:03020000",
         "created": 9841234567,
     }
     names = ["a@example.org", "b@example.org", "9841234567", "page:01000000"]
@@ -65,6 +68,9 @@ def test_redact_masks_every_column_and_ids_stay_unique(do, small_shards):
         "user_id": "[phone]",
         "phone": "[phone]",
         "page_id": "0012345678",
+        "doc_id": "help:03020000.xhp",
+        "articleId": "chat_[phone]",
+        "contact_id": "tel:[phone]",
         "created": 9841234567,
     }
 

@@ -23,6 +23,7 @@ Regions = tuple[str, ...]
 
 _MAYBE_CONTACT = rf"{CONTACT_PREFILTER}|%2[0Bb]\d|\\u0040"
 _PHONE_FIELD = re.compile(r"(?i)phone|mobile|whatsapp|msisdn|(\b|_)(tel|fax|cell)(\b|_)")
+_DOCUMENT_ID_FIELD = re.compile(r"(?i)source|((doc|document|article|page)_?)?id")
 _QUANTITY_FIELD = re.compile(r"(?i)time|date|created|updated|_at\b|offset|length|size|chars|bytes")
 _BARE_NUMBER = re.compile(r"(?<![^\W_])(?<!\d\.)(?<!-[0-9a-f]{4}-)\d{9,15}(?![^\W_]|\.\d)")
 
@@ -108,7 +109,7 @@ def _mask_string(name: str, value: str, regions: Regions) -> tuple[str, Counter[
         return (PHONE, Counter([PHONE])) if is_phone else (value, Counter())
 
     without_login = without_logins(value)
-    is_identifier = name in ("id", "source") and "://" not in without_login
+    is_identifier = _DOCUMENT_ID_FIELD.fullmatch(name) and "://" not in without_login
     # Identifiers hold zero-padded numbers, as in "page:01000000", which are not phone numbers.
     has_only_bare_digits = is_identifier and not re.search(r"[@%+]|\d[ ().-]{1,3}\d", without_login)
     masked, counts = (
