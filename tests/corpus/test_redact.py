@@ -75,6 +75,13 @@ def test_redact_masks_every_column_and_ids_stay_unique(do, small_shards):
     }
 
 
+def test_a_foreign_phone_number_in_an_identifier_is_masked(do):
+    numbers = {"id": "wa:07700900123", "source": "wa:07911123456", "doc_id": "tel:00447911123456"}
+    (row,) = kept(do(Redact, [{"text": "Dia duit", "language": "gle", **numbers}]))
+    assert row["id"].startswith("wa:[phone]#") and row["source"] == "wa:[phone]"
+    assert json.loads(row["metadata"]) == {"doc_id": "tel:[phone]"}
+
+
 def test_examples_in_manifests_hold_no_contact_details(do):
     corpus = do(Dedup, ["At siân@enghraifft.cymru heddiw"] * 2)
     assert "enghraifft" not in (corpus / "manifest.json").read_text()

@@ -24,6 +24,7 @@ Regions = tuple[str, ...]
 _MAYBE_CONTACT = rf"{CONTACT_PREFILTER}|%2[0Bb]\d|\\u0040"
 _PHONE_FIELD = re.compile(r"(?i)phone|mobile|whatsapp|msisdn|(\b|_)(tel|fax|cell)(\b|_)")
 _DOCUMENT_ID_FIELD = re.compile(r"(?i)source|((doc|document|article|page)_?)?id")
+_MAYBE_CONTACT_IN_ID = re.compile(r"[@%+]|\d[ ().-]{1,3}\d|\d{9}")
 _QUANTITY_FIELD = re.compile(r"(?i)time|date|created|updated|_at\b|offset|length|size|chars|bytes")
 _BARE_NUMBER = re.compile(r"(?<![^\W_])(?<!\d\.)(?<!-[0-9a-f]{4}-)\d{9,15}(?![^\W_]|\.\d)")
 
@@ -110,13 +111,11 @@ def _mask_string(name: str, value: str, regions: Regions) -> tuple[str, Counter[
 
     without_login = without_logins(value)
     is_identifier = _DOCUMENT_ID_FIELD.fullmatch(name) and "://" not in without_login
-    # Identifiers hold zero-padded numbers, as in "page:01000000", which are not phone numbers.
-    has_only_bare_digits = is_identifier and not re.search(r"[@%+]|\d[ ().-]{1,3}\d", without_login)
-    masked, counts = (
-        (without_login, Counter[str]())
-        if has_only_bare_digits
-        else mask_pii(without_login, regions)
-    )
+    if is_identifier and not _MAYBE_CONTACT_IN_ID.search(without_login):
+        # A short zero-padded number, as in "page:01000000", is not a phone number.
+        masked, counts = without_login, Counter[str]()
+    else:
+        masked, counts = mask_pii(without_login, regions)
     if (
         "%" in without_login
         and (decoded := mask_pii(unquote(unquote(without_login)), regions))[1].total()
