@@ -28,7 +28,8 @@ def decontaminate(step: Decontaminate, job: Job) -> StepResult:
     corpus = with_unique_ids(job, open_corpus(job, job.sources["corpus"]))
     for_pairs = any(has_pairs(shard.read(["metadata"])) for shard in corpus.shards)
     against = job.sources["against"]
-    # A short stock sentence is worth a cut or a pair, but not a whole document.
+    # Match short sentences only if a match removes one sentence or pair. They are often common
+    # phrases, which are no reason to drop a whole document.
     by_sentence = step.cut_sentences or for_pairs
     benchmarks = BenchmarkIndex(against, step.ngram, step.fields, index_dir, for_pairs, by_sentence)
     # Sentences may be cut only for a held-out corpus. Overlap with a benchmark drops the document.

@@ -1,4 +1,4 @@
-"""Search the folders of `serve`, which hold what raters typed. They are not artifacts."""
+"""Search the folders of `serve`, which hold what raters typed and have no manifest."""
 
 import os
 from collections.abc import Iterator
