@@ -4,7 +4,9 @@ import gc
 import inspect
 import io
 import os
+import signal
 import sys
+import threading
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -168,6 +170,15 @@ def _show_traceback(kind: type[BaseException], error: BaseException, trace: Any)
     print_status("".join(traceback.format_exception(kind, error, trace)).rstrip())
 
 
+def _repeat_lost_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Send Ctrl-C again if it arrived during a finalizer, where Python ignores exceptions."""
+    if unraisable.exc_type is KeyboardInterrupt:
+        # Without the delay it would arrive in this hook, and be ignored again.
+        threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGINT)).start()
+    else:
+        sys.__unraisablehook__(unraisable)
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. A user's mistake or an I/O error ends it with a message, not a traceback."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -175,6 +186,7 @@ def main(arguments: list[str] | None = None) -> None:
     # Importing the libraries creates about a million objects. Collect garbage less often meanwhile.
     gc.set_threshold(200_000)
     sys.excepthook = _show_traceback
+    sys.unraisablehook = _repeat_lost_interrupt
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a source's name can be in any script
     try:

@@ -155,6 +155,27 @@ def test_a_killed_command_resumes(source, tmp_path, sent):
     assert kept_texts(out) == TEXTS[:70]
 
 
+INTERRUPTED_IN_A_FINALIZER = """
+import signal, time, weakref
+from endonym import cli
+
+def app(arguments):
+    weakref.finalize(set(), signal.default_int_handler, signal.SIGINT, None)
+    time.sleep(10)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+cli.build_app = lambda: app
+cli.main([])
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends signals")
+def test_ctrl_c_during_a_finalizer_still_stops_the_command():
+    arguments = [sys.executable, "-c", INTERRUPTED_IN_A_FINALIZER]
+    ended = subprocess.run(arguments, capture_output=True, text=True)
+    assert ended.returncode == 130 and "Traceback" not in ended.stderr
+
+
 def test_two_at_once_do_the_work_once(source, tmp_path):
     arguments = [sys.executable, "-m", "endonym", "dedup", source, "--out", tmp_path / "out"]
     processes = [subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) for _ in range(2)]
