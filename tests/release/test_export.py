@@ -16,7 +16,7 @@ import endonym
 from endonym import Eval, Export, Merge, Report, Train, TrainTokenizer, UserError
 from endonym.model.chat.renderer import ChatRenderer
 from endonym.model.chat.template import wrap_chat_template
-from endonym.model.gguf.llama_cpp import post_json, run_program, serve_gguf
+from endonym.model.gguf.llama_cpp import llama_cpp_has_gpu, post_json, run_program, serve_gguf
 from endonym.model.gguf.parity import TRICKY_TEXTS, UNNORMALISED_TEXTS, check_token_ids
 from endonym.model.load import load_config, load_tokenizer
 from endonym.pipeline.sources import find_source
@@ -96,6 +96,36 @@ def test_the_report_shows_each_file_beside_the_original(do, exported, merged, he
     assert same[3:] == [pytest.approx(bits, rel=1e-5), 1] and exact == 1
     assert small[3] != pytest.approx(bits, rel=1e-4) and small[1] < same[1] / 2
     assert items(runs[2])[-1]["reply"] == "Helo."
+
+
+@needs_llama
+def test_torch_gives_a_files_replies_if_only_it_has_a_gpu(exported, tmp_path, monkeypatch):
+    task = write_jsonl(tmp_path / "task.jsonl", [{"prompt": p, "answer": "Helo"} for p in "ab"])
+    step = Eval(model=exported / "Mali-Q4_K_M.gguf", task=task, max_tokens=8, workers=1)
+
+    def replies(name):
+        return [(row["reply"], row["cut_off"]) for row in items(endonym.run(step, tmp_path / name))]
+
+    def refuse(*_, **__):
+        raise UserError("not this one")
+
+    served = replies("served")
+    monkeypatch.setattr("endonym.evaluate.backends._only_torch_has_gpu", lambda: True)
+    with monkeypatch.context() as patch:
+        patch.setattr("endonym.client.scheduler.RequestScheduler.replies", refuse)
+        assert replies("torch") == served
+    monkeypatch.setattr("endonym.model.inference.session.open_session", refuse)
+    assert replies("unloadable") == served
+
+
+@pytest.mark.parametrize(
+    ("device", "has_gpu"),
+    [("CUDA0: Tesla T4", True), ("Vulkan1: Radeon", True), ("BLAS: MKL", False)],
+)
+def test_a_gpu_is_told_from_llama_cpps_other_devices(device, has_gpu, monkeypatch):
+    listing = f"Available devices:\n  {device} (0 MiB, 0 MiB free)\n"
+    monkeypatch.setattr("endonym.model.gguf.llama_cpp.run_program", lambda *_, **__: listing)
+    assert llama_cpp_has_gpu() == has_gpu
 
 
 @needs_llama

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from endonym.client.settings import ServerAddress
 from endonym.data.conversations import Prompt, Reply
 from endonym.evaluate.steps import Eval
-from endonym.model.gguf.llama_cpp import find_gguf, serve_gguf
+from endonym.model.gguf.llama_cpp import find_gguf, llama_cpp_has_gpu, serve_gguf
 from endonym.pipeline.cache import Cache
 from endonym.pipeline.environment import release_memory
 from endonym.pipeline.errors import UserError
@@ -109,7 +109,8 @@ def _open_gguf_model(step: Eval, job: Job) -> Iterator[EvalModel]:
     """Serve a GGUF file with llama.cpp, for generation.
 
     llama.cpp's server cannot give the log-likelihood of a text. For that, torch loads the same
-    file, and its token ids and probabilities are checked against llama.cpp's.
+    file, and its token ids and probabilities are checked against llama.cpp's. If only torch can
+    use the GPU, it generates the replies too, since llama.cpp may take hours on a CPU.
     """
     from endonym.client.openai_client import OpenAIClient
     from endonym.client.scheduler import RequestScheduler
@@ -144,13 +145,24 @@ def _open_gguf_model(step: Eval, job: Job) -> Iterator[EvalModel]:
         def quantization(has_replies: bool) -> str | None:
             return None if has_replies else load_session().quantization
 
-        is_chat = _uses_chat_format(
-            step, ChatRenderer(tokenizer, load_stop_token_ids(source)), file.name
-        )
-        generate = partial(scheduler.replies, client)
+        renderer = ChatRenderer(tokenizer, load_stop_token_ids(source))
+        is_chat = _uses_chat_format(step, renderer, file.name)
+        generate: GenerateFn = partial(scheduler.replies, client)
+        if _only_torch_has_gpu():
+            with suppress(UserError):  # llama.cpp runs files that torch cannot load.
+                session = load_session()
+                if not session.quantization:  # Weights quantised again are not the file's.
+                    generator = session.generator._replace(renderer=renderer)
+                    generate = generator.generate_replies
         yield EvalModel(
             file.name, source.digest, is_chat, generate, load_scorer, quantization=quantization
         )
+
+
+def _only_torch_has_gpu() -> bool:
+    from endonym.model.device import device_kind
+
+    return device_kind() == "cuda" and not llama_cpp_has_gpu()
 
 
 def _gpu_share() -> float:

@@ -1,6 +1,7 @@
 """Find GGUF files, run llama.cpp's programs, and serve one file with `llama-server`."""
 
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -70,6 +71,12 @@ def run_program(
     if process.returncode and not may_fail:
         raise UserError(f"{name or command[0]} failed:\n{_last_lines(output)}")
     return output
+
+
+def llama_cpp_has_gpu() -> bool:
+    """Return whether llama.cpp lists a GPU, such as `CUDA0` or `Vulkan0`. A CPU build has none."""
+    devices = run_program("llama-server", "--list-devices", may_fail=True)
+    return bool(re.search(r"(?m)^ +[A-Za-z]+\d+: ", devices))
 
 
 def server_slots(header: GgufHeader, context: int, concurrency: int) -> int:
