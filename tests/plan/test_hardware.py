@@ -1,6 +1,7 @@
 """`init` chooses a base and a precision with which the whole recipe fits the machine."""
 
 import tomllib
+from dataclasses import replace
 
 import pytest
 import transformers as hf
@@ -10,7 +11,9 @@ from shapes import SHAPES
 
 from endonym import UserError, init, plan_recipe
 from endonym.forecast import throughput
+from endonym.forecast.text_stats import TextStats
 from endonym.plan.init import budget
+from endonym.plan.init.inventory import LanguageInventory
 
 NAMES = "gemma-4-e4b", "gemma-4-e2b", "qwen3-1.7b", "smollm2-135m"
 
@@ -62,6 +65,15 @@ def test_a_named_base_that_cannot_fit_is_refused(machine, bases):
     machine(*CARDS["8 GB"])
     with pytest.raises(UserError, match=r"needs at least .* GiB"):
         budget.choose_base(str(bases / "gemma-4-e4b"))
+
+
+def test_question_headings_do_not_replace_replies_to_statements(machine):
+    machine(*CARDS["H100"])
+    text, base = TextStats(6e6, 2000, [prose(0)]), budget.choose_base(None)
+    questions = LanguageInventory("qaa", text=text, question_bytes=2e5)
+    sizes = budget.make_budget([questions], base, None, has_english=False)
+    assert sizes.needs_more_conversations(questions)
+    assert not sizes.needs_more_conversations(replace(questions, conversation_bytes=2e5))
 
 
 @pytest.mark.slow

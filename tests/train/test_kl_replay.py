@@ -92,6 +92,17 @@ def test_a_tighter_budget_raises_the_kl_weight_and_then_lowers_the_learning_rate
     assert scales[-1] == pytest.approx(scales[len(scales) // 2 + 1])  # It is not lowered late.
 
 
+@pytest.mark.parametrize(("steps", "lowest"), [(400, 1.5), (2000, 1)])
+def test_only_a_long_run_lowers_the_kl_weight_to_one(steps, lowest):
+    step = Train(corpus="x", base="x", replay="x", tokens=1, batch_tokens=64, context=64)
+    hyperparams = resolve_hyperparams(step, steps, 576, 1)
+    history = History(kl_control=forgetting.INITIAL_KL_WEIGHT)
+    for _ in range(steps):
+        history.replay_kl.append(0.01)
+        forgetting.update_control(history, 0.09, hyperparams)
+    assert forgetting.kl_weight(history) == lowest
+
+
 @pytest.mark.parametrize(
     ("steps", "epochs", "decay"), [(100, 0.1, 1), (1000, 2, 2), (1000, 8, 3), (30_000, 1, 0.1)]
 )

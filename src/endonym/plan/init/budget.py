@@ -34,7 +34,7 @@ BASES = {
     "cpu": (SMALLEST_BASE,),
 }
 """The candidate bases, best first. Each is a chat model under Apache-2.0."""
-EPOCHS = 3
+EPOCHS = 4
 
 _DEFAULT_HOURS = {"cuda": 24, "cpu": 1 / 3}
 _CONTEXT_LENGTH = {"cuda": 1024, "cpu": 256}
@@ -46,7 +46,7 @@ _MAX_FULL_PARAMETERS = 500e6  # on a GPU, a model up to this size trains all its
 _QUANTIZATION_FLAGS = "eight_bit", "four_bit"
 _SHORT_RUN_TOKENS = 1_000_000
 _REPLAY_EPOCHS = 4
-_GENERATED_EPOCHS = 2  # With more, the KL falls on the replayed rows but not on held-out ones.
+_GENERATED_EPOCHS = 2.5  # With many, the KL falls on the replayed rows but not on held-out ones.
 _MAX_GENERATED_FRACTION = 0.07  # of the capacity, since generating a token is slower than training
 _MAX_GENERATED_TOKENS = 8_000_000
 _MIN_CONVERSATION_BYTES = 100_000
@@ -147,9 +147,16 @@ class Budget:
         return int(float(f"{max(count, 40):.2g}"))
 
     def needs_more_conversations(self, language: LanguageInventory) -> bool:
-        """Return whether a language has too few conversations to learn to reply from."""
-        wanted = min(_MIN_CONVERSATION_BYTES, self.tokens / (3 if self.is_short_cpu_run else 10))
-        return language.conversation_bytes + language.question_bytes < wanted
+        """Return whether a language has too few conversations to learn to reply from.
+
+        A model that learns only to translate and to answer questions repeats any other turn back.
+        So question headings are enough only in a run that is too short to teach translation.
+        """
+        if self.is_short_cpu_run:
+            size, wanted = language.conversation_bytes + language.question_bytes, self.tokens / 3
+        else:
+            size, wanted = language.conversation_bytes, self.tokens / 10
+        return size < min(_MIN_CONVERSATION_BYTES, wanted)
 
     def scaled(self, tokens_per_item: float, maximum: int, minimum: int = 20) -> int:
         """Return one item for each `tokens_per_item` of capacity, to two significant figures."""

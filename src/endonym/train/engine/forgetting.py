@@ -18,7 +18,9 @@ from endonym.train.engine.metrics import History
 from endonym.train.optim.lr_schedule import lr_multiplier
 
 INITIAL_KL_WEIGHT = 2.0
-_MIN_KL_WEIGHT, _MAX_KL_WEIGHT = 1.5, 6.0
+_MIN_KL_WEIGHT, _MAX_KL_WEIGHT = 1.0, 6.0
+_SHORT_RUN_STEPS, _SHORT_RUN_MIN_KL_WEIGHT = 500, 1.5
+"""A short run has too few steps left to repair the drift that a low weight lets in."""
 _MIN_LEARNING_RATE_SCALE = 0.05
 _TARGET_FRACTION = 0.9
 _NOISE_ALLOWANCE = 1.5
@@ -55,7 +57,8 @@ def update_control(history: History, max_kl: float, hyperparams: Hyperparams) ->
     ceiling = _MAX_KL_WEIGHT / _MIN_LEARNING_RATE_SCALE
     if step > _SLOWING_FRACTION * steps:
         ceiling = max(history.kl_control, _MAX_KL_WEIGHT)
-    history.kl_control = min(max(control, _MIN_KL_WEIGHT), ceiling)
+    floor = _SHORT_RUN_MIN_KL_WEIGHT if steps < _SHORT_RUN_STEPS else _MIN_KL_WEIGHT
+    history.kl_control = min(max(control, floor), ceiling)
 
 
 def recent_kl(history: History) -> float:
