@@ -15,6 +15,9 @@ from endonym import UserError, trace, update
 from endonym.checks.removal.request import Request
 from endonym.data.feedback_store import FeedbackStore
 from endonym.data.jsonl_io import read_json_lines
+from endonym.pipeline.sources import find_source
+from endonym.plan.init.budget import choose_base
+from endonym.plan.update.learning_rate import update_learning_rate
 from endonym.plan.update.removals import resolve_removals
 from endonym.plan.update.version import FinishedRun
 
@@ -70,6 +73,7 @@ def test_each_vote_is_new_once_and_an_erased_rater_leaves_the_next_version(first
     recipe = tomllib.loads((tmp_path / "third/recipe.toml").read_text())["steps"]
     assert recipe["preferred"]["preferences"] == "@preferences"
     assert recipe["adapted"]["conversations"].count("@old_corrections") == 1
+    assert recipe["adapted"]["learning_rate"] <= 1e-3
 
     with FeedbackStore(votes) as store:
         store.erase_rater(store.add_rater("Siân Rhys").id)
@@ -79,6 +83,18 @@ def test_each_vote_is_new_once_and_an_erased_rater_leaves_the_next_version(first
     written = b"".join(path.read_bytes() for path in (tmp_path / "fourth").rglob("data.jsonl"))
     assert not [vote for vote in erased if vote.encode() in written]
     assert all(vote.encode() in written for vote in later)
+
+
+def test_a_small_update_lowers_the_learning_rate_with_the_batch_size(first, tmp_path):
+    last = FinishedRun(first).model
+    base = choose_base(str(last))._replace(trains_all_weights=False)
+    trained = find_source(str(first / "adapted")).manifest
+    batch_tokens = trained.results["rows_a_step"] * trained.settings["context"]
+    assert update_learning_rate(base, batch_tokens, batch_tokens) == 1e-3
+    assert update_learning_rate(base, batch_tokens // 4, batch_tokens // 4) == 5e-4
+    assert update_learning_rate(base, 10**8, 1024) is None
+    unknown = base._replace(name=str(tmp_path / "base"), trains_all_weights=True)
+    assert update_learning_rate(unknown, 28_000, 1024) == pytest.approx(7e-4 / 4, rel=0.03)
 
 
 def test_removed_text_that_a_rater_pasted_is_not_in_the_next_version(first, tmp_path):

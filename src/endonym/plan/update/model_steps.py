@@ -13,6 +13,7 @@ from endonym.plan.init.budget import EPOCHS, Base, epoch_tokens, make_budget
 from endonym.plan.init.inventory import LanguageInventory
 from endonym.plan.init.run import render_recipe
 from endonym.plan.update.data_steps import DataSteps
+from endonym.plan.update.learning_rate import update_learning_rate
 from endonym.plan.update.tables import RecipeTables, Table, as_list, chosen_settings, parse_tables
 from endonym.plan.update.version import (
     CONVERSATIONS,
@@ -93,6 +94,7 @@ def add_training(
                 "tokens": sum(weights),
                 "weights": weights,
                 "early_stopping": False,
+                "learning_rate": update_learning_rate(base, sum(weights), context),
             }
         model = recipe.add("adapted", table)
     if prefers:
