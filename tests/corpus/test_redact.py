@@ -82,6 +82,11 @@ def test_a_foreign_phone_number_in_an_identifier_is_masked(do):
     assert json.loads(row["metadata"]) == {"doc_id": "tel:[phone]"}
 
 
+def test_a_short_number_is_masked_in_an_identifier_that_calls_it_a_phone_number(do):
+    (row,) = kept(do(Redact, [{"text": "नमस्ते", "language": "npi", "source": "tel:01442233"}]))
+    assert row["source"] == "tel:[phone]"
+
+
 def test_examples_in_manifests_hold_no_contact_details(do):
     corpus = do(Dedup, ["At siân@enghraifft.cymru heddiw"] * 2)
     assert "enghraifft" not in (corpus / "manifest.json").read_text()

@@ -111,7 +111,8 @@ def _mask_string(name: str, value: str, regions: Regions) -> tuple[str, Counter[
 
     without_login = without_logins(value)
     is_identifier = _DOCUMENT_ID_FIELD.fullmatch(name) and "://" not in without_login
-    if is_identifier and not _MAYBE_CONTACT_IN_ID.search(without_login):
+    may_be_contact = _MAYBE_CONTACT_IN_ID.search(without_login) or _PHONE_FIELD.search(value)
+    if is_identifier and not may_be_contact:
         # A short zero-padded number, as in "page:01000000", is not a phone number.
         masked, counts = without_login, Counter[str]()
     else:
