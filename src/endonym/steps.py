@@ -35,12 +35,10 @@ from endonym.pipeline.step import Step
 from endonym.quality.steps import Quality
 from endonym.release.steps import Export, Merge, Report
 from endonym.study.steps import Corpora, Ladder, MatchedArms, Repetition, Tokenizers
-from endonym.synth.feedback.steps import Feedback
+from endonym.synth.feedback.steps import Feedback, ReviewScore, ReviewSheet
 from endonym.synth.steps import (
     Backtranslate,
     MixRows,
-    ReviewScore,
-    ReviewSheet,
     Translate,
     WritePassages,
     WritePrecision,

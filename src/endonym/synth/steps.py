@@ -1,4 +1,4 @@
-"""Declares the steps that generate, mix and review synthetic data."""
+"""Declares the steps that generate and mix synthetic data."""
 
 from __future__ import annotations
 
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
     from endonym.forecast.result import Forecast
     from endonym.pipeline.job import Job
     from endonym.pipeline.manifest import StepResult
-    from endonym.pipeline.sources import Source
 
 PassageKind = Literal[
     "grounded", "backtranslated", "reverse", "segments", "headings", "dialogues", "replay"
@@ -382,47 +381,3 @@ class MixRows(FilteredStep):
         from endonym.synth.mix import mix_rows
 
         return mix_rows(self, job)
-
-
-class ReviewSheet(Step):
-    """Write a random sample of rows to a spreadsheet, for native speakers to rate."""
-
-    kind = "review sheet"
-    version = 2
-    output_type = OutputType.REVIEW
-    accepts_multipart_input = True
-    protected = True  # a rater may have filled in the sheet in its folder
-
-    rows: Inputs
-    """The output of `translate`, `write`, `mix` or `align`."""
-    size: Count = 300
-    """Number of rows in the sample."""
-    seed: NonNegativeInt = 0
-    """Random seed for the sample."""
-
-    def run(self, job: Job) -> StepResult:
-        from endonym.synth.feedback.review_sheet import write_review_sheet
-
-        return write_review_sheet(self, job)
-
-
-class ReviewScore(Step):
-    """Score completed review sheets: the fraction of valid rows, and inter-rater agreement."""
-
-    kind = "review score"
-    version = 1
-    output_type = OutputType.REVIEW
-
-    sheets: Inputs
-    """The completed sheets, one for each rater, as CSV, TSV, XLSX or ODS files, or the folder
-    that `serve` had as its --out."""
-
-    def find_input(self, field: str, path: str) -> Source:
-        from endonym.synth.feedback.page_reviews import reviews_source
-
-        return reviews_source(path) or super().find_input(field, path)
-
-    def run(self, job: Job) -> StepResult:
-        from endonym.synth.feedback.review_score import score_sheets
-
-        return score_sheets(job)

@@ -14,9 +14,9 @@ from endonym.pipeline.errors import UserError
 from endonym.pipeline.job import Job
 from endonym.pipeline.manifest import StepResult
 from endonym.pipeline.sources import Source
+from endonym.synth.feedback.steps import ReviewSheet
 from endonym.synth.filters.rows import content_texts
 from endonym.synth.rows import Row
-from endonym.synth.steps import ReviewSheet
 
 CODE_COLUMN, RATING_COLUMN = "row", "valid"
 CODE_PREFIX = "row-"

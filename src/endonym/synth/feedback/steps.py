@@ -1,12 +1,20 @@
-"""Declares the `feedback` step."""
+"""Declares the steps that collect speakers' judgements: `feedback` and the `review` steps."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated
 
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
 
-from endonym.pipeline.step import Input, OptionalInput, OptionalInputs, OutputType, Step
+from endonym.pipeline.step import (
+    Count,
+    Input,
+    Inputs,
+    OptionalInput,
+    OptionalInputs,
+    OutputType,
+    Step,
+)
 
 if TYPE_CHECKING:
     from endonym.forecast.context import PlanContext
@@ -62,3 +70,47 @@ class Feedback(Step):
         from endonym.synth.feedback.votes import write_feedback
 
         return write_feedback(self, job)
+
+
+class ReviewSheet(Step):
+    """Write a random sample of rows to a spreadsheet, for native speakers to rate."""
+
+    kind = "review sheet"
+    version = 2
+    output_type = OutputType.REVIEW
+    accepts_multipart_input = True
+    protected = True  # a rater may have filled in the sheet in its folder
+
+    rows: Inputs
+    """The output of `translate`, `write`, `mix` or `align`."""
+    size: Count = 300
+    """Number of rows in the sample."""
+    seed: NonNegativeInt = 0
+    """Random seed for the sample."""
+
+    def run(self, job: Job) -> StepResult:
+        from endonym.synth.feedback.review_sheet import write_review_sheet
+
+        return write_review_sheet(self, job)
+
+
+class ReviewScore(Step):
+    """Score completed review sheets: the fraction of valid rows, and inter-rater agreement."""
+
+    kind = "review score"
+    version = 1
+    output_type = OutputType.REVIEW
+
+    sheets: Inputs
+    """The completed sheets, one for each rater, as CSV, TSV, XLSX or ODS files, or the folder
+    that `serve` had as its --out."""
+
+    def find_input(self, field: str, path: str) -> Source:
+        from endonym.synth.feedback.page_reviews import reviews_source
+
+        return reviews_source(path) or super().find_input(field, path)
+
+    def run(self, job: Job) -> StepResult:
+        from endonym.synth.feedback.review_score import score_sheets
+
+        return score_sheets(job)
