@@ -151,9 +151,8 @@ def _open_gguf_model(step: Eval, job: Job) -> Iterator[EvalModel]:
         if _only_torch_has_gpu():
             with suppress(UserError):  # llama.cpp runs files that torch cannot load.
                 session = load_session()
-                if not session.quantization:  # Weights quantised again are not the file's.
-                    generator = session.generator._replace(renderer=renderer)
-                    generate = generator.generate_replies
+                if not session.quantization:  # Quantising again would change the weights.
+                    generate = session.generator._replace(renderer=renderer).generate_replies
         yield EvalModel(
             file.name, source.digest, is_chat, generate, load_scorer, quantization=quantization
         )

@@ -149,8 +149,8 @@ class Budget:
     def needs_more_conversations(self, language: LanguageInventory) -> bool:
         """Return whether a language has too few conversations to learn to reply from.
 
-        A model that learns only to translate and to answer questions repeats any other turn back.
-        So question headings are enough only in a run that is too short to teach translation.
+        A model that is trained only on translations and questions echoes a user's statement. So
+        question headings count as conversations only in a run too short to teach translation.
         """
         if self.is_short_cpu_run:
             size, wanted = language.conversation_bytes + language.question_bytes, self.tokens / 3

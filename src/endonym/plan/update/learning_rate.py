@@ -1,4 +1,4 @@
-"""The learning rate with which an update goes on from the last model.
+"""Choose the learning rate of an update, which continues training the last model.
 
 A small update has small batches. At the default rate, their noise undoes what the last model
 learned from large ones. So the rate is scaled by the square root of the ratio of the batch sizes.
@@ -9,11 +9,9 @@ import math
 from endonym.pipeline.ancestry import ancestry
 from endonym.pipeline.sources import find_source
 from endonym.plan.init.budget import EPOCHS, Base
-from endonym.train.engine.hyperparams import resolve_hyperparams
+from endonym.train.engine.hyperparams import FULL_BATCH_TOKENS, resolve_hyperparams
 from endonym.train.engine.lr_search import probe_steps
 from endonym.train.steps import Train
-
-_FULL_BATCH_TOKENS = 16_384  # the batch size that the default learning rates suit
 
 
 def update_learning_rate(base: Base, tokens: int, context: int) -> float | None:
@@ -30,11 +28,14 @@ def update_learning_rate(base: Base, tokens: int, context: int) -> float | None:
 
 
 def _earlier_batch_tokens(model: str) -> int:
-    """Return the largest batch that the model learned its text from, up to a full one."""
+    """Return the largest batch size of the model's training runs, up to `FULL_BATCH_TOKENS`.
+
+    If some of those runs are unknown, assume that limit, which gives the lowest learning rate.
+    """
     runs, lost = ancestry(find_source(model))
     sizes: list[int] = [
         run.results["rows_a_step"] * run.settings["context"]
         for run in runs
         if run.kind == "train" and "rows_a_step" in run.results  # A checkpoint has no results.
     ]
-    return min(max(sizes), _FULL_BATCH_TOKENS) if sizes and not lost else _FULL_BATCH_TOKENS
+    return min(max(sizes), FULL_BATCH_TOKENS) if sizes and not lost else FULL_BATCH_TOKENS

@@ -20,7 +20,7 @@ from endonym.train.optim.lr_schedule import lr_multiplier
 INITIAL_KL_WEIGHT = 2.0
 _MIN_KL_WEIGHT, _MAX_KL_WEIGHT = 1.0, 6.0
 _SHORT_RUN_STEPS, _SHORT_RUN_MIN_KL_WEIGHT = 500, 1.5
-"""A short run has too few steps left to repair the drift that a low weight lets in."""
+"""A short run keeps a higher KL weight, because it has few steps in which to undo forgetting."""
 _MIN_LEARNING_RATE_SCALE = 0.05
 _TARGET_FRACTION = 0.9
 _NOISE_ALLOWANCE = 1.5

@@ -12,6 +12,8 @@ from endonym.train.steps import TrainingStep
 
 Number = TypeVar("Number", int, float)
 AnyTrainingStep = TypeVar("AnyTrainingStep", bound=TrainingStep)
+FULL_BATCH_TOKENS = 16_384
+"""The batch size that keeps a GPU busy, and that the default learning rates suit."""
 _DECAY_TIMESCALES = 3
 """With replay, the run lasts this many timescales of the weights' decay towards the base."""
 _MIN_MOMENTUM, _MAX_MOMENTUM = 0.8, 0.95
@@ -196,7 +198,7 @@ def effective_epochs(trained_tokens: list[int], unique_tokens: list[int], parame
 
 def _default_batch_tokens(total_tokens: int) -> int:
     """Return a power of two that grows with the square root of the token budget."""
-    keeps_a_gpu_busy = min(16_384, total_tokens / 400)
+    keeps_a_gpu_busy = min(FULL_BATCH_TOKENS, total_tokens / 400)
     return int(2 ** round(math.log2(max(2.5 * total_tokens**0.5, keeps_a_gpu_busy))))
 
 
