@@ -15,6 +15,7 @@ from endonym import Rehearse, UserError, init, plan_recipe, run_recipe
 from endonym.data.jsonl_io import read_json_lines
 from endonym.evaluate.task.registry import LanguageNotInBenchmark
 from endonym.plan.init.inventory import LanguageInventory
+from endonym.plan.init.teacher import TeacherPlan
 from endonym.train.data.mix import capped_fractions
 
 
@@ -37,14 +38,23 @@ def test_small_languages_are_upsampled_but_never_past_four_epochs(sizes, epochs)
     assert (np.diff(actual_epochs[np.argsort(unique)]) < 1e-6).all()
 
 
+@pytest.mark.parametrize(
+    ("recipe_seconds", "writes_replies", "size"),
+    [(100_000, True, 1), (5_000, True, 0.1), (1_100, True, 0.022), (900, False, 0.045)],
+)
+def test_a_teacher_with_too_little_time_writes_only_requests(recipe_seconds, writes_replies, size):
+    plan = TeacherPlan({}, request_seconds=4000, reply_seconds=6000).within(recipe_seconds)
+    assert (plan.writes_replies, plan.size) == (writes_replies, pytest.approx(size))
+
+
 @needs_shared
 @pytest.mark.slow
 def test_inputs_are_assigned_to_their_languages_and_a_teacher_adds_its_steps(chatty, tmp_path):
     folders = [SHARED / "corpus" / code for code in ("gla", "cym")]
     teacher = {"endpoint": "http://127.0.0.1:9/v1", "model": 'a "b"'}
-    recipe = init(
-        ["cy", "gla"], folders, tmp_path, base=chatty, english=[SHARED / "corpus/eng"], **teacher
-    )
+    # With the default hours, this machine's speed would decide whether the teacher writes replies.
+    settings = {"base": chatty, "english": [SHARED / "corpus/eng"], "hours": 10}
+    recipe = init(["cy", "gla"], folders, tmp_path, **settings, **teacher)
     steps = steps_of(recipe)
     assert [steps[f"{code}_text"]["corpus"][-3:] for code in ("cym", "gla")] == ["cym", "gla"]
     assert (
