@@ -87,6 +87,16 @@ def test_a_short_number_is_masked_in_an_identifier_that_calls_it_a_phone_number(
     assert row["source"] == "tel:[phone]"
 
 
+def test_short_valid_numbers_are_masked_outside_the_text_but_serial_numbers_stay(do):
+    norwegian = {"text": "Hei", "language": "nob", "id": "22123456", "doc_id": "wiki:22123456"}
+    norwegian |= {"source": "whatsapp_chat_40612345.txt", "sender": 40612345}
+    irish = {"text": "Dia duit", "language": "gle", "id": "sms:02212345"}
+    first, second = kept(do(Redact, [norwegian, irish]))
+    assert (first["id"], first["source"]) == ("22123456", "whatsapp_chat_[phone].txt")
+    assert json.loads(first["metadata"]) == {"doc_id": "wiki:22123456", "sender": "[phone]"}
+    assert second["id"].startswith("sms:[phone]#")
+
+
 def test_examples_in_manifests_hold_no_contact_details(do):
     corpus = do(Dedup, ["At siân@enghraifft.cymru heddiw"] * 2)
     assert "enghraifft" not in (corpus / "manifest.json").read_text()

@@ -103,3 +103,19 @@ def test_any_part_of_a_registered_secret_is_masked(monkeypatch):
 def test_a_number_without_a_trunk_zero_needs_its_country():
     assert mask_pii("Ring 22 12 34 56")[0] == "Ring 22 12 34 56"
     assert mask_pii("Ring 22 12 34 56", ("NO",)) == ("Ring [phone]", {"[phone]": 1})
+
+
+@pytest.mark.parametrize("kind", ["MOBILE", "FIXED_LINE"])
+@pytest.mark.parametrize("region", ["NO", "DK", "IS", "FO", "GL", "EE", "ML", "SG", "FJ", "BT"])
+def test_a_short_national_number_is_masked_without_its_usual_grouping(region, kind):
+    kind = getattr(phonenumbers.PhoneNumberType, kind)
+    digits = str(phonenumbers.example_number_for_type(region, kind).national_number)
+    digits = digits[:-1] + "7"  # Some examples are round numbers.
+    for written in (digits, f"{digits[:4]} {digits[4:]}"):
+        assert mask_pii(f"Ring {written} i dag", (region,))[0] == "Ring [phone] i dag"
+
+
+def test_round_amounts_dates_and_ranges_stay_where_phone_numbers_are_as_short():
+    text = "45000000 kroner, 22 123 456 kroner, sak 22012024, mellom 4500-5500, rapport 20240131"
+    text += ", i 2021 2022, i 2566-2567"
+    assert mask_pii(text, ("NO", "DK")) == (text, {})

@@ -24,9 +24,10 @@ Regions = tuple[str, ...]
 _MAYBE_CONTACT = rf"{CONTACT_PREFILTER}|%2[0Bb]\d|\\u0040"
 _PHONE_FIELD = re.compile(r"(?i)phone|mobile|whatsapp|msisdn|(\b|_)(tel|fax|cell)(\b|_)")
 _DOCUMENT_ID_FIELD = re.compile(r"(?i)source|((doc|document|article|page)_?)?id")
+_ID_FIELD = re.compile(r"(?i)(source|id|revision)\Z")
 _MAYBE_CONTACT_IN_ID = re.compile(r"[@%+]|\d[ ().-]{1,3}\d|\d{9}")
 _QUANTITY_FIELD = re.compile(r"(?i)time|date|created|updated|_at\b|offset|length|size|chars|bytes")
-_BARE_NUMBER = re.compile(r"(?<![^\W_])(?<!\d\.)(?<!-[0-9a-f]{4}-)\d{9,15}(?![^\W_]|\.\d)")
+_BARE_NUMBER = re.compile(r"(?<![^\W_])(?<!\d\.)(?<!-[0-9a-f]{4}-)\d{6,15}(?![^\W_]|\.\d)")
 
 
 def mask_columns(
@@ -106,14 +107,15 @@ def _mask_string(name: str, value: str, regions: Regions) -> tuple[str, Counter[
     if _PHONE_FIELD.search(name) and re.fullmatch(r"\+?(?:[ ().-]{0,2}\d){6,15}", value):
         return PHONE, Counter([PHONE])
     if value.isdecimal():  # Probably an id or a quantity, so it must be a valid number to count.
-        is_phone = not _QUANTITY_FIELD.search(name) and _is_bare_phone(value, regions)
+        may_be_id = bool(_ID_FIELD.search(name))
+        is_phone = not _QUANTITY_FIELD.search(name) and _is_bare_phone(value, regions, may_be_id)
         return (PHONE, Counter([PHONE])) if is_phone else (value, Counter())
 
     without_login = without_logins(value)
     is_identifier = _DOCUMENT_ID_FIELD.fullmatch(name) and "://" not in without_login
     may_be_contact = _MAYBE_CONTACT_IN_ID.search(without_login) or _PHONE_FIELD.search(value)
     if is_identifier and not may_be_contact:
-        # A short zero-padded number, as in "page:01000000", is not a phone number.
+        # A short zero-padded number, as in "page:01000000", does not count by its shape alone.
         masked, counts = without_login, Counter[str]()
     else:
         masked, counts = mask_pii(without_login, regions)
@@ -126,11 +128,19 @@ def _mask_string(name: str, value: str, regions: Regions) -> tuple[str, Counter[
         counts[EMAIL] += 1
     if is_identifier:  # As in "chat_9841234567.txt".
         for number in set(_BARE_NUMBER.findall(masked)):
-            if _is_bare_phone(number, regions):
+            if _is_bare_phone(number, regions, may_be_id=not _PHONE_FIELD.search(value)):
                 masked = masked.replace(number, PHONE)
                 counts[PHONE] += 1
     return masked, counts
 
 
-def _is_bare_phone(digits: str, regions: Regions) -> bool:
-    return 9 <= len(digits) <= 15 and is_valid_phone_number(digits, regions)
+def _is_bare_phone(digits: str, regions: Regions, may_be_id: bool) -> bool:
+    """Return whether digits with no separators are a phone number.
+
+    Where numbers are short and have no trunk prefix, as in Norway, many serial numbers are valid
+    ones. Masking those would give different documents the same `doc_id`.
+    """
+    is_serial_number = may_be_id and len(digits) < 9 and int(digits[0]) != 0
+    return (
+        6 <= len(digits) <= 15 and not is_serial_number and is_valid_phone_number(digits, regions)
+    )

@@ -31,7 +31,7 @@ _NON_PHONE_SUFFIX = re.compile(r"(?![xX]\d)[A-Za-z_%]|[:,]\d\d?(?!\d)")
 _NOT_A_PHONE = re.compile(
     r"[0-3]?\d([ ./-])[01]?\d\1(\d\d|[12]\d{3})(\b\1?[–-].*|(?<=\d{4}) .*)?"  # a date
     r"|[12]\d{3}[./-]\d\d?[./-]\d\d?( .*)?"
-    r"|(\(?[12]\d{3}\)?[ –-]*)+"  # years
+    r"|((1\d|20)\d\d *)+|(?=.*[(–-])(\(?[12]\d{3}\)?[ –-]*)+"  # years, or a range in any era
     r"|[0-2]?\d\.[0-5]\d ?[–-] ?[0-2]?\d\.[0-5]\d|[0-2]\d[03]0 ?[–-] ?[0-2]\d[03]0"  # hours
     r"|[1-9]\d{0,2}([ .]000)+|[1-9]\d{0,2}( \d{3}){1,2} 000|\d+\.\d+"  # an amount
     r"|[1-9]\d{0,2}(\.\d{1,3}){3,}"  # a section, a version or a network address
