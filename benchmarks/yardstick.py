@@ -21,7 +21,7 @@ from endonym.pipeline.progress import no_progress
 from endonym.pipeline.sources import Source, find_source
 from endonym.pipeline.step import Role
 from endonym.pipeline.workers import usable_cores
-from endonym.text.languages import language_code
+from endonym.text.languages import is_same_language, language_code
 from endonym.text.translation_prompt import translation_request
 from endonym.train.data.replay_prompts import UserTurnRenderer
 
@@ -65,7 +65,7 @@ def is_usable(question: str, reply: Reply, language: str) -> bool:
     ngrams = [tuple(words[start : start + 4]) for start in range(len(words) - 3)]
     found = load_identifier(None).identify(reply.text, "en")
     return (
-        bool(found and language_code(found) == language)
+        bool(found and is_same_language(language_code(found), language))
         and not reply.cut_off
         and question not in reply.text
         and len(set(ngrams)) >= 0.75 * len(ngrams)
