@@ -134,12 +134,14 @@ def test_a_short_run_on_a_cpu_goes_to_replies_and_skips_slow_benchmarks(
         for name, hours in (("short", None), ("long", 50))
     )
     (*_, text_part, _), (*_, reply_part, _) = plan_recipe(short, short.parent).tables[1].rows
-    assert reply_part / text_part == pytest.approx(0.3 / 0.65, rel=0.05)
+    assert reply_part / text_part == pytest.approx(0.17 / 0.78, rel=0.05)
     short, long = steps_of(short), steps_of(long)
     assert short["base_scores"]["task"] == ["@suite", "multiblimp:cym", "english-prose"]
     assert benchmark in short["clean"]["against"] and "base_translation" not in short
     assert "belebele:cym" in long["base_scores"]["task"] and "base_translation" in long
-    assert not {"kind_weights", "learning_rate", "rank"} & long["adapted"].keys()
+    short_run_settings = {"kind_weights", "learning_rate", "rank", "unlikelihood"}
+    assert short_run_settings <= short["adapted"].keys()
+    assert not short_run_settings & long["adapted"].keys()
 
 
 @pytest.mark.parametrize("error", [UserError, LanguageNotInBenchmark])

@@ -26,6 +26,7 @@ from endonym.train.engine.hyperparams import (
 from endonym.train.engine.memory import MemoryPlan, estimate_peak_memory
 from endonym.train.engine.setup import TrainSetup, save_tokenizer
 from endonym.train.objectives.cross_entropy import CrossEntropy
+from endonym.train.objectives.unlikelihood import Unlikelihood
 from endonym.train.steps import Train
 
 
@@ -59,7 +60,7 @@ def pretrain(step: Train, job: Job) -> StepResult:
     for index, (data, count) in enumerate(zip(all_inputs, sequences, strict=True)):
         data.register(index, count)
     result = setup.train(
-        CrossEntropy(),
+        Unlikelihood(weight=step.unlikelihood) if step.unlikelihood else CrossEntropy(),
         [_with_noise(step, data, count) for data, count in zip(inputs, sequences, strict=False)],
         counts,
         mix,

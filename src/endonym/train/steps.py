@@ -98,6 +98,9 @@ class Train(TrainingStep):
     """Fraction of the input tokens of text and translations to replace with random ones, in the
     first 80% of the run, against memorising them. Default: with `replay`, 0.05 for text and 0.1 for
     pairs that are read more than once, and otherwise 0."""
+    unlikelihood: NonNegativeFloat = 0
+    """Weight of a penalty on repeating two tokens in a row within a reply or a translation
+    (unlikelihood training). Use it if a short run gives a model whose replies loop."""
     early_stopping: bool | None = None
     """Whether to keep the best checkpoint, and end the run once held-out data stops improving.
     Default: only with `replay`."""
@@ -167,6 +170,8 @@ class Train(TrainingStep):
         reasons = super().unused_settings()
         if not self.replay:
             reasons |= dict.fromkeys(("replay_share", "max_kl"), "without --replay")
+        if not (self.pairs or self.conversations):
+            reasons["unlikelihood"] = "without --pairs or --conversations"
         if self.weights or self.epochs:
             reasons["kind_weights"] = "with --weights or --epochs, which set the mix themselves"
         return reasons

@@ -30,7 +30,14 @@ from endonym.text.languages import language_name
 
 _FIELDS = {"corpus": (TEXT,), "pairs": (PAIRS,), "conversations": (CONVERSATIONS, CORRECTIONS)}
 _MIN_SEQUENCES = 3  # of each input, so that rounding leaves it at least one
-_FIRST_RUN_SETTINGS = "kind_weights", "batch_tokens", "replay_share", "rank", "learning_rate"
+_FIRST_RUN_SETTINGS = (
+    "kind_weights",
+    "batch_tokens",
+    "replay_share",
+    "rank",
+    "learning_rate",
+    "unlikelihood",
+)
 """What `init` may set for learning a language quickly. A small change uses the defaults."""
 _STAGE_SHARE = 0.25
 """Each of two stages gets this part of the KL budget. The KL grows with the square of a change, so

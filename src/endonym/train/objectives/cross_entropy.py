@@ -25,14 +25,19 @@ def cross_entropy_and_grad(
     if needs_slicing(logits):
         per_token = logits, targets, token_weights
         return loss_in_slices(cross_entropy_and_grad, *per_token, softcap=softcap)
-    scores = logits.float()
-    if softcap:
-        tanh = (scores / softcap).tanh()
-        scores = tanh * softcap
+    scores, slope = softcapped_scores(logits, softcap)
     logprobs = scores.log_softmax(-1)
     loss = -(logprobs.gather(1, targets[:, None])[:, 0] * token_weights).sum()
     grad = _subtract_one_hot(logprobs.exp_(), targets).mul_(token_weights[:, None])
-    return loss, logits.copy_(grad * (1 - tanh**2) if softcap else grad)
+    return loss, logits.copy_(grad if slope is None else grad * slope)
+
+
+def softcapped_scores(logits: Tensor, softcap: float) -> tuple[Tensor, Tensor | None]:
+    """Return the float32 logits after any soft cap, and the cap's derivative if there is one."""
+    if not softcap:
+        return logits.float(), None
+    tanh = (logits.float() / softcap).tanh()
+    return tanh * softcap, 1 - tanh**2
 
 
 def _subtract_one_hot(probs: Tensor, targets: Tensor) -> Tensor:
@@ -47,29 +52,29 @@ def _subtract_one_hot(probs: Tensor, targets: Tensor) -> Tensor:
 class CrossEntropy(Objective):
     """The mean cross-entropy over all the tokens of a batch that pass the loss mask."""
 
-    kernel: Callable[[Tensor, Tensor, Tensor, float], tuple[Tensor, Tensor]] = (
-        cross_entropy_and_grad
-    )
+    kernel: Callable[..., tuple[Tensor, Tensor]] = cross_entropy_and_grad
 
     def batch_fields(
         self, micro_batch: MicroBatch, tokens: LossTokens, vocab_size: int
     ) -> dict[str, np.ndarray]:
         return {"targets": tokens.targets, "token_weights": tokens.weights}
 
+    def kernel_arguments(self, batch: dict[str, Tensor]) -> tuple[Tensor, ...]:
+        """Return what `kernel` takes between the logits and the soft cap, with a row per token."""
+        return batch["targets"], batch["token_weights"][:, 0]
+
     def loss(self, output: ModelOutput, batch: dict[str, Tensor]) -> LossOutput:
-        values, per_token = output.values, (batch["targets"], batch["token_weights"][:, 0])
+        values, per_token = output.values, self.kernel_arguments(batch)
         if output.head is None:  # The model has applied its own head and soft cap.
             loss, grad = self.kernel(values.detach().flatten(0, -2).clone(), *per_token, 0.0)
         else:
 
-            def chunk_loss(
-                logits: Tensor, targets: Tensor, weights: Tensor
-            ) -> tuple[Tensor, Tensor]:
-                return self.kernel(logits, targets, weights, output.logit_softcap)
+            def chunk_loss(logits: Tensor, *arguments: Tensor) -> tuple[Tensor, Tensor]:
+                return self.kernel(logits, *arguments, output.logit_softcap)
 
             hidden = values.flatten(0, -2)
             loss, grad = chunked_head_loss(hidden, output.head.weight, per_token, chunk_loss)
         return LossOutput(loss, values, grad.view_as(values), {})
 
     def compiled(self) -> Self:
-        return replace(self, kernel=torch.compile(cross_entropy_and_grad, dynamic=False))
+        return replace(self, kernel=torch.compile(self.kernel, dynamic=False))
