@@ -70,7 +70,8 @@ def test_every_kind_in_a_zip_is_used_and_no_held_out_sentence_is_trained_on(room
     (folder / "logo.svg").write_text("<svg/>")
     archive, tables = shutil.make_archive(str(tmp_path / "data"), "zip", folder), []
 
-    recipe = init("Cymraeg", archive, tmp_path / "out", base=roomy, show=tables.append)
+    # With the default hours, a busy machine would get a short run, whose suite has no translation.
+    recipe = init("Cymraeg", archive, tmp_path / "out", base=roomy, hours=100, show=tables.append)
 
     uses = {row[0]: row[3] for row in tables[0].rows}
     assert {"text", "pairs with English", "word lists", "conversations"} <= uses.keys()
