@@ -23,6 +23,7 @@ from endonym.text.pii import mask_pii
         ("0818 07 4000 0818 07 4001", "[phone] [phone]"),
         ("հեռ.՝ 091 12-34-56, 093123456,094123456", "հեռ.՝ [phone], [phone],[phone]"),
         ("[Glaoigh](tel:0818074000) (202) 555-0123", "[Glaoigh](tel:[phone]) [phone]"),
+        ("Tel: 4234567, fax 382 001, hotel 4234567", "Tel: [phone], fax [phone], hotel 4234567"),
         ("Tel.01248 382000/01248 382001", "Tel.[phone]/[phone]"),
     ],
 )

@@ -27,6 +27,7 @@ _NON_PHONE_PREFIX = re.compile(
     r"(?:[A-Za-z_=#$£€]|(?<![Tt]e)[A-Za-z]-|[A-Za-z]/|\d[.,:]|ISBN:? )\Z"
 )
 _PHONE_LABEL = re.compile(r"(?i)(?:\b(?:tel|fax|wa\.me)|phone|mobile|whatsapp)[=/_-]\Z")
+_PHONE_WORD = re.compile(r"(?i)\b(?:tel|tlf|fax|(?:tele)?phone|mobile|whatsapp)[.: ]{1,3}\Z")
 _NON_PHONE_SUFFIX = re.compile(r"(?![xX]\d)[A-Za-z_%]|[:,]\d\d?(?!\d)")
 _NOT_A_PHONE = re.compile(
     r"[0-3]?\d([ ./-])[01]?\d\1(\d\d|[12]\d{3})(\b\1?[–-].*|(?<=\d{4}) .*)?"  # a date
@@ -131,6 +132,7 @@ def _phone_spans(digits: re.Match[str], is_national: IsNational) -> list[tuple[i
     groups = [group.span() for group in _DIGIT_GROUP.finditer(text, start, end)]
     if _NON_PHONE_SUFFIX.match(text, end):  # The last digits belong to what follows, as in `(9am`.
         groups.pop()
+    is_labelled = bool(_PHONE_WORD.search(before))  # It may then be local, with no area code.
     spans: list[tuple[int, int]] = []
     first = 0
     while first < len(groups):
@@ -138,7 +140,7 @@ def _phone_spans(digits: re.Match[str], is_national: IsNational) -> list[tuple[i
         for last in reversed(range(first, min(first + 7, len(groups)))):
             start, end = groups[first][0], groups[last][1]
             is_whole_run = first == 0 and last == len(groups) - 1
-            if _is_phone(text[start:end], is_national, is_whole_run or bool(spans)):
+            if _is_phone(text[start:end], is_national, is_whole_run or bool(spans), is_labelled):
                 spans.append((start, end))
                 first = last
                 break
@@ -146,7 +148,9 @@ def _phone_spans(digits: re.Match[str], is_national: IsNational) -> list[tuple[i
     return spans
 
 
-def _is_phone(written: str, is_national: IsNational, may_be_national: bool) -> bool:
+def _is_phone(
+    written: str, is_national: IsNational, may_be_national: bool, is_labelled: bool
+) -> bool:
     """Return whether some digits are a phone number.
 
     A national number has no prefix to recognise it by. So `may_be_national` allows one only where
@@ -164,7 +168,9 @@ def _is_phone(written: str, is_national: IsNational, may_be_national: bool) -> b
         re.match(r"0[1-9]", digits) and 8 <= len(digits) <= 11
     ):
         return True
-    return may_be_national and is_national(number, next(filter(str.isdecimal, written)))
+    return may_be_national and (
+        is_labelled or is_national(number, next(filter(str.isdecimal, written)))
+    )
 
 
 def _is_possible_international(number: str) -> bool:
