@@ -99,8 +99,8 @@ class Train(TrainingStep):
     first 80% of the run, against memorising them. Default: with `replay`, 0.05 for text and 0.1 for
     pairs that are read more than once, and otherwise 0."""
     unlikelihood: NonNegativeFloat = 0
-    """Weight of a penalty on repeating two tokens in a row within a reply or a translation
-    (unlikelihood training). Use it if a short run gives a model whose replies loop."""
+    """Weight of the unlikelihood loss, which penalises repeated bigrams in a reply or a
+    translation. Use it if a short run gives a model whose replies repeat themselves."""
     early_stopping: bool | None = None
     """Whether to keep the best checkpoint, and end the run once held-out data stops improving.
     Default: only with `replay`."""

@@ -18,6 +18,7 @@ from endonym.train.data.sequences import MicroBatch
 from endonym.train.kernels.chunked_loss import chunked_head_loss
 from endonym.train.kernels.loss_slices import loss_in_slices, needs_slicing
 from endonym.train.objectives.base import LossOutput, LossTokens, ModelOutput, Objective
+from endonym.train.objectives.cross_entropy import softcapped_scores
 
 
 def kl_divergence_and_grad(
@@ -31,15 +32,15 @@ def kl_divergence_and_grad(
     if needs_slicing(logits):
         per_token = logits, reference_logits, token_weights
         return loss_in_slices(kl_divergence_and_grad, *per_token, softcap=softcap)
-    scores, reference_scores = logits.float(), reference_logits.float()
-    if softcap:
-        tanh = (scores / softcap).tanh()
-        scores, reference_scores = tanh * softcap, (reference_scores / softcap).tanh() * softcap
+    scores, slope = softcapped_scores(logits, softcap)
+    reference_scores = reference_logits.float()
+    if softcap:  # The reference has no gradient, so its slope is not computed.
+        reference_scores = (reference_scores / softcap).tanh() * softcap
     logprobs, reference_logprobs = scores.log_softmax(-1), reference_scores.log_softmax(-1)
     reference_probs = reference_logprobs.exp()
     loss = (reference_logprobs.sub_(logprobs).mul_(reference_probs).sum(-1) * token_weights).sum()
     grad = logprobs.exp_().sub_(reference_probs).mul_(token_weights[:, None])
-    return loss, logits.copy_(grad * (1 - tanh**2) if softcap else grad)
+    return loss, logits.copy_(grad if slope is None else grad * slope)
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,11 @@ def unlikelihood_and_grad(
     penalties: Tensor,
     softcap: float,
 ) -> tuple[Tensor, Tensor]:
-    """Work as `cross_entropy_and_grad`, with `(N, C)` candidates and the weight of each."""
+    """Return cross-entropy plus the unlikelihood loss, and the gradient in `logits`.
+
+    `candidates` holds the `(N, C)` token ids to penalise, and `penalties` the weight of each. The
+    other arguments are those of `cross_entropy_and_grad`.
+    """
     if needs_slicing(logits):
         per_token = logits, targets, token_weights, candidates, penalties
         return loss_in_slices(unlikelihood_and_grad, *per_token, softcap=softcap)
